@@ -1,0 +1,53 @@
+"""Plait builds neural text models from interchangeable parts."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from plait.errors import PlaitError
+    from plait.messages import notice
+    from plait.model.model import Model
+    from plait.recipe.recipe import Recipe
+    from plait.registry.catalog import register
+    from plait.registry.hooks import hookimpl
+    from plait.runs.api import build, load, train
+    from plait.runs.run import Run
+
+__all__ = [
+    "Model",
+    "PlaitError",
+    "Recipe",
+    "Run",
+    "build",
+    "hookimpl",
+    "load",
+    "notice",
+    "register",
+    "train",
+]
+
+# Each name is imported on first use, so that `plait --help` does not wait for torch.
+_HOMES = {
+    "Model": "plait.model.model",
+    "PlaitError": "plait.errors",
+    "Recipe": "plait.recipe.recipe",
+    "Run": "plait.runs.run",
+    "build": "plait.runs.api",
+    "hookimpl": "plait.registry.hooks",
+    "load": "plait.runs.api",
+    "notice": "plait.messages",
+    "register": "plait.registry.catalog",
+    "train": "plait.runs.api",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "__version__":
+            return import_module("importlib.metadata").version("plait-nlp")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'plait' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

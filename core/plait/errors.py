@@ -1,0 +1,42 @@
+"""The error that a user's mistake raises, and help with wording it."""
+
+import difflib
+from collections.abc import Iterable
+
+Key = tuple[str, ...]
+"""A place in a recipe, such as ("model", "encoder", "heads")."""
+
+
+class PlaitError(Exception):
+    """A mistake that the user can mend. The command line prints it and exits with 2.
+
+    `message` gives the cause and then the mend; `file` and `line` say where.
+    """
+
+    def __init__(self, message: str, *, file: object = None, line: int | None = None) -> None:
+        place = ":".join(str(piece) for piece in (file, line) if piece is not None)
+        super().__init__(f"{place}: {message}" if place else message)
+
+
+class OptionError(PlaitError):
+    """An option that makes no sense where it stands. The recipe adds the file and line."""
+
+    def __init__(self, key: Key, reason: str) -> None:
+        super().__init__(f"{'.'.join(key)}: {reason}" if key else reason)
+        self.key = key
+        self.reason = reason
+
+
+def suggest(wrong: object, names: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `wrong`, or else lists them."""
+    valid = sorted(set(names))
+    typed = str(wrong).lower()
+    anagrams = [name for name in valid if sorted(name.lower()) == sorted(typed)]
+    if near := anagrams or difflib.get_close_matches(typed, valid, n=1):
+        return f"Did you mean {near[0]!r}?"
+    return f"Choose from: {', '.join(valid)}." if valid else "There are none to choose from."
+
+
+def explain(error: BaseException) -> str:
+    """Someone else's exception, on one line."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

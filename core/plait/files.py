@@ -1,0 +1,56 @@
+"""Writing that a kill or a full disk cannot leave half done, and where caches live."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from plait.errors import PlaitError
+
+PARTIAL = ".partial"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a temporary path to fill, as a file or a folder, which then becomes `path` at once.
+
+    A file replaces an existing one. A folder must be new.
+    """
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield partial
+        for file in [partial] if partial.is_file() else partial.rglob("*"):
+            if file.is_file():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise PlaitError(
+            f"could not be written ({error.strerror or error}); what was saved before is intact. "
+            "Check the free space and permissions, then run the same command again.",
+            file=path,
+        ) from error
+    finally:
+        remove(partial)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    elif path.exists():
+        path.unlink()
+
+
+def cache_folder() -> Path:
+    """Where downloads, tokenizers and tokenised corpora are kept. It is safe to delete."""
+    import platformdirs
+
+    return Path(os.environ.get("PLAIT_CACHE") or platformdirs.user_cache_path("plait")).absolute()

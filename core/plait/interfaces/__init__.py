@@ -1,0 +1,62 @@
+"""The kinds of part, and the types that pass between them."""
+
+from plait.interfaces.attention import Attention, AttentionSite, KeyValues
+from plait.interfaces.batch import Batch, Example, Row, collate
+from plait.interfaces.decoder import Decoder
+from plait.interfaces.embedding import Embedding
+from plait.interfaces.encoder import Encoder
+from plait.interfaces.format import Format
+from plait.interfaces.listener import Event, Listener
+from plait.interfaces.memory import Memory
+from plait.interfaces.metric import Metric
+from plait.interfaces.objective import Loss, Objective, Outputs
+from plait.interfaces.optimizer import Optimizer, Schedule
+from plait.interfaces.options import File, Options, option
+from plait.interfaces.part import Part
+from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
+from plait.interfaces.scored import ScoredAttention
+from plait.interfaces.search import Hypothesis, Scorer, Search
+from plait.interfaces.state import State
+from plait.interfaces.task import Task
+from plait.interfaces.tokenizer import Tokenizer
+from plait.interfaces.trainer import Trainer
+from plait.interfaces.vocabulary import Vocabulary
+
+__all__ = [
+    "Attention",
+    "AttentionSite",
+    "Batch",
+    "Decoder",
+    "Embedding",
+    "Encoder",
+    "Event",
+    "Example",
+    "File",
+    "Format",
+    "Hypothesis",
+    "KeyValues",
+    "Listener",
+    "Loss",
+    "Memory",
+    "Metric",
+    "Objective",
+    "Optimizer",
+    "Options",
+    "Outputs",
+    "Part",
+    "PositionSite",
+    "PositionalEncoding",
+    "Positions",
+    "Row",
+    "Schedule",
+    "ScoredAttention",
+    "Scorer",
+    "Search",
+    "State",
+    "Task",
+    "Tokenizer",
+    "Trainer",
+    "Vocabulary",
+    "collate",
+    "option",
+]

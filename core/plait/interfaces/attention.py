@@ -1,0 +1,80 @@
+"""How a query reads a sequence."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+from torch import Tensor, nn
+
+from plait.interfaces.memory import Memory
+from plait.interfaces.part import Part
+from plait.interfaces.position import Positions
+from plait.interfaces.state import State
+
+
+@dataclass(frozen=True)
+class AttentionSite:
+    """Where an attention is used.
+
+    Attributes:
+        query_dim: the width of the queries.
+        source_dim: the width of the sequence that is read.
+        cross: True when a decoder reads the encoder; False in self-attention.
+    """
+
+    query_dim: int
+    source_dim: int
+    cross: bool = True
+
+
+class KeyValues(NamedTuple):
+    keys: Tensor
+    """[N, H, S, K]"""
+    values: Tensor
+    """[N, H, S, V]"""
+
+
+class Attention(Part, nn.Module, kind="attention"):
+    """Turns each query into a context vector. For a new score function, see `ScoredAttention`.
+
+    Stacks use it through `plait.nn.SelfAttention` and `CrossAttention`, which do the caching.
+
+    Attributes:
+        output_dim: the width C of the context. The source's width unless set.
+        heads: H, the number of heads.
+        head_dim: K, if scores are dot products of queries and keys that went through
+            `positions.rotate`. None otherwise, which rules out rotary positions.
+    """
+
+    stateful: ClassVar[bool] = False
+    """Set it to remember earlier queries in `state.per_hypothesis`, as coverage does, in tensors
+    that start as zeros. The attention then gets one row a hypothesis and one query a call, and
+    serves as cross-attention only. Otherwise each query must be treated on its own, since a row
+    may hold the queries of several hypotheses."""
+
+    def __init__(self, options: "Attention.Options", site: AttentionSite) -> None:
+        super().__init__(options)
+        self.site = site
+        self.output_dim = site.source_dim
+        self.heads = 1
+        self.head_dim: int | None = None
+
+    @abstractmethod
+    def project(self, source: Memory, positions: Positions) -> KeyValues:
+        """Keys and values for S tokens. Called once a source, or once for each new token."""
+
+    @abstractmethod
+    def forward(
+        self,
+        queries: Tensor,
+        kv: KeyValues,
+        mask: Tensor,
+        positions: Positions,
+        state: State,
+        weights: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        """Read `kv` with queries [N, T, Q], where mask [N, T or 1, S] is True.
+
+        Returns the context [N, T, C] and, if `weights` is set, the weights [N, H, T, S]. The
+        context must be finite for a query that may attend to nothing.
+        """

@@ -1,0 +1,68 @@
+"""What a model is trained to do."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces.batch import Batch
+from plait.interfaces.memory import Memory
+from plait.interfaces.options import option
+from plait.interfaces.part import Part
+
+if TYPE_CHECKING:
+    from plait.model.model import Model
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The one forward pass that all objectives share, and the task's heads to read it with."""
+
+    encoder: Memory | None
+    decoder: Memory | None
+    heads: nn.ModuleDict
+
+
+@dataclass(frozen=True)
+class Loss:
+    """Sums over a batch, never means: the trainer divides by the count of the whole update."""
+
+    total: Tensor
+    metrics: dict[str, Tensor] = field(default_factory=dict)
+
+
+class Objective(Part, nn.Module, kind="objective"):
+    """One term of the loss. It lives in the model, so any layers of its own train and are saved.
+
+    The constructor looks at `model` for widths and vocabularies, and to refuse one that it cannot
+    train. It must not keep it.
+    """
+
+    class Options(Part.Options):
+        weight: float = option(1.0, "This objective's share of the loss.", gt=0)
+
+    options: Options
+
+    def __init__(self, options: Options, model: "Model") -> None:
+        super().__init__(options)
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """A new batch with inputs shifted or masked and labels added, under names of its own.
+
+        It runs on the CPU, and draws random numbers from `generator` alone.
+        """
+        return batch
+
+    @abstractmethod
+    def count(self, batch: Batch) -> int:
+        """How many terms `loss` sums on this prepared batch. It may be 0."""
+
+    @abstractmethod
+    def loss(self, outputs: Outputs, batch: Batch) -> Loss:
+        """The summed loss of a prepared batch, and any summed metrics."""
+
+    def report(self, means: dict[str, float]) -> dict[str, float]:
+        """Figures to show, from the metrics of `loss` divided by the count."""
+        return means

@@ -1,0 +1,81 @@
+"""What encoders and decoders share: a width, a positional encoding and the way in."""
+
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from plait.errors import PlaitError
+from plait.interfaces.attention import Attention
+from plait.interfaces.options import option
+from plait.interfaces.part import Part
+from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
+from plait.interfaces.state import State
+from plait.ops.dropout import Dropout
+from plait.ops.functional import projection
+
+
+class Stack(Part, nn.Module):
+    """Layers over a sequence of vectors. Padding is always on the right.
+
+    Attributes:
+        dim: the working width: the `dim` option, or else the input's width.
+        output_dim: the width of the Memory returned. `dim` unless set.
+        dropout: a dropout module at the `dropout` option's rate, for the layers to use too.
+    """
+
+    causal: ClassVar[bool] = False
+    """Whether each output depends only on the tokens up to its own."""
+
+    class Options(Part.Options):
+        dim: int | None = option(None, "Width. The model's `dim` if not set.", ge=1)
+        position: PositionalEncoding.Options = option("none", "How position is marked.")
+        dropout: float = option(0.1, "Dropout on the input and between layers.", ge=0, lt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options)
+        self.input_dim = input_dim
+        self.dim = self.output_dim = options.dim or input_dim
+        self.entry = projection(input_dim, self.dim)
+        self.dropout = Dropout(options.dropout)
+
+    def add_position(self) -> None:
+        """Build the positional encoding. Every constructor ends with this call.
+
+        It comes last because rotary and biased schemes must fit the layers' self-attention.
+        """
+        attentions = (each for each in self.modules() if isinstance(each, Attention))
+        site = PositionSite(self.dim, self.causal)
+        if own := next((each for each in attentions if not each.site.cross), None):
+            site = PositionSite(self.dim, self.causal, own.heads, own.head_dim)
+        self.position = PositionalEncoding.build(self.options.position, site)
+
+    @property
+    def limit(self) -> int | None:
+        """The most tokens that the stack can take, if there is a limit."""
+        return self.position.limit
+
+    def enter(
+        self, x: Tensor, mask: Tensor, state: State | None = None
+    ) -> tuple[Tensor, Positions]:
+        """Bring the input to width `dim`, mark positions and apply dropout. `forward` starts here.
+
+        A decoder passes its state, so that counting goes on from the previous call.
+        """
+        counts = mask.cumsum(1)
+        if state is not None:
+            own = state.child("position")
+            if "seen" in own.per_hypothesis:
+                counts = counts + own.per_hypothesis["seen"]
+            own.per_hypothesis["seen"] = counts[:, -1:]
+        queries = (counts - 1).clamp(min=0)
+        keys = queries if state is None else own.append("keys", queries, dim=1)
+        # The cheap test comes first, since reading `counts` waits for the device.
+        if self.limit and keys.size(1) > self.limit and (longest := int(counts.max())) > self.limit:
+            raise PlaitError(
+                f"a sequence of {longest} tokens is past the {self.kind}'s limit of {self.limit} "
+                "positions. Shorten it, or use a longer table or a `position` with no limit."
+            )
+        x = self.dropout(self.position.embed(self.entry(x), queries))
+        return x, Positions(queries, keys, self.position)

@@ -1,0 +1,68 @@
+"""What goes in, what comes out and how it is scored."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import nn
+
+from plait.interfaces.batch import Example, Row
+from plait.interfaces.part import Part
+
+if TYPE_CHECKING:
+    from plait.model.model import Model
+    from plait.runs.run import Run
+
+
+class Task(Part, kind="task"):
+    """Connects text to a model. `languages` is the corpus's language for each field, if known.
+
+    Attributes:
+        columns: for each of `fields`, the corpus's field to read it from. Itself unless set.
+    """
+
+    fields: ClassVar[tuple[str, ...]]
+    """What each record of the corpus holds."""
+    inputs: ClassVar[tuple[str, ...]]
+    """The fields that the model is given. Carving keeps records with equal inputs together."""
+    label: ClassVar[str | None] = None
+    """The field that holds a class, if one does. Carving keeps the classes in proportion."""
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
+
+    def __init__(self, options: "Task.Options", languages: Mapping[str, str]) -> None:
+        super().__init__(options)
+        self.columns = {field: field for field in self.fields}
+
+    @property
+    @abstractmethod
+    def metrics(self) -> dict[str, bool]:
+        """The scores that `evaluate` gives, the main one first, each True if higher is better."""
+
+    @abstractmethod
+    def texts(self, row: Row) -> dict[str, str]:
+        """The text that tokenizers learn from, by side: `source`, `target` or both."""
+
+    @abstractmethod
+    def heads(self, model: "Model") -> dict[str, nn.Module]:
+        """The layers that turn hidden states into answers. Refuses a model that does not fit."""
+
+    @abstractmethod
+    def examples(self, run: "Run", rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        """Each row as token ids. In training, a row may give the reason to drop it instead.
+
+        Results are cached, so they may depend on the task's options, the run's tokenizers and the
+        limits of its stacks, and nothing else.
+        """
+
+    @abstractmethod
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        """The tokens that examples count for in a batch, from an array of lengths for each name."""
+
+    @abstractmethod
+    def predict(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
+        """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
+
+    @abstractmethod
+    def evaluate(self, run: "Run", rows: Sequence[Row]) -> dict[str, Any]:
+        """Every score in `metrics` over all the rows, and whatever helps to reproduce them."""

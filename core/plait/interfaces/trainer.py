@@ -1,0 +1,28 @@
+"""Fits a model to a corpus."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from plait.interfaces.options import option
+from plait.interfaces.part import Part
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+class Trainer(Part, kind="trainer"):
+    """A recipe's `train` section. Gradient descent is one way to train; counting is another."""
+
+    class Options(Part.Options):
+        seed: int = option(
+            1, "Fixes the first weights, the batch order and dropout.", ge=0, lt=2**63
+        )
+
+    options: Options
+
+    def check(self, run: "Run") -> None:
+        """Refuse a run that this trainer cannot fit. Its model has shapes but no weights yet."""
+
+    @abstractmethod
+    def fit(self, run: "Run") -> None:
+        """Leave the final weights in `run.model`, going on from what `run.folder` holds."""

@@ -1,0 +1,20 @@
+"""Building blocks for parts."""
+
+from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
+from plait.nn.bridge import Bridge
+from plait.ops.dropout import Dropout
+from plait.ops.functional import last_real, masked_softmax, per_hypothesis, projection
+from plait.ops.hardware import has_bf16
+
+__all__ = [
+    "Bridge",
+    "CrossAttention",
+    "Dropout",
+    "SelfAttention",
+    "causal_mask",
+    "has_bf16",
+    "last_real",
+    "masked_softmax",
+    "per_hypothesis",
+    "projection",
+]

@@ -1,0 +1,34 @@
+"""Small operations on padded sequences."""
+
+import torch
+from torch import Tensor, nn
+
+
+def projection(input_dim: int, output_dim: int) -> nn.Module:
+    """A linear map between unequal widths, and nothing at all between equal ones."""
+    if input_dim == output_dim:
+        return nn.Identity()
+    linear = nn.Linear(input_dim, output_dim, bias=False)
+    nn.init.xavier_uniform_(linear.weight)
+    return linear
+
+
+def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
+    """A softmax over the last dimension where `mask` is True; all zeros where it nowhere is."""
+    return torch.where(mask, scores, torch.finfo(scores.dtype).min).softmax(-1) * mask
+
+
+def last_real(states: Tensor, mask: Tensor) -> Tensor:
+    """Each row's state at its last real token: [N, T, D] gives [N, D], zeros for an empty row."""
+    if states.size(1) == 1:
+        return states[:, 0] * mask
+    lengths = mask.sum(1, keepdim=True)
+    last = (lengths - 1).clamp(min=0).unsqueeze(-1).expand(-1, 1, states.size(-1))
+    return states.gather(1, last).squeeze(1) * (lengths > 0)
+
+
+def per_hypothesis(tensor: Tensor, hypotheses: int) -> Tensor:
+    """Repeat each source's row for its hypotheses: [B, ...] gives [N, ...]."""
+    if len(tensor) == hypotheses:
+        return tensor
+    return tensor.repeat_interleave(hypotheses // len(tensor), dim=0)

@@ -1,0 +1,1 @@
+"""Finds the parts and recipes that plugins offer."""

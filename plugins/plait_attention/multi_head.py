@@ -1,0 +1,75 @@
+"""Multi-head attention (Vaswani et al. 2017)."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from plait.interfaces import Attention, AttentionSite, KeyValues, Memory, Positions, State, option
+from plait.nn import masked_softmax
+
+
+class MultiHead(Attention, name="multi_head"):
+    """Several scaled dot-product attentions side by side (Vaswani et al. 2017).
+
+    headᵢ = softmax(Q Wᵢ^Q (K Wᵢ^K)ᵀ / √d) V Wᵢ^V;  context = [head₁; …; headₕ] W^O
+    """
+
+    class Options(Attention.Options):
+        heads: int = option(4, "Number of heads. It must divide the width.", ge=1)
+        scale: bool = option(True, "Divide scores by the root of a head's width.")
+        dropout: float = option(0.0, "Dropout on the attention weights.", ge=0, lt=1)
+
+    options: Options
+    head_dim: int
+
+    def __init__(self, options: Options, site: AttentionSite) -> None:
+        super().__init__(options, site)
+        dim = self.output_dim = site.query_dim
+        if dim % options.heads:
+            fitting = ", ".join(str(n) for n in range(1, min(dim, 32) + 1) if dim % n == 0)
+            raise options.refuse(
+                "heads",
+                f"a width (`dim`) of {dim} cannot be split among {options.heads} heads. "
+                f"Make `dim` a multiple of {options.heads}, or set `heads` to one of {fitting}.",
+            )
+        self.heads, self.head_dim = options.heads, dim // options.heads
+        self.scale = self.head_dim**-0.5 if options.scale else 1.0
+        self.query = nn.Linear(dim, dim)
+        self.key = nn.Linear(site.source_dim, dim)
+        self.value = nn.Linear(site.source_dim, dim)
+        self.output = nn.Linear(dim, dim)
+        for linear in (self.query, self.key, self.value, self.output):
+            nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
+            nn.init.zeros_(linear.bias)
+
+    def project(self, source: Memory, positions: Positions) -> KeyValues:
+        keys = positions.rotate(self._split(self.key(source.states)))
+        return KeyValues(keys, self._split(self.value(source.values)))
+
+    def forward(
+        self,
+        queries: Tensor,
+        kv: KeyValues,
+        mask: Tensor,
+        positions: Positions,
+        state: State,
+        weights: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        queries = positions.rotate(self._split(self.query(queries)))
+        mask, bias = mask.unsqueeze(1), positions.bias
+        dropout = self.options.dropout if self.training else 0.0  # the kernel ignores eval mode
+        if weights:
+            scores = queries @ kv.keys.mT * self.scale
+            shares = masked_softmax(scores if bias is None else scores + bias, mask)
+            context = functional.dropout(shares, dropout).to(kv.values.dtype) @ kv.values
+        else:
+            shares = None
+            if bias is not None:
+                mask = torch.where(mask, bias.to(queries.dtype), -torch.inf)
+            context = functional.scaled_dot_product_attention(
+                queries, kv.keys, kv.values, mask, dropout, scale=self.scale
+            )
+        return self.output(context.transpose(1, 2).flatten(2)), shares
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.unflatten(-1, (self.heads, self.head_dim)).transpose(1, 2)

@@ -1,0 +1,13 @@
+"""Embeddings: from token ids to vectors."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+from plait_embeddings.lookup import Lookup
+from plait_embeddings.one_hot import OneHot
+
+__all__ = ["Lookup", "OneHot"]
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [Lookup, OneHot]

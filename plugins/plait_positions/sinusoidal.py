@@ -1,0 +1,29 @@
+"""Sinusoidal positions (Vaswani et al. 2017)."""
+
+import torch
+from torch import Tensor
+
+from plait.interfaces import PositionalEncoding, PositionSite, option
+
+
+class Sinusoidal(PositionalEncoding, name="sinusoidal"):
+    """Fixed waves added to the input, for any length (Vaswani et al. 2017).
+
+    PE[p, 2i] = sin(p / base^(2i/d));  PE[p, 2i+1] = cos(p / base^(2i/d))
+    """
+
+    class Options(PositionalEncoding.Options):
+        base: float = option(10_000.0, "The longest wavelength is about 2π times this.", gt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.dim = site.dim
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
+        even = torch.arange(0, self.dim, 2, device=x.device, dtype=torch.float32)
+        angles = positions.unsqueeze(-1) * self.options.base ** (-even / self.dim)
+        waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+        return x + waves[..., : self.dim].to(x.dtype)
