@@ -1,0 +1,83 @@
+"""Chooses the records of `train` that become the missing splits."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.data.options import SPLITS
+from plait.errors import PlaitError
+from plait.interfaces.batch import Row
+
+DEFAULT_SHARE = 0.05
+DEFAULT_MOST = 1000
+TRAIN = SPLITS.index("train")
+
+
+def records(size: float | None, total: int) -> int:
+    """How many of `total` records a share, a count or the default (None) asks for."""
+    if size is None:
+        return min(records(DEFAULT_SHARE, total), DEFAULT_MOST)
+    return size if isinstance(size, int) else max(1, round(size * total))
+
+
+def carve(
+    rows: Iterable[Row],
+    wanted: Mapping[str, int],
+    *,
+    inputs: tuple[str, ...],
+    label: str | None,
+    seed: int,
+) -> NDArray[np.int8]:
+    """For each row, its split's index in SPLITS. Splits are served in the order of `wanted`.
+
+    Rows with equal inputs form a group, which goes whole to one split. Sorting the groups by a
+    seeded hash of their inputs shuffles them, alike under every version of every library.
+    """
+    hashes = np.fromiter(
+        ((_hash(row, inputs or row, seed), _hash(row, [label], 0) if label else 0) for row in rows),
+        dtype=np.dtype((np.int64, 2)),
+    )
+    _, first, group_of, sizes = np.unique(
+        hashes[:, 0], return_index=True, return_inverse=True, return_counts=True
+    )
+    order = _interleave(hashes[first, 1], sizes)
+    homes = np.full(len(sizes), TRAIN, dtype=np.int8)
+    for name, count in wanted.items():
+        homes[_take(order[homes[order] == TRAIN], sizes, count)] = SPLITS.index(name)
+    if sum(wanted.values()) >= len(hashes) or len(np.unique(homes)) <= len(wanted):
+        asked = " and ".join(f"{count:,} for {name}" for name, count in wanted.items())
+        raise PlaitError(
+            f"data.train is too small to carve: it has {len(hashes):,} record(s) with "
+            f"{len(sizes):,} distinct input(s), and some must be left after {asked}. Add records, "
+            f"lower `data.split`, or give {' and '.join(f'`data.{name}`' for name in wanted)}."
+        )
+    return homes[group_of]
+
+
+def _hash(row: Row, fields: Iterable[str], seed: int) -> int:
+    text = "\n".join([str(seed), *(" ".join(row[field].split()) for field in fields)])
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
+
+
+def _interleave(classes: NDArray[np.int64], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """An order of the groups in which every stretch holds the classes in proportion."""
+    progress = np.empty(len(sizes))
+    by_class = np.argsort(classes, kind="stable")
+    for members in np.split(by_class, np.flatnonzero(np.diff(classes[by_class])) + 1):
+        ends = np.cumsum(sizes[members])
+        progress[members] = (ends - sizes[members] / 2) / ends[-1]
+    return np.argsort(progress, kind="stable")
+
+
+def _take(free: NDArray[np.intp], sizes: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """The first groups that fit in `count` rows; if none does, the smallest."""
+    taken = []
+    for group in free:
+        if sizes[group] <= count:
+            taken.append(group)
+            count -= int(sizes[group])
+        if not count:
+            break
+    return np.array(taken) if taken else free[np.argsort(sizes[free], kind="stable")[:1]]

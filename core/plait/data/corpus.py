@@ -1,0 +1,99 @@
+"""A recipe's `data` section as splits of rows."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from itertools import compress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait.data.carving import carve, records
+from plait.data.options import SPLITS, DataOptions
+from plait.data.reading import read_split
+from plait.data.split import Split
+from plait.errors import PlaitError, suggest
+from plait.interfaces.batch import Row
+from plait.interfaces.format import Format
+from plait.messages import notice
+
+__all__ = ["Corpus", "Split"]
+
+
+class Corpus:
+    """The splits that `options` describe. Nothing is read until one is asked for.
+
+    `columns` maps each of the task's fields to the corpus's field that fills it. Carving keeps
+    records with equal `inputs` together, and the values of `label` in proportion.
+    """
+
+    def __init__(
+        self,
+        options: DataOptions,
+        columns: Mapping[str, str],
+        *,
+        inputs: tuple[str, ...],
+        label: str | None,
+    ) -> None:
+        self.options = options
+        self.columns = dict(columns)
+        self.inputs = inputs
+        self.label = label
+        # In the task's order even when it swaps them: a table's first column stays its `source`.
+        needed = self.columns.values()
+        fields = tuple(field for field in dict.fromkeys([*columns, *needed]) if field in needed)
+        self._formats = {
+            name: Format.build(given, fields)
+            for name in SPLITS
+            if (given := getattr(options, name)) is not None
+        }
+        self._carved = self._sizes_to_carve()
+        self._splits: dict[str, Split] = {}
+
+    def split(self, name: str) -> Split | None:
+        """The split called `name`, or None for a test split that is neither given nor carved."""
+        if name not in SPLITS:
+            raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
+        if name not in self._splits:
+            if name in self._carved or (name == "train" and self._carved):
+                self._splits[name] = self._carve(name)
+            elif name in self._formats:
+                self._splits[name] = read_split(name, self._formats[name], self.columns)
+        return self._splits.get(name)
+
+    def _sizes_to_carve(self) -> dict[str, float | None]:
+        split = self.options.split
+        sizes = {}
+        for name in ("test", "valid"):  # test first, so that the size of valid cannot move it
+            size = getattr(split, name)
+            if name in self._formats and size is not None:
+                raise split.refuse(name, f"`data.{name}` gives this split already. Remove one.")
+            if name not in self._formats and (size is not None or name == "valid"):
+                sizes[name] = size
+        if split.seed and not sizes:
+            raise split.refuse("seed", "no split is carved, so it has no effect. Remove it.")
+        return sizes
+
+    def _carve(self, name: str) -> Split:
+        whole = self._whole
+
+        def rows() -> Iterator[Row]:
+            return compress(whole, self._homes == SPLITS.index(name))
+
+        how = [self._carved, self.options.split.seed, self.inputs, self.label]
+        split = Split(name, [whole.fingerprint, how, name], rows)
+        if name == "valid" and self._carved[name] is None:
+            notice(
+                f"There is no validation split, so {len(split):,} of the {len(whole):,} training "
+                "records are held out as one. Set `data.valid` or `data.split.valid` to choose."
+            )
+        return split
+
+    @cached_property
+    def _whole(self) -> Split:
+        return read_split("train", self._formats["train"], self.columns)
+
+    @cached_property
+    def _homes(self) -> NDArray[np.int8]:
+        wanted = {name: records(size, len(self._whole)) for name, size in self._carved.items()}
+        seed = self.options.split.seed
+        return carve(self._whole, wanted, inputs=self.inputs, label=self.label, seed=seed)

@@ -1,0 +1,68 @@
+"""Reads a split through its format, unless the cache has the same content already."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from plait.data.blocks import open_file
+from plait.data.shipped import locate
+from plait.data.split import Split
+from plait.errors import PlaitError
+from plait.interfaces.batch import Row
+from plait.interfaces.format import Format
+from plait.interfaces.options import FILE, Options, slots
+from plait.registry.catalog import registry
+
+
+def read_split(name: str, reader: Format, columns: Mapping[str, str]) -> Split:
+    """`columns` gives, for each of the task's fields, the format's field to fill it from."""
+    identity = _identity(reader.options)
+
+    def rows() -> Iterator[Row]:
+        number = 0
+        for number, row in enumerate(islice(reader.read(), reader.options.limit), 1):
+            if not all(isinstance(row.get(field), str) for field in reader.fields):
+                raise PlaitError(
+                    f"the format {reader.name} must give text for {', '.join(reader.fields)}, "
+                    f"but its record {number} of data.{name} is {row!r:.200}."
+                )
+            yield {field: row[column] for field, column in columns.items()}
+        files = " and ".join(_files(reader.options).values()) or None
+        if not number:
+            raise PlaitError(f"no records were found, and data.{name} needs some.", file=files)
+        if _identity(reader.options) != identity:
+            raise PlaitError("changed while it was being read. Run again.", file=files)
+
+    return Split(name, [identity, reader.revision(), list(columns.items())], rows)
+
+
+def _identity(value: object) -> object:
+    """Options, with each file's content in place of its path and each part's code beside it."""
+    if isinstance(value, list | tuple):
+        return [_identity(item) for item in value]
+    if not isinstance(value, Options):
+        return value
+    declared = slots(type(value))
+    found: dict[str, object] = {}
+    for name, item in value:
+        if name in declared and FILE in declared[name].types and item:
+            found[name] = [_content(file) for file in ([item] if isinstance(item, str) else item)]
+        elif name not in declared or not declared[name].neutral:
+            found[name] = _identity(item)
+    if value.part:
+        plugin = registry().plugin_of(value.part)
+        found["type"] = [value.part.name, plugin.owner, plugin.version, plugin.source]
+    return found
+
+
+def _files(options: Options) -> dict[str, str]:
+    named = (name for name, slot in slots(type(options)).items() if FILE in slot.types)
+    return {name: str(file) for name in named if (file := getattr(options, name))}
+
+
+def _content(file: str) -> str:
+    path = locate(file)
+    if path.is_fifo() or path.is_char_device():
+        raise PlaitError("is a pipe or a device. Save what it gives to a file.", file=path)
+    with open_file(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]

@@ -1,0 +1,115 @@
+"""Finds the files of shipped corpora: in $PLAIT_DATA, in the cache, or by download."""
+
+import hashlib
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from plait.data.blocks import open_file, read_blocks
+from plait.data.cache import locked
+from plait.errors import PlaitError, explain, suggest
+from plait.files import atomic, cache_folder
+from plait.messages import notice
+
+PREFIX = "corpus:"
+TIMEOUT = 30
+"""Seconds of silence after which a download is given up."""
+
+
+def locate(file: str | os.PathLike[str]) -> Path:
+    """The path of `file`, which is a path already or a reference: `corpus:multi30k/train.de`."""
+    if not (isinstance(file, str) and file.startswith(PREFIX)):
+        return Path(file)
+    shipped = ShippedFile.named(file)
+    return shipped.provided() or shipped.fetched()
+
+
+@dataclass(frozen=True)
+class ShippedFile:
+    corpus: str
+    name: str
+    url: str
+    sha256: str
+    """Of the uncompressed bytes, so that a gzip'd copy serves too."""
+
+    @classmethod
+    def named(cls, reference: str) -> "ShippedFile":
+        from ruamel.yaml import YAML, YAMLError
+
+        from plait.registry.catalog import registry
+
+        corpus, _, name = reference.removeprefix(PREFIX).rpartition("/")
+        corpora = registry().corpora()
+        if corpus not in corpora:
+            raise PlaitError(f"no corpus is named {corpus!r}. {suggest(corpus, corpora)}")
+        try:
+            files = YAML(typ="base").load(corpora[corpus])["files"]
+            if name not in files:
+                raise PlaitError(f"the corpus {corpus} has no {name!r}. {suggest(name, files)}")
+            return cls(corpus, name, files[name]["url"], files[name]["sha256"].lower())
+        except (YAMLError, KeyError, TypeError) as error:
+            raise PlaitError(
+                f"must list its `files`, each with a `url` and a `sha256` ({explain(error)}).",
+                file=corpora[corpus],
+            ) from error
+
+    def provided(self) -> Path | None:
+        """The user's own copy. One that differs would give scores that compare with nobody's."""
+        if not (folder := os.environ.get("PLAIT_DATA")):
+            return None
+        copies = (Path(folder).expanduser() / self.corpus / f"{self.name}{z}" for z in ("", ".gz"))
+        path = next(filter(Path.is_file, copies), None)
+        if path and (found := _checksum(path)) != self.sha256:
+            raise PlaitError(
+                f"is not the {self.name} of {self.corpus}: its SHA-256 is {found}, not "
+                f"{self.sha256}. Replace it with {self.url}, or name it by its path in `data` "
+                "to use it as a corpus of your own.",
+                file=path,
+            )
+        return path
+
+    def fetched(self) -> Path:
+        """The cache's copy, downloaded unless it is there and intact."""
+        path = cache_folder() / "downloads" / self.corpus / self.name
+        with locked(path):
+            if not self._is_at(path):
+                notice(f"Downloading {self.name} of {self.corpus} from {self.url}")
+                with atomic(path) as partial:
+                    self._download(partial)
+        return path
+
+    def _is_at(self, path: Path) -> bool:
+        try:
+            return _checksum(path) == self.sha256
+        except PlaitError:
+            return False
+
+    def _download(self, path: Path) -> None:
+        from http.client import HTTPException
+        from urllib.request import urlopen
+
+        with path.open("wb") as copy:
+            try:
+                with urlopen(self.url, timeout=TIMEOUT) as response:
+                    shutil.copyfileobj(response, copy)
+            except (OSError, HTTPException, ValueError) as error:
+                raise self._failure(explain(error)) from error
+        if not self._is_at(path):
+            raise self._failure("what arrived is incomplete, or has the wrong SHA-256")
+
+    def _failure(self, cause: str) -> PlaitError:
+        folder = os.environ.get("PLAIT_DATA")
+        place = Path(folder or "FOLDER") / self.corpus / self.name
+        return PlaitError(
+            f"{self.name} of {self.corpus} could not be downloaded ({cause}). Try again, or save "
+            f"{self.url} as {place}{'' if folder else ' and set PLAIT_DATA=FOLDER'}."
+        )
+
+
+def _checksum(path: Path) -> str:
+    digest = hashlib.sha256()
+    with open_file(path) as stream:
+        for block in read_blocks(stream, path):
+            digest.update(block)
+    return digest.hexdigest()

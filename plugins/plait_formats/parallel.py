@@ -1,0 +1,40 @@
+"""Line-aligned files, the usual form of a translation corpus."""
+
+from collections.abc import Iterator
+
+from plait import PlaitError
+from plait.data import read_lines
+from plait.interfaces import File, Row, option
+from plait_formats.encoded import Encoded
+
+
+class Parallel(Encoded, name="parallel"):
+    """Two text files, in which line n of the target answers line n of the source."""
+
+    class Options(Encoded.Options):
+        source: File = option(..., "The file of source sentences, one a line.")
+        target: File = option(..., "The file of target sentences, one a line.")
+
+    options: Options
+
+    def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
+        super().__init__(options, fields)
+        if set(fields) != {"source", "target"}:
+            raise options.refuse(
+                None,
+                f"parallel files hold a source and a target, but the task reads "
+                f"{' and '.join(fields)}. Use a table: tsv, csv or jsonl.",
+            )
+
+    def read(self) -> Iterator[Row]:
+        files, encoding = (self.options.source, self.options.target), self.options.encoding
+        # Counted first, since a `limit` would stop the reading before a mismatch showed.
+        counts = [sum(1 for _ in read_lines(file, encoding)) for file in files]
+        if counts[0] != counts[1]:
+            raise PlaitError(
+                f"has {counts[0]:,} line(s), but {files[1]} has {counts[1]:,}. Parallel files "
+                "must match line for line: look for a missing, split or extra empty line.",
+                file=files[0],
+            )
+        for source, target in zip(*(read_lines(file, encoding) for file in files), strict=False):
+            yield {"source": source, "target": target}
