@@ -1,11 +1,9 @@
 """Multi-head attention (Vaswani et al. 2017)."""
 
-import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from plait.interfaces import Attention, AttentionSite, KeyValues, Memory, Positions, State, option
-from plait.nn import masked_softmax
+from plait_attention.kernel import attend
 
 
 class MultiHead(Attention, name="multi_head"):
@@ -56,19 +54,10 @@ class MultiHead(Attention, name="multi_head"):
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         queries = positions.rotate(self._split(self.query(queries)))
-        mask, bias = mask.unsqueeze(1), positions.bias
         dropout = self.options.dropout if self.training else 0.0  # the kernel ignores eval mode
-        if weights:
-            scores = queries @ kv.keys.mT * self.scale
-            shares = masked_softmax(scores if bias is None else scores + bias, mask)
-            context = functional.dropout(shares, dropout).to(kv.values.dtype) @ kv.values
-        else:
-            shares = None
-            if bias is not None:
-                mask = torch.where(mask, bias.to(queries.dtype), -torch.inf)
-            context = functional.scaled_dot_product_attention(
-                queries, kv.keys, kv.values, mask, dropout, scale=self.scale
-            )
+        context, shares = attend(
+            queries, kv, mask, positions, scale=self.scale, dropout=dropout, weights=weights
+        )
         return self.output(context.transpose(1, 2).flatten(2)), shares
 
     def _split(self, x: Tensor) -> Tensor:

@@ -1,1 +1,13 @@
-"""The conv family."""
+"""The convolutional encoder and decoder."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+from plait_conv.decoder import ConvDecoder
+from plait_conv.encoder import ConvEncoder
+
+__all__ = ["ConvDecoder", "ConvEncoder"]
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [ConvEncoder, ConvDecoder]

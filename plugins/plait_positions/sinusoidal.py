@@ -22,8 +22,14 @@ class Sinusoidal(PositionalEncoding, name="sinusoidal"):
         self.dim = site.dim
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
-        even = torch.arange(0, self.dim, 2, device=x.device, dtype=torch.float32)
-        angles = positions.unsqueeze(-1) * self.options.base ** (-even / self.dim)
+        angles = wave_angles(positions, self.dim, self.options.base)
         waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
         return x + waves[..., : self.dim].to(x.dtype)
+
+
+def wave_angles(positions: Tensor, dim: int, base: float) -> Tensor:
+    """p / base^(2i/dim) for each pair i of `dim` features: [N, T] gives [N, T, ⌈dim / 2⌉]."""
+    # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
+    even = torch.arange(0, dim, 2, device=positions.device, dtype=torch.float32)
+    angles: Tensor = positions.unsqueeze(-1) * base ** (-even / dim)
+    return angles

@@ -52,6 +52,10 @@ class Attention(Part, nn.Module, kind="attention"):
     serves as cross-attention only. Otherwise each query must be treated on its own, since a row
     may hold the queries of several hypotheses."""
 
+    reads_queries: ClassVar[bool] = True
+    """Clear it if the context is the same whatever the query. There are then no scores for a
+    position to bias, and a decoder need not compute its queries."""
+
     def __init__(self, options: "Attention.Options", site: AttentionSite) -> None:
         super().__init__(options)
         self.site = site
@@ -61,7 +65,10 @@ class Attention(Part, nn.Module, kind="attention"):
 
     @abstractmethod
     def project(self, source: Memory, positions: Positions) -> KeyValues:
-        """Keys and values for S tokens. Called once a source, or once for each new token."""
+        """Keys and values for S tokens. Called once a source, or once for each new token.
+
+        Only `forward` reads them, so in cross-attention they may hold fewer than S entries.
+        """
 
     @abstractmethod
     def forward(

@@ -47,7 +47,8 @@ class Stack(Part, nn.Module):
         """
         attentions = (each for each in self.modules() if isinstance(each, Attention))
         site = PositionSite(self.dim, self.causal)
-        if own := next((each for each in attentions if not each.site.cross), None):
+        scoring = (each for each in attentions if each.reads_queries and not each.site.cross)
+        if own := next(scoring, None):
             site = PositionSite(self.dim, self.causal, own.heads, own.head_dim)
         self.position = PositionalEncoding.build(self.options.position, site)
 

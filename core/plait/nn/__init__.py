@@ -2,6 +2,7 @@
 
 from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
 from plait.nn.bridge import Bridge
+from plait.nn.windows import causal_windows, centred_windows
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis, projection
 from plait.ops.hardware import has_bf16
@@ -12,6 +13,8 @@ __all__ = [
     "Dropout",
     "SelfAttention",
     "causal_mask",
+    "causal_windows",
+    "centred_windows",
     "has_bf16",
     "last_real",
     "masked_softmax",

@@ -1,0 +1,31 @@
+"""Attention with linear biases (Press et al. 2022)."""
+
+import torch
+from torch import Tensor
+
+from plait.interfaces import PositionalEncoding, PositionSite
+from plait_positions.scores import require_heads
+
+
+class Alibi(PositionalEncoding, name="alibi"):
+    """A fixed penalty on attention scores that grows with distance (Press et al. 2022).
+
+    bias[h, i, j] = −slopeₕ · |i − j|;  with H heads, a power of 2, slopeₕ = 2^(−8h/H)
+
+    In an encoder it is symmetric, so it cannot tell left from right.
+    """
+
+    def __init__(self, options: "Alibi.Options", site: PositionSite) -> None:
+        super().__init__(options, site)
+        heads = require_heads(self, site)
+        # Heads beyond a power of 2 take every other slope of the next power, as the authors' do.
+        power = 1 << (heads.bit_length() - 1)
+        self.slopes = (_geometric(power) + _geometric(2 * power)[::2])[:heads]
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        distances = (queries.unsqueeze(2) - keys.unsqueeze(1)).abs().unsqueeze(1)
+        return -torch.tensor(self.slopes, device=queries.device).view(-1, 1, 1) * distances
+
+
+def _geometric(heads: int) -> list[float]:
+    return [2 ** (-8 * head / heads) for head in range(1, heads + 1)]

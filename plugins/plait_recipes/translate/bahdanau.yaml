@@ -1,0 +1,7 @@
+# RNNSearch (Bahdanau et al. 2015): the decoder attends to a bidirectional encoder before each step.
+# Its first state comes from both directions of the encoder; the paper uses only the leftward one.
+extends: translate/transformer
+model:
+  encoder: {type: gru, layers: 1, bidirectional: true}
+  decoder: {type: gru, layers: 1, order: bahdanau, attention: additive}
+train: {epochs: 10}

@@ -1,0 +1,7 @@
+# The RNN encoder-decoder of Cho et al. (2014): the whole source reaches the decoder as one vector.
+# The paper passes that vector through a tanh layer first; here it is the encoder's last state.
+extends: translate/transformer
+model:
+  encoder: {type: gru, layers: 1, bidirectional: false}
+  decoder: {type: gru, layers: 1, order: bahdanau, attention: none}
+train: {epochs: 12}

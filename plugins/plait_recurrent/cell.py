@@ -1,0 +1,70 @@
+"""One recurrent layer, on torch's fused kernels."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import State
+from plait.nn import last_real
+
+
+class Cell(nn.Module, ABC):
+    """Reads x [N, T, I] from left to right, and gives each token's h [N, T, dim].
+
+    What passes from token to token is the carry [N, vectors · dim], which begins with h. It starts
+    as zeros unless `state` holds one.
+    """
+
+    fused: ClassVar[type[nn.RNN | nn.GRU | nn.LSTM]]
+    vectors: ClassVar[int] = 1
+
+    def __init__(self, input_dim: int, dim: int) -> None:
+        super().__init__()
+        self.dim = dim
+        self.kernel = self.fused(input_dim, dim, batch_first=True)
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
+        before = state.per_hypothesis.get("carry")
+        if before is None:
+            before = x.new_zeros(len(x), self.vectors * self.dim)
+        # Rounding errors pile up from step to step, so mixed precision stops at the recurrence.
+        dtype = self.weights[0].dtype
+        x, before = x.to(dtype), before.to(dtype)
+        with torch.autocast(x.device.type, enabled=False):
+            if x.size(1) == 1:
+                after = self.step(x.squeeze(1), before)
+                outputs = self.hidden(after)
+            else:
+                outputs, after = self.scan(x, before, mask if state.continues else None)
+        state.per_hypothesis["carry"] = advance(before, after, mask, state)
+        return outputs
+
+    @property
+    def weights(self) -> list[nn.Parameter]:
+        """The kernel's parameters, in the order that torch's cell functions take them."""
+        return self.kernel.all_weights[0]
+
+    def hidden(self, carry: Tensor) -> Tensor:
+        """The h in a carry, as one token: [N, 1, dim]."""
+        return (carry if self.vectors == 1 else carry[:, : self.dim]).unsqueeze(1)
+
+    @abstractmethod
+    def step(self, x: Tensor, carry: Tensor) -> Tensor:
+        """The carry after one token x [N, I]."""
+
+    def scan(self, x: Tensor, carry: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Every h, and the carry after the last real token, or with no mask after the last of all.
+
+        The kernel runs on through the padding, since packed sequences train slowly on a CPU.
+        """
+        outputs, last = self.kernel(x, carry.unsqueeze(0).contiguous())
+        return outputs, last.squeeze(0) if mask is None else last_real(outputs, mask)
+
+
+def advance(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor:
+    """`after`, but `before` in rows of mere padding, if a later call may go on from them."""
+    if not state.continues:
+        return after
+    return torch.where(mask[:, 0].view(-1, *[1] * (after.dim() - 1)), after, before)

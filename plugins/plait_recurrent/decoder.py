@@ -1,0 +1,64 @@
+"""The recurrent decoder, for any cell."""
+
+from functools import partial
+from typing import ClassVar, Literal
+
+from torch import Tensor
+
+from plait.interfaces import Attention, Decoder, Memory, State, option
+from plait.nn import Bridge, CrossAttention, last_real
+from plait_recurrent.bahdanau import BahdanauOrder
+from plait_recurrent.cell import Cell
+from plait_recurrent.layers import Layers
+from plait_recurrent.luong import LuongOrder
+from plait_recurrent.options import RecurrentOptions
+
+
+class RecurrentDecoder(Decoder):
+    """With a source, the first state comes from its summary, and `order` says how it is read."""
+
+    cell: ClassVar[type[Cell]]
+
+    class Options(RecurrentOptions, Decoder.Options):
+        attention: Attention.Options = option("additive", "How the source is read.")
+        order: Literal["bahdanau", "luong"] = option(
+            "bahdanau", "Attend, then step (bahdanau), or step, then attend (luong)."
+        )
+        input_feeding: bool = option(False, "In Luong's order, feed each output to the next step.")
+
+    options: Options
+
+    def __init__(self, options: Options, input_dim: int, memory_dim: int | None = None) -> None:
+        super().__init__(options, input_dim, memory_dim)
+        fed_dim = 0
+        if memory_dim is None:
+            self.refuse_without_source("order", "input_feeding")
+        else:
+            self.bridge = Bridge(memory_dim, options.layers * self.cell.vectors * self.dim)
+            self.order = self._order(CrossAttention(options.attention, self.dim, memory_dim))
+            fed_dim = self.order.fed_dim
+        layer = partial(self.cell, dim=self.dim)
+        self.layers = Layers(options, layer, self.dim + fed_dim, self.dim, self.dropout)
+        self.add_position()
+
+    def _order(self, attention: CrossAttention) -> BahdanauOrder | LuongOrder:
+        if self.options.order == "luong":
+            return LuongOrder(attention, self.dim, self.dropout, self.options.input_feeding)
+        if self.options.input_feeding:
+            raise self.options.refuse(
+                "input_feeding",
+                "Bahdanau's order already feeds the context to each step. "
+                "Set `order: luong`, or remove this option.",
+            )
+        return BahdanauOrder(attention, self.dim, self.dropout)
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
+        x, positions = self.enter(x, mask, state)
+        if state.memory is None:
+            *lower, top = self.layers(x, mask, state)
+            states = self.dropout(top)
+        else:
+            if "carry" not in state.child(0).per_hypothesis:
+                self.layers.begin(self.bridge(state.memory, len(x)), state)
+            *lower, states = self.order(self.layers, x, positions.queries, mask, state)
+        return Memory(states, mask, summary=last_real(states, mask), layers=(*lower, states))

@@ -1,0 +1,65 @@
+"""The recurrent encoder, for any cell."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import Encoder, Memory, State, option
+from plait.nn import last_real
+from plait_recurrent.cell import Cell
+from plait_recurrent.layers import Layers
+from plait_recurrent.options import RecurrentOptions
+
+
+class RecurrentEncoder(Encoder):
+    """Each direction has `dim` units. The summary is the state in which each direction ends."""
+
+    cell: ClassVar[type[Cell]]
+
+    class Options(RecurrentOptions, Encoder.Options):
+        bidirectional: bool = option(True, "Read both ways. The output is then 2 × `dim` wide.")
+
+    options: Options
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.output_dim = 2 * self.dim if options.bidirectional else self.dim
+        self.layers = Layers(options, self._layer, self.dim, self.output_dim, self.dropout)
+        self.add_position()
+
+    def _layer(self, input_dim: int) -> nn.Module:
+        if self.options.bidirectional:
+            return BothWays(self.cell(input_dim, self.dim), self.cell(input_dim, self.dim))
+        return self.cell(input_dim, self.dim)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Memory:
+        x, _ = self.enter(x, mask)
+        outputs = self.layers(x, mask, State(continues=False))
+        states = outputs[-1]
+        summary = last_real(states[..., : self.dim], mask)
+        if self.options.bidirectional:
+            summary = torch.cat([summary, states[:, 0, self.dim :] * mask[:, :1]], dim=-1)
+        return Memory(states, mask, summary=summary, layers=tuple(outputs))
+
+
+class BothWays(nn.Module):
+    """hₜ = [rightward hₜ; leftward hₜ] (Schuster and Paliwal 1997)."""
+
+    def __init__(self, rightward: Cell, leftward: Cell) -> None:
+        super().__init__()
+        self.rightward = rightward
+        self.leftward = leftward
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
+        rightward = self.rightward(x, mask, state.child("rightward"))
+        leftward = self.leftward(_reverse(x, mask), mask, state.child("leftward"))
+        return torch.cat([rightward, _reverse(leftward, mask)], dim=-1)
+
+
+def _reverse(x: Tensor, mask: Tensor) -> Tensor:
+    """Reverse each row's real tokens. Padding stays on the right, where it is read last."""
+    rows, length = mask.shape
+    places = (mask.sum(1, keepdim=True) - 1 - torch.arange(length, device=x.device)) % length
+    places = places + length * torch.arange(rows, device=x.device).unsqueeze(1)
+    return x.flatten(0, 1).index_select(0, places.flatten()).view(x.shape)
