@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plait.interfaces import option
@@ -56,13 +56,12 @@ class Bpe(LearnedTokenizer, name="bpe"):
         return {"tokens": list(tokens), "merges": list(dict.fromkeys(merges))}
 
     def _prepare(self) -> None:
-        tokens = [*CONTROL, *self.state["tokens"]]
-        self._bytes = [token.encode() for token in tokens]
+        self._bytes = [token.encode() for token in self._tokens]
         self._bytes[len(CONTROL) : FIXED] = [bytes([byte]) for byte in range(len(BYTES))]
         model = {
             "type": "BPE",
-            "vocab": {token: index for index, token in enumerate(tokens)},
-            "merges": self.state["merges"],
+            "vocab": {token: index for index, token in enumerate(self._tokens)},
+            "merges": self._state["merges"],
             "byte_fallback": True,
         }
         split = {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Isolated"}
@@ -76,9 +75,6 @@ class Bpe(LearnedTokenizer, name="bpe"):
     def _decode(self, ids: list[int]) -> str:
         text = b"".join(self._bytes[each] for each in ids).decode(errors="replace")
         return text.removeprefix(" ")
-
-    def pieces(self, ids: Sequence[int]) -> list[str]:
-        return [piece.replace(" ", "▁") for piece in super().pieces(ids)]
 
 
 def _spaced(text: str) -> str:

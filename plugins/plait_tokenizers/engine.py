@@ -17,3 +17,9 @@ class Engine:
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
         encodings = self.tokenizer.encode_batch(list(texts), add_special_tokens=False)
         return [encoding.ids for encoding in encodings]
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(ids, skip_special_tokens=False))
+
+    def ids(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_vocab())

@@ -28,7 +28,7 @@ class LearnedTokenizer(Tokenizer):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._state: dict[str, Any] | None = None
+        self._state: dict[str, Any] = {}
 
     @abstractmethod
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
@@ -45,21 +45,16 @@ class LearnedTokenizer(Tokenizer):
     def _decode(self, ids: list[int]) -> str: ...
 
     @property
-    def state(self) -> dict[str, Any]:
-        if self._state is None:
-            raise PlaitError(f"The {self.name} tokenizer is empty. Call `fit` or `load` first.")
-        return self._state
-
-    @property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(len(CONTROL) + len(self.state["tokens"]), PAD, BOS, EOS, UNK)
+        self._check_ready()
+        return Vocabulary(len(self._tokens), PAD, BOS, EOS, UNK)
 
     def fit(self, texts: Iterable[str]) -> None:
-        self._state = self._learn(map(self._normalized, texts))
-        self._prepare()
+        self._adopt(self._learn(map(self._normalized, texts)))
 
     def save(self, folder: Path) -> None:
-        saving.write(folder, {"type": self.name, "options": dict(self.options), **self.state})
+        self._check_ready()
+        saving.write(folder, {"type": self.name, "options": dict(self.options), **self._state})
 
     def load(self, folder: Path) -> None:
         state = saving.read(folder)
@@ -69,11 +64,10 @@ class LearnedTokenizer(Tokenizer):
             )
         # The vocabulary only fits text that is normalised and split as it was in training.
         self.options = self.Options(**state.pop("options"))
-        self._state = state
-        self._prepare()
+        self._adopt(state)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        self.state  # noqa: B018
+        self._check_ready()
         return self._encode([self._normalized(text) for text in texts])
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
@@ -81,8 +75,17 @@ class LearnedTokenizer(Tokenizer):
         return [self._decode([each for each in ids if UNK <= each < size]) for ids in sequences]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        tokens = self.state["tokens"]
-        return [CONTROL[each] if each <= UNK else tokens[each - len(CONTROL)] for each in ids]
+        self._check_ready()
+        return [self._tokens[each].replace(" ", "▁") for each in ids]
+
+    def _adopt(self, state: dict[str, Any]) -> None:
+        self._state = state
+        self._tokens: list[str] = [*CONTROL, *state["tokens"]]
+        self._prepare()
+
+    def _check_ready(self) -> None:
+        if not self._state:
+            raise PlaitError(f"The {self.name} tokenizer is empty. Call `fit` or `load` first.")
 
     def _normalized(self, text: str) -> str:
         if self.options.normalize != "none":

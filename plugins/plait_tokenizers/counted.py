@@ -1,0 +1,47 @@
+"""What the word and character tokenizers have in common."""
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from plait import PlaitError
+from plait.interfaces import option
+from plait_tokenizers.learned import CONTROL, UNK, LearnedTokenizer
+
+
+class CountedTokenizer(LearnedTokenizer):
+    """Splits text by a fixed rule, and numbers the commonest tokens first. Others are unknown."""
+
+    class Options(LearnedTokenizer.Options):
+        vocab_size: int | None = option(
+            None, "The most tokens, with the 4 controls. No limit if not set.", gt=len(CONTROL)
+        )
+        min_count: int = option(1, "Leave out tokens seen fewer times than this.", ge=1)
+
+    options: Options
+
+    @abstractmethod
+    def _split(self, text: str) -> Iterable[str]: ...
+
+    def _count(self, texts: Iterable[str]) -> Counter[str]:
+        return Counter(token for text in texts for token in self._split(text))
+
+    def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
+        counts = self._count(texts)
+        tokens = [token for token, count in counts.items() if count >= self.options.min_count]
+        if counts and not tokens:
+            raise PlaitError(
+                f"No token occurs {self.options.min_count} times in the training text. "
+                f"Lower the tokenizer's `min_count` to {max(counts.values())} or less."
+            )
+        tokens.sort(key=lambda token: (-counts[token], token))
+        if self.options.vocab_size is not None:
+            del tokens[self.options.vocab_size - len(CONTROL) :]
+        return {"tokens": tokens}
+
+    def _prepare(self) -> None:
+        self._ids = {token: id_ for id_, token in enumerate(self._tokens) if id_ > UNK}
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        return [[self._ids.get(token, UNK) for token in self._split(text)] for text in texts]

@@ -1,0 +1,105 @@
+"""A tokenizer that already exists."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from plait import PlaitError
+from plait.interfaces import File, Tokenizer, Vocabulary, option
+from plait_tokenizers import saving
+from plait_tokenizers.bpe import Bpe
+from plait_tokenizers.char import Char
+from plait_tokenizers.hugging_face import USUAL_NAMES, HuggingFace
+from plait_tokenizers.learned import LearnedTokenizer
+from plait_tokenizers.word import Word
+
+LEARNED: dict[str, type[LearnedTokenizer]] = {kind.name: kind for kind in (Bpe, Char, Word)}
+
+
+class FileTokenizer(Tokenizer, name="file"):
+    """A Hugging Face tokenizer.json, or the tokenizer of another Plait run."""
+
+    class Options(Tokenizer.Options):
+        path: File = option(..., "A tokenizer.json, or the tokenizer folder of a Plait run.")
+        pad: str | None = option(None, "The file's padding token. Found or added if not set.")
+        bos: str | None = option(None, "The file's start token. Found or added if not set.")
+        eos: str | None = option(None, "The file's end token. Found or added if not set.")
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._loaded: LearnedTokenizer | HuggingFace | None = None
+
+    @property
+    def _inner(self) -> LearnedTokenizer | HuggingFace:
+        if self._loaded is None:
+            raise PlaitError("The file tokenizer is empty. Call `fit` or `load` first.")
+        return self._loaded
+
+    def fit(self, texts: Iterable[str]) -> None:
+        path = _locate(Path(self.options.path))
+        named = {role: token for role, token in self.options if role in USUAL_NAMES and token}
+        if path.name != saving.NAME:
+            self._loaded = _read_hugging_face(path, named)
+        elif named:
+            raise self.options.refuse(
+                next(iter(named)), "a Plait run's tokenizer has its control tokens. Remove this."
+            )
+        else:
+            self.load(path.parent)
+
+    def save(self, folder: Path) -> None:
+        inner = self._inner
+        if isinstance(inner, HuggingFace):
+            content = {"type": self.name, "named": inner.named, "tokenizer": inner.specification}
+            saving.write(folder, content)
+        else:
+            inner.save(folder)
+
+    def load(self, folder: Path) -> None:
+        saved = saving.read(folder)
+        if kind := LEARNED.get(saved["type"]):
+            self._loaded = kind(kind.Options(**saved["options"]))
+            self._loaded.load(folder)
+        else:
+            self._loaded = HuggingFace(saved["tokenizer"], saved["named"])
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self._inner.vocabulary
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        return self._inner.encode(texts)
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        return self._inner.decode(sequences)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return self._inner.pieces(ids)
+
+
+def _locate(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for name in saving.NAME, "tokenizer.json":
+        if (path / name).is_file():
+            return path / name
+    below = " or ".join(str(file.parent) for file in sorted(path.rglob(saving.NAME)))
+    mend = f"Point `path` at {below or 'a tokenizer.json, or the tokenizer folder of a run'}."
+    raise PlaitError(f"is not a tokenizer's folder. {mend}", file=path)
+
+
+def _read_hugging_face(path: Path, named: dict[str, str]) -> HuggingFace:
+    try:
+        return HuggingFace(json.loads(path.read_bytes()), named)
+    except PlaitError as error:
+        raise PlaitError(str(error), file=path) from error
+    except OSError as error:
+        raise PlaitError(f"cannot be read ({error.strerror}). Check `path`.", file=path) from error
+    except Exception as error:  # The library raises the base class.
+        raise PlaitError(
+            f"is damaged, or is not a Hugging Face tokenizer.json ({type(error).__name__}: "
+            f"{error}). The transformers library writes one with `save_pretrained`.",
+            file=path,
+        ) from error

@@ -1,0 +1,103 @@
+"""A Hugging Face tokenizer.json, held to Plait's rule that text never becomes a control token."""
+
+import copy
+import re
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from plait import PlaitError
+from plait.interfaces import Vocabulary
+from plait_tokenizers.engine import Engine
+from plait_tokenizers.text import checked
+
+USUAL_NAMES = {
+    "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
+    "bos": ("<s>", "[CLS]", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
+    "eos": ("</s>", "[SEP]", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
+}
+
+
+class HuggingFace:
+    """Keeps the file's ids. `named` gives tokens for the roles pad, bos and eos."""
+
+    def __init__(self, specification: dict[str, Any], named: Mapping[str, str]) -> None:
+        self.specification = specification
+        self.named = dict(named)
+        model, added = specification["model"], specification.get("added_tokens") or []
+        ids = Engine(specification).ids()
+        self._tokens = {id_: token for token, id_ in ids.items()}
+        special = {token["content"] for token in added if token.get("special")}
+
+        unk = model.get("unk_id", ids.get(model.get("unk_token")))
+        control = {} if unk is None else {"unk": unk}
+        for role, token in named.items():
+            if token not in ids or ids[token] in control.values():
+                fault = "already has another role" if token in ids else "is not in the vocabulary"
+                raise PlaitError(
+                    f"the {role} token {token!r} {fault}. Name another, or leave `{role}` out."
+                )
+            control[role] = ids[token]
+        for role in (role for role in USUAL_NAMES if role not in control):
+            found = [ids[token] for token in USUAL_NAMES[role] if token in (special or ids)]
+            unused = [id_ for id_ in found if id_ not in control.values()]
+            control[role] = unused[0] if unused else max(self._tokens) + 1
+            self._tokens.setdefault(control[role], USUAL_NAMES[role][0])
+        self.vocabulary = Vocabulary(max(self._tokens) + 1, **{"unk": None} | control)
+        self._shown = set(self._tokens) - {control[role] for role in USUAL_NAMES}
+
+        # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
+        # vocabulary. So the engine knows special tokens only by names that no text holds.
+        self._secret = uuid.uuid4().hex
+        hidden = {ids[token] for token in special} | (set(control.values()) & set(ids.values()))
+        aliases = {self._tokens[id_]: f"{self._secret}x{id_}x" for id_ in hidden}
+        self._engine = Engine(_renamed(specification, aliases))
+        self._byte_level = "ByteLevel" in str(specification.get("decoder"))
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        texts = [checked(text) for text in texts]
+        try:
+            return self._engine.encode(texts)
+        except Exception as error:  # The library raises the base class.
+            raise PlaitError(
+                f"The tokenizer file cannot encode this text ({error}). "
+                "Use one that has an unknown token or falls back to bytes."
+            ) from error
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        texts = (self._engine.decode([i for i in ids if i in self._shown]) for ids in sequences)
+        return [re.sub(rf"{self._secret}x(\d+)x", self._reveal, text) for text in texts]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        # A byte-level vocabulary spells "é" as "Ã©", so its tokens are decoded to be read.
+        texts = self.decode([[id_] for id_ in ids]) if self._byte_level else [""] * len(ids)
+        return [
+            text.replace(" ", "▁") or self._tokens.get(id_, "<unk>")
+            for id_, text in zip(ids, texts, strict=True)
+        ]
+
+    def _reveal(self, alias: re.Match[str]) -> str:
+        id_ = int(alias[1])
+        return "<unk>" if id_ == self.vocabulary.unk else self._tokens[id_]
+
+
+def _renamed(specification: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """A copy with these tokens renamed, and that never pads, truncates or drops merges."""
+    renamed = copy.deepcopy(specification) | {"padding": None, "truncation": None}
+    renamed["post_processor"] = None
+    for token in renamed.get("added_tokens") or []:
+        token["content"] = aliases.get(token["content"], token["content"])
+    model = renamed["model"]
+    model.pop("dropout", None)
+    if model.get("unk_token") in aliases:
+        model["unk_token"] = aliases[model["unk_token"]]
+    if isinstance(model["vocab"], dict):
+        model["vocab"] = {aliases.get(token, token): id_ for token, id_ in model["vocab"].items()}
+    else:
+        model["vocab"] = [[aliases.get(token, token), score] for token, score in model["vocab"]]
+    if "merges" in model:
+        pairs = (pair.split(" ") if isinstance(pair, str) else pair for pair in model["merges"])
+        model["merges"] = [
+            pair for pair in pairs if aliases.keys().isdisjoint([*pair, "".join(pair)])
+        ]
+    return renamed

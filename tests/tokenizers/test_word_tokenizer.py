@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plait import PlaitError
+from plait_tokenizers import Word
+
+TREEBANK = "the u.s. does n't pay $ N for <unk> 's third-quarter <unk> ."
+
+
+def fitted(texts, **options):
+    tokenizer = Word(Word.Options(**options))
+    tokenizer.fit(texts)
+    return tokenizer
+
+
+def test_punctuation_is_split_off_and_put_back():
+    text = "He said: \"Don't pay $1,000.50 (or more) - it's a T-shirt.\""
+    tokenizer = fitted([text])
+    (ids,) = tokenizer.encode([text])
+    assert " ".join(tokenizer.pieces(ids)) == (
+        "He said ￭: \"￭ Don't pay $￭ 1,000.50 (￭ or more ￭) - it's a T ￭-￭ shirt ￭. ￭\""
+    )
+    assert tokenizer.decode([ids]) == [text]
+
+
+def test_unknown_words_and_unseen_spacing():
+    tokenizer = fitted(["A dog, a cat."])
+    assert tokenizer.decode(tokenizer.encode(["A fox , a hen."])) == ["A <unk>, a <unk>."]
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(
+    st.text() | st.text("ab1'.,-\"( \t￭\u0301\u200d🙂²_हि"),
+    st.sampled_from(["punctuation", "whitespace"]),
+)
+def test_only_whitespace_is_lost(text, split):
+    tokenizer = fitted([text], split=split)
+    assert tokenizer.decode(tokenizer.encode([text])) == [" ".join(text.split())]
+
+
+def test_tokenised_text_keeps_its_words():
+    tokenizer = fitted([TREEBANK], split="whitespace")
+    (ids,) = tokenizer.encode([f" {TREEBANK} "])
+    assert tokenizer.pieces(ids) == TREEBANK.split()
+    assert tokenizer.vocabulary.unk not in ids
+
+
+def test_a_corpus_may_declare_its_unknown_word():
+    tokenizer = fitted([TREEBANK], split="whitespace", unknown="<unk>")
+    assert tokenizer.encode(["<unk> zebra"]) == [[3, 3]]
+    assert tokenizer.vocabulary.size == 3 + len(set(TREEBANK.split()))
+    with pytest.raises(PlaitError, match="split: whitespace"):
+        Word(Word.Options(unknown="<unk>"))
+
+
+def test_text_without_spaces_gets_advice(caplog):
+    fitted(["我们 明天 去 北京 看 朋友 。", TREEBANK])
+    assert not caplog.text
+    fitted(["我们明天去北京看朋友。"])
+    assert "`bpe` or `char`" in caplog.text
