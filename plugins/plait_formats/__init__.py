@@ -2,11 +2,15 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_formats.csv import Csv
+from plait_formats.hub import Hub
+from plait_formats.jsonl import Jsonl
 from plait_formats.parallel import Parallel
+from plait_formats.tsv import Tsv
 
-__all__ = ["Parallel"]
+__all__ = ["Csv", "Hub", "Jsonl", "Parallel", "Tsv"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [Parallel]
+    return [Parallel, Tsv, Csv, Jsonl, Hub]

@@ -16,7 +16,8 @@ from plait.registry.catalog import registry
 
 def read_split(name: str, reader: Format, columns: Mapping[str, str]) -> Split:
     """`columns` gives, for each of the task's fields, the format's field to fill it from."""
-    identity = _identity(reader.options)
+    revision = reader.revision()
+    identity = _identity(reader.options, revision)
 
     def rows() -> Iterator[Row]:
         number = 0
@@ -27,41 +28,44 @@ def read_split(name: str, reader: Format, columns: Mapping[str, str]) -> Split:
                     f"but its record {number} of data.{name} is {row!r:.200}."
                 )
             yield {field: row[column] for field, column in columns.items()}
-        files = " and ".join(_files(reader.options).values()) or None
+        files = " and ".join(_files(reader.options)) or None
         if not number:
             raise PlaitError(f"no records were found, and data.{name} needs some.", file=files)
-        if _identity(reader.options) != identity:
+        if _identity(reader.options, revision) != identity:
             raise PlaitError("changed while it was being read. Run again.", file=files)
 
-    return Split(name, [identity, reader.revision(), list(columns.items())], rows)
+    return Split(name, [identity, revision, list(columns.items())], rows)
 
 
-def _identity(value: object) -> object:
+def _identity(value: object, revision: str) -> object:
     """Options, with each file's content in place of its path and each part's code beside it."""
     if isinstance(value, list | tuple):
-        return [_identity(item) for item in value]
+        return [_identity(item, revision) for item in value]
     if not isinstance(value, Options):
         return value
     declared = slots(type(value))
     found: dict[str, object] = {}
     for name, item in value:
         if name in declared and FILE in declared[name].types and item:
-            found[name] = [_content(file) for file in ([item] if isinstance(item, str) else item)]
+            files = [item] if isinstance(item, str) else item
+            found[name] = [_content(file, revision) for file in files]
         elif name not in declared or not declared[name].neutral:
-            found[name] = _identity(item)
+            found[name] = _identity(item, revision)
     if value.part:
         plugin = registry().plugin_of(value.part)
         found["type"] = [value.part.name, plugin.owner, plugin.version, plugin.source]
     return found
 
 
-def _files(options: Options) -> dict[str, str]:
+def _files(options: Options) -> list[str]:
     named = (name for name, slot in slots(type(options)).items() if FILE in slot.types)
-    return {name: str(file) for name in named if (file := getattr(options, name))}
+    return [str(file) for name in named if (file := getattr(options, name))]
 
 
-def _content(file: str) -> str:
+def _content(file: str, revision: str) -> str:
     path = locate(file)
+    if revision and path.is_dir():  # only the format knows which of a folder's files matter
+        return revision
     if path.is_fifo() or path.is_char_device():
         raise PlaitError("is a pipe or a device. Save what it gives to a file.", file=path)
     with open_file(path) as stream:

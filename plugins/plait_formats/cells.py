@@ -1,0 +1,44 @@
+"""Splits lines into cells, which stay text: `NA` and `007` are read as they are written."""
+
+import csv
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from plait import PlaitError
+
+LONGEST_CELL = 1 << 27
+
+
+class Record(NamedTuple):
+    line: int
+    """Where it starts."""
+    cells: list[str]
+    """Without the spaces around them."""
+
+
+def split_cells(
+    lines: Iterable[str], delimiter: str, file: str, *, quoted: bool
+) -> Iterator[Record]:
+    """The rows that are not empty. Unless `quoted`, a quotation mark is text like any other."""
+    csv.field_size_limit(max(LONGEST_CELL, csv.field_size_limit()))
+    # csv would end a row at a lone CR, so NUL, which the line reader never gives, stands in for it.
+    reader = csv.reader(
+        (line.replace("\r", "\0") + "\n" for line in lines),
+        delimiter=delimiter,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=quoted,
+        strict=True,
+    )
+    line = 1
+    try:
+        for row in reader:
+            if any(cells := [cell.replace("\0", "\r").strip() for cell in row]):
+                yield Record(line, cells)
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise PlaitError(
+            f"a quoted cell in this row does not end properly ({error}). Put quotation marks "
+            'around the whole cell, and double those inside it: "a ""b"" c".',
+            file=file,
+            line=line,
+        ) from error
