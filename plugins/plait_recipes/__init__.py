@@ -3,6 +3,15 @@
 from pathlib import Path
 
 from plait import hookimpl
+from plait.interfaces import Part
+from plait_recipes.quickstart.format import Quickstart
+
+__all__ = ["Quickstart"]
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [Quickstart]
 
 
 @hookimpl

@@ -1,0 +1,1 @@
+"""A small English-to-Chinese corpus, generated from a grammar."""
