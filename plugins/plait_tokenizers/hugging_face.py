@@ -30,7 +30,7 @@ class HuggingFace:
         special = {token["content"] for token in added if token.get("special")}
 
         unk = model.get("unk_id", ids.get(model.get("unk_token")))
-        control = {} if unk is None else {"unk": unk}
+        control: dict[str, Any] = {"unk": unk}
         for role, token in named.items():
             if token not in ids or ids[token] in control.values():
                 fault = "already has another role" if token in ids else "is not in the vocabulary"
@@ -43,7 +43,7 @@ class HuggingFace:
             unused = [id_ for id_ in found if id_ not in control.values()]
             control[role] = unused[0] if unused else max(self._tokens) + 1
             self._tokens.setdefault(control[role], USUAL_NAMES[role][0])
-        self.vocabulary = Vocabulary(max(self._tokens) + 1, **{"unk": None} | control)
+        self.vocabulary = Vocabulary(max(self._tokens) + 1, **control)
         self._shown = set(self._tokens) - {control[role] for role in USUAL_NAMES}
 
         # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
@@ -83,8 +83,8 @@ class HuggingFace:
 
 def _renamed(specification: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
     """A copy with these tokens renamed, and that never pads, truncates or drops merges."""
-    renamed = copy.deepcopy(specification) | {"padding": None, "truncation": None}
-    renamed["post_processor"] = None
+    renamed = copy.deepcopy(specification)
+    renamed.update(padding=None, truncation=None, post_processor=None)
     for token in renamed.get("added_tokens") or []:
         token["content"] = aliases.get(token["content"], token["content"])
     model = renamed["model"]

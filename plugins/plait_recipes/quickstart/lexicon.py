@@ -113,13 +113,13 @@ ANIMALS = nouns(
     "cute 可爱, hungry 饿",
 )
 BOOKS = nouns(
-    "book 本书, magazine 本杂志, novel 本小说", "new 新, old 旧", f"interesting 有趣, {PRICES}"
+    "book 本书, magazine 本杂志, novel 本小说", "new 新, old 旧", f"popular 受欢迎, {PRICES}"
 )
-LETTERS = nouns("letter 封信", "long 长", "long 长, interesting 有趣")
+LETTERS = nouns("letter 封信", "long 长", "important 重要")
 FOOD = nouns(
     "apple 个苹果, egg 个鸡蛋, banana 根香蕉, cake 个蛋糕",
     "big 大, small 小",
-    "delicious 好吃, big 大",
+    "delicious 好吃, fresh 新鲜",
 )
 DRINKS = nouns(
     "cup of tea 杯茶, cup of coffee 杯咖啡, glass of milk/glasses of milk 杯牛奶, "
@@ -131,7 +131,7 @@ CLOTHES = nouns("shirt 件衬衫, coat 件外套, hat 顶帽子", LOOKS, f"beaut
 DURABLES = nouns(
     "car 辆汽车, bicycle 辆自行车, computer 台电脑, table 张桌子, chair 把椅子, umbrella 把雨伞",
     LOOKS,
-    f"new 新, old 旧, {PRICES}",
+    f"heavy 重, {PRICES}",
 )
 GOODS = BOOKS + FOOD + DRINKS + CLOTHES + DURABLES
 THINGS = GOODS + ANIMALS + LETTERS
