@@ -1,1 +1,13 @@
-"""The search family."""
+"""Searches: from a scorer to text."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+from plait_search.beam import Beam
+from plait_search.greedy import Greedy
+
+__all__ = ["Beam", "Greedy"]
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [Greedy, Beam]

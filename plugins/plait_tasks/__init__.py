@@ -1,1 +1,12 @@
-"""The tasks family."""
+"""Tasks: what goes in, what comes out and how it is scored."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+from plait_tasks.translate import Translate
+
+__all__ = ["Translate"]
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [Translate]

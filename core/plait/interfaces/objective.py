@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -39,6 +39,9 @@ class Objective(Part, nn.Module, kind="objective"):
     The constructor looks at `model` for widths and vocabularies, and to refuse one that it cannot
     train. It must not keep it.
     """
+
+    metrics: ClassVar[dict[str, bool]] = {}
+    """The figures that `report` gives, each True if higher is better."""
 
     class Options(Part.Options):
         weight: float = option(1.0, "This objective's share of the loss.", gt=0)

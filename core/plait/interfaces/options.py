@@ -60,6 +60,8 @@ class Options(BaseModel):
 
     part: ClassVar["type[Part] | None"] = None
     """The class that these options configure. Plait sets it."""
+    alternatives: ClassVar[tuple[str, ...]] = ()
+    """Options that say one thing in different ways: setting one clears those inherited."""
     _key: Key = PrivateAttr(())
 
     def refuse(self, name: str | None, reason: str) -> OptionError:

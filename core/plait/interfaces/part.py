@@ -46,3 +46,8 @@ class Part(ABC):
         constructor: Any = options.part
         part: Self = constructor(options, *context)
         return part
+
+    @classmethod
+    def summary(cls) -> str:
+        """The first line of the class's own docstring."""
+        return (cls.__doc__ or "").strip().partition("\n")[0]

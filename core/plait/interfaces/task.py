@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from torch import nn
 
 from plait.interfaces.batch import Example, Row
+from plait.interfaces.options import option
 from plait.interfaces.part import Part
 
 if TYPE_CHECKING:
@@ -30,7 +31,14 @@ class Task(Part, kind="task"):
     defaults: ClassVar[dict[str, Any]] = {}
     """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
 
-    def __init__(self, options: "Task.Options", languages: Mapping[str, str]) -> None:
+    class Options(Part.Options):
+        batch_tokens: int = option(
+            4096, "Input tokens a batch when scoring and predicting.", ge=1, neutral=True
+        )
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
         super().__init__(options)
         self.columns = {field: field for field in self.fields}
 

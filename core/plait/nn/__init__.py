@@ -3,6 +3,7 @@
 from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
 from plait.nn.bridge import Bridge
 from plait.nn.windows import causal_windows, centred_windows
+from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis, projection
 from plait.ops.hardware import has_bf16
@@ -15,6 +16,7 @@ __all__ = [
     "causal_mask",
     "causal_windows",
     "centred_windows",
+    "cross_entropy",
     "has_bf16",
     "last_real",
     "masked_softmax",

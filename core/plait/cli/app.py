@@ -1,0 +1,48 @@
+"""Joins the commands into one program."""
+
+from typing import Annotated
+
+import typer
+
+from plait.cli import listing, recipes, runs
+from plait.cli.common import DebugOption, PluginsOption, command
+
+app = typer.Typer(
+    help="Build neural text models from interchangeable parts. Try: plait train quickstart",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("train")(command(runs.train))
+app.command("evaluate")(command(runs.evaluate))
+app.command("predict")(command(runs.predict))
+app.command("check")(command(recipes.check))
+app.command("list")(command(listing.list_parts))
+app.command("schema")(command(recipes.schema))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"plait {version('plait-nlp')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_command(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+    plugin: PluginsOption = None,
+    debug: DebugOption = False,
+) -> None:
+    context.obj = (plugin or [], debug)
+
+
+def main() -> None:
+    app(prog_name="plait")

@@ -1,0 +1,101 @@
+"""What every command shares: `--plugin`, `--debug`, notices, and how mistakes are shown."""
+
+import functools
+import inspect
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from plait.errors import PlaitError, explain
+from plait.messages import log
+
+PluginsOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Load parts from this file. May be repeated."),
+]
+DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RecipeArgument = Annotated[str, typer.Argument(help="A YAML file, or a shipped name.")]
+RunArgument = Annotated[str, typer.Argument(help="A run folder.")]
+OverridesArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
+]
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--plugin` and `--debug`, before or after its name."""
+
+    @functools.wraps(function)
+    def wrapped(
+        context: typer.Context, plugin: list[Path] | None, debug: bool, **given: Any
+    ) -> None:
+        earlier_plugins, earlier_debug = context.obj
+        with _reporting(debug or earlier_debug):
+            for file in [*earlier_plugins, *(plugin or [])]:
+                from plait.registry import catalog, plugins
+
+                catalog.registry().add(plugins.from_file(file))
+            function(**given)
+
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    added = [
+        inspect.Parameter("context", keyword, annotation=typer.Context),
+        inspect.Parameter("plugin", keyword, annotation=PluginsOption, default=None),
+        inspect.Parameter("debug", keyword, annotation=DebugOption, default=False),
+    ]
+    vars(wrapped)["__signature__"] = signature.replace(
+        parameters=[*signature.parameters.values(), *added]
+    )
+    wrapped.__annotations__ = function.__annotations__ | {
+        each.name: each.annotation for each in added
+    }
+    return wrapped
+
+
+def print_json(value: object, indent: int | None = None) -> None:
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    # These end a line for some readers, and JSON does not escape them.
+    print(text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))
+
+
+class _Notices(logging.Handler):
+    """Says each thing once, on whatever standard error now is: a progress bar redirects it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.said:
+            self.said.add(message)
+            print(f"note: {message}", file=sys.stderr)
+
+
+@contextmanager
+def _reporting(debug: bool) -> Iterator[None]:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    log.addHandler(notices := _Notices())
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        raise typer.Exit(getattr(interrupt, "exit_code", 130)) from None
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (PlaitError, OSError) as error:
+        if debug:
+            raise
+        print(
+            f"error: {error if isinstance(error, PlaitError) else explain(error)}", file=sys.stderr
+        )
+        raise typer.Exit(2) from None
+    finally:
+        log.removeHandler(notices)

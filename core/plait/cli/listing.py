@@ -1,0 +1,90 @@
+"""`plait list`."""
+
+import json as json_module
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from plait.cli.common import JsonOption, print_json
+from plait.errors import PlaitError, suggest
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from pathlib import Path
+
+
+def list_parts(
+    kind: Annotated[
+        str | None, typer.Argument(help="A kind of part, `recipes` or `corpora`.")
+    ] = None,
+    name: Annotated[str | None, typer.Argument(help="One of that kind.")] = None,
+    json: JsonOption = False,
+) -> None:
+    """Show the parts by kind, the shipped recipes, or one part's options."""
+    from plait.registry.catalog import registry
+
+    files = {"recipes": registry().recipes(), "corpora": registry().corpora()}
+    summaries = {
+        each: {key: part.summary() for key, part in registry().parts(each).items()}
+        for each in registry().kinds()
+    } | {
+        group: {key: _first_comment(file) for key, file in found.items()}
+        for group, found in files.items()
+    }
+    if kind is not None:
+        kind = _kind(kind, summaries)
+    if kind is None or name is None:
+        names = {each: list(summaries[each]) for each in ([kind] if kind else summaries)}
+        if json:
+            print_json(names)
+        elif kind:
+            _print_table(summaries[kind].items())
+        else:
+            _print_table((each, "  ".join(found)) for each, found in names.items())
+    elif kind in files:
+        if name not in files[kind]:
+            raise PlaitError(f"{name!r} is not among the {kind}. {suggest(name, files[kind])}")
+        text = files[kind][name].read_text(encoding="utf-8")
+        print_json({"name": name, "yaml": text}) if json else print(text.rstrip())
+    else:
+        from plait.recipe.schema import describe
+
+        described = describe(registry().find(kind, name))
+        print_json(described) if json else _print_part(described)
+
+
+def _kind(typed: str, kinds: "Iterable[str]") -> str:
+    """Singular and plural both do."""
+    for each in kinds:
+        if typed in (each, f"{each}s", each.removesuffix("s"), {"corpora": "corpus"}.get(each)):
+            return each
+    raise PlaitError(f"there is no kind of part named {typed!r}. {suggest(typed, kinds)}")
+
+
+def _first_comment(file: "Path") -> str:
+    first = file.read_text(encoding="utf-8").partition("\n")[0]
+    return first.removeprefix("#").strip() if first.startswith("#") else ""
+
+
+def _print_part(part: dict[str, Any]) -> None:
+    print(f"{part['kind']} {part['name']}, from {part['package']}\n\n{part['description']}\n")
+    _print_table(
+        (
+            f"{name}: {'required' if option['required'] else json_module.dumps(option['default'])}",
+            f"{option['description']} ({option['accepts']})",
+        )
+        for name, option in part["options"].items()
+    )
+
+
+def _print_table(rows: "Iterable[tuple[str, str]]") -> None:
+    from rich.table import Table
+
+    from plait.terminal import console
+
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console(results=True).print(table, soft_wrap=False)

@@ -1,0 +1,1 @@
+"""The one module that holds all of a run's weights."""

@@ -1,0 +1,153 @@
+"""Embeddings, stacks, heads and objectives, joined."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import (
+    Batch,
+    Decoder,
+    Embedding,
+    Encoder,
+    Loss,
+    Memory,
+    Objective,
+    Outputs,
+    Scorer,
+    State,
+    Vocabulary,
+)
+from plait.interfaces.stack import Stack
+from plait.model.options import ModelOptions
+from plait.model.scorer import ModelScorer
+from plait.model.token_head import TokenHead
+
+StackOptions = TypeVar("StackOptions", bound=Stack.Options)
+
+
+class Model(nn.Module):
+    """Every weight of a run, by name. The encoder reads `batch["source"]`, the decoder `"target"`.
+
+    Attributes:
+        embedding: embeds both sides, unless there is a `target_embedding`.
+        target_embedding, encoder, decoder: each a part, or None.
+        heads: the task's output layers, by name. `tokens` scores the decoder's next token.
+        objectives: the terms of the loss, by name.
+        vocabularies: by side. Both sides hold the same object when they share a tokenizer.
+    """
+
+    def __init__(self, options: ModelOptions, vocabularies: Mapping[str, Vocabulary]) -> None:
+        super().__init__()
+        self.options = options
+        self.vocabularies = dict(vocabularies)
+        first = "source" if options.encoder else "target"
+        self.embedding = Embedding.build(options.embedding, vocabularies[first], options.dim)
+        self.target_embedding = self._build_target_embedding()
+        self.encoder: Encoder | None = None
+        self.decoder: Decoder | None = None
+        if options.encoder:
+            self.encoder = Encoder.build(self._sized(options.encoder), self.embedding.output_dim)
+        if options.decoder:
+            self.decoder = Decoder.build(
+                self._sized(options.decoder),
+                self.embedding_of("target").output_dim,
+                self.encoder.output_dim if self.encoder is not None else None,
+            )
+        self.heads = nn.ModuleDict()
+        self.objectives = nn.ModuleDict()
+
+    def add_objectives(self, objectives: Sequence[Objective.Options]) -> None:
+        for options in objectives:
+            objective = Objective.build(options, self)
+            if objective.name in self.objectives:
+                raise options.refuse(None, "this objective is listed twice. Set its `weight`.")
+            self.objectives[objective.name] = objective
+
+    @property
+    def terms(self) -> dict[str, Objective]:
+        """`objectives`, typed."""
+        return cast("dict[str, Objective]", dict(self.objectives))
+
+    def embedding_of(self, side: str) -> Embedding:
+        own = self.target_embedding if side == "target" else None
+        return self.embedding if own is None else own
+
+    def token_head(self, input_dim: int, side: str) -> nn.Module:
+        """A new output layer over one side's vocabulary, tied as the `tie` option says."""
+        embedding, tie = self.embedding_of(side), self.options.tie
+        if embedding.table is None and tie in ("all", "output"):
+            raise self.options.refuse(
+                "tie", f"the `embedding` {embedding.name} has no table to tie. Use auto or none."
+            )
+        table = None if tie == "none" else embedding.table
+        return TokenHead(input_dim, self.vocabularies[side].size, table)
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        for objective in self.terms.values():
+            batch = objective.prepare(batch, generator)
+        return batch
+
+    def encode(self, batch: Batch) -> Memory | None:
+        if self.encoder is None:
+            return None
+        memory: Memory = self.encoder(self.embedding(batch, "source"), batch["source.mask"])
+        return memory
+
+    def decode(self, batch: Batch, state: State) -> Memory:
+        assert self.decoder is not None, "this model has no decoder"
+        x = self.embedding_of("target")(batch, "target")
+        memory: Memory = self.decoder(x, batch["target.mask"], state)
+        return memory
+
+    def forward(self, batch: Batch) -> dict[str, Loss]:
+        """Each objective's summed loss on a prepared batch, from one shared pass."""
+        encoded, decoded = self.encode(batch), None
+        if self.decoder is not None:
+            decoded = self.decode(batch, self.decoder.start(encoded, continues=False))
+        outputs = Outputs(encoded, decoded, self.heads)
+        return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The weighted mean loss of a prepared batch: what a training loop minimises."""
+        return self.weigh(self(batch), self.counts(batch))
+
+    def counts(self, *batches: Batch) -> dict[str, int]:
+        return {name: sum(map(term.count, batches)) for name, term in self.terms.items()}
+
+    def weigh(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> Tensor:
+        """Join summed losses, each over its count. A micro-batch passes its whole update's counts."""
+        shares = [
+            losses[name].total * (term.options.weight / max(counts[name], 1))
+            for name, term in self.terms.items()
+        ]
+        return torch.stack(shares).sum()
+
+    def scorer(self) -> Scorer:
+        """The decoder and the `tokens` head, for a search to use."""
+        return ModelScorer(self)
+
+    def _build_target_embedding(self) -> Embedding | None:
+        options = self.options
+        if not (options.encoder and options.decoder):
+            if options.target_embedding:
+                raise options.refuse(
+                    "target_embedding", "a model with one stack has one `embedding`. Set that."
+                )
+            return None
+        joint = self.vocabularies["source"] is self.vocabularies["target"]
+        can_share = joint and not options.target_embedding
+        if options.tie == "all" and not can_share:
+            raise options.refuse(
+                "tie",
+                "the sides cannot share a table with a `target_tokenizer` or a "
+                "`target_embedding`. Use auto or output.",
+            )
+        if can_share and options.tie in ("all", "auto"):
+            return None
+        chosen = options.target_embedding or options.embedding
+        return Embedding.build(chosen, self.vocabularies["target"], options.dim)
+
+    def _sized(self, options: StackOptions) -> StackOptions:
+        return options if options.dim else options.model_copy(update={"dim": self.options.dim})

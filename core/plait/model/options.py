@@ -1,0 +1,22 @@
+"""A recipe's `model` section."""
+
+from typing import Literal
+
+from plait.interfaces import Decoder, Embedding, Encoder, Options, option
+
+
+class ModelOptions(Options):
+    """The parts of the network."""
+
+    dim: int = option(256, "Every part's default width.", ge=1)
+    embedding: Embedding.Options = option("lookup", "Turns tokens into vectors.")
+    target_embedding: Embedding.Options | None = option(
+        None, "Another kind of embedding for a decoder that has an encoder."
+    )
+    encoder: Encoder.Options | None = option(None, "Reads the source.")
+    decoder: Decoder.Options | None = option(None, "Writes the target.")
+    tie: Literal["auto", "all", "output", "none"] = option(
+        "auto",
+        "Who shares a table: all (both sides and the output layer), output (the target side and "
+        "the output layer), none, or auto (as many as can).",
+    )

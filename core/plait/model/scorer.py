@@ -1,0 +1,21 @@
+"""A model as search sees it."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from plait.interfaces import Scorer, State
+
+if TYPE_CHECKING:
+    from plait.model.model import Model
+
+
+class ModelScorer(Scorer):
+    def __init__(self, model: "Model") -> None:
+        self.model = model
+        self.vocabulary = model.vocabularies["target"]
+
+    def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        last = self.model.decode({"target": tokens, "target.mask": mask}, state).summary
+        logits: Tensor = self.model.heads["tokens"](last)
+        return logits.float().log_softmax(-1)

@@ -1,0 +1,114 @@
+"""Builds a recipe's tree from its layers: parents, the file itself, then overrides."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from plait.data.lines import read_lines
+from plait.errors import Key, PlaitError, suggest
+from plait.interfaces import Task
+from plait.interfaces.options import slots
+from plait.recipe import corpora
+from plait.recipe.merging import assign, merge, options_at
+from plait.recipe.nodes import Node, Origin
+from plait.recipe.options import ROOT, RecipeOptions
+from plait.recipe.yaml_io import parse
+from plait.registry.catalog import registry
+
+Overrides = Mapping[str, object] | Iterable[str]
+"""Values by dotted key, or `KEY=VALUE` texts whose values are YAML."""
+
+
+def locate(name: str | os.PathLike[str], asked_at: Origin | None = None) -> Path:
+    """A recipe's file: a path, or else a shipped name."""
+    path = Path(asked_at.folder if asked_at else "", Path(name).expanduser())
+    if path.is_file():
+        return path
+    shipped = registry().recipes()
+    if str(name) in shipped:
+        return shipped[str(name)]
+    nearby = [str(Path(name).parent / file.name) for file in path.parent.glob("*.y*ml")]
+    message = f"{str(name)!r} is neither a recipe file nor a shipped recipe. "
+    message += suggest(name, [*shipped, *nearby])
+    raise asked_at.error(message) if asked_at else PlaitError(message)
+
+
+def from_file(path: Path, children: tuple[Path, ...] = ()) -> Node:
+    origin = Origin(str(path), str(path.absolute().parent), line=1)
+    return from_tree(parse("\n".join(read_lines(str(path))), origin), (*children, path.resolve()))
+
+
+def from_tree(own: Node, chain: tuple[Path, ...] = ()) -> Node:
+    """Lay a recipe over the one that it extends. `chain` lists the files that led here."""
+    if not isinstance(own.value, dict):
+        raise own.origin.error(
+            "a recipe is a mapping of sections. Begin with `extends: translate/transformer`."
+        )
+    base = None
+    if (extends := own.value.get("extends")) and extends.value is not None:
+        if not isinstance(extends.value, str):
+            raise extends.origin.error("extends: expected one shipped name or one file.")
+        parent = locate(extends.value, extends.origin)
+        if parent.resolve() in chain:
+            cycle = " → ".join(file.name for file in (*chain, parent))
+            raise extends.origin.error(f"extends goes round in a cycle ({cycle}). Remove one link.")
+        base = from_file(parent, chain)
+    own = _reranked(own.with_child("extends", None), Origin("", "").rank)
+    if "data" in own.value:  # `data` replaces the parent's whole
+        own = own.with_child("data", corpora.expand(own.value["data"]))
+        base = base and base.with_child("data", None)
+    return replace(merge(base, own, ROOT) or own, origin=own.origin)
+
+
+def overridden(tree: Node, overrides: Overrides) -> Node:
+    # A replacement applies before the edits beneath it, and a change of type in between.
+    edits = sorted(_edits(overrides), key=lambda edit: len(edit[0]) - (edit[0][-1] == "type") / 2)
+    for key, value in edits:
+        if key == ("data",):
+            tree, value = tree.with_child("data", None), corpora.expand(value)
+        elif len(key) > 1 and (section := with_task_defaults(tree).children.get(key[0])):
+            tree = tree.with_child(key[0], section)
+        tree = assign(tree, key, value, ROOT) or tree
+    if "data" in tree.value:
+        tree = tree.with_child("data", corpora.drop_outdated(tree.value["data"]))
+    return tree
+
+
+def with_task_defaults(tree: Node) -> Node:
+    """Lay the recipe over the sections that its task supplies."""
+    named = tree.children.get("task")
+    options = named and options_at(named, slots(RecipeOptions)["task"])
+    if not (named and options and options.part and issubclass(options.part, Task)):
+        return tree
+    defaults = merge(None, Node.of(options.part.defaults, named.origin), ROOT)
+    return replace(merge(defaults, tree, ROOT) or tree, origin=tree.origin)
+
+
+def _edits(overrides: Overrides) -> list[tuple[Key, Node]]:
+    batch = Origin("", str(Path.cwd()))
+    if isinstance(overrides, Mapping):
+        nodes = {
+            key: Node.of(value, replace(batch, source=f"override {key}"))
+            for key, value in overrides.items()
+        }
+    else:
+        nodes = {}
+        for text in [overrides] if isinstance(overrides, str) else overrides:
+            key, equals, value = text.partition("=")
+            if not equals:
+                raise PlaitError(f"{text!r} is not an override. Write KEY=VALUE: train.epochs=3.")
+            nodes[key.strip()] = parse(
+                value, replace(batch, source=f"override {text}"), lines=False
+            )
+    return [(tuple(key.split(".")), node) for key, node in nodes.items()]
+
+
+def _reranked(node: Node, rank: int) -> Node:
+    """A child is read before its parent, but applies after it."""
+    value = node.value
+    if isinstance(value, dict):
+        value = {name: _reranked(child, rank) for name, child in value.items()}
+    elif isinstance(value, list):
+        value = [_reranked(child, rank) for child in value]
+    return Node(value, replace(node.origin, rank=rank))

@@ -1,0 +1,107 @@
+"""The rules by which a child recipe, or an override, changes a recipe."""
+
+from dataclasses import replace
+
+from plait.errors import Key, PlaitError
+from plait.interfaces.options import Options, Slot, slots
+from plait.messages import notice
+from plait.recipe.nodes import Node
+from plait.registry.catalog import registry
+
+
+def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
+    """`new` laid over `base`, where `slot` says what stands here. None means the default."""
+    if new.value is None:
+        return None
+    if slot is None or slot.options is None:
+        return new
+    if slot.many:
+        items = new.value if isinstance(new.value, list) else [new]
+        return replace(new, value=[merge(None, item, item_slot(slot)) or item for item in items])
+    if not isinstance(new.value, dict):
+        is_name = slot.options.part and isinstance(new.value, str)
+        return Node({"type": new}, new.origin) if is_name else new
+    result = base if base and isinstance(base.value, dict) else replace(new, value={})
+    if "type" in new.value and new.value["type"].value != _type_of(result, slot):
+        result = replace(new, value={"type": new.value["type"]})
+    options = options_at(result, slot)
+    for name, child in new.value.items():
+        merged = merge(result.value.get(name), child, _slot(options, name))
+        result = _set(result, name, merged or _stray(result, name, child, options), options)
+    return result
+
+
+def assign(
+    base: Node | None, key: Key, new: Node, slot: Slot | None, above: Key = ()
+) -> Node | None:
+    """`base` with the override `key=new` applied."""
+    if not key:
+        return merge(base, new, slot)
+    name, here = key[0], (*above, key[0])
+    if base is None:
+        base = Node([] if slot and slot.many else {}, new.origin)
+    if isinstance(base.value, list):
+        if name not in base.children:
+            raise new.origin.error(
+                f"{'.'.join(above)} is a list of {len(base.value)}, with no item {name!r}. "
+                "Give a number from 0, or set the whole list."
+            )
+        item = assign(base.children[name], key[1:], new, slot and item_slot(slot), here)
+        return replace(base, value=list(base.with_child(name, item).value.values()))
+    if not isinstance(base.value, dict):
+        raise new.origin.error(f"{'.'.join(above)} is a single value, with no {name!r} in it.")
+    if key == ("type",) and slot and slot.options and slot.options.part:
+        return _retype(base, new, slot, above)
+    options = options_at(base, slot)
+    child = assign(base.value.get(name), key[1:], new, _slot(options, name), here)
+    return _set(base, name, child or _stray(base, name, new, options), options)
+
+
+def options_at(node: Node, slot: Slot | None) -> type[Options] | None:
+    """The class that will validate `node`, or None if validation will have to complain."""
+    if slot is None or slot.options is None or slot.options.part is None:
+        return slot.options if slot else None
+    try:
+        return registry().find(slot.options.part.kind, str(_type_of(node, slot))).Options
+    except PlaitError:
+        return None
+
+
+def _retype(base: Node, new: Node, slot: Slot, key: Key) -> Node:
+    """Change a part's type, and keep the options that both types declare."""
+    result = replace(base.with_child("type", merge(None, new, None)), origin=new.origin)
+    options = options_at(result, slot)
+    if options is None or _type_of(result, slot) == _type_of(base, slot):
+        return result
+    dropped = [name for name in base.value if name != "type" and name not in slots(options)]
+    if dropped:
+        notice(f"{'.'.join(key)}: {new.value} has no use for {', '.join(dropped)}; dropped.")
+    return replace(result, value={k: v for k, v in result.value.items() if k not in dropped})
+
+
+def _set(parent: Node, name: str, child: Node | None, options: type[Options] | None) -> Node:
+    if child and options and name in options.alternatives:
+        for other in options.alternatives:
+            if other in parent.value and parent.value[other].origin.rank < child.origin.rank:
+                parent = parent.with_child(other, None)
+    return parent.with_child(name, child)
+
+
+def _stray(parent: Node, name: str, null: Node, options: type[Options] | None) -> Node | None:
+    """A `null` under a misspelt key is kept, so that validation reports the key."""
+    known = options is None or name in slots(options) or name in parent.value
+    return None if known else null
+
+
+def _type_of(node: Node, slot: Slot) -> object:
+    if "type" in node.children:
+        return node.children["type"].value
+    return slot.default.get("type") if isinstance(slot.default, dict) else slot.default
+
+
+def _slot(options: type[Options] | None, name: str) -> Slot | None:
+    return slots(options).get(name) if options else None
+
+
+def item_slot(slot: Slot) -> Slot:
+    return replace(slot, many=False, default=None)

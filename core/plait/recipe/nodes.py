@@ -1,0 +1,90 @@
+"""A recipe as a tree in which every value knows where it was written."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from plait.errors import Key, PlaitError
+from plait.interfaces.options import Options
+from plait.interfaces.part import Part
+
+CORPUS = "corpus:"
+_ranks = itertools.count()
+
+
+@dataclass(frozen=True)
+class Origin:
+    source: str
+    """A file, or the text of an override."""
+    folder: str
+    """What a relative path written here starts from: a folder, or `corpus:NAME`."""
+    line: int | None = None
+    rank: int = field(default_factory=lambda: next(_ranks))
+    """Higher for what was applied later."""
+
+    def error(self, message: str) -> PlaitError:
+        return PlaitError(message, file=self.source, line=self.line)
+
+    def resolve(self, file: str) -> str:
+        if file.startswith(CORPUS):
+            return file
+        if self.folder.startswith(CORPUS):
+            return f"{self.folder}/{file}"
+        return str(Path(self.folder, Path(file).expanduser()))
+
+
+@dataclass(frozen=True)
+class Node:
+    value: Any
+    """A dict of nodes, a list of nodes, or a scalar."""
+    origin: Origin
+
+    @classmethod
+    def of(cls, value: object, origin: Origin) -> "Node":
+        """From Python. A part's options, its class, or a built part stand for its mapping."""
+        if isinstance(value, Node):
+            return value
+        if isinstance(value, type) and issubclass(value, Part):
+            value = value.Options()
+        if isinstance(value, Part):
+            value = value.options
+        if isinstance(value, Options):
+            value = value.dump()
+        if isinstance(value, Mapping):
+            return cls({str(key): cls.of(item, origin) for key, item in value.items()}, origin)
+        if isinstance(value, list | tuple):
+            return cls([cls.of(item, origin) for item in value], origin)
+        return cls(os.fspath(value) if isinstance(value, os.PathLike) else value, origin)
+
+    @property
+    def children(self) -> dict[str, "Node"]:
+        """A mapping's entries, or a list's under their indices."""
+        if isinstance(self.value, list):
+            return {str(index): item for index, item in enumerate(self.value)}
+        return dict(self.value) if isinstance(self.value, dict) else {}
+
+    def plain(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: item.plain() for key, item in self.value.items()}
+        if isinstance(self.value, list):
+            return [item.plain() for item in self.value]
+        return self.value
+
+    def with_child(self, name: str, child: "Node | None") -> "Node":
+        """This mapping with one entry set, or removed."""
+        entries = self.children | {name: child}
+        return replace(self, value={key: item for key, item in entries.items() if item is not None})
+
+    def trail(self, key: Key) -> list["Node"]:
+        """This node, and those along `key` as far as they exist."""
+        child = self.children.get(key[0]) if key else None
+        return [self, *(child.trail(key[1:]) if child else [])]
+
+    def leaves(self) -> Iterator["Node"]:
+        if not self.children:
+            yield self
+        for child in self.children.values():
+            yield from child.leaves()

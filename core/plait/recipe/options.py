@@ -1,0 +1,33 @@
+"""The sections of a recipe."""
+
+from typing import Literal
+
+from plait.data.options import DataOptions
+from plait.interfaces import Objective, Options, Search, Task, Tokenizer, Trainer, option
+from plait.interfaces.options import Slot
+from plait.model.options import ModelOptions
+
+
+class RecipeOptions(Options):
+    """A whole pipeline: data in, scored model out."""
+
+    task: Task.Options = option(..., "What goes in, what comes out, and how it is scored.")
+    data: DataOptions = option(..., "The corpus: a shipped one's name, or a format a split.")
+    tokenizer: Tokenizer.Options = option(..., "Splits all text, unless `target_tokenizer` is set.")
+    target_tokenizer: Tokenizer.Options | None = option(None, "A separate one for the target side.")
+    model: ModelOptions = option(..., "The parts of the network.")
+    objectives: list[Objective.Options] = option([], "The terms of the loss.")
+    train: Trainer.Options = option("gradient", "How the model is fitted.")
+    search: Search.Options | None = option(None, "How output text is found.")
+    device: str = option(
+        "auto",
+        "auto, cpu, mps, cuda or cuda:N.",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        neutral=True,
+    )
+    precision: Literal["auto", "float32", "bf16", "fp16"] = option(
+        "auto", "auto trains in mixed precision where the hardware has it, and scores in float32."
+    )
+
+
+ROOT = Slot(RecipeOptions, many=False, types=frozenset(), default=None, neutral=False)

@@ -1,0 +1,99 @@
+"""From a recipe's tree to typed options, with each mistake traced to its file and line."""
+
+import re
+from typing import Any
+
+from pydantic import ValidationError
+
+from plait.errors import Key, PlaitError, suggest
+from plait.interfaces.options import FILE, Options, Slot, slots
+from plait.recipe.choosing import Owners
+from plait.recipe.merging import item_slot, options_at
+from plait.recipe.nodes import Node, Origin
+from plait.recipe.options import ROOT, RecipeOptions
+
+
+class IncompleteRecipe(PlaitError):
+    """Nothing is wrong so far, but something required is missing, which an override may add."""
+
+
+def validate(tree: Node, owners: Owners) -> RecipeOptions:
+    try:
+        options = RecipeOptions.model_validate(tree.plain(), context=owners)
+    except ValidationError as invalid:
+        errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
+        lines: dict[Key, str] = {}
+        for error in errors:
+            key, reason = _explain(tree, error)
+            lines.setdefault(key, str(locate(tree, key, reason)))  # a union reports each member
+        kind = IncompleteRecipe if errors[0]["type"] == "missing" else PlaitError
+        raise kind("\n".join(lines.values())) from invalid
+    for key, nested in options.walk():
+        nested._key = key
+        _resolve_files(nested, tree.trail(key)[-1])
+    return options
+
+
+def locate(tree: Node, key: Key, reason: str) -> PlaitError:
+    """The error for the option at `key`, placed at the latest line that bears on it.
+
+    A reason may name other options in backticks. If `heads` does not divide `dim`, and the user's
+    file set only `dim`, that is the line to show.
+    """
+    trail = tree.trail(key)
+    mentioned = re.findall(r"`(\w+)`", reason)
+    origins: list[Origin] = [trail[-1].origin]
+    for node in reversed(trail):
+        origins += [child.origin for name, child in node.children.items() if name in mentioned]
+    latest = max(origins, key=lambda origin: origin.rank)
+    return latest.error(f"{'.'.join(key)}: {reason}" if key else reason)
+
+
+def _explain(tree: Node, error: Any) -> tuple[Key, str]:
+    key, owner = _follow(tree, tuple(str(step) for step in error["loc"]))
+    if error["type"] == "extra_forbidden":
+        subject = f"the {owner.part.kind} {owner.part.name}" if owner.part else "this section"
+        names = [*slots(owner), *(["type"] if owner.part else ["extends"] if len(key) == 1 else [])]
+        return key, f"{subject} has no option {key[-1]!r}. {suggest(key[-1], names)}"
+    if error["type"] == "missing":
+        return key, f"is required, so add it. {owner.model_fields[key[-1]].description}"
+    if error["type"] == "part":
+        named = len(tree.trail((*key, "type"))) == len(key) + 2
+        return (*key, "type") if named else key, error["msg"]
+    if error["type"] == "value_error":
+        return key, str(error["ctx"]["error"])
+    given = error["input"]
+    if error["type"] in ("model_type", "dict_type"):
+        return key, f"expected a mapping of options, not {given!r}."
+    reason = f"{error['msg'].replace('Input should be', 'expected')}, not {given!r}."
+    if error["type"] == "literal_error":
+        reason += " " + suggest(given, re.findall(r"'([^']*)'", error["ctx"]["expected"]))
+    elif error["type"] == "string_type" and not isinstance(given, dict | list):
+        reason += " Put it in quotes."
+    return key, reason
+
+
+def _follow(tree: Node, steps: Key) -> tuple[Key, type[Options]]:
+    """The option that pydantic's path leads to, and the class that declares it."""
+    node: Node = tree
+    slot: Slot | None = ROOT
+    owner: type[Options] = RecipeOptions
+    for depth, step in enumerate(steps):
+        if slot is None or slot.options is None:
+            return steps[:depth], owner  # the rest names a union's member
+        if slot.many:
+            slot = item_slot(slot)
+        else:
+            owner = options_at(node, slot) or slot.options
+            slot = slots(owner).get(step)
+        node = node.children.get(step, Node({}, node.origin))
+    return steps, owner
+
+
+def _resolve_files(options: Options, node: Node) -> None:
+    for name, slot in slots(type(options)).items():
+        if FILE in slot.types and (value := getattr(options, name)) and name in node.children:
+            resolve = node.children[name].origin.resolve
+            vars(options)[name] = (
+                resolve(value) if isinstance(value, str) else [*map(resolve, value)]
+            )

@@ -1,0 +1,116 @@
+"""YAML 1.2 to nodes and back. Only plain data is read: a recipe never runs code."""
+
+import io
+import re
+from dataclasses import replace
+from typing import Any
+
+from ruamel import yaml
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from plait.errors import PlaitError
+from plait.recipe.nodes import Node, Origin
+
+MAX_VALUES = 50_000
+MAX_DEPTH = 40
+_TAG = "tag:yaml.org,2002:"
+
+
+def parse(text: str, origin: Origin, *, lines: bool = True) -> Node:
+    """Read one document. With `lines`, each node's origin gets its line."""
+    return _Reader(text, origin, lines).read()
+
+
+def to_yaml(data: dict[str, Any]) -> str:
+    writer = yaml.YAML(typ="safe", pure=True)
+    writer.default_flow_style = False
+    writer.width = 1000
+    writer.representer.sort_base_mapping_type_on_output = False
+    text = io.StringIO()
+    writer.dump(data, text)
+    return text.getvalue()
+
+
+class _Reader:
+    def __init__(self, text: str, origin: Origin, lines: bool) -> None:
+        self.text, self.origin, self.lines = text, origin, lines
+        self.yaml = yaml.YAML(typ="safe", pure=True)
+        self.values = 0
+
+    def read(self) -> Node:
+        try:
+            root = self.yaml.compose(self.text)
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error) from error
+        except YAMLError as error:
+            line = self.text.count("\n", 0, getattr(error, "position", 0))
+            raise self._at(line).error(
+                f"not valid YAML: {str(error).splitlines()[0]}. Remove that character."
+            ) from error
+        except RecursionError:
+            raise self._too_large(self.origin) from None
+        return Node(None, self.origin) if root is None else self._convert(root, 0)
+
+    def _convert(self, node: Any, depth: int) -> Node:
+        origin = self._at(node.start_mark.line)
+        self.values += 1
+        if self.values > MAX_VALUES or depth > MAX_DEPTH:
+            raise self._too_large(origin)
+        tag = str(node.tag).removeprefix(_TAG)
+        if tag == "map" and isinstance(node, yaml.MappingNode):
+            return Node(self._mapping(node, depth), origin)
+        if tag == "seq" and isinstance(node, yaml.SequenceNode):
+            return Node([self._convert(item, depth + 1) for item in node.value], origin)
+        if isinstance(node, yaml.ScalarNode):
+            if tag in ("str", "timestamp", "value", "merge"):
+                return Node(node.value, origin)
+            if tag in ("int", "float", "bool", "null"):
+                try:
+                    return Node(self.yaml.constructor.construct_object(node), origin)
+                except (ValueError, KeyError, IndexError):
+                    raise origin.error(f"{node.value!r} is no {tag}. Put it in quotes.") from None
+        raise origin.error(f"the tag {tag!r} is not allowed: a recipe is plain data. Remove it.")
+
+    def _mapping(self, node: Any, depth: int) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        own: dict[str, Node] = {}
+        for key, item in node.value:
+            origin, value = self._at(key.start_mark.line), self._convert(item, depth + 1)
+            if not isinstance(key, yaml.ScalarNode):
+                raise origin.error("a key must be a plain name. Check the brackets on this line.")
+            if str(key.tag) == f"{_TAG}merge":
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if not isinstance(source.value, dict):
+                        raise origin.error("`<<` merges mappings only. Point it at one.")
+                    merged = source.value | merged
+            elif key.value in own:
+                first = own[key.value].origin.line
+                raise origin.error(
+                    f"the key {key.value!r} is repeated"
+                    + (f" (first on line {first})" if first else "")
+                    + ". Keep one, or join the two."
+                )
+            else:
+                own[key.value] = replace(value, origin=origin)
+        return merged | own
+
+    def _syntax_error(self, error: MarkedYAMLError) -> PlaitError:
+        mark = error.problem_mark or error.context_mark
+        line = mark.line if mark else 0
+        if re.match(r" *\t", "".join(self.text.split("\n")[line : line + 1])):
+            return self._at(line).error("a tab is used for indentation. Use spaces.")
+        begun = error.context_mark.line if error.context_mark else line
+        since = f" (in what begins on line {begun + 1})" if self.lines and begun != line else ""
+        return self._at(line).error(
+            f"not valid YAML: {error.problem}{since}. Check the indentation and brackets, and put "
+            "quotes round a value that holds `: `, `#`, `*` or brackets."
+        )
+
+    def _too_large(self, origin: Origin) -> PlaitError:
+        return origin.error(
+            f"expands past {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
+            "Look for aliases that repeat or contain themselves."
+        )
+
+    def _at(self, line: int) -> Origin:
+        return replace(self.origin, line=line + 1) if self.lines else self.origin

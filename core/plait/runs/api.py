@@ -1,0 +1,116 @@
+"""`plait.build`, `plait.train` and `plait.load`."""
+
+import os
+from pathlib import Path
+
+from plait.errors import PlaitError
+from plait.files import remove
+from plait.messages import notice
+from plait.recipe.layering import Overrides
+from plait.recipe.recipe import Recipe
+from plait.runs import assembly, storing, tokenizers, weights
+from plait.runs.folder import RunFolder
+from plait.runs.run import Run
+
+AnyPath = str | os.PathLike[str]
+
+_FIXED_BY_TRAINING = ("tokenizer", "target_tokenizer", "objectives", "train")
+
+
+def build(recipe: Recipe | AnyPath) -> Run:
+    """An untrained run: tokenizers fitted to the corpus, and a model with its first weights."""
+    run = assembly.sketch(_as_recipe(recipe))
+    tokenizers.fit(run)
+    assembly.materialise(run)
+    return run
+
+
+def train(recipe: Recipe | Run | AnyPath, out: AnyPath | None = None) -> Run:
+    """Train into the folder `out` (`runs/NAME` by default), then score the test split.
+
+    Called again, it resumes. Given a Run, it trains that run's model as it now stands.
+    """
+    if isinstance(recipe, Run):
+        assembly.adopt_changes(run := recipe)
+    else:
+        run = assembly.sketch(_as_recipe(recipe))
+    _ = run.device  # a missing GPU is reported before any data is read
+    folder = RunFolder(Path("runs", run.recipe.name) if out is None else Path(out))
+    if stored := folder.manifest():
+        storing.refuse_other_recipe(run, folder, stored)
+
+    manifest = storing.describe(run)
+    manifest.data = run._trained_on = storing.data_hashes(run)
+    if run is recipe:
+        manifest.start = weights.digest(weights.weights_of(run.model))
+    else:
+        tokenizers.fit(run)
+        assembly.materialise(run)
+    manifest.tokenizers = tokenizers.fingerprint(run)
+
+    with folder.locked():
+        if stored := folder.manifest():  # again, now that no other process can be writing
+            storing.refuse_other_recipe(run, folder, stored)
+            storing.refuse_other_inputs(folder, stored, manifest)
+        else:
+            storing.begin(run, folder, manifest)
+            stored = manifest.model_copy(update={"status": "training"})
+            stored.write(folder.manifest_file)
+        run.folder = folder.path
+        if stored.status == "finished":
+            notice(f"{folder.path} is already trained.")
+            weights.fill(run.model, weights.read(folder.weights_file)[0], folder.weights_file)
+        else:
+            run._trainer.fit(run)
+            storing.finish(run, folder, stored)
+        remove(folder.checkpoints)
+        run.model.eval()
+        _score(run, folder)
+    return run
+
+
+def load(run: AnyPath, overrides: Overrides = ()) -> Run:
+    """Open a run folder. Overrides may change `search`, `data`, `task`, `device` and `precision`."""
+    folder = RunFolder(Path(run))
+    if not folder.manifest_file.is_file():
+        problem = "is not a run folder" if folder.path.exists() else "no such folder"
+        raise PlaitError(f"{problem}. Name the folder that `plait train` wrote.", file=run)
+    manifest = folder.manifest()
+    if manifest is None or not (manifest.status == "finished" or folder.weights_file.is_file()):
+        raise PlaitError("has no weights yet. Run its `plait train` command again.", file=run)
+    stored = folder.recipe(manifest)
+    recipe = stored.override(overrides)
+    before, after = stored.to_dict(), recipe.to_dict()
+    if fixed := [name for name in _FIXED_BY_TRAINING if before[name] != after[name]]:
+        raise PlaitError(
+            f"`{fixed[0]}` was fixed by training. Train a new run to change it.", file=run
+        )
+
+    with recipe._locating():
+        loaded = Run(recipe)
+    tokenizers.load(loaded, folder.path)
+    assembly.materialise(loaded)
+    weights.fill(loaded.model, weights.read(folder.weights_file)[0], folder.weights_file)
+    loaded.model.eval()
+    loaded.folder, loaded.scores = folder.path, folder.scores()
+    if before["data"] == after["data"]:
+        loaded._trained_on = manifest.data
+    if manifest.status != "finished":
+        notice(f"{run} has not finished training; these are its best weights so far.")
+    if edited := storing.edited_parts(manifest, storing.describe(loaded)):
+        notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
+    return loaded
+
+
+def _score(run: Run, folder: RunFolder) -> None:
+    run.scores = folder.scores()
+    if "test" not in run._trained_on:
+        notice("There is no test split. Give `data.test`, or carve one with `data.split.test`.")
+    for split in ("valid", "test"):
+        if split in run._trained_on and split not in run.scores:
+            run.scores[split] = run.evaluate(split)
+            folder.write_scores(run.scores)
+
+
+def _as_recipe(recipe: Recipe | AnyPath) -> Recipe:
+    return recipe if isinstance(recipe, Recipe) else Recipe.load(recipe)

@@ -1,0 +1,87 @@
+"""Builds a run's model from its recipe: for real, or as shapes alone."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from plait.errors import PlaitError
+from plait.interfaces import Vocabulary
+from plait.model.model import Model
+from plait.recipe.recipe import Recipe
+from plait.runs import weights
+from plait.runs.run import Run
+
+SKETCH_VOCABULARY = 1000
+
+
+def sketch(recipe: Recipe, like: Mapping[str, Vocabulary] | None = None) -> Run:
+    """Build every part, so that each can refuse, but read no data and allocate no weights."""
+    with recipe._locating():
+        run = Run(recipe)
+        vocabularies = like or _vocabularies(run, lambda side: Vocabulary(SKETCH_VOCABULARY))
+        with torch.device("meta"), _SkipInitialisation():
+            run.model = _model(run, vocabularies)
+        run._trainer.check(run)
+    return run
+
+
+def materialise(run: Run) -> None:
+    """Give a run whose tokenizers are ready a model with its first weights."""
+    with run.recipe._locating(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(run.recipe.options.train.seed)
+        vocabularies = _vocabularies(run, lambda side: run.tokenizers[side].vocabulary)
+        run.model = _model(run, vocabularies).to(run.device)
+
+
+def adopt_changes(run: Run) -> None:
+    """Write parts that were swapped by hand into the recipe, and prove that it rebuilds them."""
+    model, described = run.model, sketch(run.recipe, run.model.vocabularies).model
+    swapped = {}
+    for name in ("embedding", "target_embedding", "encoder", "decoder"):
+        actual, expected = getattr(model, name), getattr(described, name)
+        if actual is None or (
+            expected is not None and actual.options.dump() == expected.options.dump()
+        ):
+            continue
+        swapped[f"model.{name}"] = actual
+        if getattr(actual, "dim", model.options.dim) != model.options.dim and "dim" in dict(
+            actual.options
+        ):
+            swapped[f"model.{name}.dim"] = actual.dim
+    recipe = run.recipe.override(swapped) if swapped else run.recipe
+    rebuilt = sketch(recipe, model.vocabularies).model
+    if wrong := weights.mismatches(weights.weights_of(model), rebuilt):
+        raise PlaitError(
+            f"no recipe rebuilds this model: {'; '.join(wrong)}. Give a swapped part the widths of "
+            "the one that it replaces, or swap it in the recipe, which adapts its neighbours."
+        )
+    run.recipe = recipe
+    model.to(run.device)
+
+
+def _vocabularies(run: Run, of: Callable[[str], Vocabulary]) -> dict[str, Vocabulary]:
+    source = of("source")
+    joint = run.tokenizers["target"] is run.tokenizers["source"]
+    return {"source": source, "target": source if joint else replace(of("target"))}
+
+
+def _model(run: Run, vocabularies: Mapping[str, Vocabulary]) -> Model:
+    model = Model(run.recipe.options.model, vocabularies)
+    model.heads.update(run.task.heads(model))
+    model.add_objectives(run.recipe.options.objectives)
+    return model
+
+
+class _SkipInitialisation(TorchFunctionMode):
+    """Random values mean nothing on the meta device, and drawing them there imports for seconds."""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in ("normal_", "uniform_", "kaiming_uniform_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)

@@ -1,0 +1,30 @@
+"""A split as a run's model reads it: tokenised, cached and cut into batches."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plait.data.batching import plan_batches
+from plait.data.examples import encode
+from plait.runs import tokenizers
+from plait.runs.provenance import cache_key
+
+if TYPE_CHECKING:
+    from plait.data.corpus import Split
+    from plait.runs.run import Run
+
+
+class Feed:
+    def __init__(self, run: "Run", split: "Split", *, training: bool) -> None:
+        stacks = (run.model.encoder, run.model.decoder)
+        limits = [None if stack is None else stack.limit for stack in stacks]
+        key = cache_key(run.task.options, tokenizers.fingerprint(run), limits, training)
+        examples = encode(split, lambda rows: run.task.examples(run, rows, training=training), key)
+        self.batch = examples.batch
+        self.sizes: np.ndarray = run.task.size(examples.lengths)
+        self._widths = np.maximum.reduce(list(examples.lengths.values()))
+
+    def plan(self, tokens: int, seed: Sequence[int] | None = None) -> list[np.ndarray]:
+        """The examples of each batch in one pass. With no seed, from short to long."""
+        return plan_batches(self.sizes, self._widths, tokens, seed)

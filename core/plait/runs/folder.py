@@ -1,0 +1,85 @@
+"""A run on disk."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from plait.errors import PlaitError
+from plait.files import PARTIAL, remove, write_text
+from plait.recipe import layering
+from plait.recipe.recipe import Recipe
+from plait.runs.manifest import Manifest
+
+LOCK = ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.manifest_file = path / "manifest.json"
+        self.recipe_file = path / "recipe.yaml"
+        self.weights_file = path / "weights.safetensors"
+        self.metrics_file = path / "metrics.jsonl"
+        self.scores_file = path / "scores.json"
+        self.checkpoints = path / "checkpoints"
+
+    def manifest(self) -> Manifest | None:
+        """None if the folder is free for a new run. Refuses a folder that holds something else."""
+        if self.manifest_file.is_file():
+            manifest = Manifest.read(self.manifest_file)
+            return None if manifest.status == "new" else manifest
+        if self.path.exists() and not self.path.is_dir():
+            raise PlaitError("is a file, and a run is a folder. Name another.", file=self.path)
+        names = sorted(file.name for file in self.path.glob("*"))
+        if others := [name for name in names if name != LOCK and not name.endswith(PARTIAL)]:
+            raise PlaitError(
+                f"holds other files ({', '.join(others[:3])}) and no run, so it is left alone. "
+                "Name another folder.",
+                file=self.path,
+            )
+        return None
+
+    def recipe(self, manifest: Manifest) -> Recipe:
+        manifest.require_plugins(self.manifest_file)
+        tree = layering.from_file(self.recipe_file)
+        return Recipe(tree, self.path.resolve().name, manifest.owners)
+
+    def scores(self) -> dict[str, dict[str, Any]]:
+        if not self.scores_file.is_file():
+            return {}
+        try:
+            return dict(json.loads(self.scores_file.read_bytes()))
+        except (ValueError, TypeError) as error:
+            raise PlaitError(
+                "is damaged. Delete it to score again.", file=self.scores_file
+            ) from error
+
+    def write_scores(self, scores: dict[str, dict[str, Any]]) -> None:
+        write_text(self.scores_file, json.dumps(scores, indent=2, ensure_ascii=False) + "\n")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for this process alone. The lock goes with the process, however it ends."""
+        lock = filelock.FileLock(self.path / LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise PlaitError(
+                "another process is training here. Wait for it, or name another folder.",
+                file=self.path,
+            ) from None
+        except OSError as error:
+            raise PlaitError(
+                f"cannot be written to ({error.strerror}). Name another folder.", file=self.path
+            ) from error
+        try:
+            for leftover in list(self.path.rglob(f".*{PARTIAL}")):
+                remove(leftover)
+            yield
+        finally:
+            lock.release()

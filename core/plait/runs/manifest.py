@@ -1,0 +1,77 @@
+"""A run's record of what it was made from."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ValidationError
+
+from plait.errors import PlaitError
+from plait.files import write_text
+from plait.registry.catalog import registry
+
+FORMAT = 1
+
+
+class Manifest(BaseModel):
+    format: int = FORMAT
+    status: Literal["new", "training", "finished"] = "new"
+    """A `new` folder holds nothing of value yet."""
+    versions: dict[str, str] = {}
+    parts: dict[str, dict[str, Any]] = {}
+    """The package, version and source hash behind each "kind/name"."""
+    data: dict[str, str] = {}
+    """A hash of each split's content."""
+    tokenizers: str | None = None
+    """A hash of the tokenizers that training began with."""
+    start: str | None = None
+    """A hash of the first weights, if they were handed over instead of drawn from the seed."""
+
+    @classmethod
+    def read(cls, file: Path) -> "Manifest":
+        try:
+            text = file.read_bytes()
+            if (found := _Format.model_validate_json(text).format) > FORMAT:
+                raise PlaitError(
+                    f"this run has format {found}, and this Plait reads up to {FORMAT}. "
+                    "Upgrade Plait.",
+                    file=file,
+                )
+            return cls.model_validate_json(text)
+        except (OSError, ValidationError) as error:
+            raise PlaitError(
+                "is damaged, or is not a Plait run's manifest. Restore it, or use another folder.",
+                file=file,
+            ) from error
+
+    def write(self, file: Path) -> None:
+        write_text(file, self.model_dump_json(indent=2) + "\n")
+
+    @property
+    def owners(self) -> dict[str, str]:
+        return {key: part["package"] for key, part in self.parts.items()}
+
+    def require_plugins(self, file: Path) -> None:
+        for key, used in self.parts.items():
+            kind, name = key.split("/", 1)
+            try:
+                # Local code may come back under another file's name, or as a package.
+                local = used["version"] == "local"
+                registry().find(
+                    kind, name if local else f"{used['package']}:{name}", prefer=used["package"]
+                )
+            except PlaitError as error:
+                raise PlaitError(_missing(kind, name, used), file=file) from error
+
+
+class _Format(BaseModel):
+    format: int
+
+
+def _missing(kind: str, name: str, used: dict[str, Any]) -> str:
+    package, needs = used["package"], f"this run needs the {kind} {name!r}"
+    if used["version"] == "local":
+        file = "FILE" if package == "local" else package
+        return f"{needs}, which came from local code. Add --plugin {file}.py, or plait.register it."
+    causes = [failure.cause for failure in registry().failures if failure.owner == package]
+    state = f"failed to load ({causes[0]}). Mend it" if causes else "is not installed. Install it"
+    return f"{needs} from the package {package} {used['version']}, which {state} and try again."

@@ -1,0 +1,135 @@
+"""A model with all that it needs to read and write text."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, overload
+
+import numpy as np
+import torch
+
+from plait.data.corpus import Corpus
+from plait.data.options import SPLITS
+from plait.errors import PlaitError, suggest
+from plait.interfaces import Batch, Search, Task, Tokenizer, Trainer
+from plait.messages import notice
+from plait.model.model import Model
+from plait.model.tally import Tally
+from plait.recipe.recipe import Recipe
+from plait.runs.feed import Feed
+from plait.runs.placement import Placement
+
+if TYPE_CHECKING:
+    from plait.data.corpus import Split
+
+
+class Run:
+    """What `plait.train`, `plait.load` and `plait.build` return.
+
+    Attributes:
+        recipe: what it was made from.
+        model: an ordinary `torch.nn.Module`.
+        tokenizers: by side, `source` and `target`. One object serves both if it is joint.
+        task, search: the recipe's parts, built.
+        folder: where it is stored, or None.
+        scores: by split, the figures that training ended with.
+    """
+
+    model: Model
+
+    def __init__(self, recipe: Recipe) -> None:
+        options = recipe.options
+        self.recipe = recipe
+        self.folder: Path | None = None
+        self.scores: dict[str, dict[str, Any]] = {}
+        self.task = task = Task.build(options.task, options.data.languages)
+        self.search = Search.build(options.search) if options.search else None
+        source = Tokenizer.build(options.tokenizer)
+        target = Tokenizer.build(options.target_tokenizer) if options.target_tokenizer else source
+        self.tokenizers = {"source": source, "target": target}
+        self._trainer = Trainer.build(options.train)
+        self._corpus = Corpus(options.data, task.columns, inputs=task.inputs, label=task.label)
+        self._trained_on: dict[str, str] = {}
+
+    @overload
+    def predict(self, inputs: Iterable[str], *, details: Literal[False] = False) -> list[str]: ...
+    @overload
+    def predict(self, inputs: Iterable[str], *, details: Literal[True]) -> list[dict[str, Any]]: ...
+    def predict(self, inputs: Iterable[str], *, details: bool = False) -> list[Any]:
+        """One answer an input, in order. With `details`, records that also hold scores."""
+        if isinstance(inputs, str):
+            raise PlaitError("predict takes a list of texts. Put this one in brackets.")
+        with self._scoring():
+            records = self.task.predict(self, list(inputs))
+        return records if details else [record["output"] for record in records]
+
+    def evaluate(self, split: str = "test") -> dict[str, Any]:
+        """`examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""
+        rows = self._split(split)
+        if self._trained_on.get(split, rows.fingerprint) != rows.fingerprint:
+            notice(f"The {split} split's files have changed since this run was trained.")
+        with self._scoring():
+            scores = self.task.evaluate(self, list(rows))
+        return {"examples": len(rows), **scores, **self._losses(split)}
+
+    def batches(
+        self, split: str = "train", *, tokens: int = 1024, seed: int = 0
+    ) -> Iterator[Batch]:
+        """One shuffled pass over a split, on the model's device and ready for `model.loss`."""
+        feed = Feed(self, self._split(split), training=split == "train")
+        return self._prepared(feed, feed.plan(tokens, [seed]), seed)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the run as it now is, with any parts swapped by hand, to a new folder."""
+        from plait.runs.storing import save
+
+        save(self, Path(folder))
+
+    @property
+    def device(self) -> torch.device:
+        return self._placement.device
+
+    @cached_property
+    def _placement(self) -> Placement:
+        with self.recipe._locating():
+            return Placement(self.recipe.options)
+
+    def _split(self, name: str) -> "Split":
+        if name not in SPLITS:
+            raise PlaitError(f"there is no split named {name!r}. {suggest(name, SPLITS)}")
+        with self.recipe._locating():
+            split = self._corpus.split(name)
+        if split is None:
+            raise PlaitError(
+                f"this run's data has no {name} split. Score another, or give files as `data.{name}`."
+            )
+        return split
+
+    def _losses(self, split: str) -> dict[str, float]:
+        if not self.model.terms:
+            return {}
+        feed, tally = Feed(self, self._split(split), training=False), Tally(self.model)
+        with self._scoring():
+            for batch in self._prepared(feed, feed.plan(self.task.options.batch_tokens), seed=0):
+                tally.add(self.model(batch), self.model.counts(batch))
+        return tally.means()
+
+    def _prepared(self, feed: Feed, plan: Sequence[np.ndarray], seed: int) -> Iterator[Batch]:
+        generator = torch.Generator().manual_seed(seed)
+        for indices in plan:
+            yield self._placement.move(self.model.prepare(feed.batch(indices), generator))
+
+    @contextmanager
+    def _scoring(self) -> Iterator[None]:
+        was_training = self.model.training
+        self.model.eval()
+        try:
+            with torch.no_grad(), self._placement.autocast(training=False):
+                yield
+        finally:
+            self.model.train(was_training)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.folder or self.recipe.name}>"

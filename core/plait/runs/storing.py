@@ -1,0 +1,92 @@
+"""Puts a run into a folder, and decides whether a folder's run is the same one."""
+
+from importlib import metadata
+from pathlib import Path
+
+from plait.data.options import SPLITS
+from plait.errors import PlaitError
+from plait.files import write_text
+from plait.recipe.differences import differences
+from plait.runs import assembly, tokenizers, weights
+from plait.runs.folder import RunFolder
+from plait.runs.manifest import Manifest
+from plait.runs.provenance import parts_used
+from plait.runs.run import Run
+
+
+def describe(run: Run) -> Manifest:
+    versions = {package: metadata.version(package) for package in ("plait-nlp", "torch")}
+    return Manifest(versions=versions, parts=parts_used(run.recipe.options))
+
+
+def data_hashes(run: Run) -> dict[str, str]:
+    """Reads every split, so that a bad test file is found before training and not after."""
+    with run.recipe._locating():
+        splits = {name: run._corpus.split(name) for name in SPLITS}
+    return {name: split.fingerprint for name, split in splits.items() if split is not None}
+
+
+def begin(run: Run, folder: RunFolder, manifest: Manifest) -> None:
+    """Write all but the weights. The manifest comes first, to mark what a kill leaves as ours."""
+    manifest.model_copy(update={"status": "new"}).write(folder.manifest_file)
+    write_text(folder.recipe_file, run.recipe.to_yaml())
+    tokenizers.save(run, folder.path)
+
+
+def finish(run: Run, folder: RunFolder, manifest: Manifest) -> None:
+    weights.write(folder.weights_file, weights.weights_of(run.model))
+    manifest.model_copy(update={"status": "finished"}).write(folder.manifest_file)
+
+
+def save(run: Run, path: Path) -> None:
+    assembly.adopt_changes(run)
+    folder = RunFolder(path)
+    folder.manifest()  # before locking, which would leave a file in someone else's folder
+    with folder.locked():
+        if folder.manifest():
+            raise PlaitError("already holds a run. Name another folder, or delete it.", file=path)
+        manifest = describe(run).model_copy(update={"data": run._trained_on})
+        begin(run, folder, manifest)
+        finish(run, folder, manifest)
+
+
+def edited_parts(stored: Manifest, current: Manifest) -> list[str]:
+    """Local or editable parts whose source is not what the run was trained with."""
+    sources = {key: part["source"] for key, part in current.parts.items()}
+    return [
+        key
+        for key, part in stored.parts.items()
+        if part["source"] and sources.get(key) and part["source"] != sources[key]
+    ]
+
+
+def refuse_other_recipe(run: Run, folder: RunFolder, stored: Manifest) -> None:
+    _refuse(folder, differences(folder.recipe(stored).options, run.recipe.options))
+
+
+def refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest) -> None:
+    changes = [f"the source of {key} has been edited" for key in edited_parts(stored, current)]
+    for key, old in stored.parts.items():
+        then, now = (f"{p['package']} {p['version']}" for p in (old, current.parts.get(key, old)))
+        if then != now:
+            changes.append(f"{key} came from {then}, and now comes from {now}")
+    changes += [
+        f"the {name} split's content has changed"
+        for name in SPLITS
+        if stored.data.get(name) != current.data.get(name)
+    ]
+    if not changes and stored.tokenizers not in (None, current.tokenizers):
+        changes.append("the tokenizer's vocabulary has changed")
+    if current.start and current.start != stored.start:
+        changes.append("it started from other weights (seed torch before building parts by hand)")
+    _refuse(folder, changes)
+
+
+def _refuse(folder: RunFolder, changes: list[str]) -> None:
+    if changes:
+        listed = "".join(f"\n  {change}" for change in changes)
+        raise PlaitError(
+            f"holds a different run, which is left alone:{listed}\n"
+            "Name another folder with --out, or delete this one.",
+            file=folder.path,
+        )

@@ -1,0 +1,66 @@
+"""A run's one or two tokenizers: trained once for each corpus, and stored with the run."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from plait.data.cache import cached, digest
+from plait.files import atomic, remove
+from plait.interfaces import Tokenizer
+from plait.interfaces.options import FILE, slots
+from plait.runs.provenance import cache_key
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+def fit(run: "Run") -> None:
+    for tokenizer in _by_section(run).values():
+        _fit(run, tokenizer)
+
+
+def save(run: "Run", folder: Path) -> None:
+    for section, tokenizer in _by_section(run).items():
+        remove(folder / section)
+        with atomic(folder / section) as partial:
+            partial.mkdir()
+            tokenizer.save(partial)
+
+
+def load(run: "Run", folder: Path) -> None:
+    for section, tokenizer in _by_section(run).items():
+        tokenizer.load(folder / section)
+
+
+def fingerprint(run: "Run") -> str:
+    """A hash of what the tokenizers have learned, of their options and of their code."""
+    learned = hashlib.sha256()
+    with tempfile.TemporaryDirectory() as scratch:
+        save(run, Path(scratch))
+        for file in sorted(Path(scratch).rglob("*")):
+            learned.update(file.read_bytes() if file.is_file() else b"")
+    keys = [cache_key(tokenizer.options) for tokenizer in _by_section(run).values()]
+    return digest(keys, learned.hexdigest())
+
+
+def _fit(run: "Run", tokenizer: Tokenizer) -> None:
+    train = run._split("train")
+    sides = [side for side, each in run.tokenizers.items() if each is tokenizer]
+    texts = (text for row in train for side, text in run.task.texts(row).items() if side in sides)
+
+    def learn(folder: Path) -> None:
+        tokenizer.fit(texts)
+        tokenizer.save(folder)
+
+    with run.recipe._locating():
+        if any(FILE in slot.types for slot in slots(type(tokenizer.options)).values()):
+            tokenizer.fit(texts)  # it reads files of its own, which may have changed
+        else:
+            key = cache_key(tokenizer.options, train.fingerprint, run.task.name, sides)
+            tokenizer.load(cached("tokenizers", key, learn))
+
+
+def _by_section(run: "Run") -> dict[str, Tokenizer]:
+    source, target = run.tokenizers["source"], run.tokenizers["target"]
+    return {"tokenizer": source} | ({} if target is source else {"target_tokenizer": target})

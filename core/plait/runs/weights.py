@@ -1,0 +1,82 @@
+"""Tensors to and from safetensors files. Nothing is pickled."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from plait.errors import PlaitError, explain
+from plait.files import atomic
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """The model's own tensors by name. One that is tied appears once, under its first name."""
+    first: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first.setdefault(id(tensor), (name, tensor))
+    return {name: tensor.detach() for name, tensor in first.values()}
+
+
+def mismatches(weights: Mapping[str, Tensor], model: nn.Module) -> list[str]:
+    """What keeps `weights` from filling `model` exactly."""
+    given = {name: list(tensor.shape) for name, tensor in weights.items()}
+    wanted = {name: list(tensor.shape) for name, tensor in weights_of(model).items()}
+    found = [
+        f"{name} is {given.get(name, 'missing')} where the recipe needs {wanted.get(name, 'none')}"
+        for name in wanted | given
+        if given.get(name) != wanted.get(name)
+    ]
+    return found if len(found) <= 3 else [*found[:3], f"and {len(found) - 3} more"]
+
+
+def fill(model: nn.Module, weights: Mapping[str, Tensor], file: Path) -> None:
+    if wrong := mismatches(weights, model):
+        raise PlaitError(
+            f"these weights do not fit the model: {'; '.join(wrong)}. "
+            "A trained model's shape cannot be overridden.",
+            file=file,
+        )
+    model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
+
+
+def digest(tensors: Mapping[str, Tensor]) -> str:
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(name.encode())
+        hashed.update(tensors[name].cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:16]
+
+
+def write(
+    file: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
+) -> None:
+    """Save atomically, with JSON `notes` and a checksum."""
+    # Copies, since safetensors refuses shared storage, such as cuDNN's flattened RNN weights.
+    copies = {
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
+    header = {"notes": json.dumps(notes or {}), "checksum": digest(copies)}
+    with atomic(file) as partial:
+        # Written by Python, so that a full disk is an OSError.
+        partial.write_bytes(safetensors.torch.save(copies, header))
+
+
+def read(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+            header = opened.metadata() or {}
+        if "checksum" in header and header["checksum"] != digest(tensors):
+            raise ValueError("its checksum is wrong")
+        return tensors, json.loads(header.get("notes", "{}"))
+    except (safetensors.SafetensorError, OSError, ValueError) as error:
+        raise PlaitError(
+            f"is missing or damaged ({explain(error)}). Restore it from a copy, or train again.",
+            file=file,
+        ) from error

@@ -1,0 +1,75 @@
+"""The `train` section of most recipes."""
+
+from typing import TYPE_CHECKING
+
+from plait.errors import suggest
+from plait.interfaces import Listener, Optimizer, Schedule, Trainer, option
+from plait.model.tally import Tally
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+class GradientTrainer(Trainer, name="gradient"):
+    """Mini-batch gradient descent, with validation, checkpoints and exact resumption."""
+
+    class Options(Trainer.Options):
+        alternatives = ("epochs", "steps", "minutes")
+
+        epochs: int | None = option(None, "Passes over the data. 10 if no bound is set.", ge=1)
+        steps: int | None = option(None, "Updates to make.", ge=1)
+        minutes: float | None = option(None, "Time to train for. Such runs do not repeat.", gt=0)
+        batch_tokens: int = option(4096, "Target tokens an update, padding aside.", ge=1)
+        accumulate: int = option(
+            1, "Micro-batches an update: less memory, the same gradient.", ge=1
+        )
+        optimizer: Optimizer.Options = option("adamw", "How weights follow their gradients.")
+        schedule: Schedule.Options = option("linear", "How the learning rate moves.")
+        clip: float = option(1.0, "Largest gradient norm. 0 turns clipping off.", ge=0)
+        metric: str | None = option(
+            None, "What picks the best weights. The task's main one if not set."
+        )
+        validate_every: int | None = option(
+            None, "Updates between validations. An epoch if not set.", ge=1
+        )
+        patience: int | None = option(
+            None, "Stop after this many validations with no new best.", ge=1
+        )
+        average: int = option(
+            1,
+            "Average the weights of the last N validations, and keep that if it scores best.",
+            ge=1,
+        )
+        checkpoint_every: int = option(
+            500, "Updates between checkpoints, beside those at validations.", ge=1, neutral=True
+        )
+        log_every: int = option(20, "Updates between records in metrics.jsonl.", ge=1, neutral=True)
+        listeners: list[Listener.Options] = option(
+            [], "Who else is told of progress.", neutral=True
+        )
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.optimizer = Optimizer.build(options.optimizer)
+        self.schedule = Schedule.build(options.schedule)
+        self.listeners = [Listener.build(each) for each in options.listeners]
+
+    def check(self, run: "Run") -> None:
+        if not run.model.terms:
+            raise run.recipe.options.refuse("objectives", "there is nothing to learn. List one.")
+        self.metric(run)
+
+    def metric(self, run: "Run") -> tuple[str, bool]:
+        """The name of the figure that picks the best weights, and whether higher is better."""
+        known = run.task.metrics | Tally(run.model).directions()
+        name = self.options.metric or next(iter(known))
+        if name not in known:
+            raise self.options.refuse("metric", f"{name!r} is not measured. {suggest(name, known)}")
+        return name, known[name]
+
+    def fit(self, run: "Run") -> None:
+        from plait.training.loop import Loop
+
+        Loop(run, self).run()

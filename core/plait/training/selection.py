@@ -1,0 +1,93 @@
+"""Validates, remembers the weights worth keeping, and picks the final ones."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from plait.files import remove
+from plait.messages import notice
+from plait.runs import weights
+from plait.runs.folder import RunFolder
+from plait.training.gradient import GradientTrainer
+from plait.training.progress import Progress
+from plait.training.updater import diverged
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+class Selection:
+    def __init__(self, run: "Run", trainer: GradientTrainer, folder: RunFolder) -> None:
+        self.run, self.folder = run, folder
+        self.metric, self.higher_is_better = trainer.metric(run)
+        self.average = trainer.options.average
+
+    def score(self) -> dict[str, Any]:
+        """Decoding is slow, so it is skipped where a loss picks the best weights."""
+        if self.metric in self.run.task.metrics:
+            return self.run.evaluate("valid")
+        return self.run._losses("valid")
+
+    def record(self, progress: Progress, scores: dict[str, Any]) -> None:
+        if not math.isfinite(scores["loss"]):
+            raise diverged(progress.step)
+        improved = progress.best is None or self._beats(scores, progress.best["scores"])
+        current = weights.weights_of(self.run.model)
+        if improved or self.average > 1:
+            weights.write(self._snapshot(progress.step), current)
+        if improved:
+            weights.write(self.folder.weights_file, current)
+        progress.validations.append({"step": progress.step, "scores": scores, "improved": improved})
+        # Either checkpoint on disk may be resumed from, and they lag by up to two validations.
+        lagging = [replace(progress, validations=progress.validations[:end]) for end in (-2, -1)]
+        needed = {file for each in (progress, *lagging) for file in self._needed(each)}
+        for file in set(self.folder.checkpoints.glob("weights-*.safetensors")) - needed:
+            remove(file)
+
+    def finish(self, progress: Progress) -> dict[str, Any]:
+        """Leave the best weights in the model, and return their validation scores."""
+        assert progress.best is not None
+        best: dict[str, Any] = progress.best["scores"]
+        recent = self._recent(progress)
+        if len(recent) > 1:
+            weights.fill(self.run.model, _mean(recent), recent[-1])
+            scores = self.score()
+            kept = self._beats(scores, best)
+            notice(
+                f"The average of the last {len(recent)} validations' weights has {self.metric} "
+                f"{scores[self.metric]:.2f} against {best[self.metric]:.2f}, so it is "
+                + ("kept." if kept else "not used.")
+            )
+            if kept:
+                return scores
+        file = self._snapshot(progress.best["step"])
+        weights.fill(self.run.model, weights.read(file)[0], file)
+        return best
+
+    def _beats(self, scores: dict[str, Any], best: dict[str, Any]) -> bool:
+        """The loss breaks a tie, as when BLEU is still 0 or already 100."""
+        sign = 1 if self.higher_is_better else -1
+        new, old = ((sign * each[self.metric], -each["loss"]) for each in (scores, best))
+        return new > old
+
+    def _needed(self, progress: Progress) -> list[Path]:
+        best = [self._snapshot(progress.best["step"])] if progress.best else []
+        return best + self._recent(progress)
+
+    def _recent(self, progress: Progress) -> list[Path]:
+        return [self._snapshot(each["step"]) for each in progress.validations[-self.average :]]
+
+    def _snapshot(self, step: int) -> Path:
+        return self.folder.checkpoints / f"weights-{step:09d}.safetensors"
+
+
+def _mean(files: list[Path]) -> dict[str, Tensor]:
+    total = weights.read(files[-1])[0]  # integer buffers keep their latest values
+    real = [name for name, tensor in total.items() if tensor.is_floating_point()]
+    for file in files[:-1]:
+        other = weights.read(file)[0]
+        total |= {name: total[name] + other[name] for name in real}
+    return total | {name: total[name] / len(files) for name in real}

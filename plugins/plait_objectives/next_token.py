@@ -1,0 +1,52 @@
+"""Predict each token from those before it."""
+
+import math
+
+import torch
+
+from plait import Model
+from plait.interfaces import Batch, Loss, Objective, Outputs, option
+from plait.nn import cross_entropy
+
+
+class NextToken(Objective, name="next_token"):
+    """Teacher forcing, with label smoothing (Szegedy et al. 2016).
+
+    loss = -Σₜ [(1 - ε) log p(yₜ | y<ₜ, x) + ε · mean over v of log p(v | y<ₜ, x)]
+
+    A target's first token, usually the start token, is context only. Perplexity is unsmoothed.
+    """
+
+    metrics = {"perplexity": False}
+
+    class Options(Objective.Options):
+        label_smoothing: float = option(0.0, "ε, the share spread over all tokens.", ge=0, lt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, model: Model) -> None:
+        super().__init__(options, model)
+        if model.decoder is None or "tokens" not in model.heads:
+            raise options.refuse(None, "next_token needs a `decoder`, and a task that writes text.")
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        tokens, real = batch["target"], batch["target.mask"][:, 1:]
+        return batch | {
+            "target": tokens[:, :-1],
+            "target.mask": real,
+            "next_token.places": real.flatten().nonzero().squeeze(1),
+            "next_token.labels": tokens[:, 1:][real],
+        }
+
+    def count(self, batch: Batch) -> int:
+        return len(batch["next_token.labels"])
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Loss:
+        assert outputs.decoder is not None
+        states = outputs.decoder.states.flatten(0, 1).index_select(0, batch["next_token.places"])
+        logits = outputs.heads["tokens"](states)
+        loss, nll = cross_entropy(logits, batch["next_token.labels"], self.options.label_smoothing)
+        return Loss(loss, {"nll": nll})
+
+    def report(self, means: dict[str, float]) -> dict[str, float]:
+        return {"perplexity": math.exp(min(means["nll"], 700))}

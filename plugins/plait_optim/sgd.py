@@ -1,0 +1,29 @@
+"""Stochastic gradient descent."""
+
+import torch
+from torch import nn
+
+from plait.interfaces import Optimizer, option
+from plait_optim.groups import by_decay, trainable
+
+
+class Sgd(Optimizer, name="sgd"):
+    """Stochastic gradient descent, with optional momentum."""
+
+    class Options(Optimizer.Options):
+        lr: float = option(0.5, "Peak learning rate.", gt=0)
+        momentum: float = option(0.0, "Share of the last step that is kept.", ge=0, lt=1)
+        nesterov: bool = option(False, "Use Nesterov's form of momentum.")
+        weight_decay: float = option(0.0, "L2 penalty on matrices.", ge=0)
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if options.nesterov and not options.momentum:
+            raise options.refuse("nesterov", "there is no `momentum` to apply it to. Try 0.9.")
+
+    def create(self, model: nn.Module) -> torch.optim.Optimizer:
+        options = self.options
+        groups = by_decay(trainable(model), options.weight_decay)
+        return torch.optim.SGD(groups, options.lr, options.momentum, nesterov=options.nesterov)

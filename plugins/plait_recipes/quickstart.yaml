@@ -1,0 +1,14 @@
+# A tiny Transformer on a generated English-to-Chinese corpus. It needs no download.
+task: translate
+data: quickstart
+tokenizer: {type: word}
+target_tokenizer: {type: char}
+model:
+  dim: 64
+  encoder: {type: transformer, layers: 2, dropout: 0}
+  decoder: {type: transformer, layers: 2, dropout: 0}
+train:
+  epochs: 3
+  batch_tokens: 768
+  optimizer: {type: muon, lr: 1e-2}
+search: {type: beam, size: 3}

@@ -1,0 +1,87 @@
+"""Beam search."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from plait.interfaces import Hypothesis, Scorer, Search, State, option
+from plait_search.rules import allowed
+
+
+class Beam(Search, name="beam"):
+    """Keeps the `size` likeliest continuations at each step.
+
+    score = log p(y | x) / |y|^length_penalty, where |y| counts the end token.
+
+    A continuation that ends leaves the beam. A sentence is done when nothing in its beam could
+    still outscore the `n_best` that have ended, so the best does not depend on `n_best`.
+    """
+
+    class Options(Search.Options):
+        size: int = option(5, "Hypotheses kept at each step.", ge=1)
+        length_penalty: float = option(
+            1.0,
+            "0 ranks by log-probability, 1 by its mean. More favours longer output.",
+            ge=0,
+            le=10,
+        )
+        n_best: int = option(1, "Hypotheses returned.", ge=1)
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if options.n_best > options.size:
+            raise options.refuse(
+                "n_best", f"a beam of {options.size} cannot give {options.n_best}. Raise `size`."
+            )
+
+    def search(
+        self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
+    ) -> list[list[Hypothesis]]:
+        vocabulary, device = scorer.vocabulary, prompt.device
+        ended: list[list[Hypothesis]] = [[] for _ in prompt]
+        # For the B sentences still open, each with K hypotheses (at first one):
+        sentences = torch.arange(len(prompt), device=device)  # [B]
+        totals = torch.zeros(len(prompt), 1, device=device)  # [B, K], -inf in an empty place
+        written = prompt.new_zeros(len(prompt), 1, 0)  # [B, K, step]
+        tokens = prompt
+        while True:
+            count, width, step = written.shape
+            caps = max_lengths[sentences]
+            log_probs = scorer.step(tokens, mask, state)
+            log_probs = allowed(log_probs, vocabulary, (caps <= step).repeat_interleave(width))
+            candidates = log_probs.add_(totals.view(-1, 1)).view(count, -1)
+            totals, picks = candidates.topk(min(self.options.size, candidates.size(1)))
+            first = torch.arange(count, device=device).unsqueeze(1) * width
+            parents, chosen = first + picks // vocabulary.size, picks % vocabulary.size
+            written = torch.cat([written.flatten(0, 1)[parents], chosen.unsqueeze(2)], dim=2)
+
+            ending = (chosen == vocabulary.eos) & totals.isfinite()
+            owners = sentences.unsqueeze(1).expand_as(ending)
+            for sentence, ids, total in zip(
+                *(each[ending].tolist() for each in (owners, written, totals)), strict=True
+            ):
+                self._keep(ended[sentence], ids[:-1], total)
+            totals = totals.masked_fill(ending, -torch.inf)
+
+            # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
+            hopes = totals.amax(1) / (caps + 1) ** self.options.length_penalty
+            bars = hopes.new_tensor([self._bar(ended[each]) for each in sentences.tolist()])
+            going = (hopes > bars).nonzero().squeeze(1)
+            if len(going) == 0:
+                return ended
+            state.reorder(parents[going].flatten(), going if len(going) < count else None)
+            sentences, totals, written = sentences[going], totals[going], written[going]
+            tokens = chosen[going].view(-1, 1)
+            mask = torch.ones_like(tokens, dtype=torch.bool)
+
+    def _keep(self, best: list[Hypothesis], ids: list[int], total: float) -> None:
+        best.append(Hypothesis(ids, total, total / (len(ids) + 1) ** self.options.length_penalty))
+        best.sort(key=lambda hypothesis: -hypothesis.score)
+        del best[self.options.n_best :]
+
+    def _bar(self, best: list[Hypothesis]) -> float:
+        """The score that a new hypothesis must pass to be returned."""
+        return best[-1].score if len(best) == self.options.n_best else -math.inf
