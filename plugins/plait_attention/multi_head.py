@@ -61,4 +61,4 @@ class MultiHead(Attention, name="multi_head"):
         return self.output(context.transpose(1, 2).flatten(2)), shares
 
     def _split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, self.head_dim)).transpose(1, 2)
+        return x.view(*x.shape[:-1], self.heads, self.head_dim).transpose(1, 2)

@@ -12,7 +12,8 @@ from plait_recurrent.stepping import token_by_token
 class BahdanauOrder(nn.Module):
     """cₜ = attend(sₜ₋₁);  sₜ = cell(sₜ₋₁, [xₜ; cₜ]);  outputₜ = maxout(W [sₜ; cₜ; xₜ] + b)
 
-    With a fixed context, this is the decoder of Cho et al. (2014).
+    With a fixed context, this is the decoder of Cho et al. (2014). Neither paper has the layer norm
+    that follows the maxout, which gives the output the scale that a tied softmax expects.
     """
 
     def __init__(self, attention: CrossAttention, dim: int, dropout: Dropout) -> None:
@@ -21,6 +22,7 @@ class BahdanauOrder(nn.Module):
         self.dropout = dropout
         self.fed_dim = attention.output_dim
         self.output = nn.Linear(dim + attention.output_dim + dim, 2 * dim)
+        self.norm = nn.LayerNorm(dim)
 
     def forward(
         self, layers: Layers, x: Tensor, steps: Tensor, mask: Tensor, state: State
@@ -37,4 +39,4 @@ class BahdanauOrder(nn.Module):
         else:  # no context waits for a state, so the fused kernel takes all tokens at once
             *states, context = read(x, steps, mask)
         joined = torch.cat([self.dropout(states[-1]), self.dropout(context), x], dim=-1)
-        return [*states, torch.maximum(*self.output(joined).chunk(2, dim=-1))]
+        return [*states, self.norm(torch.maximum(*self.output(joined).chunk(2, dim=-1)))]

@@ -1,6 +1,7 @@
 """One recurrent layer, on torch's fused kernels."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from typing import ClassVar
 
 import torch
@@ -24,6 +25,9 @@ class Cell(nn.Module, ABC):
         super().__init__()
         self.dim = dim
         self.kernel = self.fused(input_dim, dim, batch_first=True)
+        # Each gate's U starts orthogonal, so that a state neither fades nor swells on its way.
+        for gate in self.weights[1].detach().split(dim):
+            nn.init.orthogonal_(gate)
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
         before = state.per_hypothesis.get("carry")
@@ -32,7 +36,7 @@ class Cell(nn.Module, ABC):
         # Rounding errors pile up from step to step, so mixed precision stops at the recurrence.
         dtype = self.weights[0].dtype
         x, before = x.to(dtype), before.to(dtype)
-        with torch.autocast(x.device.type, enabled=False):
+        with _no_autocast(x.device):
             if x.size(1) == 1:
                 after = self.step(x.squeeze(1), before)
                 outputs = self.hidden(after)
@@ -68,3 +72,9 @@ def advance(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor
     if not state.continues:
         return after
     return torch.where(mask[:, 0].view(-1, *[1] * (after.dim() - 1)), after, before)
+
+
+def _no_autocast(device: torch.device) -> AbstractContextManager[object]:
+    if torch.amp.autocast_mode.is_autocast_available(device.type):
+        return torch.autocast(device.type, enabled=False)
+    return nullcontext()

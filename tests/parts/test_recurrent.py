@@ -136,7 +136,8 @@ def translate(stack):
 
 
 def maxout(linear, *inputs):
-    return (linear.weight @ torch.cat(inputs) + linear.bias).view(2, DIM).amax(0)
+    best = (linear.weight @ torch.cat(inputs) + linear.bias).view(2, DIM).amax(0)
+    return nn.functional.layer_norm(best, [DIM])
 
 
 def test_bahdanaus_decoder_attends_then_steps():

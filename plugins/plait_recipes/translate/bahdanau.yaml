@@ -1,5 +1,6 @@
 # RNNSearch (Bahdanau et al. 2015): the decoder attends to a bidirectional encoder before each step.
 # Its first state comes from both directions of the encoder; the paper uses only the leftward one.
+# A layer norm follows the maxout.
 extends: translate/transformer
 model:
   encoder: {type: gru, layers: 1, bidirectional: true}

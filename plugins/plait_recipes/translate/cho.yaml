@@ -1,7 +1,8 @@
 # The RNN encoder-decoder of Cho et al. (2014): the whole source reaches the decoder as one vector.
 # The paper passes that vector through a tanh layer first; here it is the encoder's last state.
+# A layer norm follows the maxout.
 extends: translate/transformer
 model:
-  encoder: {type: gru, layers: 1, bidirectional: false}
+  encoder: {type: gru, dim: 192, layers: 1, bidirectional: false}
   decoder: {type: gru, layers: 1, order: bahdanau, attention: none}
-train: {epochs: 12}
+train: {epochs: 8}
