@@ -56,8 +56,8 @@ class Delimited(Encoded, Columnar):
         for record in chain(head[head.index(header) + 1 :] if header else head, records):
             if header and record.cells == header.cells:
                 self._notice(record, "repeats the header, and is skipped.")
-            else:
-                yield self._pick(record, places, model)
+            elif any((row := self._pick(record, places, model)).values()):  # not a row of totals
+                yield row
 
     def named_row(self, head: list[Record]) -> Record | None:
         """The first row that has the names of all the columns to read, or of all the fields."""
@@ -111,7 +111,7 @@ class Delimited(Encoded, Columnar):
             raise self._error(
                 record,
                 f"has {len(cells)} column(s), but column {needed} is read. Look for a line break "
-                f"inside a cell, or for another separator than this {self.name} file's.",
+                "inside a cell. If the separator is another, use `type: csv` and its `delimiter`.",
             )
         if any(cells[len(model.cells) :]):
             raise self._error(

@@ -1,6 +1,6 @@
 """Line-aligned files, the usual form of a translation corpus."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from plait import PlaitError
 from plait.data import read_lines
@@ -29,8 +29,8 @@ class Parallel(Encoded, name="parallel"):
     def read(self) -> Iterator[Row]:
         files, encoding = (self.options.source, self.options.target), self.options.encoding
         # Counted first, since a `limit` would stop the reading before a mismatch showed.
-        counts = [sum(1 for _ in read_lines(file, encoding)) for file in files]
-        if counts[0] != counts[1]:
+        counts, filled = zip(*(_count(read_lines(file, encoding)) for file in files), strict=True)
+        if max(filled) > min(counts):  # spare empty lines at one file's end shift nothing
             raise PlaitError(
                 f"has {counts[0]:,} line(s), but {files[1]} has {counts[1]:,}. Parallel files "
                 "must match line for line: look for a missing, split or extra empty line.",
@@ -38,3 +38,12 @@ class Parallel(Encoded, name="parallel"):
             )
         for source, target in zip(*(read_lines(file, encoding) for file in files), strict=False):
             yield {"source": source, "target": target}
+
+
+def _count(lines: Iterable[str]) -> tuple[int, int]:
+    """The number of lines, and that of the last one with text."""
+    count = filled = 0
+    for count, line in enumerate(lines, 1):
+        if line.strip():
+            filled = count
+    return count, filled

@@ -71,6 +71,12 @@ def test_parallel_files_of_unequal_length(given, write, limit):
         given(type="parallel", limit=limit, **files)
 
 
+def test_parallel_keeps_empty_sides_but_not_spare_lines(given, write):
+    files = {"source": write("a\n\nc\n\n \n", "x.de"), "target": write("a\nb\n\n", "x.en")}
+    rows = [tuple(row.values()) for row in given(type="parallel", **files)]
+    assert rows == [("a", "a"), ("", "b"), ("c", "")]
+
+
 def test_parallel_refuses_other_fields(given):
     with pytest.raises(OptionError, match="text and label"):
         given(("text", "label"), type="parallel", source="a", target="b")
@@ -86,6 +92,7 @@ def test_parallel_refuses_other_fields(given):
         ("csv", 'My "corpus";\n\nsource;target\na, b;c;\n', {}, ":3 is the header"),
         ("csv", "x|y|z|w\na,|b||c\n", {"source": ["x", 3, "y"], "target": "w"}, ""),
         ("csv", '"a, b",c\n', {"header": False}, ""),
+        ("csv", 'source,target,n\n"a, b",c,1\n,,Total\n', {}, ""),
         ("csv", 'de,en\n"a, b",c\n', {"header": True, "source": 1, "target": 2}, ""),
         ("tsv", "a, b\tc\n", {}, ":1 is read as a record: source 'a, b', target 'c'"),
         ("tsv", "c\ta, b\n", {"source": 2, "target": 1}, ":1 is read as a record"),

@@ -69,4 +69,4 @@ def _content(file: str, revision: str) -> str:
     if path.is_fifo() or path.is_char_device():
         raise PlaitError("is a pipe or a device. Save what it gives to a file.", file=path)
     with open_file(path) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -35,7 +35,8 @@ class ShippedFile:
 
     @classmethod
     def named(cls, reference: str) -> "ShippedFile":
-        from ruamel.yaml import YAML, YAMLError
+        from ruamel.yaml import YAML
+        from ruamel.yaml.error import YAMLError
 
         from plait.registry.catalog import registry
 
