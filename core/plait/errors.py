@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+__all__ = ["PlaitError", "explain", "suggest"]
+
 Key = tuple[str, ...]
 """A place in a recipe, such as ("model", "encoder", "heads")."""
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 from pydantic import ConfigDict
 
-from plait.data import suggest
+from plait.errors import suggest
 from plait.interfaces import Format, Row
 
 Column = str | int

@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from plait import PlaitError
-from plait.data import explain
+from plait.errors import explain
 from plait.interfaces import File, Row, option
 from plait_formats.nested import Nested
 

@@ -18,6 +18,7 @@ class SacreMetric(Metric):
     def __init__(self, options: Metric.Options, language: str | None = None) -> None:
         super().__init__(options, language)
         self.language = language
+        self._metric: Any = None
 
     @abstractmethod
     def create(self, references: Sequence[str]) -> Any:
@@ -36,6 +37,7 @@ class SacreMetric(Metric):
         return np.array(counts, dtype=np.float64)
 
     def score(self, totals: NDArray[np.float64]) -> float:
+        self._metric = self._metric or self.create([])
         return float(self._metric._compute_score_from_stats(totals.tolist()).score)
 
     def signature(self) -> str:

@@ -51,7 +51,7 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     """Bring the singular values of each of matrices [M, R, C] near 1, by Newton-Schulz steps."""
     if matrices.size(1) > matrices.size(2):
         return orthogonalise(matrices.mT).mT
-    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    x: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
     # torch.optim.Muon always takes bfloat16 here, which is very slow where it is emulated.
     x = x.bfloat16() if has_bf16(x.device) else x
     for _ in range(5):

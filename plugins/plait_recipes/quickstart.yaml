@@ -1,8 +1,7 @@
 # A tiny Transformer on a generated English-to-Chinese corpus. It needs no download.
 task: translate
 data: quickstart
-tokenizer: {type: word}
-target_tokenizer: {type: char}
+tokenizer: {type: bpe, vocab_size: 1000}
 model:
   dim: 64
   encoder: {type: transformer, layers: 2, dropout: 0}

@@ -3,11 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, Run, notice
-from plait.interfaces import Example, Hypothesis, Metric, Row, Task, collate, option
+from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, collate, option
 from plait_tasks.languages import same_language
 
 
@@ -123,17 +125,20 @@ class Translate(Task, name="translate"):
             )
         return records
 
-    def evaluate(self, run: Run, rows: Sequence[Row]) -> dict[str, Any]:
-        outputs = [
-            record["output"] for record in self.predict(run, [row["source"] for row in rows])
-        ]
-        references = [row["target"] for row in rows]
-        scores = {
-            name: metric.score(metric.statistics(outputs, references).sum(0))
-            for name, metric in self._metrics.items()
-        }
-        signatures = {name: metric.signature() for name, metric in self._metrics.items()}
-        return scores | {"signatures": {name: text for name, text in signatures.items() if text}}
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        inputs, references = ([row[side] for row in rows] for side in self.fields)
+        outputs = [record["output"] for record in self.predict(run, inputs)]
+        return Assessment(
+            [
+                {"input": text, "reference": reference, "output": output}
+                for text, reference, output in zip(inputs, references, outputs, strict=True)
+            ],
+            {name: each.statistics(outputs, references) for name, each in self._metrics.items()},
+            {name: text for name, each in self._metrics.items() if (text := each.signature())},
+        )
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return self._metrics[metric].score(totals)
 
     def _search(self, run: Run, sources: list[list[int]]) -> list[list[Hypothesis]]:
         model, options = run.model, self.options

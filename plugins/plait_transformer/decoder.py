@@ -43,9 +43,12 @@ class DecoderLayer(nn.Module):
             return Sublayer(body, options, dim, options.dropout)
 
         self.self_attention = sublayer(SelfAttention(options.self_attention, dim))
-        self.cross_attention = (
-            sublayer(CrossAttention(options.attention, dim, memory_dim)) if memory_dim else None
-        )
+        self.cross_attention = None
+        if memory_dim is not None:
+            reader = CrossAttention(options.attention, dim, memory_dim)
+            self.cross_attention = sublayer(reader)
+            if options.norm == "pre" and not reader.attention.reads_queries:
+                self.cross_attention.norm = nn.Identity()  # nothing would read it
         self.feed_forward = sublayer(FeedForward(options, dim))
 
     def forward(

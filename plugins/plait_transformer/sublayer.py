@@ -41,12 +41,14 @@ class Sublayer(nn.Module):
         self.body = body
         self.fit = projection(body.output_dim, dim)
         self.dropout = Dropout(dropout)
-        self.norm = nn.LayerNorm(dim)
+        self.norm: nn.LayerNorm | nn.Identity = nn.LayerNorm(dim)
         self.pre_norm = options.norm == "pre"
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
         x = x + self.dropout(self.fit(self.body(self.norm(x) if self.pre_norm else x, *context)))
-        return x if self.pre_norm else self.norm(x)
+        if not self.pre_norm:
+            x = self.norm(x)
+        return x
 
 
 def final_norm(options: TransformerOptions, dim: int) -> nn.Module:

@@ -56,7 +56,12 @@ def list_parts(
 def _kind(typed: str, kinds: "Iterable[str]") -> str:
     """Singular and plural both do."""
     for each in kinds:
-        if typed in (each, f"{each}s", each.removesuffix("s"), {"corpora": "corpus"}.get(each)):
+        if typed in (
+            each,
+            f"{each}s",
+            f"{each}es",
+            {"corpora": "corpus", "recipes": "recipe"}.get(each),
+        ):
             return each
     raise PlaitError(f"there is no kind of part named {typed!r}. {suggest(typed, kinds)}")
 

@@ -1,6 +1,5 @@
-"""Takes records from files to batches. What a format plugin needs is exported here."""
+"""Takes records from files to batches. A format plugin needs only the line reader."""
 
 from plait.data.lines import read_lines
-from plait.errors import explain, suggest
 
-__all__ = ["explain", "read_lines", "suggest"]
+__all__ = ["read_lines"]

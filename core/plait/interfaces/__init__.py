@@ -17,12 +17,13 @@ from plait.interfaces.position import PositionalEncoding, Positions, PositionSit
 from plait.interfaces.scored import ScoredAttention
 from plait.interfaces.search import Hypothesis, Scorer, Search
 from plait.interfaces.state import State
-from plait.interfaces.task import Task
+from plait.interfaces.task import Assessment, Task
 from plait.interfaces.tokenizer import Tokenizer
 from plait.interfaces.trainer import Trainer
 from plait.interfaces.vocabulary import Vocabulary
 
 __all__ = [
+    "Assessment",
     "Attention",
     "AttentionSite",
     "Batch",

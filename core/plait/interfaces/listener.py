@@ -31,7 +31,7 @@ class Event:
 
 
 class Listener(Part, kind="listener"):
-    """Named in `train.listeners`. One that raises is dropped with a notice, and training goes on."""
+    """Named in `train.listeners`. One that raises is dropped with a notice; training goes on."""
 
     @abstractmethod
     def on_event(self, event: Event, folder: Path) -> None:

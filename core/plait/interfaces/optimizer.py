@@ -11,7 +11,7 @@ from plait.interfaces.part import Part
 class Optimizer(Part, kind="optimizer"):
     @abstractmethod
     def create(self, model: nn.Module) -> torch.optim.Optimizer:
-        """A torch optimizer for the trainable parameters, whose state is tensors and JSON values."""
+        """An optimizer for the trainable parameters. Its state must be tensors or JSON values."""
 
 
 class Schedule(Part, kind="schedule"):

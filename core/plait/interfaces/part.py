@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from plait.interfaces.options import Options as BaseOptions
 
 
-class Part(ABC):
+class Part(ABC):  # noqa: B024 (the kinds bring the abstract methods)
     """One variant of one kind: `class Gru(Encoder, name="gru")`.
 
     A part declares its settings in a nested `Options` class, and takes an instance of it as its

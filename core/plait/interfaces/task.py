@@ -2,8 +2,11 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from plait.interfaces.batch import Example, Row
@@ -13,6 +16,21 @@ from plait.interfaces.part import Part
 if TYPE_CHECKING:
     from plait.model.model import Model
     from plait.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """How a model did on each example. Kept apart, they can be resampled and grouped.
+
+    Attributes:
+        records: one an example, JSON-ready, with `input`, `reference` and `output` as text.
+        statistics: for each metric, one row of counts an example: [examples, K].
+        signatures: for a metric, what someone else needs to reproduce it.
+    """
+
+    records: list[dict[str, Any]]
+    statistics: dict[str, NDArray[np.float64]]
+    signatures: dict[str, str] = field(default_factory=dict)
 
 
 class Task(Part, kind="task"):
@@ -40,12 +58,12 @@ class Task(Part, kind="task"):
 
     def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
         super().__init__(options)
-        self.columns = {field: field for field in self.fields}
+        self.columns = {name: name for name in self.fields}
 
     @property
     @abstractmethod
     def metrics(self) -> dict[str, bool]:
-        """The scores that `evaluate` gives, the main one first, each True if higher is better."""
+        """The scores that `score` gives, the main one first, each True if higher is better."""
 
     @abstractmethod
     def texts(self, row: Row) -> dict[str, str]:
@@ -72,5 +90,9 @@ class Task(Part, kind="task"):
         """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
 
     @abstractmethod
-    def evaluate(self, run: "Run", rows: Sequence[Row]) -> dict[str, Any]:
-        """Every score in `metrics` over all the rows, and whatever helps to reproduce them."""
+    def assess(self, run: "Run", rows: Sequence[Row]) -> Assessment:
+        """Answer every row, and compare each answer with its reference."""
+
+    @abstractmethod
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        """One of `metrics`, for any set of examples whose statistics sum to `totals`."""

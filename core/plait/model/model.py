@@ -117,7 +117,7 @@ class Model(nn.Module):
         return {name: sum(map(term.count, batches)) for name, term in self.terms.items()}
 
     def weigh(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> Tensor:
-        """Join summed losses, each over its count. A micro-batch passes its whole update's counts."""
+        """Join summed losses, each over its count. A micro-batch passes its update's counts."""
         shares = [
             losses[name].total * (term.options.weight / max(counts[name], 1))
             for name, term in self.terms.items()

@@ -22,8 +22,8 @@ class Tally:
                 self.sums[name].setdefault(key, []).append(value.detach())
 
     def means(self) -> dict[str, float]:
-        """The weighted `loss`, and each objective's figures: by its name, if there are several."""
-        figures = {"loss": 0.0} if self.terms else {}
+        """The weighted `loss`, and each objective's own figures."""
+        figures = {"loss": 0.0}
         for name, term in self.terms.items():
             count = max(self.counts[name], 1)
             means = {key: sum(map(float, each)) / count for key, each in self.sums[name].items()}
@@ -38,9 +38,12 @@ class Tally:
         """The figures that `means` gives, each True if higher is better."""
         found = {"loss": False}
         for name, term in self.terms.items():
-            own = {"loss": False, **term.metrics}
-            found |= {self._label(name, key): higher for key, higher in own.items()}
+            if len(self.terms) > 1:
+                found[f"{name}.loss"] = False
+            found |= {self._label(name, key): higher for key, higher in term.metrics.items()}
         return found
 
     def _label(self, objective: str, key: str) -> str:
-        return f"{objective}.{key}" if len(self.terms) > 1 else key
+        """A figure takes its objective's name only if another objective gives one like it."""
+        shared = sum(key in term.metrics for term in self.terms.values()) > 1
+        return f"{objective}.{key}" if shared else key

@@ -7,7 +7,7 @@ from plait.ops.functional import projection
 
 
 class TokenHead(nn.Module):
-    """logits = h Eᵀ + b, where E is an embedding's `table` if one is given (Press and Wolf 2017)."""
+    """logits = h Eᵀ + b, where E is an embedding's `table`, if given (Press and Wolf 2017)."""
 
     def __init__(self, input_dim: int, size: int, table: nn.Parameter | None) -> None:
         super().__init__()

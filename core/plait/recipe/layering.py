@@ -64,14 +64,17 @@ def from_tree(own: Node, chain: tuple[Path, ...] = ()) -> Node:
 def overridden(tree: Node, overrides: Overrides) -> Node:
     # A replacement applies before the edits beneath it, and a change of type in between.
     edits = sorted(_edits(overrides), key=lambda edit: len(edit[0]) - (edit[0][-1] == "type") / 2)
+    data = tree.children.get("data")
     for key, value in edits:
         if key == ("data",):
             tree, value = tree.with_child("data", None), corpora.expand(value)
         elif len(key) > 1 and (section := with_task_defaults(tree).children.get(key[0])):
             tree = tree.with_child(key[0], section)
         tree = assign(tree, key, value, ROOT) or tree
-    if "data" in tree.value:
-        tree = tree.with_child("data", corpora.drop_outdated(tree.value["data"]))
+        if key == ("data",):
+            data = tree.children.get("data")
+    if data and "data" in tree.value:
+        tree = tree.with_child("data", corpora.drop_outdated(data, tree.value["data"]))
     return tree
 
 

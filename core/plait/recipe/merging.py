@@ -5,7 +5,7 @@ from dataclasses import replace
 from plait.errors import Key, PlaitError
 from plait.interfaces.options import Options, Slot, slots
 from plait.messages import notice
-from plait.recipe.nodes import Node
+from plait.recipe.nodes import Node, Origin
 from plait.registry.catalog import registry
 
 
@@ -27,7 +27,7 @@ def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
     options = options_at(result, slot)
     for name, child in new.value.items():
         merged = merge(result.value.get(name), child, _slot(options, name))
-        result = _set(result, name, merged or _stray(result, name, child, options), options)
+        result = _set(result, name, merged, child.origin, options)
     return result
 
 
@@ -54,7 +54,7 @@ def assign(
         return _retype(base, new, slot, above)
     options = options_at(base, slot)
     child = assign(base.value.get(name), key[1:], new, _slot(options, name), here)
-    return _set(base, name, child or _stray(base, name, new, options), options)
+    return _set(base, name, child, new.origin, options)
 
 
 def options_at(node: Node, slot: Slot | None) -> type[Options] | None:
@@ -79,18 +79,18 @@ def _retype(base: Node, new: Node, slot: Slot, key: Key) -> Node:
     return replace(result, value={k: v for k, v in result.value.items() if k not in dropped})
 
 
-def _set(parent: Node, name: str, child: Node | None, options: type[Options] | None) -> Node:
-    if child and options and name in options.alternatives:
+def _set(
+    parent: Node, name: str, child: Node | None, origin: Origin, options: type[Options] | None
+) -> Node:
+    if child is None:
+        if options and name not in slots(options) and name not in parent.value:
+            return parent.with_child(name, Node(None, origin))  # misspelt: validation will say so
+        return replace(parent.with_child(name, None), origin=origin)
+    if options and name in options.alternatives:
         for other in options.alternatives:
-            if other in parent.value and parent.value[other].origin.rank < child.origin.rank:
+            if other in parent.value and parent.value[other].origin.rank < origin.rank:
                 parent = parent.with_child(other, None)
     return parent.with_child(name, child)
-
-
-def _stray(parent: Node, name: str, null: Node, options: type[Options] | None) -> Node | None:
-    """A `null` under a misspelt key is kept, so that validation reports the key."""
-    known = options is None or name in slots(options) or name in parent.value
-    return None if known else null
 
 
 def _type_of(node: Node, slot: Slot) -> object:

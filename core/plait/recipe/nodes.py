@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -82,9 +82,3 @@ class Node:
         """This node, and those along `key` as far as they exist."""
         child = self.children.get(key[0]) if key else None
         return [self, *(child.trail(key[1:]) if child else [])]
-
-    def leaves(self) -> Iterator["Node"]:
-        if not self.children:
-            yield self
-        for child in self.children.values():
-            yield from child.leaves()

@@ -4,11 +4,10 @@ import os
 from pathlib import Path
 
 from plait.errors import PlaitError
-from plait.files import remove
 from plait.messages import notice
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
-from plait.runs import assembly, storing, tokenizers, weights
+from plait.runs import assembly, fitting, storing, tokenizers, weights
 from plait.runs.folder import RunFolder
 from plait.runs.run import Run
 
@@ -34,43 +33,15 @@ def train(recipe: Recipe | Run | AnyPath, out: AnyPath | None = None) -> Run:
         assembly.adopt_changes(run := recipe)
     else:
         run = assembly.sketch(_as_recipe(recipe))
-    _ = run.device  # a missing GPU is reported before any data is read
-    folder = RunFolder(Path("runs", run.recipe.name) if out is None else Path(out))
-    if stored := folder.manifest():
-        storing.refuse_other_recipe(run, folder, stored)
-
-    manifest = storing.describe(run)
-    manifest.data = run._trained_on = storing.data_hashes(run)
-    if run is recipe:
-        manifest.start = weights.digest(weights.weights_of(run.model))
-    else:
-        tokenizers.fit(run)
-        assembly.materialise(run)
-    manifest.tokenizers = tokenizers.fingerprint(run)
-
-    with folder.locked():
-        if stored := folder.manifest():  # again, now that no other process can be writing
-            storing.refuse_other_recipe(run, folder, stored)
-            storing.refuse_other_inputs(folder, stored, manifest)
-        else:
-            storing.begin(run, folder, manifest)
-            stored = manifest.model_copy(update={"status": "training"})
-            stored.write(folder.manifest_file)
-        run.folder = folder.path
-        if stored.status == "finished":
-            notice(f"{folder.path} is already trained.")
-            weights.fill(run.model, weights.read(folder.weights_file)[0], folder.weights_file)
-        else:
-            run._trainer.fit(run)
-            storing.finish(run, folder, stored)
-        remove(folder.checkpoints)
-        run.model.eval()
-        _score(run, folder)
+    path = Path("runs", run.recipe.name) if out is None else Path(out)
+    fitting.fit(run, RunFolder(path), ("valid", "test"), sketched=run is not recipe)
+    if "test" not in run.scores:
+        notice("There is no test split. Give `data.test`, or carve one with `data.split.test`.")
     return run
 
 
 def load(run: AnyPath, overrides: Overrides = ()) -> Run:
-    """Open a run folder. Overrides may change `search`, `data`, `task`, `device` and `precision`."""
+    """Open a run folder. Overrides may change what training did not fix, such as `search`."""
     folder = RunFolder(Path(run))
     if not folder.manifest_file.is_file():
         problem = "is not a run folder" if folder.path.exists() else "no such folder"
@@ -100,16 +71,6 @@ def load(run: AnyPath, overrides: Overrides = ()) -> Run:
     if edited := storing.edited_parts(manifest, storing.describe(loaded)):
         notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
     return loaded
-
-
-def _score(run: Run, folder: RunFolder) -> None:
-    run.scores = folder.scores()
-    if "test" not in run._trained_on:
-        notice("There is no test split. Give `data.test`, or carve one with `data.split.test`.")
-    for split in ("valid", "test"):
-        if split in run._trained_on and split not in run.scores:
-            run.scores[split] = run.evaluate(split)
-            folder.write_scores(run.scores)
 
 
 def _as_recipe(recipe: Recipe | AnyPath) -> Recipe:

@@ -27,6 +27,9 @@ class RunFolder:
         self.scores_file = path / "scores.json"
         self.checkpoints = path / "checkpoints"
 
+    def outcome_file(self, split: str) -> Path:
+        return self.path / "outputs" / f"{split}.json"
+
     def manifest(self) -> Manifest | None:
         """None if the folder is free for a new run. Refuses a folder that holds something else."""
         if self.manifest_file.is_file():
@@ -63,7 +66,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for this process alone. The lock goes with the process, however it ends."""
+        """Hold the folder for this process alone. The lock ends when the process does."""
         lock = filelock.FileLock(self.path / LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)

@@ -1,6 +1,7 @@
 """A model with all that it needs to read and write text."""
 
 import os
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,6 +20,7 @@ from plait.model.model import Model
 from plait.model.tally import Tally
 from plait.recipe.recipe import Recipe
 from plait.runs.feed import Feed
+from plait.runs.outcome import Outcome
 from plait.runs.placement import Placement
 
 if TYPE_CHECKING:
@@ -67,12 +69,7 @@ class Run:
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """`examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""
-        rows = self._split(split)
-        if self._trained_on.get(split, rows.fingerprint) != rows.fingerprint:
-            notice(f"The {split} split's files have changed since this run was trained.")
-        with self._scoring():
-            scores = self.task.evaluate(self, list(rows))
-        return {"examples": len(rows), **scores, **self._losses(split)}
+        return self._evaluate(split)[0]
 
     def batches(
         self, split: str = "train", *, tokens: int = 1024, seed: int = 0
@@ -103,9 +100,23 @@ class Run:
             split = self._corpus.split(name)
         if split is None:
             raise PlaitError(
-                f"this run's data has no {name} split. Score another, or give files as `data.{name}`."
+                f"this run's data has no {name} split. Score another, or set `data.{name}`."
             )
         return split
+
+    def _evaluate(self, split: str) -> tuple[dict[str, Any], Outcome]:
+        rows = self._split(split)
+        if self._trained_on.get(split, rows.fingerprint) != rows.fingerprint:
+            notice(f"The {split} split's files have changed since this run was trained.")
+        began = time.monotonic()
+        with self._scoring():
+            found = self.task.assess(self, list(rows))
+        outcome = Outcome(found.records, found.statistics, time.monotonic() - began)
+        scores = {
+            name: self.task.score(name, each.sum(0)) for name, each in found.statistics.items()
+        }
+        signed = {"signatures": found.signatures} if found.signatures else {}
+        return {"examples": len(rows), **scores, **self._losses(split), **signed}, outcome
 
     def _losses(self, split: str) -> dict[str, float]:
         if not self.model.terms:

@@ -56,9 +56,7 @@ class Loop:
             self._emit("stop")
         if self.bounds.out_of_patience(self.progress):
             notice(f"Stopped early: no new best in {self.options.patience} validations.")
-        scores = self.selection.finish(self.progress)
-        if "examples" in scores:  # a full evaluation, which need not be made again
-            self.folder.write_scores({"valid": scores})
+        self.selection.finish(self.progress)
 
     def _train(self, stop: StopRequests) -> None:
         options, progress = self.options, self.progress

@@ -47,8 +47,8 @@ class Selection:
         for file in set(self.folder.checkpoints.glob("weights-*.safetensors")) - needed:
             remove(file)
 
-    def finish(self, progress: Progress) -> dict[str, Any]:
-        """Leave the best weights in the model, and return their validation scores."""
+    def finish(self, progress: Progress) -> None:
+        """Leave the best weights in the model."""
         assert progress.best is not None
         best: dict[str, Any] = progress.best["scores"]
         recent = self._recent(progress)
@@ -62,10 +62,9 @@ class Selection:
                 + ("kept." if kept else "not used.")
             )
             if kept:
-                return scores
+                return
         file = self._snapshot(progress.best["step"])
         weights.fill(self.run.model, weights.read(file)[0], file)
-        return best
 
     def _beats(self, scores: dict[str, Any], best: dict[str, Any]) -> bool:
         """The loss breaks a tie, as when BLEU is still 0 or already 100."""

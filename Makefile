@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install demo test lint
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Plait needs Python 3.11 or later. Try: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: install
+	@rm -rf runs/demo
+	@echo "Training English to Chinese on a corpus that Plait generates from a small grammar."
+	@echo "It is not real text, so the score shows only that everything works."
+	@$(BIN)/plait train quickstart --out runs/demo
+	@printf '%s\n' "I love you." "She does not have two cats." "Did the teacher who likes tea read a book at school yesterday?" > runs/demo/english.txt
+	@echo
+	@$(BIN)/plait predict runs/demo --input runs/demo/english.txt | paste -d '\n' runs/demo/english.txt -
+	@echo
+	@echo "Next, on real data (German to English; it downloads 1.3 MB):"
+	@echo "  $(BIN)/plait train translate/transformer"
+
+test: install
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports

@@ -1,0 +1,59 @@
+"""Takes a folder from empty, or half trained, to trained and scored."""
+
+from collections.abc import Sequence
+
+from plait.files import remove
+from plait.messages import notice
+from plait.runs import assembly, storing, tokenizers, weights
+from plait.runs.folder import RunFolder
+from plait.runs.manifest import Manifest
+from plait.runs.run import Run
+
+
+def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -> None:
+    """Do what is missing, and score those of `splits` that exist.
+
+    A `sketched` run has no tokenizers or weights yet. Any other trains from its weights.
+    """
+    _ = run.device  # a missing GPU, like a folder that is taken, is reported before data is read
+    if stored := folder.manifest():
+        storing.refuse_other_recipe(run, folder, stored)
+    manifest = _prepare(run, sketched)
+
+    with folder.locked():
+        if stored := folder.manifest():  # again, now that no other process can be writing
+            storing.refuse_other_recipe(run, folder, stored)
+            storing.refuse_other_inputs(folder, stored, manifest)
+        else:
+            storing.begin(run, folder, manifest)
+            stored = manifest.model_copy(update={"status": "training"})
+            stored.write(folder.manifest_file)
+        run.folder = folder.path
+        if stored.status == "finished":
+            notice(f"{folder.path} is already trained.")
+            weights.fill(run.model, weights.read(folder.weights_file)[0], folder.weights_file)
+        else:
+            run._trainer.fit(run)
+            storing.finish(run, folder, stored)
+        remove(folder.checkpoints)
+        run.model.eval()
+
+        run.scores = folder.scores()
+        for split in splits:
+            scored = split in run.scores and folder.outcome_file(split).is_file()
+            if split in manifest.data and not scored:
+                run.scores[split], outcome = run._evaluate(split)
+                outcome.write(folder.outcome_file(split))
+                folder.write_scores(run.scores)
+
+
+def _prepare(run: Run, sketched: bool) -> Manifest:
+    manifest = storing.describe(run)
+    manifest.data = run._trained_on = storing.data_hashes(run)
+    if sketched:
+        tokenizers.fit(run)
+        assembly.materialise(run)
+    else:
+        manifest.start = weights.digest(weights.weights_of(run.model))
+    manifest.tokenizers = tokenizers.fingerprint(run)
+    return manifest

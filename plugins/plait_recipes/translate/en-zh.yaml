@@ -1,0 +1,6 @@
+# The small Transformer for English to Chinese, on Tatoeba's everyday sentences.
+extends: translate/transformer
+data: tatoeba-cmn-eng
+tokenizer: {type: bpe, vocab_size: 3000}
+target_tokenizer: char
+train: {epochs: 6}

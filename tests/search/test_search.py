@@ -1,0 +1,98 @@
+"""Searches against brute force, on toy models whose scores depend on the whole prefix."""
+
+import itertools
+import random
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plait.interfaces import Scorer, State, Vocabulary
+from plait_search import Beam, Greedy
+
+VOCABULARY = Vocabulary(size=7)
+WORDS = [4, 5, 6]
+EOS = VOCABULARY.eos
+quick = settings(derandomize=True, deadline=None, max_examples=12)
+
+
+class Toy(Scorer):
+    vocabulary = VOCABULARY
+
+    def __init__(self, seed=0, ending=0.0):
+        self.seed, self.ending = seed, ending
+
+    def log_probs(self, prefix):
+        chance = random.Random(str([self.seed, *prefix]))
+        logits = torch.tensor([chance.gauss(0, 2) for _ in range(VOCABULARY.size)])
+        logits[EOS] += self.ending
+        return logits.log_softmax(0)
+
+    def step(self, tokens, mask, state):
+        return torch.stack(
+            [self.log_probs(row) for row in state.append("seen", tokens, 1).tolist()]
+        )
+
+    def total(self, prompt, words):
+        whole = [prompt, *words, EOS]
+        return sum(float(self.log_probs(whole[:at])[whole[at]]) for at in range(1, len(whole)))
+
+
+def run(search, scorer, caps, prompts=None):
+    prompt = torch.tensor(prompts or range(len(caps))).unsqueeze(1)
+    with torch.no_grad():
+        return search.search(scorer, State(), prompt, prompt >= 0, torch.tensor(caps))
+
+
+def beam(**options):
+    return Beam(Beam.Options(**options))
+
+
+@quick
+@given(st.integers(0, 999), st.sampled_from([0, 0.6, 1, 2]))
+def test_a_wide_beam_finds_brute_forces_best(seed, penalty):
+    toy, caps = Toy(seed), [3, 1, 4]
+    found = run(beam(size=110, length_penalty=penalty, n_best=3), toy, caps)
+    for prompt, (cap, hypotheses) in enumerate(zip(caps, found, strict=True)):
+        everything = (words for n in range(cap + 1) for words in itertools.product(WORDS, repeat=n))
+        scored = [(toy.total(prompt, w) / (len(w) + 1) ** penalty, list(w)) for w in everything]
+        best = sorted(scored, reverse=True)[:3]
+        assert [each.tokens for each in hypotheses] == [words for _, words in best]
+        assert [each.score for each in hypotheses] == pytest.approx([s for s, _ in best], abs=1e-4)
+
+
+@quick
+@given(st.integers(0, 999), st.integers(2, 5))
+def test_the_best_depends_neither_on_n_best_nor_on_neighbours(seed, size):
+    toy, caps = Toy(seed), [6, 2, 9]
+    many = run(beam(size=size, n_best=size), toy, caps)
+    for prompt, cap in enumerate(caps):
+        [[alone]] = run(beam(size=size), toy, [cap], [prompt])
+        assert alone == many[prompt][0]
+        assert alone.log_probability == pytest.approx(toy.total(prompt, alone.tokens), abs=1e-4)
+
+
+@quick
+@given(st.integers(0, 999))
+def test_greedy_follows_the_likeliest_token_as_a_beam_of_one_does(seed):
+    toy, caps = Toy(seed), [5, 0, 8, 2]
+    greedy = run(Greedy(Greedy.Options()), toy, caps)
+    assert greedy == run(beam(size=1, length_penalty=0), toy, caps)
+    for prompt, [found] in enumerate(greedy):
+        words = []
+        while len(words) < caps[prompt]:
+            word = max([*WORDS, EOS], key=toy.log_probs([prompt, *words]).__getitem__)
+            if word == EOS:
+                break
+            words.append(word)
+        assert found.tokens == words
+
+
+@pytest.mark.parametrize("search", [Greedy(Greedy.Options()), beam(size=2), beam(size=50)])
+@pytest.mark.parametrize("ending", [-torch.inf, 1e4, torch.nan])
+def test_there_is_always_a_result_and_no_control_token(search, ending):
+    caps = [3, 5]
+    for cap, [found] in zip(caps, run(search, Toy(ending=ending), caps), strict=True):
+        assert set(found.tokens) <= set(WORDS)
+        assert len(found.tokens) == (cap if ending < 0 else 0)

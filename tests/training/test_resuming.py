@@ -1,0 +1,148 @@
+"""Whatever stops a run, the same call finishes it with the weights of an unbroken one."""
+
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import plait
+from plait.interfaces import Listener, option
+
+CLOSE_WATCH = {"train.log_every": 1, "train.checkpoint_every": 2, "train.validate_every": 3}
+
+
+class Crash(BaseException):
+    """Like a kill, it gives Plait no chance to save."""
+
+
+class Stop(Listener, name="stop"):
+    class Options(Listener.Options):
+        step: int = option(4, "When.")
+        signal: int = option(0, "What to send. 0 crashes instead.")
+
+    def on_event(self, event, folder):
+        if event.name == "train" and event.step == self.options.step:
+            if not self.options.signal:
+                raise Crash
+            os.kill(os.getpid(), self.options.signal)
+
+
+@pytest.fixture
+def watched(recipe, registry):
+    plait.register(Stop)
+    return recipe.override(
+        CLOSE_WATCH
+        | {
+            "train.average": 2,
+            "train.schedule": "plateau",
+            "task.output_ratio": 0,
+            "task.output_extra": 5,
+        }
+    )
+
+
+@pytest.fixture
+def unbroken(watched, tmp_path_factory):
+    """Trained once: later calls find it finished."""
+    return plait.train(watched, tmp_path_factory.getbasetemp() / "unbroken")
+
+
+def stopped(recipe, out, **how):
+    with pytest.raises((KeyboardInterrupt, Crash)):
+        plait.train(recipe.override({"train.listeners": [Stop.Options(**how)]}), out)
+
+
+def history(run):
+    records = map(json.loads, (run.folder / "metrics.jsonl").read_text().splitlines())
+    return [{k: v for k, v in each.items() if "second" not in k} for each in records]
+
+
+def assert_same(resumed, unbroken):
+    torch.testing.assert_close(
+        resumed.model.state_dict(), unbroken.model.state_dict(), rtol=0, atol=0
+    )
+    assert resumed.scores == unbroken.scores
+    assert history(resumed) == history(unbroken)
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adamw", {"type": "sgd", "momentum": 0.9}])
+def test_ctrl_c_in_mid_epoch(watched, tmp_path, caplog, optimizer):
+    watched = watched.override({"train.optimizer": optimizer, "train.checkpoint_every": 100})
+    stopped(watched, tmp_path / "a", step=4, signal=signal.SIGINT)
+    assert "Saved at step 4" in caplog.text
+    assert_same(plait.train(watched, tmp_path / "a"), plait.train(watched, tmp_path / "b"))
+    assert "from step 4" in caplog.text
+
+
+@pytest.mark.parametrize("step", [1, 3, 5, 8, 10])
+@pytest.mark.parametrize("number", [0, signal.SIGTERM])
+def test_a_stop_at_any_step(watched, unbroken, tmp_path, step, number):
+    stopped(watched, tmp_path / "a", step=step, signal=number)
+    assert_same(plait.train(watched, tmp_path / "a"), unbroken)
+
+
+def test_a_real_kill(watched, unbroken, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(watched.to_yaml())
+    killer = f"train.listeners=[{{type: stop, step: 5, signal: {signal.SIGKILL:d}}}]"
+    arguments = ["train", "recipe.yaml", killer, "--out", "a", "--plugin", __file__]
+    killed = subprocess.run([sys.executable, "-m", "plait", *arguments], cwd=tmp_path)
+    assert killed.returncode == -signal.SIGKILL
+    assert_same(plait.train(watched, tmp_path / "a"), unbroken)
+
+
+def test_patience_survives(watched, tmp_path):
+    """A huge rate makes validation worse."""
+    unruly = {
+        "train.optimizer": {"type": "sgd", "lr": 50},
+        "train.steps": 60,
+        "train.metric": "loss",
+    }
+    watched = watched.override(unruly | {"train.patience": 2, "train.schedule": "constant"})
+    unbroken = plait.train(watched, tmp_path / "b")
+    last = history(unbroken)[-1]["step"]
+    assert last < 60
+    stopped(watched, tmp_path / "a", step=last - 1, signal=signal.SIGINT)
+    assert_same(plait.train(watched, tmp_path / "a"), unbroken)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], lambda data: data[:-4] + b"oops"])
+def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
+    watched, unbroken, tmp_path, caplog, damage
+):
+    stopped(watched, tmp_path / "a", step=10)
+    newest = max((tmp_path / "a" / "checkpoints").glob("step-*"))
+    newest.write_bytes(damage(newest.read_bytes()))
+    resumed = plait.train(watched, tmp_path / "a")
+    assert f"{newest} is damaged" in caplog.text and "from step 8" in caplog.text
+    assert_same(resumed, unbroken)
+
+
+def test_a_full_disk_keeps_the_previous_checkpoint(
+    watched, unbroken, tmp_path, caplog, monkeypatch
+):
+    write = Path.write_bytes
+
+    def run_out_of_space(path, data):
+        if "step-000000006" in path.name:
+            write(path, data[:1000])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, data)
+
+    with monkeypatch.context() as patch, pytest.raises(plait.PlaitError, match="No space left"):
+        patch.setattr(Path, "write_bytes", run_out_of_space)
+        plait.train(watched, tmp_path / "a")
+    assert_same(plait.train(watched, tmp_path / "a"), unbroken)
+    assert "from step 4" in caplog.text
+
+
+@pytest.mark.parametrize("step", [1, 4])
+def test_an_interrupted_run_can_be_used(watched, tmp_path, caplog, step):
+    stopped(watched, tmp_path / "a", step=step, signal=signal.SIGINT)
+    assert plait.load(tmp_path / "a").evaluate()["examples"] == 20
+    assert "has not finished training" in caplog.text
