@@ -1,16 +1,20 @@
 """Translation, and any other task from one text to another."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, Run, notice
-from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, collate, option
+from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, option
+from plait_tasks.generation import generate
 from plait_tasks.languages import same_language
+from plait_tasks.side import Side
+
+NOTHING = Hypothesis([], 0.0, 0.0)
+"""The translation of an empty line."""
 
 
 class Translate(Task, name="translate"):
@@ -64,62 +68,37 @@ class Translate(Task, name="translate"):
         return {"tokens": model.token_head(model.decoder.output_dim, "target")}
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
-        sources, targets = (run.tokenizers[s].encode([row[s] for row in rows]) for s in self.fields)
-        source_room, target_room = _room(run.model)
-        if not training:
-            sources = _cut(sources, source_room, "source", "only their beginnings are translated")
-            targets = _cut(
-                targets, target_room, "target", "perplexity counts only their beginnings"
-            )
-        source_room, target_room = (
-            min(n, self.options.max_length) for n in (source_room, target_room)
-        )
-        source_end, vocabulary = (
-            run.model.vocabularies["source"].eos,
-            run.model.vocabularies["target"],
-        )
-        examples: list[Example | str] = []
-        for row, source, target in zip(rows, sources, targets, strict=True):
-            if training and not (row["source"].strip() and row["target"].strip()):
-                examples.append("an empty side")
-            elif training and len(source) > source_room:
-                examples.append(f"a source of over {source_room} tokens")
-            elif training and len(target) > target_room:
-                examples.append(f"a target of over {target_room} tokens")
-            else:
-                examples.append(
-                    {
-                        "source": [*source, source_end],
-                        "target": [vocabulary.bos, *target, vocabulary.eos],
-                    }
-                )
-        return examples
+        examples: list[Example] = [{} for _ in rows]
+        dropped: dict[int, str] = {}
+        for side in (Side(run, "source"), Side(run, "target")):
+            texts = [row[side.name] for row in rows]
+            sequences = side.tokenizer.encode(texts)
+            longest = min(side.room, self.options.max_length)
+            for number, ids in enumerate(sequences if training else side.cut(sequences)):
+                examples[number][side.name] = side.frame(ids)
+                if training and not texts[number].strip():
+                    dropped[number] = "an empty side"
+                elif training and len(ids) > longest:
+                    dropped.setdefault(number, f"a {side.name} of over {longest} tokens")
+        return [dropped.get(number, example) for number, example in enumerate(examples)]
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1  # the start token is not predicted
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        whole = run.tokenizers["source"].encode(inputs)
-        sources = _cut(whole, _room(run.model)[0], "source", "only their beginnings are translated")
-        found: dict[int, list[Hypothesis]] = {}
-        wanted = [index for index, text in enumerate(inputs) if text.strip()]
-        for indices in _by_length(wanted, sources, self.options.batch_tokens):
-            found.update(
-                zip(indices, self._search(run, [sources[i] for i in indices]), strict=True)
-            )
+        source, target, options = Side(run, "source"), Side(run, "target"), self.options
+        whole = source.tokenizer.encode(inputs)
+        sources, caps = {}, {}
+        for number, ids in enumerate(source.cut(whole)):
+            if inputs[number].strip():
+                sources[number] = source.frame(ids)
+                allowed = int(options.output_ratio * len(ids)) + options.output_extra
+                caps[number] = min(allowed, target.room)
+        found = generate(run, sources, caps)
         records = []
-        for index, text in enumerate(inputs):
-            hypotheses = found.get(index, [Hypothesis([], 0.0, 0.0)])
-            outputs = run.tokenizers["target"].decode([each.tokens for each in hypotheses])
-            ranked = [
-                {
-                    "output": " ".join(output.splitlines()),
-                    "score": each.score,
-                    "log_probability": each.log_probability,
-                }
-                for output, each in zip(outputs, hypotheses, strict=True)
-            ]
-            truncated = len(sources[index]) < len(whole[index])
+        for number, text in enumerate(inputs):
+            ranked = [_record(each, target) for each in found.get(number, [NOTHING])]
+            truncated = len(whole[number]) > source.room
             records.append(
                 {"input": text, **ranked[0], "truncated": truncated, "hypotheses": ranked}
             )
@@ -140,46 +119,11 @@ class Translate(Task, name="translate"):
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return self._metrics[metric].score(totals)
 
-    def _search(self, run: Run, sources: list[list[int]]) -> list[list[Hypothesis]]:
-        model, options = run.model, self.options
-        assert model.decoder is not None and run.search is not None
-        end, start = model.vocabularies["source"].eos, model.vocabularies["target"].bos
-        batch = collate(
-            {"source": [[*ids, end] for ids in sources], "target": [[start]] * len(sources)}
-        )
-        batch = {name: tensor.to(run.device) for name, tensor in batch.items()}
-        caps = [
-            min(int(options.output_ratio * len(ids)) + options.output_extra, _room(model)[1])
-            for ids in sources
-        ]
-        state = model.decoder.start(model.encode(batch))
-        return run.search.search(
-            model.scorer(),
-            state,
-            batch["target"],
-            batch["target.mask"],
-            torch.tensor(caps, device=run.device),
-        )
 
-
-def _room(model: Model) -> tuple[int, int]:
-    """The tokens of text that each side's positions hold, beside one control token."""
-    assert model.encoder is not None and model.decoder is not None
-    return (model.encoder.limit or 2**31) - 1, (model.decoder.limit or 2**31) - 1
-
-
-def _cut(sequences: list[list[int]], room: int, side: str, effect: str) -> list[list[int]]:
-    if count := sum(len(ids) > room for ids in sequences):
-        notice(f"{count} {side} text(s) pass the model's limit of {room + 1} positions; {effect}.")
-    return [ids[:room] for ids in sequences]
-
-
-def _by_length(indices: list[int], sources: list[list[int]], tokens: int) -> Iterator[list[int]]:
-    batch: list[int] = []
-    for index in sorted(indices, key=lambda each: len(sources[each])):
-        if batch and (len(batch) + 1) * (len(sources[index]) + 1) > tokens:
-            yield batch
-            batch = []
-        batch.append(index)
-    if batch:
-        yield batch
+def _record(hypothesis: Hypothesis, target: Side) -> dict[str, Any]:
+    [text] = target.tokenizer.decode([hypothesis.tokens])
+    return {
+        "output": " ".join(text.splitlines()),  # an answer is one line, whatever the model wrote
+        "score": hypothesis.score,
+        "log_probability": hypothesis.log_probability,
+    }
