@@ -6,7 +6,8 @@ from torch import Tensor
 
 from plait.interfaces.attention import Attention
 from plait.interfaces.memory import Memory
-from plait.interfaces.options import option
+from plait.interfaces.options import Options as BaseOptions
+from plait.interfaces.options import option, slots
 from plait.interfaces.stack import Stack
 from plait.interfaces.state import State
 
@@ -29,9 +30,12 @@ class Decoder(Stack, kind="decoder"):
 
     def refuse_without_source(self, *names: str) -> None:
         """Refuse these options if they differ from their defaults, there being no source."""
-        defaults = type(self.options)().dump()
-        for name, value in self.options.dump().items():
-            if name in names and value != defaults[name]:
+        for name in names:
+            slot = slots(type(self.options))[name]
+            default = slot.default
+            if slot.options and default:
+                default = slot.options.model_validate(default)
+            if _content(getattr(self.options, name)) != _content(default):
                 raise self.options.refuse(
                     name, "there is no source to read. Add `model.encoder`, or remove this option."
                 )
@@ -51,3 +55,10 @@ class Decoder(Stack, kind="decoder"):
         may end in padding, or be all padding, where mask [N, T] is False; the row's next call goes
         on from its last real token. The `summary` is the state at this call's last real token.
         """
+
+
+def _content(value: object) -> object:
+    """What an option says, wherever in a recipe it stands and whether or not it is registered."""
+    if isinstance(value, BaseOptions):
+        return type(value), {name: _content(each) for name, each in value}
+    return [_content(each) for each in value] if isinstance(value, list) else value
