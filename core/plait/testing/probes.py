@@ -1,0 +1,147 @@
+"""Small, correct parts that stand beside the one being checked. None of them is registered."""
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import (
+    Attention,
+    AttentionSite,
+    Batch,
+    Decoder,
+    Embedding,
+    Encoder,
+    KeyValues,
+    Memory,
+    Options,
+    PositionalEncoding,
+    Positions,
+    PositionSite,
+    ScoredAttention,
+    State,
+    Vocabulary,
+    option,
+)
+from plait.nn import CrossAttention, SelfAttention, causal_mask, last_real, masked_softmax
+
+
+class ProbeOptions(Options):
+    self_attention: Attention.Options | None = option(None, "How tokens read each other.")
+
+    def build_self_attention(self, dim: int) -> SelfAttention | None:
+        return SelfAttention(self.self_attention, dim) if self.self_attention else None
+
+
+class ProbeEncoder(Encoder, name="probe"):
+    """Each token beside its context, so that nothing dilutes a fault in either."""
+
+    class Options(ProbeOptions, Encoder.Options):
+        pass
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.own = options.build_self_attention(self.dim)
+        self.output_dim += self.own.output_dim if self.own else 0
+        self.add_position()
+
+    def forward(self, x: Tensor, mask: Tensor) -> Memory:
+        x, positions = self.enter(x, mask)
+        contexts = [self.own(x, mask.unsqueeze(1), positions)] if self.own else []
+        return Memory(torch.cat([x, *contexts], dim=-1), mask)
+
+
+class ProbeDecoder(Decoder, name="probe"):
+    """Each token beside its contexts."""
+
+    class Options(ProbeOptions, Decoder.Options):
+        pass
+
+    def __init__(self, options: Options, input_dim: int, memory_dim: int | None = None) -> None:
+        super().__init__(options, input_dim, memory_dim)
+        self.own = options.build_self_attention(self.dim)
+        self.cross = CrossAttention(options.attention, self.dim, memory_dim) if memory_dim else None
+        self.output_dim += sum(each.output_dim for each in (self.own, self.cross) if each)
+        self.add_position()
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
+        x, positions = self.enter(x, mask, state)
+        pieces = [x]
+        if self.own:
+            pieces.append(self.own(x, causal_mask(mask, state), positions, state.child("own")))
+        if self.cross:
+            pieces.append(self.cross(x, positions.queries, mask, state.child("cross")))
+        states = torch.cat(pieces, dim=-1)
+        return Memory(states, mask, summary=last_real(states, mask))
+
+
+class ProbeHeads(Attention, name="probe"):
+    """Two heads of dot products, which a position may rotate and bias."""
+
+    head_dim: int
+
+    def __init__(self, options: "ProbeHeads.Options", site: AttentionSite) -> None:
+        super().__init__(options, site)
+        self.heads, self.head_dim = 2, site.source_dim // 2
+
+    def project(self, source: Memory, positions: Positions) -> KeyValues:
+        return KeyValues(positions.rotate(self._split(source.states)), self._split(source.values))
+
+    def forward(
+        self,
+        queries: Tensor,
+        kv: KeyValues,
+        mask: Tensor,
+        positions: Positions,
+        state: State,
+        weights: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:
+        scores = positions.rotate(self._split(queries)) @ kv.keys.mT / self.head_dim
+        if positions.bias is not None:
+            scores = scores + positions.bias
+        shares = masked_softmax(scores, mask.unsqueeze(1))
+        return (shares @ kv.values).transpose(1, 2).flatten(2), shares if weights else None
+
+    def _split(self, x: Tensor) -> Tensor:
+        return x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
+
+
+class ProbeScore(ScoredAttention, name="probe"):
+    """One head of scores, which a position may bias but not rotate."""
+
+    def score(self, queries: Tensor, keys: Tensor) -> Tensor:
+        return queries.tanh() @ keys.tanh().mT
+
+
+class ProbePosition(PositionalEncoding, name="probe"):
+    """Marks queries and keys, or scores, or both."""
+
+    class Options(PositionalEncoding.Options):
+        rotates: bool = option(True, "Mark queries and keys.")
+        biases: bool = option(True, "Mark scores.")
+
+    options: Options
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.heads = site.heads or 1
+
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        return x * positions.cos()[:, None, :, None].to(x.dtype) if self.options.rotates else x
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor | None:
+        offsets = queries[:, None, :, None] - keys[:, None, None, :]
+        return offsets.sin().expand(-1, self.heads, -1, -1) if self.options.biases else None
+
+
+class ProbeEmbedding(Embedding, name="probe"):
+    """A table."""
+
+    def __init__(self, options: "ProbeEmbedding.Options", vocabulary: Vocabulary, dim: int) -> None:
+        super().__init__(options, vocabulary, dim)
+        self.vectors = nn.Parameter(torch.empty(vocabulary.size, dim).normal_(std=0.5))
+
+    @property
+    def table(self) -> nn.Parameter:
+        return self.vectors
+
+    def forward(self, batch: Batch, side: str) -> Tensor:
+        return self.vectors[batch[side]]
