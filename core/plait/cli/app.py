@@ -6,6 +6,7 @@ import typer
 
 from plait.cli import listing, recipes, runs
 from plait.cli.common import DebugOption, PluginsOption, command
+from plait.cli.plugin import app as plugin_app
 
 app = typer.Typer(
     help="Build neural text models from interchangeable parts. Try: plait train quickstart",
@@ -21,6 +22,7 @@ app.command("predict")(command(runs.predict))
 app.command("check")(command(recipes.check))
 app.command("list")(command(listing.list_parts))
 app.command("schema")(command(recipes.schema))
+app.add_typer(plugin_app, name="plugin")
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,1 @@
+"""What `plait plugin new` writes."""

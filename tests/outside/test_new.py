@@ -1,0 +1,91 @@
+"""`plait plugin new`."""
+
+import importlib
+import runpy
+import shlex
+import sys
+
+import pytest
+
+import plait
+from plait.scaffold.writing import USES
+from plait.testing.plans import PLANS
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_each_kind_that_the_kit_covers_has_a_template():
+    assert set(USES) == set(PLANS)
+
+
+@pytest.mark.parametrize("kind", USES)
+def test_a_template_passes_its_own_test_and_learns(cli, registry, recipe, monkeypatch, kind):
+    output = cli("plugin", "new", f"Fresh-{kind}", "--kind", kind).stdout
+    monkeypatch.syspath_prepend(f"Fresh-{kind}/src")
+    try:
+        runpy.run_path(f"Fresh-{kind}/tests/test_fresh_{kind}.py")["test_conformance"]()
+        [part] = importlib.import_module(f"fresh_{kind}").plait_parts()
+        plait.register(part)
+    finally:
+        for name in [name for name in sys.modules if name.startswith("fresh_")]:
+            del sys.modules[name]
+
+    run = plait.build(recipe.override([shlex.split(output.splitlines()[-1])[3]]))
+    assert any(isinstance(each, part) for each in run.model.modules())
+    batch, model = next(run.batches(tokens=64)), run.model.eval()
+    (before := model.loss(batch)).backward()
+    for parameter in model.parameters():
+        parameter.data -= 1e-3 * parameter.grad
+    assert model.loss(batch) < before
+
+
+@pytest.mark.parametrize(
+    ("name", "package", "definition"),
+    [
+        ("my-plugin", "my_plugin", 'MyPluginAttention(ScoredAttention, name="my_plugin")'),
+        ("plait-cos", "plait_cos", 'CosAttention(ScoredAttention, name="cos")'),
+        (
+            "a b/Cos.Attention",
+            "cos_attention",
+            'CosAttention(ScoredAttention, name="cos_attention")',
+        ),
+        ("additive", "additive", 'MyAdditiveAttention(ScoredAttention, name="my_additive")'),
+        ("plait-2d", "plait_2d", 'My2DAttention(ScoredAttention, name="my_2d")'),
+        ("null", "null", 'MyNullAttention(ScoredAttention, name="my_null")'),
+        ("scored", "scored", 'MyScoredAttention(ScoredAttention, name="scored")'),
+    ],
+)
+def test_names(cli, tmp_path, name, package, definition):
+    install = cli("plugin", "new", name).stdout.splitlines()[1]
+    assert shlex.split(install) == ["pip", "install", "-e", f"./{name}"]
+    assert definition in (tmp_path / name / "src" / package / "part.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        *(
+            ([name], "cannot name a package")
+            for name in ("2fast", "my plugin", "a--b", "插件", "x-")
+        ),
+        *(([name], "is taken") for name in ("class", "json", "torch", "plait", "plait-nlp")),
+        (["plait-conv"], "is taken"),
+        (["."], "already exists"),
+        (["mine", "--kind", "encodr"], "Did you mean 'encoder'?"),
+    ],
+)
+def test_refusals_write_nothing(cli, tmp_path, arguments, message):
+    result = cli("plugin", "new", *arguments)
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_existing_folder_is_left_alone(cli, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/README.md").write_text("Mine.")
+    assert cli("plugin", "new", "mine").exit_code == 2
+    assert [file.read_text() for file in (tmp_path / "mine").iterdir()] == ["Mine."]
