@@ -12,12 +12,16 @@ if TYPE_CHECKING:
     from plait.registry.hooks import hookimpl
     from plait.runs.api import build, load, train
     from plait.runs.run import Run
+    from plait.study.api import ablate
+    from plait.study.results import StudyResult
 
 __all__ = [
     "Model",
     "PlaitError",
     "Recipe",
     "Run",
+    "StudyResult",
+    "ablate",
     "build",
     "hookimpl",
     "load",
@@ -32,6 +36,8 @@ _HOMES = {
     "PlaitError": "plait.errors",
     "Recipe": "plait.recipe.recipe",
     "Run": "plait.runs.run",
+    "StudyResult": "plait.study.results",
+    "ablate": "plait.study.api",
     "build": "plait.runs.api",
     "hookimpl": "plait.registry.hooks",
     "load": "plait.runs.api",

@@ -20,7 +20,7 @@ class Additive(ScoredAttention, name="additive"):
         dim = options.dim or site.query_dim
         self.query = nn.Linear(site.query_dim, dim, bias=False)
         self.key = nn.Linear(site.source_dim, dim)
-        self.vector = nn.Parameter(torch.randn(dim) * dim**-0.5)
+        self.vector = nn.Parameter(nn.init.normal_(torch.empty(dim), std=dim**-0.5))
 
     def score(self, queries: Tensor, keys: Tensor) -> Tensor:
         return (queries.unsqueeze(2) + keys.unsqueeze(1)).tanh_() @ self.vector

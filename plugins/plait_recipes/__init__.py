@@ -5,13 +5,14 @@ from pathlib import Path
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_recipes.quickstart.format import Quickstart
+from plait_recipes.recall import Recall
 
-__all__ = ["Quickstart"]
+__all__ = ["Quickstart", "Recall"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [Quickstart]
+    return [Quickstart, Recall]
 
 
 @hookimpl

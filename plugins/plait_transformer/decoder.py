@@ -57,5 +57,5 @@ class DecoderLayer(nn.Module):
         x = self.self_attention(x, visible, positions, state.child("self"))
         if self.cross_attention is not None:
             x = self.cross_attention(x, positions.queries, mask, state.child("cross"))
-        x = self.feed_forward(x)
-        return x
+        output: Tensor = self.feed_forward(x)
+        return output

@@ -39,5 +39,5 @@ class EncoderLayer(nn.Module):
 
     def forward(self, x: Tensor, visible: Tensor, positions: Positions) -> Tensor:
         x = self.self_attention(x, visible, positions)
-        x = self.feed_forward(x)
-        return x
+        output: Tensor = self.feed_forward(x)
+        return output

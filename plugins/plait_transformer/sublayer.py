@@ -41,14 +41,15 @@ class Sublayer(nn.Module):
         self.body = body
         self.fit = projection(body.output_dim, dim)
         self.dropout = Dropout(dropout)
-        self.norm: nn.LayerNorm | nn.Identity = nn.LayerNorm(dim)
+        self.norm = nn.Identity() if options.norm == "none" else nn.LayerNorm(dim)
+        self.residual = options.residual
         self.pre_norm = options.norm == "pre"
 
     def forward(self, x: Tensor, *context: object) -> Tensor:
-        x = x + self.dropout(self.fit(self.body(self.norm(x) if self.pre_norm else x, *context)))
-        if not self.pre_norm:
-            x = self.norm(x)
-        return x
+        update = self.dropout(self.fit(self.body(self.norm(x) if self.pre_norm else x, *context)))
+        x = x + update if self.residual else update
+        output: Tensor = x if self.pre_norm else self.norm(x)
+        return output
 
 
 def final_norm(options: TransformerOptions, dim: int) -> nn.Module:

@@ -102,7 +102,7 @@ def test_a_mistake_exits_with_2_and_no_traceback_unless_asked(cli, arguments, me
     [
         (["--help"], {"torch", "datasets"}),
         (["--version"], {"torch", "datasets"}),
-        (["check", "translate/convs2s"], {"datasets", "sacrebleu", "tokenizers", "torch._dynamo"}),
+        (["check", "translate/conv-gru"], {"datasets", "sacrebleu", "tokenizers", "torch._dynamo"}),
     ],
 )
 def test_commands_import_only_what_they_need(arguments, unwanted):

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import plait
 from plait.interfaces import Listener, Loss, Objective
-from plait.runs.folder import RunFolder
+from plait.runs.folder import locked
 from toy import files
 
 NO_DROPOUT = {"model.encoder.dropout": 0, "model.decoder.dropout": 0}
@@ -204,5 +204,5 @@ def test_a_folder_with_other_files_is_left_alone(recipe, tmp_path, name):
 
 
 def test_one_process_at_a_time(recipe, tmp_path):
-    with RunFolder(tmp_path).locked(), pytest.raises(plait.PlaitError, match="another process"):
+    with locked(tmp_path), pytest.raises(plait.PlaitError, match="another process"):
         plait.train(recipe, tmp_path)

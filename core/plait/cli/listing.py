@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def list_parts(
     kind: Annotated[
-        str | None, typer.Argument(help="A kind of part, `recipes` or `corpora`.")
+        str | None, typer.Argument(help="A kind of part, `recipes`, `studies` or `corpora`.")
     ] = None,
     name: Annotated[str | None, typer.Argument(help="One of that kind.")] = None,
     json: JsonOption = False,
@@ -23,7 +23,11 @@ def list_parts(
     """Show the parts by kind, the shipped recipes, or one part's options."""
     from plait.registry.catalog import registry
 
-    files = {"recipes": registry().recipes(), "corpora": registry().corpora()}
+    files = {
+        "recipes": registry().recipes(),
+        "studies": registry().studies(),
+        "corpora": registry().corpora(),
+    }
     summaries = {
         each: {key: part.summary() for key, part in registry().parts(each).items()}
         for each in registry().kinds()
@@ -60,7 +64,7 @@ def _kind(typed: str, kinds: "Iterable[str]") -> str:
             each,
             f"{each}s",
             f"{each}es",
-            {"corpora": "corpus", "recipes": "recipe"}.get(each),
+            {"corpora": "corpus", "recipes": "recipe", "studies": "study"}.get(each),
         ):
             return each
     raise PlaitError(f"there is no kind of part named {typed!r}. {suggest(typed, kinds)}")

@@ -23,6 +23,10 @@ class Trainer(Part, kind="trainer"):
     def check(self, run: "Run") -> None:
         """Refuse a run that this trainer cannot fit. Its model has shapes but no weights yet."""
 
+    def estimate(self, run: "Run") -> float:
+        """About how many seconds `fit` would take, or 0 if unknown. It may spoil the weights."""
+        return 0.0
+
     @abstractmethod
     def fit(self, run: "Run") -> None:
         """Leave the final weights in `run.model`, going on from what `run.folder` holds."""

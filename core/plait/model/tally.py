@@ -1,6 +1,6 @@
 """Adds up losses and metrics over batches, without waiting for the device."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping
 
 from torch import Tensor
@@ -12,21 +12,26 @@ from plait.model.model import Model
 class Tally:
     def __init__(self, model: Model) -> None:
         self.terms = model.terms
-        self.counts: Counter[str] = Counter()
-        self.sums: dict[str, dict[str, list[Tensor]]] = {name: {} for name in self.terms}
+        self._added: dict[str, list[Tensor | int]] = defaultdict(list)
 
     def add(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> None:
-        self.counts.update(counts)
         for name, loss in losses.items():
+            self._added[f"{name}/count"].append(counts[name])
             for key, value in {"loss": loss.total, **loss.metrics}.items():
-                self.sums[name].setdefault(key, []).append(value.detach())
+                self._added[f"{name}/{key}"].append(value.detach())
 
-    def means(self) -> dict[str, float]:
-        """The weighted `loss`, and each objective's own figures."""
+    def totals(self) -> dict[str, float]:
+        """Sums by "objective/figure". Those of several tallies can be added."""
+        return {key: sum(map(float, values)) for key, values in self._added.items()}
+
+    def means(self, totals: Mapping[str, float] | None = None) -> dict[str, float]:
+        """The weighted `loss` and each objective's own figures, from these totals or its own."""
+        totals = totals or self.totals()
         figures = {"loss": 0.0}
         for name, term in self.terms.items():
-            count = max(self.counts[name], 1)
-            means = {key: sum(map(float, each)) / count for key, each in self.sums[name].items()}
+            own = {k.split("/", 1)[1]: v for k, v in totals.items() if k.startswith(f"{name}/")}
+            count = max(own.pop("count"), 1)
+            means = {key: total / count for key, total in own.items()}
             loss = means.pop("loss")
             figures["loss"] += term.options.weight * loss
             if len(self.terms) > 1:

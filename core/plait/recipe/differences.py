@@ -1,6 +1,7 @@
 """What sets two recipes apart."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 from plait.interfaces.options import FILE, Options, slots
@@ -28,15 +29,28 @@ def settings(options: Options) -> dict[str, Any]:
 
 
 def differences(old: Options, new: Options) -> list[str]:
-    """Lines such as `train.epochs: 8 → 10`. A part of another type counts as one change."""
+    """Lines such as `train.epochs: 8 → 10`. Swapped parts differ in the options that both have."""
+    return list(_changes(old, new).values())
+
+
+def side_effects(old: Options, new: Options, asked: Collection[str]) -> list[str]:
+    """The differences that came of swapping a part, and were not `asked` for by their key."""
+    swapped = tuple(f"{key.removesuffix('.type')}." for key in asked)
+    meant = {*asked, *(f"{key}.type" for key in asked)}
+    changes = _changes(old, new)
+    return [line for key, line in changes.items() if key.startswith(swapped) and key not in meant]
+
+
+def _changes(old: Options, new: Options) -> dict[str, str]:
     before, after = settings(old), settings(new)
     changed = [key for key in before | after if before.get(key) != after.get(key)]
-    swapped = tuple(key.removesuffix("type") for key in changed if key.endswith(".type"))
-    return [
-        f"{key}: {_show(before.get(key))} → {_show(after.get(key))}"
+    swapped = [key.removesuffix("type") for key in changed if key.endswith(".type")]
+    return {
+        key: f"{key}: {_show(before.get(key))} → {_show(after.get(key))}"
         for key in changed
-        if not any(key.startswith(part) and key != f"{part}type" for part in swapped)
-    ]
+        if (key in before and key in after)
+        or not any(key.startswith(part) and key != f"{part}type" for part in swapped)
+    }
 
 
 def _show(value: object) -> str:

@@ -20,23 +20,36 @@ Overrides = Mapping[str, object] | Iterable[str]
 """Values by dotted key, or `KEY=VALUE` texts whose values are YAML."""
 
 
-def locate(name: str | os.PathLike[str], asked_at: Origin | None = None) -> Path:
-    """A recipe's file: a path, or else a shipped name."""
+def locate(
+    name: str | os.PathLike[str],
+    asked_at: Origin | None = None,
+    shipped: Mapping[str, Path] | None = None,
+) -> Path:
+    """A recipe's file: a path, or else a name among `shipped`, by default the shipped recipes."""
     path = Path(asked_at.folder if asked_at else "", Path(name).expanduser())
     if path.is_file():
         return path
-    shipped = registry().recipes()
+    shipped = shipped or registry().recipes()
     if str(name) in shipped:
         return shipped[str(name)]
     nearby = [str(Path(name).parent / file.name) for file in path.parent.glob("*.y*ml")]
     message = f"{str(name)!r} is neither a recipe file nor a shipped recipe. "
-    message += suggest(name, [*shipped, *nearby])
+    is_study = str(name) in registry().studies()
+    message += (
+        "It is a study: give it to `plait ablate`."
+        if is_study
+        else suggest(name, [*shipped, *nearby])
+    )
     raise asked_at.error(message) if asked_at else PlaitError(message)
 
 
-def from_file(path: Path, children: tuple[Path, ...] = ()) -> Node:
+def read(path: Path) -> Node:
     origin = Origin(str(path), str(path.absolute().parent), line=1)
-    return from_tree(parse("\n".join(read_lines(str(path))), origin), (*children, path.resolve()))
+    return parse("\n".join(read_lines(str(path))), origin)
+
+
+def from_file(path: Path, children: tuple[Path, ...] = ()) -> Node:
+    return from_tree(read(path), (*children, path.resolve()))
 
 
 def from_tree(own: Node, chain: tuple[Path, ...] = ()) -> Node:
@@ -104,11 +117,11 @@ def _edits(overrides: Overrides) -> list[tuple[Key, Node]]:
             nodes[key.strip()] = parse(
                 value, replace(batch, source=f"override {text}"), lines=False
             )
-    return [(tuple(key.split(".")), node) for key, node in nodes.items()]
+    return [(tuple(key.split(".")), _reranked(node, batch.rank)) for key, node in nodes.items()]
 
 
 def _reranked(node: Node, rank: int) -> Node:
-    """A child is read before its parent, but applies after it."""
+    """A child recipe, or a study, is read before what it changes, but applies after it."""
     value = node.value
     if isinstance(value, dict):
         value = {name: _reranked(child, rank) for name, child in value.items()}

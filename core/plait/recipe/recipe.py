@@ -47,7 +47,9 @@ class Recipe:
     @cached_property
     def options(self) -> RecipeOptions:
         """Every section, typed, with defaults filled in and paths made absolute."""
-        return validation.validate(layering.with_task_defaults(self._tree), self._owners)
+        return validation.validate(
+            RecipeOptions, layering.with_task_defaults(self._tree), self._owners
+        )
 
     def check(self) -> None:
         """Raise a PlaitError unless all the parts fit together. No data is read."""

@@ -1,7 +1,8 @@
 """From a recipe's tree to typed options, with each mistake traced to its file and line."""
 
 import re
-from typing import Any
+from dataclasses import replace
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -10,24 +11,34 @@ from plait.interfaces.options import FILE, Options, Slot, slots
 from plait.recipe.choosing import Owners
 from plait.recipe.merging import item_slot, options_at
 from plait.recipe.nodes import Node, Origin
-from plait.recipe.options import ROOT, RecipeOptions
+from plait.recipe.options import ROOT
+
+Root = TypeVar("Root", bound=Options)
 
 
-class IncompleteRecipe(PlaitError):
+class InvalidRecipe(PlaitError):
+    """A line for each option that is wrong. `keys` lists them."""
+
+    def __init__(self, lines: dict[Key, str]) -> None:
+        super().__init__("\n".join(lines.values()))
+        self.keys = list(lines)
+
+
+class IncompleteRecipe(InvalidRecipe):
     """Nothing is wrong so far, but something required is missing, which an override may add."""
 
 
-def validate(tree: Node, owners: Owners) -> RecipeOptions:
+def validate(root: type[Root], tree: Node, owners: Owners | None = None) -> Root:
     try:
-        options = RecipeOptions.model_validate(tree.plain(), context=owners)
+        options = root.model_validate(tree.plain(), context=owners)
     except ValidationError as invalid:
         errors = sorted(invalid.errors(), key=lambda error: error["type"] == "missing")
         lines: dict[Key, str] = {}
         for error in errors:
-            key, reason = _explain(tree, error)
+            key, reason = _explain(root, tree, error)
             lines.setdefault(key, str(locate(tree, key, reason)))  # a union reports each member
-        kind = IncompleteRecipe if errors[0]["type"] == "missing" else PlaitError
-        raise kind("\n".join(lines.values())) from invalid
+        kind = IncompleteRecipe if errors[0]["type"] == "missing" else InvalidRecipe
+        raise kind(lines) from invalid
     for key, nested in options.walk():
         nested._key = key
         _resolve_files(nested, tree.trail(key)[-1])
@@ -49,8 +60,8 @@ def locate(tree: Node, key: Key, reason: str) -> PlaitError:
     return latest.error(f"{'.'.join(key)}: {reason}" if key else reason)
 
 
-def _explain(tree: Node, error: Any) -> tuple[Key, str]:
-    key, owner = _follow(tree, tuple(str(step) for step in error["loc"]))
+def _explain(root: type[Options], tree: Node, error: Any) -> tuple[Key, str]:
+    key, owner = _follow(root, tree, tuple(str(step) for step in error["loc"]))
     if error["type"] == "extra_forbidden":
         subject = f"the {owner.part.kind} {owner.part.name}" if owner.part else "this section"
         names = [*slots(owner), *(["type"] if owner.part else ["extends"] if len(key) == 1 else [])]
@@ -63,6 +74,8 @@ def _explain(tree: Node, error: Any) -> tuple[Key, str]:
     if error["type"] == "value_error":
         return key, str(error["ctx"]["error"])
     given = error["input"]
+    if error["type"] == "list_type":
+        return key, f"expected a list, not {given!r}. Put it in brackets."
     if error["type"] in ("model_type", "dict_type"):
         return key, f"expected a mapping of options, not {given!r}."
     reason = f"{error['msg'].replace('Input should be', 'expected')}, not {given!r}."
@@ -73,14 +86,14 @@ def _explain(tree: Node, error: Any) -> tuple[Key, str]:
     return key, reason
 
 
-def _follow(tree: Node, steps: Key) -> tuple[Key, type[Options]]:
+def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Options]]:
     """The option that pydantic's path leads to, and the class that declares it."""
     node: Node = tree
-    slot: Slot | None = ROOT
-    owner: type[Options] = RecipeOptions
+    slot: Slot | None = replace(ROOT, options=root)
+    owner = root
     for depth, step in enumerate(steps):
         if slot is None or slot.options is None:
-            return steps[:depth], owner  # the rest names a union's member
+            return (*steps[:depth], *_existing(node, steps[depth:])), owner
         if slot.many:
             slot = item_slot(slot)
         else:
@@ -88,6 +101,11 @@ def _follow(tree: Node, steps: Key) -> tuple[Key, type[Options]]:
             slot = slots(owner).get(step)
         node = node.children.get(step, Node({}, node.origin))
     return steps, owner
+
+
+def _existing(node: Node, steps: Key) -> Key:
+    """The steps that lead into a plain mapping or list. Any others name a union's member."""
+    return steps[: len(node.trail(steps)) - 1]
 
 
 def _resolve_files(options: Options, node: Node) -> None:

@@ -73,7 +73,11 @@ class Registry:
         )
 
     def recipes(self) -> dict[str, Path]:
-        return {name: file for name, file in self._shipped() if file.parent.name != "corpora"}
+        others = ("corpora", "studies")
+        return {name: file for name, file in self._shipped() if file.parent.name not in others}
+
+    def studies(self) -> dict[str, Path]:
+        return {name: file for name, file in self._shipped() if file.parent.name == "studies"}
 
     def corpora(self) -> dict[str, Path]:
         return {

@@ -21,4 +21,4 @@ def plait_parts() -> Iterable[type["Part"]]:  # type: ignore[empty-body]
 
 @hookspec
 def plait_recipes() -> Path:  # type: ignore[empty-body]
-    """A folder of recipes, each named by its path there. Its `corpora` folder holds corpora."""
+    """A folder of recipes, each named by its path there, with any `corpora` and `studies`."""

@@ -30,6 +30,8 @@ class Plugin:
     recipes: Path | None = None
     source: str | None = None
     """A hash of the code, where it can change without a new version."""
+    file: Path | None = None
+    """The file that was given to `--plugin`."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,8 @@ def from_file(path: Path) -> Plugin:
         raise PlaitError(
             'defines no part. Give the class a name: `class Mine(Encoder, name="mine")`.', file=path
         )
-    return Plugin(path.stem, "local", tuple(parts), recipes, _hash([path.read_bytes()]))
+    source = _hash([path.read_bytes()])
+    return Plugin(path.stem, "local", tuple(parts), recipes, source, path.absolute())
 
 
 def from_class(part: type[Part]) -> Plugin:

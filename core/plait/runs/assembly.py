@@ -32,8 +32,12 @@ def materialise(run: Run) -> None:
     """Give a run whose tokenizers are ready a model with its first weights."""
     with run.recipe._locating(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.options.train.seed)
-        vocabularies = _vocabularies(run, lambda side: run.tokenizers[side].vocabulary)
-        run.model = _model(run, vocabularies).to(run.device)
+        run.model = _model(run, vocabularies(run)).to(run.device)
+
+
+def vocabularies(run: Run) -> dict[str, Vocabulary]:
+    """Those of a run whose tokenizers are ready."""
+    return _vocabularies(run, lambda side: run.tokenizers[side].vocabulary)
 
 
 def adopt_changes(run: Run) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from plait.files import remove
 from plait.messages import notice
 from plait.runs import assembly, storing, tokenizers, weights
-from plait.runs.folder import RunFolder
+from plait.runs.folder import RunFolder, locked
 from plait.runs.manifest import Manifest
 from plait.runs.run import Run
 
@@ -20,7 +20,7 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
         storing.refuse_other_recipe(run, folder, stored)
     manifest = _prepare(run, sketched)
 
-    with folder.locked():
+    with locked(folder.path):
         if stored := folder.manifest():  # again, now that no other process can be writing
             storing.refuse_other_recipe(run, folder, stored)
             storing.refuse_other_inputs(folder, stored, manifest)

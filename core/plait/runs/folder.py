@@ -35,15 +35,7 @@ class RunFolder:
         if self.manifest_file.is_file():
             manifest = Manifest.read(self.manifest_file)
             return None if manifest.status == "new" else manifest
-        if self.path.exists() and not self.path.is_dir():
-            raise PlaitError("is a file, and a run is a folder. Name another.", file=self.path)
-        names = sorted(file.name for file in self.path.glob("*"))
-        if others := [name for name in names if name != LOCK and not name.endswith(PARTIAL)]:
-            raise PlaitError(
-                f"holds other files ({', '.join(others[:3])}) and no run, so it is left alone. "
-                "Name another folder.",
-                file=self.path,
-            )
+        refuse_other_files(self.path, "run")
         return None
 
     def recipe(self, manifest: Manifest) -> Recipe:
@@ -64,25 +56,44 @@ class RunFolder:
     def write_scores(self, scores: dict[str, dict[str, Any]]) -> None:
         write_text(self.scores_file, json.dumps(scores, indent=2, ensure_ascii=False) + "\n")
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Hold the folder for this process alone. The lock ends when the process does."""
-        lock = filelock.FileLock(self.path / LOCK, blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise PlaitError(
-                "another process is training here. Wait for it, or name another folder.",
-                file=self.path,
-            ) from None
-        except OSError as error:
-            raise PlaitError(
-                f"cannot be written to ({error.strerror}). Name another folder.", file=self.path
-            ) from error
-        try:
-            for leftover in list(self.path.rglob(f".*{PARTIAL}")):
-                remove(leftover)
-            yield
-        finally:
-            lock.release()
+    def training_seconds(self) -> float:
+        """Over all sittings, validation included."""
+        lines = self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []
+        return float(json.loads(lines[-1])["seconds"]) if lines else 0.0
+
+
+def refuse_other_files(path: Path, wanted: str) -> None:
+    """Refuse `path` as the folder of a new run or study, unless it is empty or does not exist."""
+    if path.exists() and not path.is_dir():
+        raise PlaitError(f"is a file, and a {wanted} is a folder. Name another.", file=path)
+    names = sorted(file.name for file in path.glob("*"))
+    if others := [name for name in names if name != LOCK and not name.endswith(PARTIAL)]:
+        raise PlaitError(
+            f"holds other files ({', '.join(others[:3])}) and no {wanted}, so it is left alone. "
+            "Name another folder.",
+            file=path,
+        )
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Hold the folder for this process alone. The lock ends when the process does."""
+    lock = filelock.FileLock(path / LOCK, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except filelock.Timeout:
+        raise PlaitError(
+            "another process is training here. Wait for it, or name another folder.",
+            file=path,
+        ) from None
+    except OSError as error:
+        raise PlaitError(
+            f"cannot be written to ({error.strerror}). Name another folder.", file=path
+        ) from error
+    try:
+        for leftover in [*path.glob(f".*{PARTIAL}"), *path.glob(f"*/.*{PARTIAL}")]:
+            remove(leftover)
+        yield
+    finally:
+        lock.release()

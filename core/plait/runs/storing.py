@@ -8,7 +8,7 @@ from plait.errors import PlaitError
 from plait.files import write_text
 from plait.recipe.differences import differences
 from plait.runs import assembly, tokenizers, weights
-from plait.runs.folder import RunFolder
+from plait.runs.folder import RunFolder, locked
 from plait.runs.manifest import Manifest
 from plait.runs.provenance import parts_used
 from plait.runs.run import Run
@@ -42,7 +42,7 @@ def save(run: Run, path: Path) -> None:
     assembly.adopt_changes(run)
     folder = RunFolder(path)
     folder.manifest()  # before locking, which would leave a file in someone else's folder
-    with folder.locked():
+    with locked(folder.path):
         if folder.manifest():
             raise PlaitError("already holds a run. Name another folder, or delete it.", file=path)
         manifest = describe(run).model_copy(update={"data": run._trained_on})

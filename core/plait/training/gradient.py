@@ -69,6 +69,11 @@ class GradientTrainer(Trainer, name="gradient"):
             raise self.options.refuse("metric", f"{name!r} is not measured. {suggest(name, known)}")
         return name, known[name]
 
+    def estimate(self, run: "Run") -> float:
+        from plait.training.estimate import estimate
+
+        return estimate(run, self)
+
     def fit(self, run: "Run") -> None:
         from plait.training.loop import Loop
 

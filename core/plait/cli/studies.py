@@ -1,0 +1,55 @@
+"""`plait ablate`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import plait
+from plait.cli.common import JsonOption, print_json
+
+
+def ablate(
+    subject: Annotated[
+        str, typer.Argument(metavar="RECIPE|STUDY", help="A YAML file, or a shipped name.")
+    ],
+    axes: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=A,B]...", help="Values to try. The first are the baseline."),
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(help="Runs an arm. The study's, or 3.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What to compare, if not the task's main metric.")
+    ] = None,
+    split: Annotated[str | None, typer.Option(help="valid, unless test is asked for.")] = None,
+    jobs: Annotated[
+        int, typer.Option(min=1, help="Runs at once: one a GPU, or sharing the cores.")
+    ] = 1,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The study's folder.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show the arms and the time, and stop.")
+    ] = False,
+    json: JsonOption = False,
+) -> None:
+    """Train variants of a recipe, and say which differences are real."""
+    from plait.study import tables
+
+    study = plait.ablate(
+        subject,
+        axes or (),
+        seeds=seeds,
+        metric=metric,
+        split=split,
+        jobs=jobs,
+        out=out,
+        dry_run=dry_run,
+    )
+    if json:
+        print_json(study.model_dump(mode="json"))
+    elif not dry_run:
+        tables.show(study)
+    if not dry_run:
+        print(f"The study is in {study.folder}.", file=sys.stderr)
+    if any(arm.status == "failed" for arm in study.arms):
+        raise typer.Exit(1)

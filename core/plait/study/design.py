@@ -1,0 +1,153 @@
+"""What a study varies: from a study file, the command line or Python."""
+
+import itertools
+import json
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from plait.errors import PlaitError
+from plait.interfaces.options import Options, option
+from plait.recipe import layering, validation
+from plait.recipe.nodes import Node, Origin
+from plait.recipe.recipe import Recipe
+from plait.recipe.yaml_io import parse
+from plait.registry.catalog import registry
+
+MAX_ARMS = 1000
+Axes = Mapping[str, Sequence[object]] | Iterable[str]
+"""The values to try by dotted key, or `KEY=A,B` texts. The first values are the baseline."""
+
+
+class StudyOptions(Options):
+    recipe: str = option(..., "The recipe to vary: a shipped name or a file.")
+    set: dict[str, Any] = option({}, "Overrides for every arm.")
+    grid: dict[str, list[Any]] = option({}, "Values by key. Every combination is an arm.")
+    each: dict[str, list[Any]] = option({}, "Values by key, changed one key at a time.")
+    variants: dict[str, dict[str, Any] | None] = option({}, "Overrides by the arm's name.")
+    seeds: int = option(3, "Runs an arm.", ge=1, le=1000)
+    metric: str | None = option(None, "What is compared. The task's main metric if not set.")
+    split: Literal["valid", "test"] = option("valid", "Where it is measured.")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    overrides: dict[str, Node]
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    recipe: Recipe
+    options: StudyOptions
+    fixed: dict[str, Node] = field(default_factory=dict)
+    grid: dict[str, list[Node]] = field(default_factory=dict)
+    named: list[Variant] = field(default_factory=list)
+
+    def variants(self) -> list[Variant]:
+        """The named variants crossed with the grid. The baseline comes first."""
+        axes = [[_change(key, value) for value in values] for key, values in self.grid.items()]
+        combinations = itertools.product(*([self.named] if self.named else []), *axes)
+        variants = [
+            Variant(
+                ", ".join(each.name for each in chosen) or "baseline",
+                {key: value for each in chosen for key, value in each.overrides.items()},
+            )
+            for chosen in itertools.islice(combinations, MAX_ARMS + 1)
+        ]
+        if len(variants) > MAX_ARMS:
+            raise PlaitError(f"this study has over {MAX_ARMS:,} arms. Try `each`, not a grid.")
+        return variants
+
+
+def design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
+    """`subject` is a study, or a recipe. A key with one value is set for every arm."""
+    given = _parse_axes(axes)
+    grid = {key: values for key, values in given.items() if len(values) > 1}
+    fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
+    if not isinstance(subject, Recipe):
+        file = _locate(subject)
+        if is_study(tree := layering.read(file)):
+            study = _from_tree(_inherited(tree, (file.resolve(),)), file.stem)
+            kept = {key: values for key, values in study.grid.items() if key not in fixed}
+            return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
+        subject = Recipe(layering.from_file(file), file.stem)
+    name = "-".join([subject.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
+    return Design(name[:100], subject, StudyOptions(recipe=subject.name), fixed, grid)
+
+
+def is_study(tree: Node) -> bool:
+    return any(key in tree.children for key in StudyOptions.model_fields)
+
+
+def _locate(name: str | os.PathLike[str], asked_at: Origin | None = None) -> Path:
+    return layering.locate(name, asked_at, registry().recipes() | registry().studies())
+
+
+def _inherited(tree: Node, chain: tuple[Path, ...]) -> Node:
+    """A study that extends another replaces its keys whole."""
+    if (extends := tree.children.get("extends")) is None:
+        return tree
+    file = _locate(str(extends.value), extends.origin)
+    if file.resolve() in chain:
+        raise extends.origin.error("extends goes round in a cycle. Remove one link.")
+    if not is_study(parent := layering.read(file)):
+        raise extends.origin.error("a study extends only a study. Name a recipe with `recipe`.")
+    own = tree.with_child("extends", None).children
+    return replace(tree, value=_inherited(parent, (*chain, file.resolve())).children | own)
+
+
+def _from_tree(tree: Node, name: str) -> Design:
+    options = validation.validate(StudyOptions, tree)
+    section = {
+        key: tree.children[key].children if key in tree.children else {} for key in dict(options)
+    }
+    for key, values in (section["grid"] | section["each"]).items():
+        if not values.value:
+            raise values.origin.error(f"{key} has no values. List the baseline's first.")
+    if options.each and options.variants:
+        raise tree.children["each"].origin.error("give `each` or `variants`, not both.")
+
+    named = [Variant(key, node.children) for key, node in section["variants"].items()]
+    if section["each"]:
+        first = {key: values.value[0] for key, values in section["each"].items()}
+        named = [Variant("baseline", first)] + [
+            replace(_change(key, value), overrides=first | {key: value})
+            for key, values in section["each"].items()
+            for value in values.value[1:]
+        ]
+    file = layering.locate(options.recipe, tree.children["recipe"].origin)
+    grid = {key: values.value for key, values in section["grid"].items()}
+    return Design(
+        name, Recipe(layering.from_file(file), file.stem), options, section["set"], grid, named
+    )
+
+
+def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
+    found = {}
+    if isinstance(axes, Mapping):
+        for key, values in axes.items():
+            listed = values if isinstance(values, list | tuple) else [values]
+            found[key] = Node.of(listed, Origin(f"axis {key}", str(Path.cwd()))).value
+    else:
+        for text in [axes] if isinstance(axes, str) else axes:
+            key, _, values = text.partition("=")
+            found[key] = parse(
+                f"[{values}]", Origin(f"axis {text}", str(Path.cwd())), lines=False
+            ).value
+    for key, nodes in found.items():
+        if not nodes:
+            raise PlaitError(f"{key!r} has no values. Write KEY=A,B: model.decoder.type=gru,lstm.")
+    return found
+
+
+def _change(key: str, value: Node) -> Variant:
+    shown = (
+        value.value
+        if isinstance(value.value, str)
+        else json.dumps(value.plain(), ensure_ascii=False).replace('"', "")
+    )
+    return Variant(f"{key.removeprefix('model.')}={shown}", {key: value})

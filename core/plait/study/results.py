@@ -1,0 +1,66 @@
+"""A study's verdict, as `study.json` stores it."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from plait.errors import PlaitError
+from plait.files import write_text
+
+FILE = "study.json"
+
+
+class ArmResult(BaseModel):
+    """One variant. Figures are None where there is nothing to compute them from."""
+
+    name: str
+    status: Literal["planned", "done", "failed", "skipped"] = "planned"
+    reason: str | None = None
+    """Why it failed or was skipped."""
+    overrides: dict[str, Any] = {}
+    differences: list[str] = []
+    """From the baseline's resolved recipe."""
+    runs: list[str] = []
+    """The finished runs, a seed each, as folders relative to the study's."""
+    scores: list[float] = []
+    mean: float | None = None
+    spread: float | None = None
+    """The standard deviation over seeds."""
+    delta: float | None = None
+    interval: tuple[float, float] | None = None
+    """95% for `delta`, over seeds and examples, not corrected for the number of comparisons."""
+    p_value: float | None = None
+    """Corrected for the number of comparisons."""
+    parameters: int | None = None
+    train_seconds: float | None = None
+    examples_per_second: float | None = None
+
+
+class StudyResult(BaseModel):
+    """What `plait.ablate` returns. The first arm is the baseline."""
+
+    format: Literal[1] = 1
+    name: str
+    metric: str
+    higher_is_better: bool
+    split: str
+    seeds: list[int]
+    arms: list[ArmResult]
+    notes: list[str] = []
+    folder: Path = Field(Path(), exclude=True)
+
+    def write(self) -> None:
+        write_text(self.folder / FILE, self.model_dump_json(indent=2) + "\n")
+
+    @classmethod
+    def read(cls, folder: Path) -> "StudyResult":
+        try:
+            result = cls.model_validate_json((folder / FILE).read_bytes())
+        except (OSError, ValidationError) as error:
+            raise PlaitError(
+                "is damaged, or from a later Plait. Delete it and run the study again: its runs "
+                "are kept.",
+                file=folder / FILE,
+            ) from error
+        return result.model_copy(update={"folder": folder})

@@ -1,0 +1,145 @@
+"""A study's table: on a terminal, and as CSV, Markdown and LaTeX. Names stay text in each."""
+
+import csv
+import io
+import re
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+from plait.files import write_text
+from plait.study.results import ArmResult, StudyResult
+from plait.terminal import console
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's `\\`, a bracket or a star would be read as its argument
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def show(study: StudyResult) -> None:
+    header, *rows = _cells(study)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, title in enumerate(header):
+        table.add_column(
+            Text(title), justify="right" if index else "left", overflow="fold", no_wrap=index > 0
+        )
+    for arm, row in zip(study.arms, rows, strict=True):
+        significant = arm.p_value is not None and arm.p_value < 0.05
+        table.add_row(*map(Text, row), style="bold" if significant else None)
+    out = console(results=True)
+    out.width = out.width if out.is_terminal else 200
+    out.print(table, soft_wrap=False)
+    for line in _footnotes(study):
+        out.print(line)
+
+
+def save(study: StudyResult) -> None:
+    for suffix, render in (("csv", to_csv), ("md", to_markdown), ("tex", to_latex)):
+        write_text(study.folder / f"table.{suffix}", render(study))
+
+
+def to_csv(study: StudyResult) -> str:
+    """Full precision, for further work."""
+    figures = [
+        "mean",
+        "spread",
+        "delta",
+        "low",
+        "high",
+        "p_value",
+        "parameters",
+        "train_seconds",
+        "examples_per_second",
+    ]
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["name", "status", *figures, "reason"])
+    for arm in study.arms:
+        values = dict(arm) | dict(zip(("low", "high"), arm.interval or (None, None), strict=True))
+        # A spreadsheet would run a cell that begins like a formula.
+        name, reason = (
+            re.sub(r"^(?=\s*[=+\-@])", "'", each or "") for each in (arm.name, arm.reason)
+        )
+        writer.writerow([name, arm.status, *(values[key] for key in figures), reason])
+    return text.getvalue()
+
+
+def to_markdown(study: StudyResult) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
+
+    header, *rows = ([escape(cell) for cell in row] for row in _cells(study))
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
+    return table + "".join(f"\n{escape(line)}\n" for line in _footnotes(study))
+
+
+def to_latex(study: StudyResult) -> str:
+    header, *rows = (
+        " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
+        for row in _cells(study)
+    )
+    notes = [f"% {' '.join(line.split())}" for line in _footnotes(study)]
+    lines = [
+        *notes,
+        r"\begin{tabular}{lrrrrrrr}",
+        r"\hline",
+        header,
+        r"\hline",
+        *rows,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _cells(study: StudyResult) -> list[list[str]]:
+    header = [
+        "arm",
+        study.metric,
+        "difference",
+        "95% interval",
+        "p",
+        "parameters",
+        "training",
+        "examples/s",
+    ]
+    return [header, *([arm.name, *_figures(arm)] for arm in study.arms)]
+
+
+def _figures(arm: ArmResult) -> list[str]:
+    if arm.mean is None:
+        return [arm.status, *[""] * 6]
+    score = f"{arm.mean:.2f}" + ("" if arm.spread is None else f" ± {arm.spread:.2f}")
+    comparison = ["", "", ""]
+    if arm.interval and arm.p_value is not None:
+        p_value = "<0.001" if arm.p_value < 0.001 else f"{arm.p_value:.3f}"
+        comparison = [f"{arm.delta:+.2f}", "{:+.2f} to {:+.2f}".format(*arm.interval), p_value]
+    costs = [
+        f"{arm.parameters:,}",
+        f"{arm.train_seconds:,.0f} s",
+        f"{arm.examples_per_second:,.0f}",
+    ]
+    return [score, *comparison, *costs]
+
+
+def _footnotes(study: StudyResult) -> list[str]:
+    seeds = len(study.seeds)
+    method = (
+        f"{'Higher' if study.higher_is_better else 'Lower'} is better. On the {study.split} split, "
+        + (f"mean ± standard deviation over {seeds} seeds. " if seeds > 1 else "with one seed. ")
+        + "Differences are from the first arm; p is corrected for the number of comparisons."
+    )
+    reasons = [
+        f"{arm.status.capitalize()}: {arm.name}: {arm.reason}" for arm in study.arms if arm.reason
+    ]
+    return [method, *study.notes, *reasons]

@@ -1,0 +1,18 @@
+# The Transformer less one thing at a time, on the generated corpus.
+recipe: quickstart
+set:
+  train.steps: 200
+  train.validate_every: 200
+variants:
+  baseline: {}
+  one head:
+    model.encoder.self_attention.heads: 1
+    model.decoder.self_attention.heads: 1
+    model.decoder.attention.heads: 1
+  unscaled scores:
+    model.encoder.self_attention.scale: false
+    model.decoder.self_attention.scale: false
+    model.decoder.attention.scale: false
+  no residuals: {model.encoder.residual: false, model.decoder.residual: false}
+  no layer norm: {model.encoder.norm: none, model.decoder.norm: none}
+  post-norm: {model.encoder.norm: post, model.decoder.norm: post}

@@ -1,0 +1,212 @@
+import csv
+import json
+import shutil
+import statistics
+
+import pytest
+
+import plait
+from plait.interfaces import Listener
+from plait.registry.catalog import registry
+from plait.study.arms import plan
+from plait.study.design import design
+from toy import files
+
+QUICK = {"train.steps": 2, "task.output_ratio": 0, "task.output_extra": 3, "task.metrics": ["chrf"]}
+DECODERS = {"model.decoder.type": ["transformer", "gru"]}
+
+
+@pytest.fixture
+def quick(recipe):
+    return recipe.override(QUICK)
+
+
+@pytest.fixture
+def file(quick, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "toy.yaml").write_text(quick.to_yaml())
+    return "toy.yaml"
+
+
+def trained_at(folder):
+    return {each: each.stat().st_mtime_ns for each in folder.glob("runs/*/weights.safetensors")}
+
+
+def names(subject, *axes):
+    return [variant.name for variant in design(subject, axes).variants()]
+
+
+def test_the_verdict_agrees_with_the_runs(cli, file, tmp_path):
+    result = cli("ablate", file, "model.encoder=gru,bag", "model.dim=8", "--seeds", 2, "--json")
+    study, folder = json.loads(result.stdout), tmp_path / "runs/toy-encoder"
+    assert (result.exit_code, study["metric"], study["split"]) == (0, "chrf", "valid")
+    baseline, bag = study["arms"]
+    assert (bag["overrides"], bag["status"]) == ({"model.encoder": "bag"}, "done")
+    runs = [plait.load(folder / each) for each in bag["runs"]]
+    assert [run.recipe.options.train.seed for run in runs] == [1, 2]
+    assert all(run.recipe.options.model.dim == 8 and "test" not in run.scores for run in runs)
+    assert bag["mean"] == pytest.approx(
+        statistics.mean(run.evaluate("valid")["chrf"] for run in runs)
+    )
+    assert bag["parameters"] == sum(each.numel() for each in runs[0].model.parameters())
+    assert bag["interval"][0] <= bag["delta"] == pytest.approx(bag["mean"] - baseline["mean"])
+    [_, row] = csv.DictReader((folder / "table.csv").read_text().splitlines())
+    assert float(row["p_value"]) == bag["p_value"]
+
+
+def test_a_study_does_only_what_is_missing(quick, registry, tmp_path):
+    @plait.register
+    class Kill(Listener, name="kill"):
+        def on_event(self, event, folder):
+            if "gru" in folder.name and event.name == "valid":
+                raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        plait.ablate(quick.override({"train.listeners": ["kill"]}), DECODERS, seeds=1, out=tmp_path)
+    [first] = [item for item in trained_at(tmp_path).items() if "gru" not in item[0].parent.name]
+    study = plait.ablate(quick, DECODERS, seeds=1, out=tmp_path)
+    assert first in (before := trained_at(tmp_path)).items() and len(before) == 2
+    assert "seed variance is unmeasured" in study.notes[0]
+
+    plait.ablate(
+        quick, {"model.decoder.type": ["transformer", "mlp", "gru"]}, seeds=2, out=tmp_path
+    )
+    assert before.items() < trained_at(tmp_path).items() and len(trained_at(tmp_path)) == 6
+
+
+def test_changed_data_or_source_is_never_reused(cli, file, corpus, tmp_path, registry):
+    shutil.copytree(corpus, "data")
+    plugin = tmp_path / "parts.py"
+    plugin.write_text(
+        "from plait.interfaces import *\nclass Mine(PositionalEncoding, name='mine'): pass\n"
+    )
+    fixed = ["model.encoder.position=mine", "data.train.target=data/train.en"]
+    counts = []
+    for edited in (None, None, plugin, tmp_path / "data/train.en"):
+        if edited:
+            edited.write_text(edited.read_text().replace("pass", "...").replace("one", "won"))
+        assert (
+            cli("ablate", file, *fixed, "--seeds", 1, "--out", "s", "--plugin", plugin).exit_code
+            == 0
+        )
+        counts.append(len(trained_at(tmp_path / "s")))
+    assert counts == [1, 1, 2, 3]
+
+
+def test_identical_arms_share_their_runs_and_do_not_differ(quick, tmp_path):
+    _, twin = plait.ablate(quick, {"train.clip": [1, None]}, seeds=2, out=tmp_path).arms
+    assert (twin.delta, twin.p_value, len(trained_at(tmp_path))) == (0, 1, 2)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_failed_or_meaningless_arm_does_not_stop_the_rest(cli, file, registry, tmp_path, jobs):
+    (tmp_path / "parts.py").write_text(
+        "from plait.interfaces import *\n"
+        "class Faulty(PositionalEncoding, name='faulty'):\n"
+        "    def embed(self, x, positions): raise RuntimeError('out of order')\n"
+    )
+    axis = "model.decoder.position=none,faulty,normalized"
+    result = cli(
+        "ablate", file, axis, "--seeds", 1, "--jobs", jobs, "--plugin", "parts.py", "--out", "s"
+    )
+    arms = json.loads((tmp_path / "s/study.json").read_text())["arms"]
+    assert [arm["status"] for arm in arms] == ["done", "failed", "skipped"]
+    assert result.exit_code == 1
+    assert "RuntimeError: out of order" in result.stdout and "length" in arms[2]["reason"]
+
+
+def test_a_dry_run_shows_the_arms_and_a_time_and_writes_nothing(cli, file, tmp_path):
+    result = cli(
+        "ablate", file, "model.encoder=transformer,gru", "model.decoder.layers=1", "--dry-run"
+    )
+    for said in (
+        "type: transformer → gru",
+        "also resets model.encoder.position",
+        "layers: 3 → 1",
+        "6 of 6 runs",
+        "about 0:",
+    ):
+        assert said in result.stderr
+    assert result.exit_code == 0 and not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["model.decoder=gru,lsmt"], "Did you mean 'lstm'?"),
+        (["model.dropuot=0,1"], "no option 'dropuot'"),
+        (["model.dim=10,16"], "That is the baseline"),
+        (["model.dim"], "Write KEY=A,B"),
+        (["--metric", "chfr"], "Did you mean 'chrf'?"),
+        (["--split", "dev"], "Choose from: test, valid"),
+        (["--seeds", "0"], "greater than or equal to 1"),
+        (["data.test=null", "--split", "test"], "no test split"),
+        (["--out", "."], "holds other files"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_trains(cli, file, tmp_path, arguments, message):
+    result = cli("ablate", file, *arguments)
+    assert result.exit_code == 2 and message in result.stderr
+    assert not (tmp_path / "runs").exists()
+
+
+def test_an_option_that_only_some_types_have_skips_the_others(recipe):
+    arms = plan(design(recipe, DECODERS | {"model.decoder.norm": ["pre", "post"]}))
+    assert [arm.result.status for arm in arms] == ["planned", "planned", "skipped", "skipped"]
+
+
+def test_perplexity_on_test_with_its_caveats(quick, corpus, tmp_path):
+    axes = {
+        "tokenizer": ["word", "char"],
+        "data.test": [files(corpus, "test"), files(corpus, "valid")],
+    }
+    study = plait.ablate(quick, axes, seeds=1, metric="perplexity", split="test", out=tmp_path)
+    for arm in study.arms:
+        expected = plait.load(tmp_path / arm.runs[0]).scores["test"]["perplexity"]
+        assert arm.mean == pytest.approx(expected, rel=1e-5)
+    assert not study.higher_is_better
+    assert "other examples" in study.notes[1] and "another scale" in study.notes[2]
+
+
+def test_study_files(file, tmp_path):
+    (tmp_path / "each.yaml").write_text(
+        "recipe: toy.yaml\neach:\n  model.dim: [16, 8, 4]\n  train.clip: [1, 0]"
+    )
+    (tmp_path / "more.yaml").write_text("extends: each.yaml\neach: {model.dim: [16, 8]}")
+    (tmp_path / "bad.yaml").write_text(
+        "recipe: toy.yaml\nvariants:\n  a: {}\n  b:\n    model.dmi: 3"
+    )
+    assert names("each.yaml") == ["baseline", "dim=8", "dim=4", "train.clip=0"]
+    assert plan(design("each.yaml", ()))[3].result.differences == ["train.clip: 1.0 → 0.0"]
+    assert names("more.yaml", "search=beam,greedy")[1:3] == [
+        "baseline, search=greedy",
+        "dim=8, search=beam",
+    ]
+    assert names(file, "objectives=[next_token],[a,b]") == [
+        "objectives=[next_token]",
+        "objectives=[a, b]",
+    ]
+    with pytest.raises(plait.PlaitError, match=r"bad.yaml:5: .*Did you mean 'dim'"):
+        plan(design("bad.yaml", ()))
+
+
+def test_names_stay_text_in_every_table(file, tmp_path):
+    name = "=A1|<b>_50%&\\x"
+    (tmp_path / "odd.yaml").write_text(
+        f"recipe: toy.yaml\nseeds: 1\nvariants: {{{json.dumps(name)}: {{}}}}"
+    )
+    folder = plait.ablate("odd.yaml").folder
+    assert (folder / "table.csv").read_text().splitlines()[1].startswith(f"'{name},done")
+    assert r"| =A1\|\<b\>\_50%\&\\x |" in (folder / "table.md").read_text()
+    latex = r"=A1\textbar{}\textless{}b\textgreater{}\_50\%\&\textbackslash{}x & "
+    assert latex in (folder / "table.tex").read_text()
+
+
+@pytest.mark.parametrize("name", registry().studies())
+def test_every_arm_of_every_shipped_study_is_valid_and_differs(name):
+    baseline, *others = plan(design(name, ()))
+    assert others and all(arm.sketch and arm.result.differences for arm in others)
+    if "architectures" in name:
+        size = sum(each.numel() for each in baseline.sketch.model.parameters())
+        sizes = [sum(each.numel() for each in arm.sketch.model.parameters()) for arm in others]
+        assert sizes == pytest.approx([size] * 2, rel=0.05)
