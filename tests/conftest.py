@@ -1,3 +1,5 @@
+import os
+
 import pytest
 import torch
 from typer.testing import CliRunner
@@ -57,3 +59,14 @@ def cli():
         return CliRunner().invoke(app, list(map(str, arguments)), stdin, catch_exceptions=False)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def needs():
+    """Skips a test that lacks a system package, except in CI, where it must be there."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{what} is not installed")
+
+    return check

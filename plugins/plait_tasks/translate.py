@@ -9,6 +9,7 @@ from torch import nn
 
 from plait import Model, Run, notice
 from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, option
+from plait_tasks.explanation import explanation
 from plait_tasks.generation import generate
 from plait_tasks.languages import same_language
 from plait_tasks.side import Side
@@ -86,6 +87,12 @@ class Translate(Task, name="translate"):
         return lengths["target"] - 1  # the start token is not predicted
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        return self._translate(run, inputs, explain=False)
+
+    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        return self._translate(run, inputs, explain=True)
+
+    def _translate(self, run: Run, inputs: Sequence[str], *, explain: bool) -> list[dict[str, Any]]:
         source, target, options = Side(run, "source"), Side(run, "target"), self.options
         whole = source.tokenizer.encode(inputs)
         sources, caps = {}, {}
@@ -97,11 +104,15 @@ class Translate(Task, name="translate"):
         found = generate(run, sources, caps)
         records = []
         for number, text in enumerate(inputs):
-            ranked = [_record(each, target) for each in found.get(number, [NOTHING])]
+            hypotheses = found.get(number, [NOTHING])
+            ranked = [_record(each, target) for each in hypotheses]
             truncated = len(whole[number]) > source.room
             records.append(
                 {"input": text, **ranked[0], "truncated": truncated, "hypotheses": ranked}
             )
+            if explain:
+                read = whole[number][: source.room]
+                records[-1] |= explanation(run, text, read, hypotheses[0].tokens)
         return records
 
     def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:

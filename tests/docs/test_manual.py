@@ -49,6 +49,7 @@ def test_the_public_names_are_those_exported():
     listed = {module: set(re.findall(r"`(\w+)`", names)) for module, names in rows}
     points = metadata.distribution("plait-nlp").entry_points.select(group="plait")
     core = ["plait", "plait.data", "plait.errors", "plait.interfaces", "plait.nn", "plait.testing"]
+    core.append("plait.plots")
     modules = core + [point.value for point in points if point.value.startswith("plait_")]
     assert listed == {name: set(importlib.import_module(name).__all__) for name in modules}
 

@@ -12,6 +12,7 @@ import plait
 from plait.cli.common import JsonOption, OverridesArgument, RecipeArgument, RunArgument, print_json
 
 LINES_AT_ONCE = 2000
+EXPLAINED_AT_ONCE = 32
 
 
 def train(
@@ -26,6 +27,10 @@ def train(
     split = "test" if "test" in run.scores else "valid"
     _print_scores(split, run.scores[split])
     print(f"The run is in {run.folder}.", file=sys.stderr)
+    from plait.report import FILE
+
+    if run.folder and (run.folder / FILE).is_file():
+        print(f"Its report is {run.folder / FILE}", file=sys.stderr)
 
 
 def evaluate(
@@ -59,15 +64,24 @@ def predict(
         typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe. May be repeated."),
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, with scores.")] = False,
+    explain: Annotated[
+        bool,
+        typer.Option(
+            "--explain", help="With --json, add token scores, attention and word alignments."
+        ),
+    ] = False,
 ) -> None:
     """Print one answer for each input, in order."""
     if texts and input:
         raise plait.PlaitError("give either texts or --input, not both.")
+    if explain and not json:
+        raise plait.PlaitError("--explain adds to the JSON records. Add --json.")
     loaded = plait.load(run, overrides or ())
     lines = _inputs(texts, input, encoding)
     typed = not (texts or input) and sys.stdin.isatty()
-    while chunk := list(itertools.islice(lines, 1 if typed else LINES_AT_ONCE)):
-        for record in loaded.predict(chunk, details=True):
+    at_once = 1 if typed else EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE
+    while chunk := list(itertools.islice(lines, at_once)):
+        for record in loaded.predict(chunk, details=True, explain=explain):
             if json:
                 print_json(record)
                 continue

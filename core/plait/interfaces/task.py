@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
 from plait.interfaces.options import option
 from plait.interfaces.part import Part
@@ -88,6 +89,15 @@ class Task(Part, kind="task"):
     @abstractmethod
     def predict(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
         """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
+
+    def explain(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
+        """`predict`'s records, with whatever shows how each answer came about.
+
+        Reports and plots draw a record's `attention`: a list of mappings, each with a `kind`
+        (`encoder`, `decoder` or `cross`), a `layer` from 1, its `queries` and `keys` as text, and
+        `weights` [heads][queries][keys].
+        """
+        raise PlaitError(f"the task {self.name} does not explain its answers.")
 
     @abstractmethod
     def assess(self, run: "Run", rows: Sequence[Row]) -> Assessment:

@@ -2,6 +2,7 @@
 
 from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
 from plait.nn.bridge import Bridge
+from plait.nn.recording import record_attention
 from plait.nn.windows import causal_windows, centred_windows
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
@@ -22,4 +23,5 @@ __all__ = [
     "masked_softmax",
     "per_hypothesis",
     "projection",
+    "record_attention",
 ]

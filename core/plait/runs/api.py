@@ -37,6 +37,9 @@ def train(recipe: Recipe | Run | AnyPath, out: AnyPath | None = None) -> Run:
     fitting.fit(run, RunFolder(path), ("valid", "test"), sketched=run is not recipe)
     if "test" not in run.scores:
         notice("There is no test split. Give `data.test`, or carve one with `data.split.test`.")
+    from plait import report  # which imports this module, to load runs
+
+    report.attempt(run)
     return run
 
 

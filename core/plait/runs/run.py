@@ -56,16 +56,32 @@ class Run:
         self._trained_on: dict[str, str] = {}
 
     @overload
-    def predict(self, inputs: Iterable[str], *, details: Literal[False] = False) -> list[str]: ...
+    def predict(
+        self,
+        inputs: Iterable[str],
+        *,
+        details: Literal[False] = False,
+        explain: Literal[False] = False,
+    ) -> list[str]: ...
     @overload
-    def predict(self, inputs: Iterable[str], *, details: Literal[True]) -> list[dict[str, Any]]: ...
-    def predict(self, inputs: Iterable[str], *, details: bool = False) -> list[Any]:
-        """One answer an input, in order. With `details`, records that also hold scores."""
+    def predict(
+        self, inputs: Iterable[str], *, details: Literal[True], explain: bool = False
+    ) -> list[dict[str, Any]]: ...
+    @overload
+    def predict(self, inputs: Iterable[str], *, explain: Literal[True]) -> list[dict[str, Any]]: ...
+    def predict(
+        self, inputs: Iterable[str], *, details: bool = False, explain: bool = False
+    ) -> list[Any]:
+        """One answer an input, in order.
+
+        With `details`, records that also hold scores. With `explain`, records that hold token
+        scores, attention weights and word alignments too.
+        """
         if isinstance(inputs, str):
             raise PlaitError("predict takes a list of texts. Put this one in brackets.")
         with self._scoring():
-            records = self.task.predict(self, list(inputs))
-        return records if details else [record["output"] for record in records]
+            records = (self.task.explain if explain else self.task.predict)(self, list(inputs))
+        return records if details or explain else [record["output"] for record in records]
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """`examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""

@@ -1,0 +1,1 @@
+"""Measurements of a model's insides, for `plait inspect` and the plots."""

@@ -1,0 +1,103 @@
+"""What `plait inspect` finds in a recipe or a run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from plait.interfaces import Vocabulary
+from plait.looking import tree
+from plait.looking.tree import Branch, Shapes
+from plait.model.model import Model
+from plait.recipe.layering import Overrides
+from plait.recipe.recipe import Recipe
+from plait.runs import api, assembly
+from plait.runs.folder import RunFolder
+
+
+@dataclass
+class Inspection:
+    """`parts` are the subtotals of `parameters`. `batch` and `lengths` size the trial batch."""
+
+    parameters: int
+    parts: dict[str, int]
+    vocabulary: dict[str, int]
+    vocabulary_assumed: bool
+    batch: int
+    lengths: dict[str, int]
+    modules: list[Branch]
+
+    def text(self) -> str:
+        rows = [("module", "in", "out", "parameters", ""), *_rows(self.modules, None)]
+        name, given, result, count = (max(len(row[n]) for row in rows) for n in range(4))
+        lines = [
+            f"{row[0]:<{name}}  {row[1]:<{given}}  {row[2]:<{result}}  {row[3]:>{count}}  {row[4]}"
+            for row in rows
+        ]
+        totals = self.parts | {"total": self.parameters}
+        width, digits = max(map(len, totals)), len(f"{self.parameters:,}")
+        lines += [""] + [
+            f"{part:<{width}}  {size:>{digits},}  {size / max(self.parameters, 1):>4.0%}"
+            for part, size in totals.items()
+        ]
+        tokens = " and ".join(f"{length} {side}" for side, length in self.lengths.items())
+        sizes = " and ".join(f"{size:,} {side}" for side, size in self.vocabulary.items())
+        lines += [
+            "",
+            f"Shapes are for a batch of {self.batch}, with {tokens} tokens.",
+            f"The vocabulary is assumed to have {sizes} tokens, since no corpus was read."
+            if self.vocabulary_assumed
+            else f"The vocabulary has {sizes} tokens.",
+        ]
+        return "\n".join(line.rstrip() for line in lines)
+
+
+def inspect(subject: str, overrides: Overrides = ()) -> Inspection:
+    """Look at a run folder, or at a recipe without reading its corpus."""
+    trained = RunFolder(Path(subject)).manifest_file.is_file()
+    model = (
+        api.load(subject, overrides).model if trained else _guess(Recipe.load(subject, overrides))
+    )
+    root, lengths = tree.module_tree(model.eval()), tree.lengths(model)
+    return Inspection(
+        parameters=root.parameters,
+        parts={part.name: part.parameters for part in root.children if part.parameters},
+        vocabulary={side: model.vocabularies[side].size for side in lengths},
+        vocabulary_assumed=not trained,
+        batch=tree.BATCH,
+        lengths=lengths,
+        modules=root.children,
+    )
+
+
+def _guess(recipe: Recipe) -> Model:
+    """The model that the recipe would have if its tokenizers filled their vocabularies."""
+    run = assembly.sketch(recipe)
+
+    def vocabulary(side: str) -> Vocabulary:
+        asked = getattr(run.tokenizers[side].options, "vocab_size", None)
+        return Vocabulary(asked or assembly.SKETCH_VOCABULARY)
+
+    # Real weights, since a part's forward pass need not work on the meta device.
+    with recipe._locating(), torch.random.fork_rng(devices=[]):
+        return assembly._model(run, assembly._vocabularies(run, vocabulary))
+
+
+def _rows(branches: list[Branch], indent: str | None) -> Iterator[tuple[str, str, str, str, str]]:
+    for branch in branches:
+        twig, below = ("└ ", "  ") if branch is branches[-1] else ("├ ", "│ ")
+        remarks = [f"tied to {name}" for name in branch.tied]
+        remarks += [f"called {branch.calls} times"] * (branch.calls > 1)
+        yield (
+            f"{'' if indent is None else indent + twig}{branch.name} ({branch.type})",
+            _first(branch.inputs),
+            _first(branch.outputs),
+            f"{branch.parameters:,}" if branch.parameters else "",
+            ", ".join(remarks),
+        )
+        yield from _rows(branch.children, "" if indent is None else indent + below)
+
+
+def _first(shapes: Shapes) -> str:
+    return str(shapes[0]) if shapes else ""

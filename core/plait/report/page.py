@@ -1,0 +1,65 @@
+"""Fills a template and writes it."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from plait.errors import PlaitError, explain
+from plait.files import write_text
+from plait.messages import notice
+from plait.report.evidence import Evidence
+from plait.report.of_run import run_page
+from plait.report.of_study import study_page
+from plait.runs.folder import RunFolder
+from plait.runs.run import Run
+from plait.study import results
+
+FILE = "report.html"
+
+
+def write(subject: Path | Run, text: str | None = None) -> Path:
+    """Write the report in a run's or a study's folder, drawing the attention for `text`.
+
+    What is missing or damaged leaves a remark in the page, in place of its section.
+    """
+    folder = subject.folder if isinstance(subject, Run) else subject
+    assert folder is not None, "a run that is not stored has nowhere to put a report"
+    content: dict[str, Any]
+    if (folder / results.FILE).is_file():
+        template, content = "study.html", study_page(results.StudyResult.read(folder), text)
+    elif RunFolder(folder).manifest_file.is_file():
+        evidence = Evidence(folder, subject if isinstance(subject, Run) else None)
+        template, content = "run.html", run_page(evidence, text)
+    else:
+        problem = "holds no run and no study" if folder.exists() else "no such folder"
+        raise PlaitError(
+            f"{problem}. Name a folder that `plait train` or `plait ablate` wrote.", file=folder
+        )
+    page = _templates().get_template(template).render(content)
+    write_text(folder / FILE, page.encode(errors="replace").decode())  # a lone surrogate is a "?"
+    return folder / FILE
+
+
+def attempt(subject: Path | Run) -> Path | None:
+    """`write`, at the end of work that a failure here must not cost."""
+    try:
+        return write(subject)
+    except Exception as error:
+        reason = error if isinstance(error, PlaitError) else explain(error)
+        notice(
+            f"No report was written, but all else is saved. `plait report` tries again. {reason}"
+        )
+        return None
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("plait.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

@@ -1,0 +1,68 @@
+"""Why a model wrote what it did: the output is fed back in, and the model is watched."""
+
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from plait import Run
+from plait.interfaces import Attention, collate
+from plait.nn import record_attention
+from plait_tasks.alignment import Words, align
+from plait_tasks.side import Side
+
+FIELDS = (
+    *("input_tokens", "output_tokens", "token_scores", "attention"),
+    *("input_words", "output_words", "alignment"),
+)
+
+
+def explanation(run: Run, text: str, read: list[int], written: list[int]) -> dict[str, Any]:
+    """Token scores, attention and word alignments for ids `read` from `text`, and `written`."""
+    if not text.strip():  # the model never saw it
+        return {name: [] for name in FIELDS}
+    model, source, target = run.model, Side(run, "source"), Side(run, "target")
+    assert model.decoder is not None
+    given, answer = source.frame(read), target.frame(written)
+    batch = collate({"source": [given], "target": [answer[:-1]]})
+    batch = {name: tensor.to(run.device) for name, tensor in batch.items()}
+    with record_attention(model) as recorded:
+        states = model.decode(batch, model.decoder.start(model.encode(batch), continues=False))
+    log_probs = model.heads["tokens"](states.states[0]).float().log_softmax(-1).cpu()
+
+    inputs, outputs = source.tokenizer.pieces(given), target.tokenizer.pieces(answer)
+    # A cross-attention's row is named for the token that it helped to write.
+    labels = {
+        "encoder": (inputs, inputs),
+        "decoder": (outputs[:-1], outputs[:-1]),
+        "cross": (outputs[1:], inputs),
+    }
+    maps, crossing, layers = [], list[Tensor](), Counter[str]()
+    for name, passes in recorded.items():
+        attention = model.get_submodule(name)
+        assert isinstance(attention, Attention)
+        kind = "cross" if attention.site.cross else name.partition(".")[0]
+        queries, keys = labels[kind]
+        for weights in (each[0].cpu() for each in passes):
+            if weights.shape[1:] != (len(queries), len(keys)):
+                continue  # it reads something other than the tokens, such as learned slots
+            layers[kind] += 1
+            place = {"kind": kind, "layer": layers[kind], "module": name}
+            rounded = weights.double().round(decimals=5).tolist()
+            maps.append(place | {"queries": queries, "keys": keys, "weights": rounded})
+            if kind == "cross":
+                crossing.append(weights)
+
+    before, after = Words(source.tokenizer, read, text), Words(target.tokenizer, written)
+    # The end tokens are no words, so their row and column are left out.
+    links = align(before, after, torch.cat(crossing).mean(0)[:-1, :-1]) if crossing else []
+    return {
+        "input_tokens": inputs,
+        "output_tokens": outputs[1:],
+        "token_scores": log_probs[range(len(answer) - 1), answer[1:]].tolist(),
+        "attention": maps,
+        "input_words": before.words,
+        "output_words": after.words,
+        "alignment": links,
+    }
