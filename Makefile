@@ -16,12 +16,14 @@ demo: install
 	@echo "Training English to Chinese on a corpus that Plait generates from a small grammar."
 	@echo "It is not real text, so the score shows only that everything works."
 	@$(BIN)/plait train quickstart --out runs/demo
-	@printf '%s\n' "I love you." "She does not have two cats." "Did the teacher who likes tea read a book at school yesterday?" > runs/demo/english.txt
+	@printf '%s\n' "I love you." "She does not have two cats." \
+		"Who will buy five glasses of milk in Shanghai tomorrow?" > runs/demo/english.txt
 	@echo
 	@$(BIN)/plait predict runs/demo --input runs/demo/english.txt | paste -d '\n' runs/demo/english.txt -
 	@echo
 	@echo "Next, on real data (German to English; it downloads 1.3 MB):"
 	@echo "  $(BIN)/plait train translate/transformer"
+	@echo "This run's report: runs/demo/report.html"
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile

@@ -8,22 +8,12 @@ from plait import notice
 from plait.interfaces import option
 from plait_metrics.base import SacreMetric
 
-CHINESE = {
-    "zh",
-    "zho",
-    "chi",
-    "cmn",
-    "yue",
-    "cn",
-    "zhs",
-    "zht",
-    "chs",
-    "cht",
-    "chinese",
-    "mandarin",
-    "中文",
-}
-HAN, KANA = re.compile("[\u3400-\u9fff]"), re.compile("[\u3040-\u30ff]")
+CHINESE = re.compile(
+    r"(zh[ost]?|ch[ist]|cmn|yue|cn|chinese|mandarin|中文)([-_ ].*)?", re.IGNORECASE
+)
+HAN = re.compile("[\u3400-\u9fff]")
+UNSPACED = re.compile("[\u3040-\u30ff\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
+"""Kana, Thai, Lao, Tibetan, Burmese and Khmer, which put no spaces between words either."""
 
 
 class Bleu(SacreMetric, name="bleu"):
@@ -33,7 +23,7 @@ class Bleu(SacreMetric, name="bleu"):
         lowercase: bool = option(False, "Ignore case.")
         tokenize: str | None = option(
             None,
-            "13a, intl, zh, char or none. If not set: zh for Chinese, and 13a otherwise.",
+            "13a, intl, zh, char or none. If not set: by the language and its script.",
             pattern="^(13a|intl|zh|char|none)$",
         )
 
@@ -42,18 +32,17 @@ class Bleu(SacreMetric, name="bleu"):
     def create(self, references: Sequence[str]) -> Any:
         from sacrebleu.metrics.bleu import BLEU
 
-        tokenize = self.options.tokenize or ("zh" if self._is_chinese(references) else "13a")
+        tokenize = self.options.tokenize or self._tokenizer("".join(references))
         return BLEU(lowercase=self.options.lowercase, tokenize=tokenize, force=True)
 
-    def _is_chinese(self, references: Sequence[str]) -> bool:
+    def _tokenizer(self, text: str) -> str:
         """By the language's code, however it is spelt, or else by the script of the references."""
-        if self.language and re.split(r"[-_ ]", self.language.strip().lower())[0] in CHINESE:
-            return True
-        text = "".join(references)
-        han, kana = len(HAN.findall(text)), len(KANA.findall(text))
-        looks_chinese = han > 0.3 * len(text) and kana < 0.05 * han
-        if looks_chinese and self.language:
-            notice(
-                f"The references are Chinese, not {self.language!r}; BLEU uses the zh tokenizer."
-            )
-        return looks_chinese
+        if self.language and CHINESE.fullmatch(self.language.strip()):
+            return "zh"
+        if len(UNSPACED.findall(text)) > 0.1 * len(text):
+            return "char"
+        if len(HAN.findall(text)) <= 0.3 * len(text):
+            return "13a"
+        if self.language:
+            notice(f"The references look Chinese, not {self.language!r}; BLEU tokenises as zh.")
+        return "zh"

@@ -20,6 +20,7 @@ class Muon(Optimizer, name="muon"):
 
     The factor gives an update the size of AdamW's (Liu et al. 2025), so one rate serves both.
     Embeddings, output layers and vectors take AdamW. A convolution counts as one matrix.
+    Whatever the recipe's precision, it orthogonalises in bfloat16 where the hardware has that.
     """
 
     class Options(Optimizer.Options):

@@ -3,10 +3,11 @@
 from torch import Tensor
 
 from plait.interfaces import PositionalEncoding, PositionSite
+from plait_positions.scalar import add_to_half
 
 
 class Normalized(PositionalEncoding, name="normalized"):
-    """A naive scheme: add 0 at the first token, rising evenly to 1 at the last, to every feature.
+    """A naive scheme: add 0 at the first token, rising to 1 at the last, to half the features.
 
     It is bounded, but a step means something else in a sentence of another length.
     """
@@ -21,5 +22,4 @@ class Normalized(PositionalEncoding, name="normalized"):
             )
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        shares = positions / positions.amax(1, keepdim=True).clamp(min=1)
-        return x + shares.unsqueeze(-1).to(x.dtype)
+        return add_to_half(x, positions / positions.amax(1, keepdim=True).clamp(min=1))

@@ -12,7 +12,8 @@ def generate(
     run: Run, sources: Mapping[int, list[int]], caps: Mapping[int, int]
 ) -> dict[int, list[Hypothesis]]:
     """The hypotheses for each numbered source, none longer than its cap."""
-    model, found = run.model, {}
+    model = run.model
+    found: dict[int, list[Hypothesis]] = {}
     assert model.decoder is not None and run.search is not None
     start = [model.vocabularies["target"].bos]
     for numbers in _by_length(sources, run.task.options.batch_tokens):

@@ -23,6 +23,7 @@ class Translate(Task, name="translate"):
 
     fields = ("source", "target")
     inputs = ("source",)
+    fixed = ("source_lang", "target_lang", "max_length")
     defaults = {"tokenizer": "bpe", "objectives": ["next_token"], "search": "beam"}
 
     class Options(Task.Options):
@@ -47,6 +48,7 @@ class Translate(Task, name="translate"):
         ):  # the corpus is stored the other way round
             self.columns = {"source": "target", "target": "source"}
             source, target = target, source
+            notice(f"Translating {source} to {target}: the data's `target` side is the input.")
         for name, stored in (("source_lang", source), ("target_lang", target)):
             if stored and (asked := getattr(options, name)) and not same_language(asked, stored):
                 notice(f"task.{name} is {asked!r}, but that side of the corpus is {stored!r}.")

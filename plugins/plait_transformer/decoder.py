@@ -47,6 +47,12 @@ class DecoderLayer(nn.Module):
         if memory_dim is not None:
             reader = CrossAttention(options.attention, dim, memory_dim)
             self.cross_attention = sublayer(reader)
+            if not (options.residual or reader.attention.reads_queries):
+                raise options.refuse(
+                    "residual",
+                    "with an `attention` that ignores its queries, only the residual connections "
+                    "carry the target's tokens. Keep them, or choose another attention.",
+                )
             if options.norm == "pre" and not reader.attention.reads_queries:
                 self.cross_attention.norm = nn.Identity()  # nothing would read it
         self.feed_forward = sublayer(FeedForward(options, dim))

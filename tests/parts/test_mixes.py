@@ -6,7 +6,9 @@ import pytest
 import torch
 
 import plait
+from plait.interfaces import PositionSite
 from plait.registry.catalog import registry
+from plait_positions import NoPosition
 
 ENCODERS, DECODERS, ATTENTIONS, POSITIONS = (
     list(registry().parts(kind)) for kind in ("encoder", "decoder", "attention", "position")
@@ -80,6 +82,10 @@ def test_every_position_runs_or_is_refused_with_its_reason(recipe, batch, kind, 
             recipe.override(parts).check()
     else:
         train_and_decode(recipe, batch, parts)
+        model = plait.build(recipe.override(parts)).model.eval()
+        marked = model.loss(batch)
+        getattr(model, kind).position = NoPosition(NoPosition.Options(), PositionSite(16))
+        assert (abs(model.loss(batch) - marked) > 1e-5) == (position != "none")
 
 
 @pytest.mark.parametrize(

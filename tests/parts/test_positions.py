@@ -47,7 +47,7 @@ def test_a_shift_is_one_linear_map_of_the_sinusoids(shift):
 
 
 def test_index_counts_from_one():
-    assert table(build("index"), 3).tolist() == [[1] * 4, [2] * 4, [3] * 4]
+    assert table(build("index"), 3).tolist() == [[1, 0] * 2, [2, 0] * 2, [3, 0] * 2]
 
 
 def test_normalized_spans_each_sentence_whatever_its_padding():

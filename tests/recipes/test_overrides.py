@@ -93,6 +93,7 @@ def test_one_bound_clears_those_inherited():
     [
         ("train.epochs", "Write KEY=VALUE"),
         ("train.epoch=3", "override train.epoch=3: .*Did you mean 'epochs'"),
+        ("train.epochs=", "there is no value here"),
         ("train.epoch=null", "Did you mean 'epochs'"),
         ("objectives.1.weight=2", "a list of 1"),
         ("model.dim.x=2", "a single value"),
@@ -147,3 +148,9 @@ def test_a_path_is_relative_to_whoever_names_it(tmp_path, monkeypatch):
         str(tmp_path / "base/a.de"),
         str(tmp_path / "b.en"),
     )
+
+
+def test_a_default_list_can_be_edited_and_an_odd_path_is_kept():
+    recipe = changed("task.metrics.0.lowercase=true", "data.test.source=~nobody9/x")
+    assert [each.get("lowercase") for each in recipe["task"]["metrics"]] == [True, None]
+    assert recipe["data"]["test"]["source"].endswith("/~nobody9/x")

@@ -144,3 +144,32 @@ def test_a_notebook_cell_can_run_again(registry, recipe):
         plait.register(Mine)
         run = plait.build(recipe.override({"model.encoder.position": Mine}))
         assert type(run.model.encoder.position) is Mine
+
+
+CELL = """
+from plait.interfaces import PositionalEncoding
+LIMIT = 1
+def helper(x): return x * LIMIT + 2
+class Base(PositionalEncoding):
+    def scale(self): return 3
+class Mine(Base, name="mine"):
+    K = 4
+    def embed(self, x, positions): return helper(x) * self.K * self.scale() + 5
+"""
+
+
+def test_any_edit_to_a_notebook_part_changes_its_hash(registry):
+    def hashed(cell):
+        exec(cell, namespace := {"__name__": "notebook"})
+        return registry.plugin_of(plait.register(namespace["Mine"])).source
+
+    assert hashed(CELL) == hashed("\n\n" + CELL)
+    assert len({hashed(CELL), *(hashed(CELL.replace(digit, "9")) for digit in "12345")}) == 6
+
+
+def test_two_local_files_of_one_name_are_refused(cli, registry, tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "parts.py").write_text(source())
+    result = cli("list", "--plugin", tmp_path / "a/parts.py", "--plugin", tmp_path / "b/parts.py")
+    assert result.exit_code == 2 and "has the same name" in result.stderr

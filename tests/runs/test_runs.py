@@ -5,9 +5,11 @@ import pytest
 import torch
 
 import plait
+from plait.interfaces import Encoder, PositionSite
 from plait_conv import ConvEncoder
+from plait_positions import NoPosition
 from plait_transformer import TransformerEncoder
-from toy import toy_recipe
+from toy import files, toy_recipe
 
 TEXTS = ["eins zwei", "vier drei zwei eins acht", "", "fünf", "unbekannt eins", "zwei acht drei"]
 
@@ -63,7 +65,8 @@ def test_input_past_a_position_table_is_cut_with_a_notice(recipe, caplog):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"model.dim": 64}, "do not fit the model"),
+        ({"model.dim": 64}, "`model` was fixed by training"),
+        ({"task.source_lang": "en"}, "`task.source_lang` was fixed by training"),
         ({"tokenizer": "char"}, "`tokenizer` was fixed by training"),
         ({"search.sise": 3}, "Did you mean 'size'"),
         ({"device": "cuda:99"}, "this machine has no cuda:99"),
@@ -120,3 +123,51 @@ def test_asking_for_the_other_direction_swaps_a_corpus(recipe):
     source, target = run.tokenizers["source"], run.tokenizers["target"]
     assert source.decode(source.encode(["one eins"])) == ["one <unk>"]
     assert target.decode(target.encode(["one eins"])) == ["<unk> eins"]
+
+
+def test_records_that_were_trained_on_are_never_scored_as_held_out(recipe, corpus, tmp_path):
+    data = {"train": files(corpus, "train"), "split": {"valid": 10, "test": 10}}
+    run = plait.train(recipe.override({"data": data}), tmp_path)
+    assert plait.load(tmp_path).evaluate() == run.scores["test"]
+    for change in ({"data.split.test": 100}, {"data.split.seed": 3}):
+        with pytest.raises(plait.PlaitError, match="may have learned its records"):
+            plait.load(tmp_path, change).evaluate()
+    assert plait.load(tmp_path, {"data.test": files(corpus, "test")}).evaluate()["examples"] == 20
+
+
+def test_a_nested_part_swapped_by_hand_is_not_lost_in_silence(recipe, tmp_path):
+    run = plait.build(recipe)
+    run.model.encoder.position = NoPosition(NoPosition.Options(), PositionSite(16))
+    with pytest.raises(plait.PlaitError, match=r"model\.encoder\.position is not the part"):
+        run.save(tmp_path)
+
+
+def test_a_run_loads_without_the_device_and_listeners_that_it_trained_with(copied):
+    text = (copied / "recipe.yaml").read_text()
+    for here, there in [
+        ("cpu", "cuda:3"),
+        ("float32", "fp16"),
+        ("listeners: []", "listeners: [x]"),
+    ]:
+        assert here in text
+        text = text.replace(here, there)
+    (copied / "recipe.yaml").write_text(text)
+    assert plait.load(copied).predict(["eins zwei"]) == ["two one"]
+
+
+def test_a_missing_file_is_named_with_the_line_that_names_it(tmp_path):
+    (file := tmp_path / "r.yaml").write_text(
+        "extends: quickstart\ndata:\n  train: {type: tsv, path: a}"
+    )
+    with pytest.raises(plait.PlaitError, match=r"r.yaml:3: data.train.path: .*no such file"):
+        plait.build(file)
+
+
+def test_a_stack_that_forgets_its_positions_is_told(recipe, registry):
+    @plait.register
+    class Forgetful(Encoder, name="forgetful"):
+        def forward(self, x, mask):
+            return self.enter(x, mask)
+
+    with pytest.raises(plait.PlaitError, match="add_position"):
+        recipe.override({"model.encoder": "forgetful"}).check()

@@ -56,3 +56,9 @@ def test_validation_evaluate_and_the_sacrebleu_command_give_one_number(
     assert 0 < validation["bleu"] == evaluation["bleu"] < 100
     assert evaluation["bleu"] == pytest.approx(peer["score"], abs=1e-5)
     assert evaluation["signatures"]["bleu"] == peer["signature"]
+
+
+@pytest.mark.parametrize("text", ["私は猫が好きです。", "ฉันชอบแมวมาก"])
+def test_other_scripts_without_spaces_are_scored_by_character(text):
+    value, signature = score(Bleu, ([text], [text]))
+    assert value == pytest.approx(100) and "tok:char" in signature

@@ -52,6 +52,7 @@ def test_the_verdict_agrees_with_the_runs(cli, file, tmp_path):
     assert bag["interval"][0] <= bag["delta"] == pytest.approx(bag["mean"] - baseline["mean"])
     [_, row] = csv.DictReader((folder / "table.csv").read_text().splitlines())
     assert float(row["p_value"]) == bag["p_value"]
+    assert "encoder=bag" in (folder / "report.html").read_text() and "report.html" in result.stderr
 
 
 def test_a_study_does_only_what_is_missing(quick, registry, tmp_path):

@@ -146,3 +146,27 @@ def test_an_interrupted_run_can_be_used(watched, tmp_path, caplog, step):
     stopped(watched, tmp_path / "a", step=step, signal=signal.SIGINT)
     assert plait.load(tmp_path / "a").evaluate()["examples"] == 20
     assert "has not finished training" in caplog.text
+
+
+def test_a_failure_in_validation_loses_no_update(watched, unbroken, tmp_path, caplog, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr("plait_search.Beam.search", None)
+        plait.train(watched, tmp_path)
+    assert_same(plait.train(watched, tmp_path), unbroken)
+    assert "from step 3" in caplog.text
+
+
+def test_damaged_snapshots_do_not_keep_a_run_from_finishing(watched, tmp_path, caplog):
+    stopped(watched, tmp_path, step=10, signal=signal.SIGINT)
+    for file in (tmp_path / "checkpoints").glob("weights-*"):
+        file.write_bytes(b"")
+    run = plait.train(watched, tmp_path)
+    assert "cannot be averaged" in caplog.text
+    assert run.scores["valid"]["loss"] in [record["loss"] for record in history(run)]
+
+
+def test_a_run_in_memory_resumes_too(watched, unbroken, tmp_path):
+    run = plait.build(watched.override({"train.listeners": [Stop.Options(signal=signal.SIGINT)]}))
+    with pytest.raises(KeyboardInterrupt):
+        plait.train(run, tmp_path)
+    assert_same(plait.train(run, tmp_path), unbroken)

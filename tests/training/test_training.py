@@ -186,9 +186,13 @@ def test_a_folder_with_another_run_is_refused_with_the_difference(recipe, corpus
     before = contents(out)
     with pytest.raises(plait.PlaitError, match=r"train.optimizer.lr: 0.01 → 0.5"):
         plait.train(recipe.override({"train.optimizer.lr": 0.5}), out)
+    assert contents(out) == before
     elsewhere = recipe.override({"data.train": files(moved, "train"), "train.log_every": 3})
     assert plait.train(elsewhere, out).scores == first.scores
     assert "already trained" in caplog.text
+    assert plait.load(out).recipe.options.data.train.source == str(moved / "train.de")
+    assert (out / "weights.safetensors").read_bytes() == before[out / "weights.safetensors"]
+    before = contents(out)
     (moved / "train.en").write_text((moved / "train.en").read_text().replace("one", "won"))
     with pytest.raises(plait.PlaitError, match="the train split's content has changed"):
         plait.train(elsewhere, out)
@@ -197,12 +201,19 @@ def test_a_folder_with_another_run_is_refused_with_the_difference(recipe, corpus
 
 @pytest.mark.parametrize("name", ["thesis.tex", "manifest.json"])
 def test_a_folder_with_other_files_is_left_alone(recipe, tmp_path, name):
-    (tmp_path / name).write_text("{}")
+    (tmp_path / name).write_text('{"format": 1}')
     with pytest.raises(plait.PlaitError, match=name):
         plait.train(recipe, tmp_path)
-    assert contents(tmp_path) == {tmp_path / name: b"{}"}
+    assert contents(tmp_path) == {tmp_path / name: b'{"format": 1}'}
 
 
 def test_one_process_at_a_time(recipe, tmp_path):
     with locked(tmp_path), pytest.raises(plait.PlaitError, match="another process"):
         plait.train(recipe, tmp_path)
+
+
+def test_a_run_that_learned_nothing_does_not_block_the_mended_command(recipe, tmp_path, caplog):
+    with pytest.raises(plait.PlaitError, match="dropped"):
+        plait.train(recipe.override({"task.max_length": 1}), tmp_path)
+    assert plait.train(recipe.override({"train.schedule.warmup": 4000}), tmp_path).scores
+    assert caplog.text.count("ends before the rate peaks") == 1

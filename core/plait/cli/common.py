@@ -39,10 +39,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     ) -> None:
         earlier_plugins, earlier_debug = context.obj
         with _reporting(debug or earlier_debug):
-            for file in [*earlier_plugins, *(plugin or [])]:
-                from plait.registry import catalog, plugins
-
-                catalog.registry().add(plugins.from_file(file))
+            _load_plugins([*earlier_plugins, *(plugin or [])])
             function(**given)
 
     signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
@@ -60,10 +57,28 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return wrapped
 
 
+def _load_plugins(files: list[Path]) -> None:
+    by_name: dict[str, Path] = {}
+    for file in files:
+        from plait.registry import catalog, plugins
+
+        if (other := by_name.setdefault(file.stem, file)).resolve() != file.resolve():
+            raise PlaitError(f"has the same name as the plugin {other}. Rename one.", file=file)
+        catalog.registry().add(plugins.from_file(file))
+
+
 def print_json(value: object, indent: int | None = None) -> None:
     text = json.dumps(value, ensure_ascii=False, indent=indent)
     # These end a line for some readers, and JSON does not escape them.
     print(text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))
+
+
+def print_folder(what: str, folder: Path | None) -> None:
+    from plait.report import FILE
+
+    print(f"The {what} is in {folder}.", file=sys.stderr)
+    if folder and (folder / FILE).is_file():
+        print(f"Its report is {folder / FILE}", file=sys.stderr)
 
 
 class _Notices(logging.Handler):

@@ -9,7 +9,14 @@ from typing import Annotated, Any
 import typer
 
 import plait
-from plait.cli.common import JsonOption, OverridesArgument, RecipeArgument, RunArgument, print_json
+from plait.cli.common import (
+    JsonOption,
+    OverridesArgument,
+    RecipeArgument,
+    RunArgument,
+    print_folder,
+    print_json,
+)
 
 LINES_AT_ONCE = 2000
 EXPLAINED_AT_ONCE = 32
@@ -26,11 +33,7 @@ def train(
     run = plait.train(plait.Recipe.load(recipe, overrides or ()), out)
     split = "test" if "test" in run.scores else "valid"
     _print_scores(split, run.scores[split])
-    print(f"The run is in {run.folder}.", file=sys.stderr)
-    from plait.report import FILE
-
-    if run.folder and (run.folder / FILE).is_file():
-        print(f"Its report is {run.folder / FILE}", file=sys.stderr)
+    print_folder("run", run.folder)
 
 
 def evaluate(
@@ -77,6 +80,9 @@ def predict(
     if explain and not json:
         raise plait.PlaitError("--explain adds to the JSON records. Add --json.")
     loaded = plait.load(run, overrides or ())
+    for text in texts or []:
+        if "=" in text and text.split("=")[0].split(".")[0] in dict(loaded.recipe.options):
+            plait.notice(f"{text!r} is taken as a text. To change the recipe, write --set first.")
     lines = _inputs(texts, input, encoding)
     typed = not (texts or input) and sys.stdin.isatty()
     at_once = 1 if typed else EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE

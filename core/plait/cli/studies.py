@@ -1,13 +1,12 @@
 """`plait ablate`."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import plait
-from plait.cli.common import JsonOption, print_json
+from plait.cli.common import JsonOption, print_folder, print_json
 
 
 def ablate(
@@ -50,6 +49,6 @@ def ablate(
     elif not dry_run:
         tables.show(study)
     if not dry_run:
-        print(f"The study is in {study.folder}.", file=sys.stderr)
+        print_folder("study", study.folder)
     if any(arm.status == "failed" for arm in study.arms):
         raise typer.Exit(1)

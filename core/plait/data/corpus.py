@@ -41,12 +41,17 @@ class Corpus:
         # In the task's order even when it swaps them: a table's first column stays its `source`.
         needed = self.columns.values()
         fields = tuple(field for field in dict.fromkeys([*columns, *needed]) if field in needed)
+        for field in options.languages:
+            if field not in fields:
+                raise options.refuse(
+                    "languages", f"{field!r} is no field. {suggest(field, fields)}"
+                )
         self._formats = {
             name: Format.build(given, fields)
             for name in SPLITS
             if (given := getattr(options, name)) is not None
         }
-        self._carved = self._sizes_to_carve()
+        self.carved = self._sizes_to_carve()
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str) -> Split | None:
@@ -54,7 +59,7 @@ class Corpus:
         if name not in SPLITS:
             raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
         if name not in self._splits:
-            if name in self._carved or (name == "train" and self._carved):
+            if name in self.carved or (name == "train" and self.carved):
                 self._splits[name] = self._carve(name)
             elif name in self._formats:
                 self._splits[name] = read_split(name, self._formats[name], self.columns)
@@ -79,9 +84,9 @@ class Corpus:
         def rows() -> Iterator[Row]:
             return compress(whole, self._homes == SPLITS.index(name))
 
-        how = [self._carved, self.options.split.seed, self.inputs, self.label]
+        how = [self.carved, self.options.split.seed, self.inputs, self.label]
         split = Split(name, [whole.fingerprint, how, name], rows)
-        if name == "valid" and self._carved[name] is None:
+        if name == "valid" and self.carved[name] is None:
             notice(
                 f"There is no validation split, so {len(split):,} of the {len(whole):,} training "
                 "records are held out as one. Set `data.valid` or `data.split.valid` to choose."
@@ -94,6 +99,6 @@ class Corpus:
 
     @cached_property
     def _homes(self) -> NDArray[np.int8]:
-        wanted = {name: records(size, len(self._whole)) for name, size in self._carved.items()}
+        wanted = {name: records(size, len(self._whole)) for name, size in self.carved.items()}
         seed = self.options.split.seed
         return carve(self._whole, wanted, inputs=self.inputs, label=self.label, seed=seed)

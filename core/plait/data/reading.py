@@ -48,7 +48,10 @@ def _identity(value: object, revision: str) -> object:
     for name, item in value:
         if name in declared and FILE in declared[name].types and item:
             files = [item] if isinstance(item, str) else item
-            found[name] = [_content(file, revision) for file in files]
+            try:
+                found[name] = [_content(file, revision) for file in files]
+            except PlaitError as error:  # so that the recipe's line is named too
+                raise value.refuse(name, str(error)) from error
         elif name not in declared or not declared[name].neutral:
             found[name] = _identity(item, revision)
     if value.part:

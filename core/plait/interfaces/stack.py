@@ -1,11 +1,12 @@
 """What encoders and decoders share: a width, a positional encoding and the way in."""
 
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
 from plait.errors import PlaitError
 from plait.interfaces.attention import Attention
+from plait.interfaces.options import Options as BaseOptions
 from plait.interfaces.options import option
 from plait.interfaces.part import Part
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
@@ -39,6 +40,14 @@ class Stack(Part, nn.Module):
         self.dim = self.output_dim = options.dim or input_dim
         self.entry = projection(input_dim, self.dim)
         self.dropout = Dropout(options.dropout)
+
+    @classmethod
+    def build(cls, options: BaseOptions, *context: Any) -> Self:
+        stack = super().build(options, *context)
+        if not hasattr(stack, "position"):
+            name = type(stack).__name__
+            raise options.refuse(None, f"{name}.__init__ must end with `self.add_position()`.")
+        return stack
 
     def add_position(self) -> None:
         """Build the positional encoding. Every constructor ends with this call.

@@ -47,6 +47,8 @@ class Task(Part, kind="task"):
     """The fields that the model is given. Carving keeps records with equal inputs together."""
     label: ClassVar[str | None] = None
     """The field that holds a class, if one does. Carving keeps the classes in proportion."""
+    fixed: ClassVar[tuple[str, ...]] = ()
+    """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
 

@@ -28,12 +28,10 @@ def expand(data: Node) -> Node:
 
 
 def drop_outdated(before: Node, after: Node) -> Node:
-    """Remove what a shipped corpus said in `before` that the edits in `after` have made untrue."""
+    """Remove what the `data` in `before` said that the edits in `after` have made untrue."""
     old, new = before.children.get("train"), after.children.get("train")
-    if not (old and new and _reads_corpus(old)):
-        return after
-    moved = not _reads_corpus(new)
-    if moved:
+    carved = after.children.get("split")
+    if old and new and _reads_corpus(old) and not _reads_corpus(new):
         # Nobody may be scored on the test set of a corpus that they did not train on,
         for name, split in after.children.items():
             if name in SPLITS and _reads_corpus(split):
@@ -43,10 +41,13 @@ def drop_outdated(before: Node, after: Node) -> Node:
         after = after.with_child("train", _forget(new, layout))
         if after.children.get("languages") == before.children.get("languages"):
             after = after.with_child("languages", None)
-    if carved := after.children.get("split"):
-        given = [name for name in carved.children if moved or name in after.children]
-        after = after.with_child("split", _forget(carved, given))
-    return after
+        carved = carved and _forget(carved, list(carved.children))
+    if carved is None:
+        return after
+    for name, size in carved.children.items():
+        if name in after.children and after.children[name].origin.rank > size.origin.rank:
+            carved = carved.with_child(name, None)  # files given later replace a carved split
+    return after.with_child("split", carved)
 
 
 def _forget(node: Node, names: list[str]) -> Node:

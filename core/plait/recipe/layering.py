@@ -11,7 +11,7 @@ from plait.interfaces import Task
 from plait.interfaces.options import slots
 from plait.recipe import corpora
 from plait.recipe.merging import assign, merge, options_at
-from plait.recipe.nodes import Node, Origin
+from plait.recipe.nodes import Node, Origin, expand_home
 from plait.recipe.options import ROOT, RecipeOptions
 from plait.recipe.yaml_io import parse
 from plait.registry.catalog import registry
@@ -26,7 +26,7 @@ def locate(
     shipped: Mapping[str, Path] | None = None,
 ) -> Path:
     """A recipe's file: a path, or else a name among `shipped`, by default the shipped recipes."""
-    path = Path(asked_at.folder if asked_at else "", Path(name).expanduser())
+    path = Path(asked_at.folder if asked_at else "", expand_home(name))
     if path.is_file():
         return path
     shipped = shipped or registry().recipes()

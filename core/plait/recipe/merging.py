@@ -39,7 +39,9 @@ def assign(
         return merge(base, new, slot)
     name, here = key[0], (*above, key[0])
     if base is None:
-        base = Node([] if slot and slot.many else {}, new.origin)
+        base = Node({}, new.origin)
+        if slot and slot.many:
+            base = merge(None, Node.of(slot.default or [], new.origin), slot) or base
     if isinstance(base.value, list):
         if name not in base.children:
             raise new.origin.error(

@@ -15,6 +15,10 @@ CORPUS = "corpus:"
 _ranks = itertools.count()
 
 
+def expand_home(path: str | os.PathLike[str]) -> str:
+    return os.path.expanduser(path)  # noqa: PTH111 (Path's raises on a name such as ~draft.txt)
+
+
 @dataclass(frozen=True)
 class Origin:
     source: str
@@ -33,7 +37,7 @@ class Origin:
             return file
         if self.folder.startswith(CORPUS):
             return f"{self.folder}/{file}"
-        return str(Path(self.folder, Path(file).expanduser()))
+        return str(Path(self.folder, expand_home(file)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From a recipe's tree to typed options, with each mistake traced to its file and line."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -64,8 +65,7 @@ def _explain(root: type[Options], tree: Node, error: Any) -> tuple[Key, str]:
     key, owner = _follow(root, tree, tuple(str(step) for step in error["loc"]))
     if error["type"] == "extra_forbidden":
         subject = f"the {owner.part.kind} {owner.part.name}" if owner.part else "this section"
-        names = [*slots(owner), *(["type"] if owner.part else ["extends"] if len(key) == 1 else [])]
-        return key, f"{subject} has no option {key[-1]!r}. {suggest(key[-1], names)}"
+        return key, f"{subject} has no option {key[-1]!r}. {_mend(tree, key, owner)}"
     if error["type"] == "missing":
         return key, f"is required, so add it. {owner.model_fields[key[-1]].description}"
     if error["type"] == "part":
@@ -84,6 +84,26 @@ def _explain(root: type[Options], tree: Node, error: Any) -> tuple[Key, str]:
     elif error["type"] == "string_type" and not isinstance(given, dict | list):
         reason += " Put it in quotes."
     return key, reason
+
+
+def _mend(tree: Node, key: Key, owner: type[Options]) -> str:
+    """What to write instead of an unknown key."""
+    if "." in key[-1]:
+        return "Dots work only in overrides: in a file, indent each name under the last."
+    if deeper := next(_places(tree.trail(key[:-1])[-1], owner, key[-1]), None):
+        return f"Did you mean {'.'.join((*key[:-1], *deeper))}?"
+    extra = ["type"] if owner.part else ["extends"] if len(key) == 1 else []
+    return suggest(key[-1], [*slots(owner), *extra])
+
+
+def _places(node: Node, owner: type[Options], name: str) -> Iterator[Key]:
+    """Where an option called `name` stands beneath `owner`."""
+    for step, slot in slots(owner).items():
+        child = node.children.get(step, Node({}, node.origin))
+        if step == name:
+            yield (step,)
+        elif not slot.many and (nested := options_at(child, slot)):
+            yield from ((step, *rest) for rest in _places(child, nested, name))
 
 
 def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Options]]:

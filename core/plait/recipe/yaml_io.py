@@ -13,6 +13,7 @@ from plait.recipe.nodes import Node, Origin
 
 MAX_VALUES = 50_000
 MAX_DEPTH = 40
+_EMPTY = "there is no value here. Give one, remove the key, or write null for the default."
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -49,6 +50,8 @@ class _Reader:
             ) from error
         except RecursionError:
             raise self._too_large(self.origin) from None
+        if root is None and not self.lines:
+            raise self.origin.error(_EMPTY)
         return Node(None, self.origin) if root is None else self._convert(root, 0)
 
     def _convert(self, node: Any, depth: int) -> Node:
@@ -76,6 +79,8 @@ class _Reader:
         own: dict[str, Node] = {}
         for key, item in node.value:
             origin, value = self._at(key.start_mark.line), self._convert(item, depth + 1)
+            if value.value is None and item.value == "":  # as when all below it is commented out
+                raise origin.error(_EMPTY)
             if not isinstance(key, yaml.ScalarNode):
                 raise origin.error("a key must be a plain name. Check the brackets on this line.")
             if str(key.tag) == f"{_TAG}merge":
@@ -103,7 +108,7 @@ class _Reader:
         since = f" (in what begins on line {begun + 1})" if self.lines and begun != line else ""
         return self._at(line).error(
             f"not valid YAML: {error.problem}{since}. Check the indentation and brackets, and put "
-            "quotes round a value that holds `: `, `#`, `*` or brackets."
+            "single quotes round a value that holds `: `, `#`, `*`, a backslash or brackets."
         )
 
     def _too_large(self, origin: Origin) -> PlaitError:

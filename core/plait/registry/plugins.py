@@ -1,22 +1,19 @@
 """Loads plugins one at a time, so that a broken one takes nothing else with it."""
 
-import hashlib
 import importlib.util
 import inspect
 import json
-import marshal
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from types import ModuleType
 
 import pluggy
 
 from plait.errors import PlaitError, explain
 from plait.interfaces.part import Part
-from plait.registry import hooks
+from plait.registry import hooks, sources
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ def installed() -> Iterator[Plugin | Failure]:
         owner, version, editable = owners[dist]
         try:
             module = point.load()
-            source = _hash_module(module) if editable else None
+            source = sources.hash_module(module) if editable else None
             yield Plugin(owner, version, *_ask(module), source=source)
         except (Exception, SystemExit) as error:
             yield Failure(owner, explain(error))
@@ -76,14 +73,14 @@ def from_file(path: Path) -> Plugin:
         raise PlaitError(
             'defines no part. Give the class a name: `class Mine(Encoder, name="mine")`.', file=path
         )
-    source = _hash([path.read_bytes()])
+    source = sources.hash_files([path])
     return Plugin(path.stem, "local", tuple(parts), recipes, source, path.absolute())
 
 
 def from_class(part: type[Part]) -> Plugin:
     """Offer one class, as from a notebook."""
     _check(part)
-    return Plugin("local", "local", (part,), source=_hash([_source_of(part)]))
+    return Plugin("local", "local", (part,), source=sources.hash_class(part))
 
 
 def _ask(module: object) -> tuple[tuple[type[Part], ...], Path | None]:
@@ -120,24 +117,3 @@ def _line_of(error: BaseException, file: str | None) -> int | None:
 def _editable(dist: metadata.Distribution) -> bool:
     origin = json.loads(dist.read_text("direct_url.json") or "{}")
     return "dir_info" in origin  # installed from a local folder, where code changes freely
-
-
-def _hash_module(module: ModuleType) -> str:
-    file = Path(inspect.getfile(module))
-    files = sorted(file.parent.rglob("*.py")) if module.__package__ else [file]
-    return _hash(each.read_bytes() for each in files)
-
-
-def _source_of(part: type[Part]) -> bytes:
-    try:
-        return inspect.getsource(part).encode()
-    except (OSError, TypeError):  # a notebook or a prompt keeps no source for a class
-        methods = [item.__code__ for item in vars(part).values() if inspect.isfunction(item)]
-        # Where a cell was typed changes each time that it runs, and must not count.
-        return marshal.dumps(
-            [code.replace(co_filename="", co_firstlineno=1) for code in methods], 2
-        )
-
-
-def _hash(pieces: Iterable[bytes]) -> str:
-    return hashlib.sha256(b"\0".join(pieces)).hexdigest()[:16]

@@ -52,7 +52,7 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
     problems = [f"{a.name}: {problem}" for a in arms for s in a.seeds for problem in s.problems]
     if len(having_runs) > MOST_ARMS:
         problems.append(f"Only the table holds every arm. The rest shows the first {MOST_ARMS}.")
-    header, *rows = tables._cells(study)
+    header, *rows = tables.cells(study)
     return {
         "title": study.name,
         "study": study,

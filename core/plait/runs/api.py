@@ -3,7 +3,10 @@
 import os
 from pathlib import Path
 
+import torch
+
 from plait.errors import PlaitError
+from plait.interfaces import Task
 from plait.messages import notice
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
@@ -13,7 +16,7 @@ from plait.runs.run import Run
 
 AnyPath = str | os.PathLike[str]
 
-_FIXED_BY_TRAINING = ("tokenizer", "target_tokenizer", "objectives", "train")
+_FIXED_BY_TRAINING = ("tokenizer", "target_tokenizer", "model", "objectives", "train")
 
 
 def build(recipe: Recipe | AnyPath) -> Run:
@@ -36,7 +39,7 @@ def train(recipe: Recipe | Run | AnyPath, out: AnyPath | None = None) -> Run:
     path = Path("runs", run.recipe.name) if out is None else Path(out)
     fitting.fit(run, RunFolder(path), ("valid", "test"), sketched=run is not recipe)
     if "test" not in run.scores:
-        notice("There is no test split. Give `data.test`, or carve one with `data.split.test`.")
+        notice("There is no test split. Give `data.test`, or train anew with `data.split.test`.")
     from plait import report  # which imports this module, to load runs
 
     report.attempt(run)
@@ -53,11 +56,12 @@ def load(run: AnyPath, overrides: Overrides = ()) -> Run:
     if manifest is None or not (manifest.status == "finished" or folder.weights_file.is_file()):
         raise PlaitError("has no weights yet. Run its `plait train` command again.", file=run)
     stored = folder.recipe(manifest)
+    if stored.options.precision == "fp16" and not torch.accelerator.is_available():
+        stored = stored.override({"precision": "auto"})
     recipe = stored.override(overrides)
-    before, after = stored.to_dict(), recipe.to_dict()
-    if fixed := [name for name in _FIXED_BY_TRAINING if before[name] != after[name]]:
+    if fixed := _first_fixed_change(stored, recipe):
         raise PlaitError(
-            f"`{fixed[0]}` was fixed by training. Train a new run to change it.", file=run
+            f"`{fixed}` was fixed by training. Train a new run to change it.", file=run
         )
 
     with recipe._locating():
@@ -67,13 +71,28 @@ def load(run: AnyPath, overrides: Overrides = ()) -> Run:
     weights.fill(loaded.model, weights.read(folder.weights_file)[0], folder.weights_file)
     loaded.model.eval()
     loaded.folder, loaded.scores = folder.path, folder.scores()
-    if before["data"] == after["data"]:
-        loaded._trained_on = manifest.data
+    before, after = stored.to_dict()["data"], recipe.to_dict()["data"]
+    loaded._trained_on = {
+        split: fingerprint
+        for split, fingerprint in manifest.data.items()
+        if split == "train" or before[split] == after[split]
+    }
     if manifest.status != "finished":
         notice(f"{run} has not finished training; these are its best weights so far.")
     if edited := storing.edited_parts(manifest, storing.describe(loaded)):
         notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
     return loaded
+
+
+def _first_fixed_change(stored: Recipe, changed: Recipe) -> str | None:
+    before, after = stored.to_dict(), changed.to_dict()
+    task = stored.options.task.part
+    assert task is not None and issubclass(task, Task)
+    fixed = [name for name in _FIXED_BY_TRAINING if before[name] != after[name]]
+    fixed += [
+        f"task.{name}" for name in task.fixed if before["task"][name] != after["task"].get(name)
+    ]
+    return next(iter(fixed), None)
 
 
 def _as_recipe(recipe: Recipe | AnyPath) -> Recipe:

@@ -8,10 +8,12 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from plait.errors import PlaitError
-from plait.interfaces import Vocabulary
+from plait.interfaces import Part, Vocabulary
+from plait.interfaces.stack import Stack
 from plait.model.model import Model
 from plait.recipe.recipe import Recipe
 from plait.runs import weights
+from plait.runs.placement import check_precision
 from plait.runs.run import Run
 
 SKETCH_VOCABULARY = 1000
@@ -25,6 +27,7 @@ def sketch(recipe: Recipe, like: Mapping[str, Vocabulary] | None = None) -> Run:
         with torch.device("meta"), _SkipInitialisation():
             run.model = _model(run, vocabularies)
         run._trainer.check(run)
+        check_precision(recipe.options, recipe.options.device)
     return run
 
 
@@ -42,19 +45,13 @@ def vocabularies(run: Run) -> dict[str, Vocabulary]:
 
 def adopt_changes(run: Run) -> None:
     """Write parts that were swapped by hand into the recipe, and prove that it rebuilds them."""
-    model, described = run.model, sketch(run.recipe, run.model.vocabularies).model
-    swapped = {}
-    for name in ("embedding", "target_embedding", "encoder", "decoder"):
-        actual, expected = getattr(model, name), getattr(described, name)
-        if actual is None or (
-            expected is not None and actual.options.dump() == expected.options.dump()
-        ):
-            continue
-        swapped[f"model.{name}"] = actual
-        if getattr(actual, "dim", model.options.dim) != model.options.dim and "dim" in dict(
-            actual.options
-        ):
-            swapped[f"model.{name}.dim"] = actual.dim
+    model = run.model
+    actual, described = _parts(model), _parts(sketch(run.recipe, model.vocabularies).model)
+    swapped = {
+        f"model.{name}": actual[name]
+        for name in ("embedding", "target_embedding", "encoder", "decoder")
+        if name in actual and actual[name] != described.get(name)
+    }
     recipe = run.recipe.override(swapped) if swapped else run.recipe
     rebuilt = sketch(recipe, model.vocabularies).model
     if wrong := weights.mismatches(weights.weights_of(model), rebuilt):
@@ -62,8 +59,24 @@ def adopt_changes(run: Run) -> None:
             f"no recipe rebuilds this model: {'; '.join(wrong)}. Give a swapped part the widths of "
             "the one that it replaces, or swap it in the recipe, which adapts its neighbours."
         )
+    expected = _parts(rebuilt)
+    for name in actual | expected:
+        if actual.get(name) != expected.get(name):
+            raise PlaitError(
+                f"model.{name} is not the part that its parent's options describe, so it would be "
+                "lost on loading. Swap it in the recipe, or swap its whole encoder or decoder."
+            )
     run.recipe = recipe
     model.to(run.device)
+
+
+def _parts(model: Model) -> dict[str, dict[str, Any]]:
+    """Each part's options, by its place, with a stack's width spelt out."""
+    return {
+        name: module.options.dump() | ({"dim": module.dim} if isinstance(module, Stack) else {})
+        for name, module in model.named_modules()
+        if isinstance(module, Part)
+    }
 
 
 def _vocabularies(run: Run, of: Callable[[str], Vocabulary]) -> dict[str, Vocabulary]:

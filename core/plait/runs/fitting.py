@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from plait.files import remove
+from plait.files import remove, write_text
 from plait.messages import notice
 from plait.runs import assembly, storing, tokenizers, weights
 from plait.runs.folder import RunFolder, locked
@@ -23,11 +23,12 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
     with locked(folder.path):
         if stored := folder.manifest():  # again, now that no other process can be writing
             storing.refuse_other_recipe(run, folder, stored)
+            if run.folder == folder.path and stored.status == "training":
+                manifest.start = stored.start  # this very object was interrupted here
             storing.refuse_other_inputs(folder, stored, manifest)
+            write_text(folder.recipe_file, run.recipe.to_yaml())  # its files may have moved
         else:
-            storing.begin(run, folder, manifest)
-            stored = manifest.model_copy(update={"status": "training"})
-            stored.write(folder.manifest_file)
+            storing.begin(run, folder, stored := manifest)
         run.folder = folder.path
         if stored.status == "finished":
             notice(f"{folder.path} is already trained.")

@@ -31,16 +31,20 @@ class RunFolder:
         return self.path / "outputs" / f"{split}.json"
 
     def manifest(self) -> Manifest | None:
-        """None if the folder is free for a new run. Refuses a folder that holds something else."""
+        """None if nothing has been learned here. Refuses a folder that holds something else."""
         if self.manifest_file.is_file():
             manifest = Manifest.read(self.manifest_file)
-            return None if manifest.status == "new" else manifest
+            learned = self.weights_file.is_file() or any(self.checkpoints.glob("step-*"))
+            return manifest if learned or manifest.status == "finished" else None
         refuse_other_files(self.path, "run")
         return None
 
     def recipe(self, manifest: Manifest) -> Recipe:
         manifest.require_plugins(self.manifest_file)
-        tree = layering.from_file(self.recipe_file)
+        # The device and the listeners that it trained with may not exist where it is used.
+        tree = layering.from_file(self.recipe_file).with_child("device", None)
+        if train := tree.children.get("train"):
+            tree = tree.with_child("train", train.with_child("listeners", None))
         return Recipe(tree, self.path.resolve().name, manifest.owners)
 
     def scores(self) -> dict[str, dict[str, Any]]:

@@ -14,10 +14,9 @@ FORMAT = 1
 
 class Manifest(BaseModel):
     format: int = FORMAT
-    status: Literal["new", "training", "finished"] = "new"
-    """A `new` folder holds nothing of value yet."""
-    versions: dict[str, str] = {}
-    parts: dict[str, dict[str, Any]] = {}
+    status: Literal["training", "finished"]
+    versions: dict[str, str]
+    parts: dict[str, dict[str, Any]]
     """The package, version and source hash behind each "kind/name"."""
     data: dict[str, str] = {}
     """A hash of each split's content."""

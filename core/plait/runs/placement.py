@@ -18,8 +18,7 @@ class Placement:
         self.device = _device(options)
         self.scoring_type = _TYPES.get(options.precision, torch.float32)
         self.training_type = _TYPES.get(options.precision) or _fastest_type(self.device)
-        if options.precision == "fp16" and self.device.type == "cpu":
-            raise options.refuse("precision", "fp16 needs a GPU as the `device`. Use auto.")
+        check_precision(options, self.device.type)
         if options.precision == "bf16" and not has_bf16(self.device):
             notice(f"This {self.device.type} has no bf16 hardware; precision=auto is much faster.")
 
@@ -29,6 +28,11 @@ class Placement:
 
     def move(self, batch: Batch) -> Batch:
         return {name: tensor.to(self.device) for name, tensor in batch.items()}
+
+
+def check_precision(options: RecipeOptions, device: str) -> None:
+    if options.precision == "fp16" and device == "cpu":
+        raise options.refuse("precision", "fp16 needs a GPU as the `device`. Use auto.")
 
 
 def _device(options: RecipeOptions) -> torch.device:

@@ -122,8 +122,7 @@ class Run:
 
     def _evaluate(self, split: str) -> tuple[dict[str, Any], Outcome]:
         rows = self._split(split)
-        if self._trained_on.get(split, rows.fingerprint) != rows.fingerprint:
-            notice(f"The {split} split's files have changed since this run was trained.")
+        self._check_provenance(rows)
         began = time.monotonic()
         with self._scoring():
             found = self.task.assess(self, list(rows))
@@ -133,6 +132,19 @@ class Run:
         }
         signed = {"signatures": found.signatures} if found.signatures else {}
         return {"examples": len(rows), **scores, **self._losses(split), **signed}, outcome
+
+    def _check_provenance(self, split: "Split") -> None:
+        trained_on = self._trained_on
+        if split.name in self._corpus.carved and "train" in trained_on:
+            as_before = trained_on.get(split.name) == split.fingerprint
+            if not as_before and self._split("train").fingerprint != trained_on["train"]:
+                raise PlaitError(
+                    f"this {split.name} split is not the one carved for training, so the model may "
+                    f"have learned its records. Give other files as `data.{split.name}`, or train "
+                    "a new run."
+                )
+        if trained_on.get(split.name, split.fingerprint) != split.fingerprint:
+            notice(f"The {split.name} split has changed since this run was trained.")
 
     def _losses(self, split: str) -> dict[str, float]:
         if not self.model.terms:

@@ -16,7 +16,7 @@ from plait.runs.run import Run
 
 def describe(run: Run) -> Manifest:
     versions = {package: metadata.version(package) for package in ("plait-nlp", "torch")}
-    return Manifest(versions=versions, parts=parts_used(run.recipe.options))
+    return Manifest(status="training", versions=versions, parts=parts_used(run.recipe.options))
 
 
 def data_hashes(run: Run) -> dict[str, str]:
@@ -28,7 +28,7 @@ def data_hashes(run: Run) -> dict[str, str]:
 
 def begin(run: Run, folder: RunFolder, manifest: Manifest) -> None:
     """Write all but the weights. The manifest comes first, to mark what a kill leaves as ours."""
-    manifest.model_copy(update={"status": "new"}).write(folder.manifest_file)
+    manifest.write(folder.manifest_file)
     write_text(folder.recipe_file, run.recipe.to_yaml())
     tokenizers.save(run, folder.path)
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 
+from plait import report
 from plait.errors import PlaitError
 from plait.messages import notice
 from plait.recipe import validation
@@ -82,6 +83,7 @@ def ablate(
         judge(study, arms, by_arm)
         study.write()
         tables.save(study)
+        report.attempt(study.folder)
     return study
 
 

@@ -26,7 +26,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def show(study: StudyResult) -> None:
-    header, *rows = _cells(study)
+    header, *rows = cells(study)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, title in enumerate(header):
         table.add_column(
@@ -77,7 +77,7 @@ def to_markdown(study: StudyResult) -> str:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
 
-    header, *rows = ([escape(cell) for cell in row] for row in _cells(study))
+    header, *rows = ([escape(cell) for cell in row] for row in cells(study))
     rule = ["---", *["---:"] * (len(header) - 1)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
     return table + "".join(f"\n{escape(line)}\n" for line in _footnotes(study))
@@ -86,7 +86,7 @@ def to_markdown(study: StudyResult) -> str:
 def to_latex(study: StudyResult) -> str:
     header, *rows = (
         " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-        for row in _cells(study)
+        for row in cells(study)
     )
     notes = [f"% {' '.join(line.split())}" for line in _footnotes(study)]
     lines = [
@@ -102,7 +102,7 @@ def to_latex(study: StudyResult) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _cells(study: StudyResult) -> list[list[str]]:
+def cells(study: StudyResult) -> list[list[str]]:
     header = [
         "arm",
         study.metric,

@@ -1,5 +1,6 @@
 """The training loop."""
 
+import math
 import time
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -67,7 +68,7 @@ class Loop:
             done = self.bounds.reached(progress)
             due = progress.step > 0 and progress.step % validate_every == 0
             if (due or done) and not progress.validated:
-                self._report()
+                self._checkpoint()  # decoding is where memory is likeliest to run out
                 with stop.at_once():
                     scores = self.selection.score()
                 self.selection.record(progress, scores)
@@ -132,5 +133,9 @@ class Loop:
             f"Training {size:,} parameters on {self.subject.device} in {precision}: "
             f"{len(self.feed.sizes):,} examples, {self.steps_per_epoch:,} steps an epoch."
         )
+        if math.isfinite(last := self.bounds.steps):
+            before, after = (self.schedule.factor(int(n), int(last), []) for n in (last, last + 1))
+            if after > before:
+                notice("Training ends before the rate peaks. Shorten `train.schedule.warmup`.")
         if self.progress.step:
             notice(f"Resuming {self.folder.path} from step {self.progress.step}.")

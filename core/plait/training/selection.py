@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from plait.errors import PlaitError
 from plait.files import remove
 from plait.messages import notice
 from plait.runs import weights
@@ -50,21 +51,31 @@ class Selection:
     def finish(self, progress: Progress) -> None:
         """Leave the best weights in the model."""
         assert progress.best is not None
-        best: dict[str, Any] = progress.best["scores"]
-        recent = self._recent(progress)
-        if len(recent) > 1:
-            weights.fill(self.run.model, _mean(recent), recent[-1])
-            scores = self.score()
-            kept = self._beats(scores, best)
-            notice(
-                f"The average of the last {len(recent)} validations' weights has {self.metric} "
-                f"{scores[self.metric]:.2f} against {best[self.metric]:.2f}, so it is "
-                + ("kept." if kept else "not used.")
-            )
-            if kept:
-                return
-        file = self._snapshot(progress.best["step"])
-        weights.fill(self.run.model, weights.read(file)[0], file)
+        if len(recent := self._recent(progress)) > 1 and self._try_average(
+            recent, progress.best["scores"]
+        ):
+            return
+        try:
+            best, _ = weights.read(file := self._snapshot(progress.best["step"]))
+        except PlaitError:
+            notice(f"{file} is damaged, so its copy in {self.folder.weights_file} is used.")
+            best, _ = weights.read(file := self.folder.weights_file)
+        weights.fill(self.run.model, best, file)
+
+    def _try_average(self, files: list[Path], best: dict[str, Any]) -> bool:
+        try:
+            weights.fill(self.run.model, _mean(files), files[-1])
+        except PlaitError as error:
+            notice(f"The weights cannot be averaged, so the best are used. {error}")
+            return False
+        scores = self.score()
+        kept = self._beats(scores, best)
+        notice(
+            f"The average of the last {len(files)} validations' weights has {self.metric} "
+            f"{scores[self.metric]:.2f} against {best[self.metric]:.2f}, so it is "
+            + ("kept." if kept else "not used.")
+        )
+        return kept
 
     def _beats(self, scores: dict[str, Any], best: dict[str, Any]) -> bool:
         """The loss breaks a tie, as when BLEU is still 0 or already 100."""
