@@ -38,7 +38,7 @@ class SelfAttention(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor, positions: Positions, state: State | None = None
     ) -> Tensor:
-        """x [N, T, D] reads itself, and the earlier tokens in `state`, where mask [N, T or 1, S]."""
+        """x [N, T, D] reads itself and the past in `state`, where mask [N, T or 1, S] is True."""
         state = state or State(continues=False)
         keys, values = self.attention.project(Memory(x, mask[:, -1, -x.size(1) :]), positions)
         kv = KeyValues(state.append("keys", keys, dim=2), state.append("values", values, dim=2))

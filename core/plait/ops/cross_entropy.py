@@ -11,7 +11,8 @@ def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> tup
 
     The loss equals `torch.nn.functional.cross_entropy`'s. Only the loss has a gradient.
     """
-    loss, plain = _CrossEntropy.apply(logits, labels.unsqueeze(1), smoothing)
+    function: Any = _CrossEntropy
+    loss, plain = function.apply(logits, labels.unsqueeze(1), smoothing)
     return loss, plain
 
 

@@ -110,7 +110,7 @@ def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Opti
     """The option that pydantic's path leads to, and the class that declares it."""
     node: Node = tree
     slot: Slot | None = replace(ROOT, options=root)
-    owner = root
+    owner: type[Options] = root
     for depth, step in enumerate(steps):
         if slot is None or slot.options is None:
             return (*steps[:depth], *_existing(node, steps[depth:])), owner
