@@ -117,7 +117,8 @@ def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Opti
         if slot.many:
             slot = item_slot(slot)
         else:
-            owner = options_at(node, slot) or slot.options
+            chosen = options_at(node, slot)
+            owner = slot.options if chosen is None else chosen
             slot = slots(owner).get(step)
         node = node.children.get(step, Node({}, node.origin))
     return steps, owner
