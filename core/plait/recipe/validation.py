@@ -112,13 +112,13 @@ def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Opti
     slot: Slot | None = replace(ROOT, options=root)
     owner: type[Options] = root
     for depth, step in enumerate(steps):
-        if slot is None or slot.options is None:
+        declared = slot.options if slot else None
+        if slot is None or declared is None:
             return (*steps[:depth], *_existing(node, steps[depth:])), owner
         if slot.many:
             slot = item_slot(slot)
         else:
-            chosen = options_at(node, slot)
-            owner = slot.options if chosen is None else chosen
+            owner = options_at(node, slot) or declared
             slot = slots(owner).get(step)
         node = node.children.get(step, Node({}, node.origin))
     return steps, owner
