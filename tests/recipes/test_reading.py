@@ -48,6 +48,7 @@ def load(tmp_path):
         ("train:\n  epochs: 3\n  epochs: 4", 4, "'epochs' is repeated (first on line 3)"),
         ("train:\n\tepochs: 3", 3, "a tab is used for indentation"),
         ("train: {epochs: 3\nsearch: beam", 3, "begins on line 2"),
+        ("device:\u00a0cpu\nsearch: beam", 2, "Type a plain one"),
         ("train: {epochs: 0}", 2, "greater than or equal to 1, not 0"),
         ("train: {epochs: true}", 2, "expected a number"),
         ("train: {optimizer: {lr: .nan}}", 2, "finite"),

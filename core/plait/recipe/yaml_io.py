@@ -104,6 +104,12 @@ class _Reader:
         line = mark.line if mark else 0
         if re.match(r" *\t", "".join(self.text.split("\n")[line : line + 1])):
             return self._at(line).error("a tab is used for indentation. Use spaces.")
+        for near in range(max(line - 1, 0), line + 1):  # YAML may notice only on the next line
+            if re.search("[\u00a0\u3000：]", "".join(self.text.split("\n")[near : near + 1])):
+                return self._at(near).error(
+                    "not valid YAML: there is a no-break or full-width space or colon here, as "
+                    "pasted text can have. Type a plain one."
+                )
         begun = error.context_mark.line if error.context_mark else line
         since = f" (in what begins on line {begun + 1})" if self.lines and begun != line else ""
         return self._at(line).error(

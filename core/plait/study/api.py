@@ -141,10 +141,10 @@ def _run(jobs: list[Job], at_once: int, folder: Path) -> Iterator[tuple[Job, str
 def _estimate(by_arm: list[list[Job]]) -> None:
     missing, seconds = set(_missing(by_arm)), 0.0
     for own in by_arm:
-        if todo := missing.intersection(own):
-            missing -= todo
+        if pending := missing.intersection(own):
+            missing -= pending
             run = build(own[0].recipe)
-            seconds += len(todo) * run._trainer.estimate(run)
+            seconds += len(pending) * run._trainer.estimate(run)
     console().print(
         f"Training them in turn will take about {timedelta(seconds=round(seconds))}, to judge by "
         "a few updates of each arm. Validation and scoring come on top."
