@@ -14,7 +14,7 @@ class Recall(Format, name="recall"):
     class Options(Format.Options):
         size: int = option(10_000, "How many pairs.", ge=1)
         seed: int = option(0, "Give each split its own.", ge=0)
-        min_lag: int = option(20, "The fewest letters after the capital.", ge=0)
+        min_lag: int = option(1, "The fewest letters after the capital.", ge=0)
         max_lag: int = option(40, "The most.", ge=0)
 
     options: Options

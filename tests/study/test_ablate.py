@@ -211,3 +211,10 @@ def test_every_arm_of_every_shipped_study_is_valid_and_differs(name):
         size = sum(each.numel() for each in baseline.sketch.model.parameters())
         sizes = [sum(each.numel() for each in arm.sketch.model.parameters()) for arm in others]
         assert sizes == pytest.approx([size] * 2, rel=0.05)
+
+
+def test_a_narrow_terminal_loses_no_figure(cli, file, monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    shown = cli("ablate", file, "model.encoder.position=sinusoidal,none", "--seeds", 1).stdout
+    assert "95% interval" in shown and "examples/s" in shown and "…" not in shown

@@ -26,20 +26,26 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def show(study: StudyResult) -> None:
-    header, *rows = cells(study)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(
-            Text(title), justify="right" if index else "left", overflow="fold", no_wrap=index > 0
-        )
-    for arm, row in zip(study.arms, rows, strict=True):
-        significant = arm.p_value is not None and arm.p_value < 0.05
-        table.add_row(*map(Text, row), style="bold" if significant else None)
-    out = console(results=True)
-    out.width = out.width if out.is_terminal else 200
-    out.print(table, soft_wrap=False)
+    out, rows = console(results=True), cells(study)
+    out.width = out.width if out.is_terminal else 1000
+    if sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True)) <= out.width:
+        out.print(_table(study, rows), soft_wrap=False)
+    else:  # the costs go beneath the verdict, so that no figure is cut off
+        out.print(_table(study, [row[:-3] for row in rows]), "", soft_wrap=False)
+        out.print(_table(study, [row[:1] + row[-3:] for row in rows]), soft_wrap=False)
     for line in _footnotes(study):
         out.print(line)
+
+
+def _table(study: StudyResult, rows: list[list[str]]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column(Text(rows[0][0]), overflow="fold")
+    for title in rows[0][1:]:
+        table.add_column(Text(title), justify="right", no_wrap=True)
+    for arm, row in zip(study.arms, rows[1:], strict=True):
+        significant = arm.p_value is not None and arm.p_value < 0.05
+        table.add_row(*map(Text, row), style="bold" if significant else None)
+    return table
 
 
 def save(study: StudyResult) -> None:

@@ -1,4 +1,4 @@
-# Can a recurrent encoder recall its first token 20 to 40 tokens later, with and without clipping?
+# Can a recurrent encoder recall its first token up to 40 tokens later, with and without clipping?
 recipe: quickstart
 set:
   task: {metrics: [exact_match], output_ratio: 0, output_extra: 1}
