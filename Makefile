@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-hub lint
 
 install: .venv/installed
 
@@ -27,6 +27,9 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+test-hub: install
+	$(BIN)/python -m pytest -m download
 
 lint: install
 	$(BIN)/ruff check

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from plait import PlaitError
@@ -20,6 +20,9 @@ class CountedTokenizer(LearnedTokenizer):
         min_count: int = option(1, "Leave out tokens seen fewer times than this.", ge=1)
 
     options: Options
+
+    def adopt(self, tokens: Sequence[str]) -> None:
+        self._adopt({"tokens": list(tokens)})
 
     @abstractmethod
     def _split(self, text: str) -> Iterable[str]: ...

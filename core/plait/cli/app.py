@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from plait.cli import listing, looking, recipes, runs, studies
+from plait.cli import listing, looking, predicting, recipes, runs, studies
 from plait.cli.common import DebugOption, PluginsOption, command
 from plait.cli.plugin import app as plugin_app
 
@@ -18,10 +18,12 @@ app = typer.Typer(
 )
 app.command("train")(command(runs.train))
 app.command("evaluate")(command(runs.evaluate))
-app.command("predict")(command(runs.predict))
+app.command("predict")(command(predicting.predict))
+app.command("score")(command(predicting.score))
 app.command("ablate")(command(studies.ablate))
 app.command("report")(command(looking.report))
 app.command("inspect")(command(looking.inspect))
+app.command("export")(command(runs.export))
 app.command("check")(command(recipes.check))
 app.command("list")(command(listing.list_parts))
 app.command("schema")(command(recipes.schema))

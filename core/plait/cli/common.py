@@ -24,7 +24,7 @@ PluginsOption = Annotated[
 DebugOption = Annotated[bool, typer.Option("--debug", help="Show the traceback of an error.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RecipeArgument = Annotated[str, typer.Argument(help="A YAML file, or a shipped name.")]
-RunArgument = Annotated[str, typer.Argument(help="A run folder.")]
+RunArgument = Annotated[str, typer.Argument(help="A run folder, hf:NAME, or a file to import.")]
 OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the recipe.")
 ]

@@ -1,5 +1,6 @@
-"""Takes records from files to batches. A format plugin needs only the line reader."""
+"""Takes records from files to batches."""
 
+from plait.data.batching import in_batches
 from plait.data.lines import read_lines
 
-__all__ = ["read_lines"]
+__all__ = ["in_batches", "read_lines"]

@@ -1,9 +1,15 @@
 """Groups examples of like length into batches of about the same number of tokens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike, NDArray
+
+from plait.interfaces.batch import Batch, Example, collate
+
+Label = TypeVar("Label")
 
 PADDED_MOST = 4
 """A padded side holds at most this many times a batch's tokens, however long a source is."""
@@ -29,6 +35,31 @@ def plan_batches(
     if generator:
         generator.shuffle(batches)
     return batches
+
+
+def plan_lanes(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
+    """Batches in which each row goes on from the same row of the batch before.
+
+    The examples, in order, are dealt into lanes of about equal length. The longer come first, so
+    the last batch may lack some rows at its end.
+    """
+    size = np.asarray(sizes)
+    count = int(np.clip(tokens // size.max(), 1, len(size)))
+    lanes = np.array_split(np.arange(len(size)), count)
+    starts, lengths = np.array([(lane[0], len(lane)) for lane in lanes]).T
+    return [starts[lengths > step] + step for step in range(lengths[0])]
+
+
+def in_batches(
+    examples: Mapping[Label, Example], tokens: int, device: torch.device
+) -> Iterator[tuple[list[Label], Batch]]:
+    """Examples held in memory, as batches of like length on `device`, each with its rows' keys."""
+    labels = list(examples)
+    widths = [max(map(len, example.values())) for example in examples.values()]
+    for indices in plan_batches(widths, widths, tokens, None):
+        keys = [labels[index] for index in indices]
+        batch = collate({name: [examples[key][name] for key in keys] for name in examples[keys[0]]})
+        yield keys, {name: tensor.to(device) for name, tensor in batch.items()}
 
 
 def _cuts(size: NDArray[np.int64], width: NDArray[np.int64], tokens: int) -> Iterator[slice]:

@@ -55,7 +55,7 @@ class Corpus:
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str) -> Split | None:
-        """The split called `name`, or None for a test split that is neither given nor carved."""
+        """The split called `name`, or None for one that is neither given nor carved."""
         if name not in SPLITS:
             raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
         if name not in self._splits:
@@ -72,8 +72,11 @@ class Corpus:
             size = getattr(split, name)
             if name in self._formats and size is not None:
                 raise split.refuse(name, f"`data.{name}` gives this split already. Remove one.")
-            if name not in self._formats and (size is not None or name == "valid"):
+            wanted = size is not None or (name == "valid" and "train" in self._formats)
+            if name not in self._formats and wanted:
                 sizes[name] = size
+        if sizes and "train" not in self._formats:
+            raise self.options.refuse("train", "is required, to carve `split` from. Add it.")
         if split.seed and not sizes:
             raise split.refuse("seed", "no split is carved, so it has no effect. Remove it.")
         return sizes

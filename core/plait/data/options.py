@@ -27,7 +27,7 @@ class SplitOptions(Options):
 class DataOptions(Options):
     """The corpus: a shipped one's name, or a format for each split."""
 
-    train: Format.Options = option(..., "What the model learns from.")
+    train: Format.Options | None = option(None, "What the model learns from.")
     valid: Format.Options | None = option(None, "What guides training. Carved if not given.")
     test: Format.Options | None = option(None, "What is scored at the end.")
     split: SplitOptions = option({}, "How missing splits are carved out of train.")

@@ -2,10 +2,13 @@
 
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues
 from plait.interfaces.batch import Batch, Example, Row, collate
+from plait.interfaces.combination import Combination
 from plait.interfaces.decoder import Decoder
 from plait.interfaces.embedding import Embedding
 from plait.interfaces.encoder import Encoder
+from plait.interfaces.exporter import Exporter
 from plait.interfaces.format import Format
+from plait.interfaces.importer import Importer
 from plait.interfaces.listener import Event, Listener
 from plait.interfaces.memory import Memory
 from plait.interfaces.metric import Metric
@@ -13,7 +16,9 @@ from plait.interfaces.objective import Loss, Objective, Outputs
 from plait.interfaces.optimizer import Optimizer, Schedule
 from plait.interfaces.options import File, Options, option
 from plait.interfaces.part import Part
+from plait.interfaces.pooling import Pooling
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
+from plait.interfaces.predictor import Predictor
 from plait.interfaces.scored import ScoredAttention
 from plait.interfaces.search import Hypothesis, Scorer, Search
 from plait.interfaces.state import State
@@ -27,14 +32,17 @@ __all__ = [
     "Attention",
     "AttentionSite",
     "Batch",
+    "Combination",
     "Decoder",
     "Embedding",
     "Encoder",
     "Event",
     "Example",
+    "Exporter",
     "File",
     "Format",
     "Hypothesis",
+    "Importer",
     "KeyValues",
     "Listener",
     "Loss",
@@ -45,9 +53,11 @@ __all__ = [
     "Options",
     "Outputs",
     "Part",
+    "Pooling",
     "PositionSite",
     "PositionalEncoding",
     "Positions",
+    "Predictor",
     "Row",
     "Schedule",
     "ScoredAttention",

@@ -1,10 +1,13 @@
 """Finds the sequences that a scorer likes."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor
 
+from plait.errors import PlaitError
+from plait.interfaces.batch import Batch
 from plait.interfaces.part import Part
 from plait.interfaces.state import State
 from plait.interfaces.vocabulary import Vocabulary
@@ -15,9 +18,21 @@ class Scorer(ABC):
 
     vocabulary: Vocabulary
 
+    def start(self, batch: Batch) -> State:
+        """A state in which no token has been seen, over the batch's `source` if it reads one."""
+        return State()
+
     @abstractmethod
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
         """Take in tokens [N, T]; give log-probabilities [N, V] after each row's last real one."""
+
+    def score(self, lines: Sequence[Sequence[int]]) -> list[Tensor]:
+        """For a language model: the log-probability of each line's tokens and then of its end.
+
+        The lines hold no control token but `unk`. They follow one another in a text, so a model
+        of running text may use the earlier ones. The results are float64, on the CPU.
+        """
+        raise PlaitError("this model is no language model, so it cannot score text by itself.")
 
 
 @dataclass(frozen=True)
@@ -40,3 +55,8 @@ class Search(Part, kind="search"):
         Returns each row's hypotheses, best first and at least one. None is longer than the row's
         entry in max_lengths [B], holds a control token, or depends on another row.
         """
+
+    def stream(self, scorer: Scorer, state: State, prompt: Tensor, limit: int) -> Iterator[int]:
+        """The best hypothesis for one prompt [1, P], each token as soon as it is certain."""
+        mask, caps = prompt.new_ones(prompt.shape).bool(), prompt.new_tensor([limit])
+        yield from self.search(scorer, state, prompt, mask, caps)[0][0].tokens

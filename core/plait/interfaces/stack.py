@@ -22,6 +22,8 @@ class Stack(Part, nn.Module):
         dim: the working width: the `dim` option, or else the input's width.
         output_dim: the width of the Memory returned. `dim` unless set.
         dropout: a dropout module at the `dropout` option's rate, for the layers to use too.
+        endless: whether it has neither self-attention nor positions. Such a decoder's state has a
+            fixed size, and can be carried through a text of any length.
     """
 
     causal: ClassVar[bool] = False
@@ -60,6 +62,8 @@ class Stack(Part, nn.Module):
         if own := next(scoring, None):
             site = PositionSite(self.dim, self.causal, own.heads, own.head_dim)
         self.position = PositionalEncoding.build(self.options.position, site)
+        looks_back = any(isinstance(m, Attention) and not m.site.cross for m in self.modules())
+        self.endless = not looks_back and self.position.name == "none"
 
     @property
     def limit(self) -> int | None:
@@ -80,7 +84,7 @@ class Stack(Part, nn.Module):
                 counts = counts + own.per_hypothesis["seen"]
             own.per_hypothesis["seen"] = counts[:, -1:]
         queries = (counts - 1).clamp(min=0)
-        keys = queries if state is None else own.append("keys", queries, dim=1)
+        keys = queries if state is None or self.endless else own.append("keys", queries, dim=1)
         # The cheap test comes first, since reading `counts` waits for the device.
         if self.limit and keys.size(1) > self.limit and (longest := int(counts.max())) > self.limit:
             raise PlaitError(

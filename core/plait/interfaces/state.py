@@ -37,6 +37,10 @@ class State:
             self._children[key] = State(self.memory, continues=self.continues)
         return self._children[key]
 
+    def attach(self, name: str | int, state: "State") -> None:
+        """Make another model's state, with its own memory, the child `name`."""
+        self._children[str(name)] = state
+
     def append(self, name: str, new: Tensor, dim: int) -> Tensor:
         """Add `new` [N, ...] to a sequence that grows along `dim`, and return all of it so far."""
         if name not in self._buffers:
@@ -47,11 +51,12 @@ class State:
 
     def reorder(self, hypotheses: Tensor, sources: Tensor | None = None) -> None:
         """Keep the hypotheses numbered in `hypotheses`, and the sources in `sources` (or all)."""
-        memory = self.memory
-        if memory is not None and sources is not None:
-            memory = memory.select(sources)
+        selected: dict[Memory, Memory] = {}
         for state in self._walk():
-            state.memory = memory
+            if state.memory is not None and sources is not None:
+                if state.memory not in selected:
+                    selected[state.memory] = state.memory.select(sources)
+                state.memory = selected[state.memory]
             for name, tensor in state.per_hypothesis.items():
                 state.per_hypothesis[name] = tensor.index_select(0, hypotheses)
             for buffer in state._buffers.values():
@@ -67,6 +72,20 @@ class State:
                 tensors.update({name: tensor.detach() for name, tensor in tensors.items()})
             for buffer in state._buffers.values():
                 buffer.storage = buffer.storage.detach()
+
+    def _flatten(self) -> dict[str, Tensor]:
+        """The per-hypothesis tensors of the whole tree, by path."""
+        found = dict(self.per_hypothesis)
+        for name, child in self._children.items():
+            found |= {f"{name}/{path}": tensor for path, tensor in child._flatten().items()}
+        return found
+
+    def _put(self, path: str, tensor: Tensor) -> None:
+        name, nested, rest = path.partition("/")
+        if nested:
+            self.child(name)._put(rest, tensor)
+        else:
+            self.per_hypothesis[name] = tensor
 
     def _walk(self) -> Iterator["State"]:
         yield self

@@ -1,7 +1,7 @@
 """What goes in, what comes out and how it is scored."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,6 +13,7 @@ from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
 from plait.interfaces.options import option
 from plait.interfaces.part import Part
+from plait.interfaces.search import Scorer
 
 if TYPE_CHECKING:
     from plait.model.model import Model
@@ -27,11 +28,13 @@ class Assessment:
         records: one an example, JSON-ready, with `input`, `reference` and `output` as text.
         statistics: for each metric, one row of counts an example: [examples, K].
         signatures: for a metric, what someone else needs to reproduce it.
+        details: anything else to report beside the scores, JSON-ready, such as counts.
     """
 
     records: list[dict[str, Any]]
     statistics: dict[str, NDArray[np.float64]]
     signatures: dict[str, str] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
 
 
 class Task(Part, kind="task"):
@@ -39,6 +42,7 @@ class Task(Part, kind="task"):
 
     Attributes:
         columns: for each of `fields`, the corpus's field to read it from. Itself unless set.
+        learned: what `learn` gave. It is empty while a recipe is only being checked.
     """
 
     fields: ClassVar[tuple[str, ...]]
@@ -62,11 +66,22 @@ class Task(Part, kind="task"):
     def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
         super().__init__(options)
         self.columns = {name: name for name in self.fields}
+        self.learned: dict[str, Any] = {}
 
     @property
     @abstractmethod
     def metrics(self) -> dict[str, bool]:
-        """The scores that `score` gives, the main one first, each True if higher is better."""
+        """The scores that `score` gives, the main one first, each True if higher is better.
+
+        If one is called `loss`, it stands for the objectives' figures, which are not measured.
+        """
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        """What the task must know of the training rows, such as their labels, JSON-ready.
+
+        It is stored with the run, and is `self.learned` by the time that `heads` is called.
+        """
+        return {}
 
     @abstractmethod
     def texts(self, row: Row) -> dict[str, str]:
@@ -78,11 +93,20 @@ class Task(Part, kind="task"):
 
     @abstractmethod
     def examples(self, run: "Run", rows: Sequence[Row], *, training: bool) -> list[Example | str]:
-        """Each row as token ids. In training, a row may give the reason to drop it instead.
+        """The rows as token ids, all with the same names. A row may give any number of examples.
 
-        Results are cached, so they may depend on the task's options, the run's tokenizers and the
-        limits of its stacks, and nothing else.
+        In training, a row may give the reason to drop it instead. Results are cached, so they may
+        depend on the task's options, `learned`, the run's tokenizers, its stacks' `limit` and
+        `endless`, and nothing else.
         """
+
+    def carries_state(self, model: "Model") -> bool:
+        """Whether each example goes on from the last, with the decoder's state carried over."""
+        return False
+
+    def scorer(self, run: "Run") -> Scorer:
+        """The run's own model, as a search sees it."""
+        return run.model.scorer()
 
     @abstractmethod
     def size(self, lengths: Mapping[str, Any]) -> Any:
@@ -91,6 +115,14 @@ class Task(Part, kind="task"):
     @abstractmethod
     def predict(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
         """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
+
+    def stream(self, run: "Run", text: str) -> Iterator[str]:
+        """The `output` for one input, in pieces as they are written."""
+        yield self.predict(run, [text])[0]["output"]
+
+    def likelihoods(self, run: "Run", texts: Sequence[str]) -> list[dict[str, Any]]:
+        """One record a text, each scored alone: its `log_probability`, and that of its `tokens`."""
+        raise PlaitError(f"the task {self.name} gives texts no probability. Use a language model.")
 
     def explain(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
         """`predict`'s records, with whatever shows how each answer came about.

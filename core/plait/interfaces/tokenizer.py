@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from plait.errors import PlaitError
 from plait.interfaces.part import Part
 from plait.interfaces.vocabulary import Vocabulary
 
@@ -36,3 +37,27 @@ class Tokenizer(Part, kind="tokenizer"):
     @abstractmethod
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token as readable text."""
+
+    def spans(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        """For each token that `encode` gives, the slice of the text, as given, that it came from.
+
+        A slice starts at no space, unless the token holds nothing else.
+        """
+        raise PlaitError(f"the tokenizer {self.name} does not say where its tokens come from.")
+
+    def frame(
+        self, first: Sequence[int], second: Sequence[int] | None = None
+    ) -> tuple[list[int], list[int | None]]:
+        """One text or a pair with the control tokens that an encoder expects around them.
+
+        Also gives, for each id, the text that it belongs to: 0, 1, or None for a control token.
+        """
+        bos, eos = self.vocabulary.bos, self.vocabulary.eos
+        ids, owners = [bos, *first, eos], [None, *[0] * len(first), None]
+        if second is None:
+            return ids, owners
+        return [*ids, *second, eos], [*owners, *[1] * len(second), None]
+
+    def adopt(self, tokens: Sequence[str]) -> None:
+        """Take these tokens, in order after the control tokens, instead of learning any."""
+        raise PlaitError(f"the tokenizer {self.name} cannot be given a vocabulary. Use `word`.")

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from typing import TYPE_CHECKING
 
+from plait.interfaces.listener import Event
 from plait.interfaces.options import option
 from plait.interfaces.part import Part
 
@@ -30,3 +31,12 @@ class Trainer(Part, kind="trainer"):
     @abstractmethod
     def fit(self, run: "Run") -> None:
         """Leave the final weights in `run.model`, going on from what `run.folder` holds."""
+
+    def record(self, run: "Run", event: Event) -> None:
+        """Show an event of `fit`, and add it to the run's metrics. `start` begins them anew.
+
+        A `train` event has at least the values `loss` and `tokens_per_second`.
+        """
+        from plait.training.journal import record
+
+        record(run, event)

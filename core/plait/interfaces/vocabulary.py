@@ -12,7 +12,9 @@ class Vocabulary:
     bos: int = 1
     eos: int = 2
     unk: int | None = 3
+    mask: int | None = None
 
     @property
     def control(self) -> frozenset[int]:
-        return frozenset({self.pad, self.bos, self.eos, self.pad if self.unk is None else self.unk})
+        ids = (self.pad, self.bos, self.eos, self.unk, self.mask)
+        return frozenset(each for each in ids if each is not None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
@@ -12,8 +11,7 @@ from plait.looking.tree import Branch, Shapes
 from plait.model.model import Model
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
-from plait.runs import api, assembly
-from plait.runs.folder import RunFolder
+from plait.runs import api, assembly, sources
 
 
 @dataclass
@@ -55,7 +53,7 @@ class Inspection:
 
 def inspect(subject: str, overrides: Overrides = ()) -> Inspection:
     """Look at a run folder, or at a recipe without reading its corpus."""
-    trained = RunFolder(Path(subject)).manifest_file.is_file()
+    trained = sources.is_run(subject)
     model = (
         api.load(subject, overrides).model if trained else _guess(Recipe.load(subject, overrides))
     )
@@ -77,7 +75,7 @@ def _guess(recipe: Recipe) -> Model:
 
     def vocabulary(side: str) -> Vocabulary:
         asked = getattr(run.tokenizers[side].options, "vocab_size", None)
-        return Vocabulary(asked or assembly.SKETCH_VOCABULARY)
+        return Vocabulary(asked or assembly.SKETCH_VOCABULARY, mask=4)
 
     # Real weights, since a part's forward pass need not work on the meta device.
     with recipe._locating(), torch.random.fork_rng(devices=[]):

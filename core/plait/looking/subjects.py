@@ -17,8 +17,7 @@ from plait.interfaces.position import PositionSite
 from plait.interfaces.stack import Stack
 from plait.recipe.nodes import Origin
 from plait.recipe.yaml_io import parse
-from plait.runs import api
-from plait.runs.folder import RunFolder
+from plait.runs import api, sources
 from plait.runs.run import Run
 
 Subject = str | os.PathLike[str] | Mapping[str, Any] | Options | Stack | Run
@@ -74,7 +73,7 @@ def _existing(subject: Subject, decoder: bool) -> Stack | None:
 
 
 def _is_folder(text: str) -> bool:
-    return "{" not in text and ("/" in text or RunFolder(Path(text)).manifest_file.is_file())
+    return "{" not in text and ("/" in text or sources.is_run(text))
 
 
 def _options(kind: type[Part], subject: Subject) -> Options:

@@ -1,7 +1,7 @@
 """Embeddings, stacks, heads and objectives, joined."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar, cast
+from typing import Self, TypeVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from plait.interfaces import (
     Memory,
     Objective,
     Outputs,
+    Predictor,
     Scorer,
     State,
     Vocabulary,
@@ -33,6 +34,7 @@ class Model(nn.Module):
     Attributes:
         embedding: embeds both sides, unless there is a `target_embedding`.
         target_embedding, encoder, decoder: each a part, or None.
+        predictor: a part that stands in place of all those, or None.
         heads: the task's output layers, by name. `tokens` scores the decoder's next token.
         objectives: the terms of the loss, by name.
         vocabularies: by side. Both sides hold the same object when they share a tokenizer.
@@ -42,13 +44,17 @@ class Model(nn.Module):
         super().__init__()
         self.options = options
         self.vocabularies = dict(vocabularies)
-        first = "source" if options.encoder else "target"
-        self.embedding = Embedding.build(options.embedding, vocabularies[first], options.dim)
+        self.embedding: Embedding | None = None
+        self.predictor = self._build_predictor()
+        if self.predictor is None:
+            first = vocabularies["source" if options.encoder else "target"]
+            self.embedding = Embedding.build(options.embedding, first, options.dim)
         self.target_embedding = self._build_target_embedding()
         self.encoder: Encoder | None = None
         self.decoder: Decoder | None = None
         if options.encoder:
-            self.encoder = Encoder.build(self._sized(options.encoder), self.embedding.output_dim)
+            width = self.embedding_of("source").output_dim
+            self.encoder = Encoder.build(self._sized(options.encoder), width)
         if options.decoder:
             self.decoder = Decoder.build(
                 self._sized(options.decoder),
@@ -57,6 +63,18 @@ class Model(nn.Module):
             )
         self.heads = nn.ModuleDict()
         self.objectives = nn.ModuleDict()
+        self.frozen: list[str] = []
+
+    def freeze(self, name: str) -> None:
+        """Keep the module at this dotted name as it is: it learns nothing, and has no dropout."""
+        self.get_submodule(name).requires_grad_(False).eval()
+        self.frozen.append(name)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self.frozen:
+            self.get_submodule(name).eval()
+        return self
 
     def add_objectives(self, objectives: Sequence[Objective.Options]) -> None:
         for options in objectives:
@@ -72,7 +90,9 @@ class Model(nn.Module):
 
     def embedding_of(self, side: str) -> Embedding:
         own = self.target_embedding if side == "target" else None
-        return self.embedding if own is None else own
+        embedding = self.embedding if own is None else own
+        assert embedding is not None, "a model with a predictor has no embedding"
+        return embedding
 
     def token_head(self, input_dim: int, side: str) -> nn.Module:
         """A new output layer over one side's vocabulary, tied as the `tie` option says."""
@@ -92,7 +112,8 @@ class Model(nn.Module):
     def encode(self, batch: Batch) -> Memory | None:
         if self.encoder is None:
             return None
-        memory: Memory = self.encoder(self.embedding(batch, "source"), batch["source.mask"])
+        x = self.embedding_of("source")(batch, "source")
+        memory: Memory = self.encoder(x, batch["source.mask"])
         return memory
 
     def decode(self, batch: Batch, state: State) -> Memory:
@@ -101,11 +122,16 @@ class Model(nn.Module):
         memory: Memory = self.decoder(x, batch["target.mask"], state)
         return memory
 
-    def forward(self, batch: Batch) -> dict[str, Loss]:
-        """Each objective's summed loss on a prepared batch, from one shared pass."""
-        encoded, decoded = self.encode(batch), None
+    def forward(
+        self, batch: Batch, state: State | None = None, encoded: Memory | None = None
+    ) -> dict[str, Loss]:
+        """Each objective's summed loss on a prepared batch, from one shared pass.
+
+        The decoder goes on from `state`, and `encoded` stands for the encoder's work, if given.
+        """
+        encoded, decoded = encoded or self.encode(batch), None
         if self.decoder is not None:
-            decoded = self.decode(batch, self.decoder.start(encoded, continues=False))
+            decoded = self.decode(batch, state or self.decoder.start(encoded, continues=False))
         outputs = Outputs(encoded, decoded, self.heads)
         return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
 
@@ -125,8 +151,18 @@ class Model(nn.Module):
         return torch.stack(shares).sum()
 
     def scorer(self) -> Scorer:
-        """The decoder and the `tokens` head, for a search to use."""
-        return ModelScorer(self)
+        """The predictor, or else the decoder and the `tokens` head, for a search to use."""
+        return ModelScorer(self) if self.predictor is None else self.predictor
+
+    def _build_predictor(self) -> Predictor | None:
+        options = self.options
+        if not options.predictor:
+            return None
+        default = ModelOptions().dump()
+        for name, value in options.dump().items():
+            if name != "predictor" and value != default[name]:
+                raise options.refuse(name, "a model with a `predictor` has no use for this.")
+        return Predictor.build(options.predictor, self.vocabularies["target"])
 
     def _build_target_embedding(self) -> Embedding | None:
         options = self.options

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from plait.interfaces import Decoder, Embedding, Encoder, Options, option
+from plait.interfaces import Decoder, Embedding, Encoder, Options, Predictor, option
 
 
 class ModelOptions(Options):
@@ -15,6 +15,9 @@ class ModelOptions(Options):
     )
     encoder: Encoder.Options | None = option(None, "Reads the source.")
     decoder: Decoder.Options | None = option(None, "Writes the target.")
+    predictor: Predictor.Options | None = option(
+        None, "A language model that is no network. It stands alone."
+    )
     tie: Literal["auto", "all", "output", "none"] = option(
         "auto",
         "Who shares a table: all (both sides and the output layer), output (the target side and "

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from plait.interfaces.options import FILE, Options, slots
+from plait.recipe.nodes import CORPUS, is_name
 
 
 def settings(options: Options) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def settings(options: Options) -> dict[str, Any]:
     declared = slots(type(options))
     for name, value in options:
         slot = declared.get(name)
-        if slot and (slot.neutral or FILE in slot.types):
+        if slot and (slot.neutral or (FILE in slot.types and not _names_model(value))):
             continue
         if isinstance(value, Options):
             found |= {f"{name}.{key}": item for key, item in settings(value).items()}
@@ -39,6 +40,10 @@ def side_effects(old: Options, new: Options, asked: Collection[str]) -> list[str
     meant = {*asked, *(f"{key}.type" for key in asked)}
     changes = _changes(old, new)
     return [line for key, line in changes.items() if key.startswith(swapped) and key not in meant]
+
+
+def _names_model(file: object) -> bool:
+    return isinstance(file, str) and is_name(file) and not file.startswith(CORPUS)
 
 
 def _changes(old: Options, new: Options) -> dict[str, str]:

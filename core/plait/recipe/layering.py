@@ -9,7 +9,7 @@ from plait.data.lines import read_lines
 from plait.errors import Key, PlaitError, suggest
 from plait.interfaces import Task
 from plait.interfaces.options import slots
-from plait.recipe import corpora
+from plait.recipe import corpora, starting
 from plait.recipe.merging import assign, merge, options_at
 from plait.recipe.nodes import Node, Origin, expand_home
 from plait.recipe.options import ROOT, RecipeOptions
@@ -81,8 +81,8 @@ def overridden(tree: Node, overrides: Overrides) -> Node:
     for key, value in edits:
         if key == ("data",):
             tree, value = tree.with_child("data", None), corpora.expand(value)
-        elif len(key) > 1 and (section := with_task_defaults(tree).children.get(key[0])):
-            tree = tree.with_child(key[0], section)
+        elif len(key) > 1 and not ("init" in tree.value and key[0] in starting.TOKENIZERS):
+            tree = tree.with_child(key[0], with_task_defaults(tree).children.get(key[0]))
         tree = assign(tree, key, value, ROOT) or tree
         if key == ("data",):
             data = tree.children.get("data")
@@ -97,7 +97,17 @@ def with_task_defaults(tree: Node) -> Node:
     options = named and options_at(named, slots(RecipeOptions)["task"])
     if not (named and options and options.part and issubclass(options.part, Task)):
         return tree
-    defaults = merge(None, Node.of(options.part.defaults, named.origin), ROOT)
+    return _over(options.part.defaults, named.origin, tree)
+
+
+def with_inherited(tree: Node) -> Node:
+    """Lay the recipe over the parts of the run that it starts from."""
+    init = tree.children.get("init")
+    return _over(starting.inherited(init), init.origin, tree) if init else tree
+
+
+def _over(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:
+    defaults = merge(None, Node.of(sections, origin), ROOT)
     return replace(merge(defaults, tree, ROOT) or tree, origin=tree.origin)
 
 

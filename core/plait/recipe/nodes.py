@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,6 +14,11 @@ from plait.interfaces.part import Part
 
 CORPUS = "corpus:"
 _ranks = itertools.count()
+
+
+def is_name(file: str) -> bool:
+    """Whether a file option holds a name such as `corpus:ptb/train` or `hf:gpt2`, and no path."""
+    return re.match(r"[a-z]{2,}:", file) is not None and not Path(file).exists()
 
 
 def expand_home(path: str | os.PathLike[str]) -> str:
@@ -33,7 +39,7 @@ class Origin:
         return PlaitError(message, file=self.source, line=self.line)
 
     def resolve(self, file: str) -> str:
-        if file.startswith(CORPUS):
+        if is_name(file):
             return file
         if self.folder.startswith(CORPUS):
             return f"{self.folder}/{file}"

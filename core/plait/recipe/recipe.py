@@ -26,8 +26,10 @@ class Recipe:
         self.name = name
         self._tree = tree
         self._owners = owners or {}
-        with suppress(validation.IncompleteRecipe):
-            _ = self.options
+        # What `init` names may yet be overridden, so it is not opened before it is needed.
+        if "init" not in tree.children:
+            with suppress(validation.IncompleteRecipe):
+                _ = self.options
 
     @classmethod
     def load(cls, recipe: str | os.PathLike[str], overrides: Overrides = ()) -> "Recipe":
@@ -47,15 +49,15 @@ class Recipe:
     @cached_property
     def options(self) -> RecipeOptions:
         """Every section, typed, with defaults filled in and paths made absolute."""
-        return validation.validate(
-            RecipeOptions, layering.with_task_defaults(self._tree), self._owners
-        )
+        stored = bool(self._owners)  # then it is complete, and what it started from may be gone
+        tree = self._tree if stored else layering.with_inherited(self._tree)
+        return validation.validate(RecipeOptions, layering.with_task_defaults(tree), self._owners)
 
     def check(self) -> None:
         """Raise a PlaitError unless all the parts fit together. No data is read."""
-        from plait.runs.assembly import sketch
+        from plait.runs.preparing import plan
 
-        sketch(self)
+        plan(self)
 
     def to_dict(self) -> dict[str, Any]:
         return self.options.dump()

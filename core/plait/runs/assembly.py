@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from plait.errors import PlaitError
+from plait.errors import PlaitError, suggest
 from plait.interfaces import Part, Vocabulary
 from plait.interfaces.stack import Stack
 from plait.model.model import Model
@@ -19,14 +19,18 @@ from plait.runs.run import Run
 SKETCH_VOCABULARY = 1000
 
 
-def sketch(recipe: Recipe, like: Mapping[str, Vocabulary] | None = None) -> Run:
-    """Build every part, so that each can refuse, but read no data and allocate no weights."""
+def sketch(recipe: Recipe, like: Run | None = None) -> Run:
+    """Build every part, so that each can refuse, but read no data and allocate no weights.
+
+    It takes its vocabularies and labels from `like`, a run whose tokenizers are ready, if given.
+    """
     with recipe._locating():
         run = Run(recipe)
-        vocabularies = like or _vocabularies(run, lambda side: Vocabulary(SKETCH_VOCABULARY))
-        with torch.device("meta"), _SkipInitialisation():
-            run.model = _model(run, vocabularies)
-        run._trainer.check(run)
+        known = _vocabularies(run, lambda side: Vocabulary(SKETCH_VOCABULARY, mask=4))
+        if like is not None:
+            known, run.task.learned = vocabularies(like), like.task.learned
+        with torch.device("meta"), SkipInitialisation():
+            run.model = _model(run, known)
         check_precision(recipe.options, recipe.options.device)
     return run
 
@@ -46,18 +50,19 @@ def vocabularies(run: Run) -> dict[str, Vocabulary]:
 def adopt_changes(run: Run) -> None:
     """Write parts that were swapped by hand into the recipe, and prove that it rebuilds them."""
     model = run.model
-    actual, described = _parts(model), _parts(sketch(run.recipe, model.vocabularies).model)
+    actual, described = _parts(model), _parts(sketch(run.recipe, run).model)
     swapped = {
         f"model.{name}": actual[name]
-        for name in ("embedding", "target_embedding", "encoder", "decoder")
+        for name in ("embedding", "target_embedding", "encoder", "decoder", "predictor")
         if name in actual and actual[name] != described.get(name)
     }
     recipe = run.recipe.override(swapped) if swapped else run.recipe
-    rebuilt = sketch(recipe, model.vocabularies).model
+    rebuilt = sketch(recipe, run).model
     if wrong := weights.mismatches(weights.weights_of(model), rebuilt):
         raise PlaitError(
-            f"no recipe rebuilds this model: {'; '.join(wrong)}. Give a swapped part the widths of "
-            "the one that it replaces, or swap it in the recipe, which adapts its neighbours."
+            f"no recipe rebuilds this model: {weights.listed(wrong, '; ')}. Give a swapped part "
+            "the widths of the one that it replaces, or swap it in the recipe, which adapts its "
+            "neighbours."
         )
     expected = _parts(rebuilt)
     for name in actual | expected:
@@ -89,10 +94,18 @@ def _model(run: Run, vocabularies: Mapping[str, Vocabulary]) -> Model:
     model = Model(run.recipe.options.model, vocabularies)
     model.heads.update(run.task.heads(model))
     model.add_objectives(run.recipe.options.objectives)
+    weighted = [name for name, each in model.named_modules() if name and list(each.parameters())]
+    for name in run.recipe.options.freeze:
+        if name not in weighted:
+            near = [each for each in weighted if each.count(".") <= name.count(".")]
+            raise run.recipe.options.refuse(
+                "freeze", f"no module with weights is named {name!r}. {suggest(name, near)}"
+            )
+        model.freeze(name)
     return model
 
 
-class _SkipInitialisation(TorchFunctionMode):
+class SkipInitialisation(TorchFunctionMode):
     """Random values mean nothing on the meta device, and drawing them there imports for seconds."""
 
     def __torch_function__(

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plait.data.batching import plan_batches
+from plait.data.batching import plan_batches, plan_lanes
 from plait.data.examples import encode
 from plait.runs import tokenizers
-from plait.runs.provenance import cache_key
+from plait.runs.provenance import cache_key, files_used
 
 if TYPE_CHECKING:
     from plait.data.corpus import Split
@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 class Feed:
     def __init__(self, run: "Run", split: "Split", *, training: bool) -> None:
         stacks = (run.model.encoder, run.model.decoder)
-        limits = [None if stack is None else stack.limit for stack in stacks]
-        key = cache_key(run.task.options, tokenizers.fingerprint(run), limits, training)
+        limits = [None if stack is None else (stack.limit, stack.endless) for stack in stacks]
+        task = (run.task.learned, files_used(run.task.options))
+        key = cache_key(run.task.options, task, tokenizers.fingerprint(run), limits, training)
+        self.in_lanes = run.task.carries_state(run.model)
         examples = encode(split, lambda rows: run.task.examples(run, rows, training=training), key)
         self.batch = examples.batch
         self.sizes: np.ndarray = run.task.size(examples.lengths)
@@ -27,4 +29,6 @@ class Feed:
 
     def plan(self, tokens: int, seed: Sequence[int] | None = None) -> list[np.ndarray]:
         """The examples of each batch in one pass. With no seed, from short to long."""
+        if self.in_lanes:
+            return plan_lanes(self.sizes, tokens)
         return plan_batches(self.sizes, self._widths, tokens, seed)

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 
 from plait.files import remove, write_text
 from plait.messages import notice
-from plait.runs import assembly, storing, tokenizers, weights
+from plait.runs import preparing, storing, tokenizers, weights
 from plait.runs.folder import RunFolder, locked
 from plait.runs.manifest import Manifest
+from plait.runs.provenance import files_used
 from plait.runs.run import Run
 
 
@@ -34,7 +35,8 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
             notice(f"{folder.path} is already trained.")
             weights.fill(run.model, weights.read(folder.weights_file)[0], folder.weights_file)
         else:
-            run._trainer.fit(run)
+            with run._alone():
+                run._trainer.fit(run)
             storing.finish(run, folder, stored)
         remove(folder.checkpoints)
         run.model.eval()
@@ -51,9 +53,9 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
 def _prepare(run: Run, sketched: bool) -> Manifest:
     manifest = storing.describe(run)
     manifest.data = run._trained_on = storing.data_hashes(run)
+    manifest.files = files_used(run.recipe.options)
     if sketched:
-        tokenizers.fit(run)
-        assembly.materialise(run)
+        preparing.complete(run)
     else:
         manifest.start = weights.digest(weights.weights_of(run.model))
     manifest.tokenizers = tokenizers.fingerprint(run)

@@ -25,6 +25,7 @@ class RunFolder:
         self.weights_file = path / "weights.safetensors"
         self.metrics_file = path / "metrics.jsonl"
         self.scores_file = path / "scores.json"
+        self.learned_file = path / "task.json"
         self.checkpoints = path / "checkpoints"
 
     def outcome_file(self, split: str) -> Path:
@@ -47,15 +48,14 @@ class RunFolder:
             tree = tree.with_child("train", train.with_child("listeners", None))
         return Recipe(tree, self.path.resolve().name, manifest.owners)
 
+    def learned(self) -> dict[str, Any]:
+        return _read(self.learned_file, "Restore it from a copy, or train again.")
+
+    def write_learned(self, learned: dict[str, Any]) -> None:
+        write_text(self.learned_file, json.dumps(learned, indent=2, ensure_ascii=False) + "\n")
+
     def scores(self) -> dict[str, dict[str, Any]]:
-        if not self.scores_file.is_file():
-            return {}
-        try:
-            return dict(json.loads(self.scores_file.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise PlaitError(
-                "is damaged. Delete it to score again.", file=self.scores_file
-            ) from error
+        return _read(self.scores_file, "Delete it to score again.")
 
     def write_scores(self, scores: dict[str, dict[str, Any]]) -> None:
         write_text(self.scores_file, json.dumps(scores, indent=2, ensure_ascii=False) + "\n")
@@ -64,6 +64,13 @@ class RunFolder:
         """Over all sittings, validation included."""
         lines = self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []
         return float(json.loads(lines[-1])["seconds"]) if lines else 0.0
+
+
+def _read(file: Path, mend: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    except (ValueError, TypeError) as error:
+        raise PlaitError(f"is damaged. {mend}", file=file) from error
 
 
 def refuse_other_files(path: Path, wanted: str) -> None:

@@ -20,6 +20,8 @@ class Manifest(BaseModel):
     """The package, version and source hash behind each "kind/name"."""
     data: dict[str, str] = {}
     """A hash of each split's content."""
+    files: dict[str, str] = {}
+    """A hash of what each other file option names, such as `init.from`."""
     tokenizers: str | None = None
     """A hash of the tokenizers that training began with."""
     start: str | None = None

@@ -1,10 +1,12 @@
-"""Which code a result came from."""
+"""Which code and files a result came from."""
 
+import hashlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from plait.data.cache import digest
-from plait.interfaces.options import Options, slots
+from plait.interfaces.options import FILE, Options, slots
 from plait.interfaces.part import Part
 from plait.recipe.differences import settings
 from plait.registry.catalog import registry
@@ -21,6 +23,26 @@ def parts_used(options: Options) -> dict[str, dict[str, Any]]:
             "source": plugin.source,
         }
     return used
+
+
+def files_used(options: Options) -> dict[str, str]:
+    """A hash for each file option. Corpora and tokenizers have fingerprints of their own."""
+    return {
+        ".".join((*key, name)): digest([*map(_content, [value] if type(value) is str else value)])
+        for key, nested in options.walk()
+        if key[:1] not in [("data",), ("tokenizer",), ("target_tokenizer",)]
+        for name, slot in slots(type(nested)).items()
+        if FILE in slot.types and not slot.neutral and (value := getattr(nested, name))
+    }
+
+
+def _content(file: str) -> list[str]:
+    """A folder counts by its weights, and what is not on disk by its name."""
+    path, hashes = Path(file), []
+    for each in [path] if path.is_file() else sorted(path.glob("*.safetensors")):
+        with each.open("rb") as opened:
+            hashes.append(hashlib.file_digest(opened, "sha256").hexdigest())
+    return hashes or [file]
 
 
 def cache_key(options: Options, *more: object) -> str:

@@ -14,8 +14,9 @@ import torch
 from plait.data.corpus import Corpus
 from plait.data.options import SPLITS
 from plait.errors import PlaitError, suggest
-from plait.interfaces import Batch, Search, Task, Tokenizer, Trainer
+from plait.interfaces import Batch, Combination, Row, Scorer, Search, Task, Tokenizer, Trainer
 from plait.messages import notice
+from plait.model.carry import Carry
 from plait.model.model import Model
 from plait.model.tally import Tally
 from plait.recipe.recipe import Recipe
@@ -54,6 +55,8 @@ class Run:
         self._trainer = Trainer.build(options.train)
         self._corpus = Corpus(options.data, task.columns, inputs=task.inputs, label=task.label)
         self._trained_on: dict[str, str] = {}
+        self._combination = Combination.build(options.combine) if options.combine else None
+        self._combined: Scorer | None = None
 
     @overload
     def predict(
@@ -77,15 +80,30 @@ class Run:
         With `details`, records that also hold scores. With `explain`, records that hold token
         scores, attention weights and word alignments too.
         """
-        if isinstance(inputs, str):
-            raise PlaitError("predict takes a list of texts. Put this one in brackets.")
         with self._scoring():
-            records = (self.task.explain if explain else self.task.predict)(self, list(inputs))
+            records = (self.task.explain if explain else self.task.predict)(self, _texts(inputs))
         return records if details or explain else [record["output"] for record in records]
+
+    def score(self, texts: Iterable[str]) -> list[dict[str, Any]]:
+        """For a language model: each text's `log_probability`, and that of each of its `tokens`."""
+        with self._scoring():
+            return self.task.likelihoods(self, _texts(texts))
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """`examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""
         return self._evaluate(split)[0]
+
+    def rows(self, split: str = "train") -> Iterator[Row]:
+        """A split's records as they were read, in order, by the task's fields."""
+        return iter(self._split(split))
+
+    def scorer(self) -> Scorer:
+        """The model as a search sees it, joined by any runs that the recipe's `combine` names."""
+        own = self.task.scorer(self)
+        if self._combination is not None and self._combined is None:
+            with self.recipe._locating(), self._scoring():
+                self._combined = self._combination.combine(self, own)
+        return self._combined or own
 
     def batches(
         self, split: str = "train", *, tokens: int = 1024, seed: int = 0
@@ -99,6 +117,12 @@ class Run:
         from plait.runs.storing import save
 
         save(self, Path(folder))
+
+    def export(self, to: str, path: str | os.PathLike[str]) -> None:
+        """Write the model for another tool. `plait list exporter` gives the formats."""
+        from plait.runs.exporting import export
+
+        export(self, to, Path(path))
 
     @property
     def device(self) -> torch.device:
@@ -131,7 +155,11 @@ class Run:
             name: self.task.score(name, each.sum(0)) for name, each in found.statistics.items()
         }
         signed = {"signatures": found.signatures} if found.signatures else {}
-        return {"examples": len(rows), **scores, **self._losses(split), **signed}, outcome
+        measured = scores | found.details
+        # The objectives see the run's own model alone, so they say nothing of a combination.
+        losses = {} if "loss" in scores or self._combination else self._losses(split)
+        losses = {name: value for name, value in losses.items() if name not in measured}
+        return {"examples": len(rows), **measured, **losses, **signed}, outcome
 
     def _check_provenance(self, split: "Split") -> None:
         trained_on = self._trained_on
@@ -150,9 +178,11 @@ class Run:
         if not self.model.terms:
             return {}
         feed, tally = Feed(self, self._split(split), training=False), Tally(self.model)
+        carry = Carry(feed.in_lanes)
         with self._scoring():
             for batch in self._prepared(feed, feed.plan(self.task.options.batch_tokens), seed=0):
-                tally.add(self.model(batch), self.model.counts(batch))
+                with carry.through(self.model, batch) as state:
+                    tally.add(self.model(batch, state), self.model.counts(batch))
         return tally.means()
 
     def _prepared(self, feed: Feed, plan: Sequence[np.ndarray], seed: int) -> Iterator[Batch]:
@@ -170,5 +200,20 @@ class Run:
         finally:
             self.model.train(was_training)
 
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Set the combination aside."""
+        combination, self._combination, self._combined = self._combination, None, None
+        try:
+            yield
+        finally:
+            self._combination = combination
+
     def __repr__(self) -> str:
         return f"<Run {self.folder or self.recipe.name}>"
+
+
+def _texts(texts: Iterable[str]) -> list[str]:
+    if isinstance(texts, str):
+        raise PlaitError("this takes a list of texts. Put this one in brackets.")
+    return list(texts)

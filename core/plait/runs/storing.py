@@ -31,6 +31,7 @@ def begin(run: Run, folder: RunFolder, manifest: Manifest) -> None:
     manifest.write(folder.manifest_file)
     write_text(folder.recipe_file, run.recipe.to_yaml())
     tokenizers.save(run, folder.path)
+    folder.write_learned(run.task.learned)
 
 
 def finish(run: Run, folder: RunFolder, manifest: Manifest) -> None:
@@ -74,6 +75,11 @@ def refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest) 
         f"the {name} split's content has changed"
         for name in SPLITS
         if stored.data.get(name) != current.data.get(name)
+    ]
+    changes += [
+        f"what {key} names has changed"
+        for key, content in stored.files.items()
+        if current.files.get(key, content) != content
     ]
     if not changes and stored.tokenizers not in (None, current.tokenizers):
         changes.append("the tokenizer's vocabulary has changed")

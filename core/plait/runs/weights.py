@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,22 +26,36 @@ def mismatches(weights: Mapping[str, Tensor], model: nn.Module) -> list[str]:
     """What keeps `weights` from filling `model` exactly."""
     given = {name: list(tensor.shape) for name, tensor in weights.items()}
     wanted = {name: list(tensor.shape) for name, tensor in weights_of(model).items()}
-    found = [
+    wanted |= {name: given[name] for name in _unsized(model) if name in given}
+    return [
         f"{name} is {given.get(name, 'missing')} where the recipe needs {wanted.get(name, 'none')}"
         for name in wanted | given
         if given.get(name) != wanted.get(name)
     ]
-    return found if len(found) <= 3 else [*found[:3], f"and {len(found) - 3} more"]
 
 
-def fill(model: nn.Module, weights: Mapping[str, Tensor], file: Path) -> None:
+def listed(items: Sequence[str], between: str = ", ") -> str:
+    """The first few, and how many follow."""
+    rest = [f"and {len(items) - 4} more"] if len(items) > 4 else []
+    return between.join([*items[:4], *rest])
+
+
+def fill(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> None:
     if wrong := mismatches(weights, model):
         raise PlaitError(
-            f"these weights do not fit the model: {'; '.join(wrong)}. "
+            f"these weights do not fit the model: {listed(wrong, '; ')}. "
             "A trained model's shape cannot be overridden.",
             file=file,
         )
+    for name in _unsized(model):
+        model.get_buffer(name).resize_(weights[name].shape)
     model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
+
+
+def _unsized(model: nn.Module) -> list[str]:
+    """Buffers that were built empty, since only training tells their size."""
+    stored = model.state_dict(keep_vars=True)
+    return [name for name, each in model.named_buffers() if not each.numel() and name in stored]
 
 
 def digest(tensors: Mapping[str, Tensor]) -> str:

@@ -9,7 +9,7 @@ from plait.model.tally import Tally
 from plait.recipe.differences import differences, side_effects
 from plait.recipe.recipe import Recipe
 from plait.recipe.validation import InvalidRecipe
-from plait.runs import assembly
+from plait.runs import preparing
 from plait.runs.run import Run
 from plait.study.design import Design, Variant
 from plait.study.results import ArmResult
@@ -82,7 +82,7 @@ def _arm(variant: Variant, recipe: Recipe | PlaitError) -> Arm:
     try:
         if isinstance(recipe, PlaitError):
             raise recipe
-        return Arm(result, assembly.sketch(recipe))
+        return Arm(result, preparing.plan(recipe))
     except PlaitError as error:
         result.status, result.reason = "skipped", str(error)
         return Arm(result)

@@ -11,10 +11,10 @@ from plait.errors import PlaitError, explain
 from plait.files import write_text
 from plait.model.tally import Tally
 from plait.recipe.recipe import Recipe
-from plait.runs import assembly, fitting, storing, tokenizers
+from plait.runs import fitting, preparing, storing, tokenizers
 from plait.runs.feed import Feed
 from plait.runs.folder import RunFolder
-from plait.runs.provenance import cache_key
+from plait.runs.provenance import cache_key, files_used
 from plait.runs.run import Run
 
 
@@ -43,7 +43,7 @@ class Job:
         return self.split in self.folder.scores() and all(file.is_file() for file in needed)
 
     def run(self) -> None:
-        run = assembly.sketch(self.recipe)
+        run = preparing.plan(self.recipe)
         fitting.fit(run, self.folder, [self.split], sketched=True)
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
@@ -71,12 +71,13 @@ class Jobs:
     def of(self, name: str, sketch: Run, seeds: int) -> list[Job]:
         sketch._split(self.split)  # refuses one that the data lacks
         data = storing.data_hashes(sketch)
-        tokenizers.fit(sketch)
+        preparing.learn(sketch)
         vocabulary = tokenizers.fingerprint(sketch)
+        files = files_used(sketch.recipe.options)
         first, jobs = sketch.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
             recipe = sketch.recipe.override({"train.seed": seed})
-            key = cache_key(recipe.options, data, vocabulary)[:10]
+            key = cache_key(recipe.options, data, vocabulary, files)[:10]
             label = re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
             path = next(self.runs.glob(f"*-{key}"), self.runs / f"{label}-seed{seed}-{key}")
             job = Job(recipe, path, self.split, by_loss=self.metric not in sketch.task.metrics)

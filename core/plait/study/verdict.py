@@ -53,7 +53,7 @@ def judge(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
 
 def _parameters(sketch: Run) -> int:
     """The sketch was made before its tokenizers knew their sizes."""
-    sized = assembly.sketch(sketch.recipe, assembly.vocabularies(sketch))
+    sized = assembly.sketch(sketch.recipe, sketch)
     return sum(each.numel() for each in sized.model.parameters())
 
 

@@ -37,7 +37,7 @@ def gradients_of(part: nn.Module, inputs: Batch) -> Results:
     "validated on the meta device, where tensors have none. Work such numbers out in plain Python.",
 )
 def validation(rig: Rig) -> None:
-    with torch.device("meta"), assembly._SkipInitialisation():
+    with torch.device("meta"), assembly.SkipInitialisation():
         rig.construct()
 
 

@@ -26,6 +26,7 @@ class Checkpoints:
         if not all(tensor.isfinite().all() for tensor in own.values()):
             raise diverged(progress.step)
         tensors = {f"model/{name}": tensor for name, tensor in own.items()}
+        tensors |= {f"carry/{path}": each for path, each in self.updater.carry.tensors.items()}
         optimizer = self.updater.optimizer.state_dict()
         plain: dict[str, Any] = {}
         for index, entries in optimizer["state"].items():
@@ -58,6 +59,8 @@ class Checkpoints:
                 owner, name = key.split("/", 1)
                 if owner == "model":
                     model[name] = value
+                elif owner == "carry":
+                    self.updater.carry.tensors[name] = value
                 else:
                     index, name = name.split("/", 1)
                     state.setdefault(int(index), {})[name] = value

@@ -26,19 +26,26 @@ class Display:
         self.last_line = -float("inf")
 
     def show(self, event: Event) -> None:
-        place = f"epoch {event.epoch:.2f}  step {event.step}"
         if event.name == "start" and self.console.is_terminal:
             self.bar.start()
         elif event.name == "stop" and self.console.is_terminal:
             self.bar.stop()
         elif event.name == "valid":
-            figures = "  ".join(f"{name} {value:.2f}" for name, value in event.values.items())
-            self.console.print(f"{place}  validation: {figures}")
+            self.console.print(describe(event))
         elif event.name == "train":
-            left = timedelta(seconds=round(event.seconds * (1 / event.progress - 1)))
-            speed = event.values["tokens_per_second"]
-            line = f"{place}  loss {event.values['loss']:.3f}  {speed:,.0f} tokens/s  {left} left"
+            line = describe(event)
             self.bar.update(self.task, completed=event.progress, description=line)
             if self.bar.disable and event.seconds - self.last_line >= SECONDS_BETWEEN_LINES:
                 self.console.print(line)
                 self.last_line = event.seconds
+
+
+def describe(event: Event) -> str:
+    """A `train` or a `valid` event, on one line."""
+    place = f"epoch {event.epoch:.2f}  step {event.step}"
+    if event.name == "valid":
+        figures = "  ".join(f"{name} {value:.2f}" for name, value in event.values.items())
+        return f"{place}  validation: {figures}"
+    left = timedelta(seconds=round(event.seconds * (1 / event.progress - 1)))
+    speed = event.values["tokens_per_second"]
+    return f"{place}  loss {event.values['loss']:.3f}  {speed:,.0f} tokens/s  {left} left"

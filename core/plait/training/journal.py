@@ -2,10 +2,18 @@
 
 import json
 import math
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plait.errors import PlaitError
 from plait.interfaces import Event
+from plait.runs.folder import RunFolder
+from plait.terminal import console
+from plait.training.display import describe
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
 
 
 class Journal:
@@ -35,3 +43,13 @@ class Journal:
                 "command again.",
                 file=self.file,
             ) from error
+
+
+def record(run: "Run", event: Event) -> None:
+    """For a trainer that reports seldom, and does not resume."""
+    assert run.folder is not None
+    kept = 0 if event.name == "start" else sys.maxsize
+    journal = Journal(RunFolder(run.folder).metrics_file, kept)
+    if event.name in ("train", "valid"):
+        journal.write(event)
+        console().print(describe(event))

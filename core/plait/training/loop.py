@@ -82,6 +82,8 @@ class Loop:
             if epoch != planned_epoch:
                 planned_epoch = epoch
                 plan = self.feed.plan(options.batch_tokens, [options.seed, epoch])
+            if index == 0:
+                self.updater.carry.tensors.clear()
             total = self.bounds.total_steps(progress)
             factor = self.schedule.factor(progress.step + 1, total, progress.improved)
             self.updater.update(progress.step + 1, plan[index], factor)

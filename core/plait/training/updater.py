@@ -1,6 +1,7 @@
 """One update of the weights, and the figures of those since the last report."""
 
 import time
+from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from plait.errors import PlaitError
+from plait.model.carry import Carry
 from plait.model.tally import Tally
 from plait.runs.feed import Feed
 from plait.training.gradient import GradientTrainer
@@ -25,6 +27,7 @@ class Updater:
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         half = self.placement.training_type == torch.float16
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=half)
+        self.carry = Carry(feed.in_lanes)
         self._reset()
 
     def update(self, step: int, indices: np.ndarray, rate_factor: float) -> None:
@@ -35,9 +38,15 @@ class Updater:
         counts = [self.model.counts(batch) for batch in batches]
         whole = {name: sum(count[name] for count in counts) for name in counts[0]}
         total = torch.zeros((), device=self.placement.device)
-        for batch, count in zip(batches, counts, strict=True):
-            with self.placement.autocast(training=True):
-                losses = self.model(self.placement.move(batch))
+        lanes = accumulate(map(len, pieces), initial=0)
+        for batch, count, lane in zip(
+            map(self.placement.move, batches), counts, lanes, strict=False
+        ):
+            with (
+                self.placement.autocast(training=True),
+                self.carry.through(self.model, batch, lane) as state,
+            ):
+                losses = self.model(batch, state)
             loss = self.model.weigh(losses, whole)
             self.scaler.scale(loss).backward()
             self.tally.add(losses, count)

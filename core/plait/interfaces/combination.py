@@ -1,0 +1,18 @@
+"""Joins other runs to a run's own model."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING
+
+from plait.interfaces.part import Part
+from plait.interfaces.search import Scorer
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+class Combination(Part, kind="combination"):
+    """A recipe's `combine` section. It acts in scoring and search, and never in training."""
+
+    @abstractmethod
+    def combine(self, run: "Run", own: Scorer) -> Scorer:
+        """The scorer to use in place of the run's `own`. It is asked for once."""

@@ -1,0 +1,38 @@
+"""Opens a model that another tool wrote, as a run."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from plait.interfaces.part import Part
+
+if TYPE_CHECKING:
+    from plait.runs.run import Run
+
+
+class Importer(Part, kind="importer"):
+    """Turns `source`, a file or a name such as `hf:NAME`, into a recipe and its weights."""
+
+    def __init__(self, options: Part.Options, source: str) -> None:
+        super().__init__(options)
+        self.source = source
+
+    @classmethod
+    @abstractmethod
+    def accepts(cls, source: str) -> bool:
+        """Whether `source` is of this importer's format. It may read the start of a file."""
+
+    @abstractmethod
+    def recipe(self) -> dict[str, Any]:
+        """The sections of a recipe with no `data`. Validation calls this, so it should be quick."""
+
+    def prepare(self, run: "Run") -> None:
+        """Make the run's tokenizers ready. By default they read the files that they name."""
+        for tokenizer in dict.fromkeys(run.tokenizers.values()):
+            tokenizer.fit(())
+
+    @abstractmethod
+    def weights(self, run: "Run") -> Mapping[str, Tensor]:
+        """Every tensor of `run.model.state_dict()`. A tied one comes once, by its first name."""

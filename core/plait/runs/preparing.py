@@ -1,0 +1,46 @@
+"""Takes a recipe to a run that is ready to train."""
+
+from plait.recipe.recipe import Recipe
+from plait.runs import assembly, tokenizers
+from plait.runs.inheriting import Inheritance
+from plait.runs.run import Run
+
+
+def plan(recipe: Recipe) -> Run:
+    """A sketch of a run that can be trained."""
+    run = assembly.sketch(recipe)
+    require_trainable(run)
+    if recipe.options.init:
+        with recipe._locating():
+            Inheritance(run).check()
+    return run
+
+
+def require_trainable(run: Run) -> None:
+    options = run.recipe.options
+    with run.recipe._locating():
+        if options.data.train is None:
+            raise options.refuse(
+                "data", "is required, so add it: a shipped corpus's name, or at least `train`."
+            )
+        run._trainer.check(run)
+
+
+def learn(run: Run) -> Inheritance | None:
+    """Make a sketch's tokenizers and task ready."""
+    heritage = Inheritance(run) if run.recipe.options.init else None
+    if heritage and heritage.options.takes_tokenizers:
+        run.tokenizers = heritage.parent.tokenizers
+    else:
+        tokenizers.fit(run)
+    run.task.learned = run.task.learn(run._split("train"))
+    return heritage
+
+
+def complete(run: Run) -> None:
+    """Give a sketch its tokenizers and its first weights."""
+    heritage = learn(run)
+    assembly.materialise(run)
+    if heritage:
+        with run.recipe._locating():
+            heritage.transfer()

@@ -1,0 +1,50 @@
+"""What may stand for a RUN: a run folder, or whatever an importer knows."""
+
+from pathlib import Path
+from typing import Any
+
+from plait.errors import PlaitError
+from plait.interfaces import Importer
+from plait.recipe.recipe import Recipe
+from plait.registry.catalog import registry
+from plait.runs.folder import RunFolder
+from plait.runs.manifest import Manifest
+
+
+def is_run(source: str) -> bool:
+    return RunFolder(Path(source)).manifest_file.is_file() or importer_of(source) is not None
+
+
+def importer_of(source: str) -> Importer | None:
+    if RunFolder(Path(source)).manifest_file.is_file():
+        return None
+    importers: Any = registry().parts("importer").values()
+    chosen = next((each for each in importers if each.accepts(source)), None)
+    return chosen and Importer.build(chosen.Options(), source)
+
+
+def imported_recipe(importer: Importer) -> Recipe:
+    return Recipe.from_dict(importer.recipe(), importer.source)
+
+
+def recipe_of(source: str) -> Recipe:
+    """A RUN's recipe, with none of its weights read."""
+    if importer := importer_of(source):
+        return imported_recipe(importer)
+    folder = RunFolder(Path(source))
+    return folder.recipe(trained_manifest(folder))
+
+
+def trained_manifest(folder: RunFolder) -> Manifest:
+    """The manifest of a folder that has weights to load."""
+    path = folder.path
+    if not folder.manifest_file.is_file():
+        known = ", ".join(registry().parts("importer"))
+        problem = "no such folder"
+        if path.exists():
+            problem = f"is not a run folder, nor in a format that can be imported ({known})"
+        raise PlaitError(f"{problem}. Name the folder that `plait train` wrote.", file=path)
+    manifest = folder.manifest()
+    if manifest is None or not (manifest.status == "finished" or folder.weights_file.is_file()):
+        raise PlaitError("has no weights yet. Run its `plait train` command again.", file=path)
+    return manifest

@@ -1,0 +1,11 @@
+"""Tasks that read a text as a whole, and the poolings that they use."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+
+__all__: list[str] = []
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return []

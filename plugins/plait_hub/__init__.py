@@ -1,0 +1,11 @@
+"""Pretrained models in Hugging Face's layout, in and out."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+
+__all__: list[str] = []
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return []

@@ -1,0 +1,11 @@
+"""Tasks that find structure in a text: tags, trees and answers."""
+
+from plait import hookimpl
+from plait.interfaces import Part
+
+__all__: list[str] = []
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return []
