@@ -62,7 +62,8 @@ def _identity(value: object, revision: str) -> object:
 
 def _files(options: Options) -> list[str]:
     named = (name for name, slot in slots(type(options)).items() if FILE in slot.types)
-    return [str(file) for name in named if (file := getattr(options, name))]
+    given = filter(None, (getattr(options, name) for name in named))
+    return [file for each in given for file in ([each] if isinstance(each, str) else each)]
 
 
 def _content(file: str, revision: str) -> str:

@@ -30,6 +30,7 @@ class ShippedFile:
     corpus: str
     name: str
     url: str
+    """Empty for a file that users must provide."""
     sha256: str
     """Of the uncompressed bytes, so that a gzip'd copy serves too."""
 
@@ -48,8 +49,8 @@ class ShippedFile:
             files = YAML(typ="base").load(corpora[corpus])["files"]
             if name not in files:
                 raise PlaitError(f"the corpus {corpus} has no {name!r}. {suggest(name, files)}")
-            return cls(corpus, name, files[name]["url"], files[name]["sha256"].lower())
-        except (YAMLError, KeyError, TypeError) as error:
+            return cls(corpus, name, files[name].get("url", ""), files[name]["sha256"].lower())
+        except (YAMLError, AttributeError, KeyError, TypeError) as error:
             raise PlaitError(
                 f"must list its `files`, each with a `url` and a `sha256` ({explain(error)}).",
                 file=corpora[corpus],
@@ -64,8 +65,8 @@ class ShippedFile:
         if path and (found := _checksum(path)) != self.sha256:
             raise PlaitError(
                 f"is not the {self.name} of {self.corpus}: its SHA-256 is {found}, not "
-                f"{self.sha256}. Replace it with {self.url}, or name it by its path in `data` "
-                "to use it as a corpus of your own.",
+                f"{self.sha256}. Replace it with {self.url or 'the original'}, or name it by its "
+                "path in `data` to use it as a corpus of your own.",
                 file=path,
             )
         return path
@@ -75,6 +76,8 @@ class ShippedFile:
         path = cache_folder() / "downloads" / self.corpus / self.name
         with locked(path):
             if not self._is_at(path):
+                if not self.url:
+                    raise self._failure("it has no URL")
                 notice(f"Downloading {self.name} of {self.corpus} from {self.url}")
                 with atomic(path) as partial:
                     self._download(partial)
@@ -102,9 +105,10 @@ class ShippedFile:
     def _failure(self, cause: str) -> PlaitError:
         folder = os.environ.get("PLAIT_DATA")
         place = Path(folder or "FOLDER") / self.corpus / self.name
+        mend = f"Try again, or save {self.url}" if self.url else "Save a copy"
         return PlaitError(
-            f"{self.name} of {self.corpus} could not be downloaded ({cause}). Try again, or save "
-            f"{self.url} as {place}{'' if folder else ' and set PLAIT_DATA=FOLDER'}."
+            f"{self.name} of {self.corpus} could not be downloaded ({cause}). "
+            f"{mend} as {place}{'' if folder else ' and set PLAIT_DATA=FOLDER'}."
         )
 
 
