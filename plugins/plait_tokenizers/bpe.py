@@ -72,6 +72,12 @@ class Bpe(LearnedTokenizer, name="bpe"):
     def _encode(self, texts: list[str]) -> list[list[int]]:
         return self._engine.encode([_spaced(text) for text in texts])
 
+    def _spellings(self, text: str) -> Iterable[bytes]:
+        spellings = [self._bytes[each] for each in self._encode([text])[0]]
+        if _spaced(text) != text:
+            spellings[0] = spellings[0][1:]
+        return spellings
+
     def _decode(self, ids: list[int]) -> str:
         text = b"".join(self._bytes[each] for each in ids).decode(errors="replace")
         return text.removeprefix(" ")

@@ -46,5 +46,8 @@ class CountedTokenizer(LearnedTokenizer):
     def _prepare(self) -> None:
         self._ids = {token: id_ for id_, token in enumerate(self._tokens) if id_ > UNK}
 
+    def _spellings(self, text: str) -> Iterable[bytes]:
+        return ((token.strip() or token).encode() for token in self._split(text))
+
     def _encode(self, texts: list[str]) -> list[list[int]]:
         return [[self._ids.get(token, UNK) for token in self._split(text)] for text in texts]

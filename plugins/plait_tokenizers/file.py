@@ -11,6 +11,7 @@ from plait_tokenizers.bpe import Bpe
 from plait_tokenizers.char import Char
 from plait_tokenizers.hugging_face import USUAL_NAMES, HuggingFace
 from plait_tokenizers.learned import LearnedTokenizer
+from plait_tokenizers.template import filled
 from plait_tokenizers.word import Word
 
 LEARNED: dict[str, type[LearnedTokenizer]] = {kind.name: kind for kind in (Bpe, Char, Word)}
@@ -77,6 +78,18 @@ class FileTokenizer(Tokenizer, name="file"):
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return self._inner.pieces(ids)
+
+    def spans(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
+        return self._inner.spans(texts)
+
+    def frame(
+        self, first: Sequence[int], second: Sequence[int] | None = None
+    ) -> tuple[list[int], list[int | None]]:
+        inner = self._inner
+        if isinstance(inner, LearnedTokenizer) or inner.templates is None:
+            return super().frame(first, second)
+        single, pair = inner.templates
+        return filled(single, first) if second is None else filled(pair, first, second)
 
 
 def _locate(path: Path) -> Path:

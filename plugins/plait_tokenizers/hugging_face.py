@@ -1,5 +1,6 @@
 """A Hugging Face tokenizer.json, held to Plait's rule that text never becomes a control token."""
 
+import bisect
 import copy
 import re
 import uuid
@@ -9,12 +10,22 @@ from typing import Any
 from plait import PlaitError
 from plait.interfaces import Vocabulary
 from plait_tokenizers.engine import Engine
+from plait_tokenizers.spans import Span, locate
+from plait_tokenizers.template import templates
 from plait_tokenizers.text import checked
 
 USUAL_NAMES = {
     "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
     "bos": ("<s>", "[CLS]", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
     "eos": ("</s>", "[SEP]", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
+}
+MASKS = ("<mask>", "[MASK]")
+
+# A byte-level vocabulary writes a printable byte as itself, and the others as U+0100 onwards.
+_PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
+BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + place): byte for place, byte in enumerate(_OTHERS)
 }
 
 
@@ -43,7 +54,11 @@ class HuggingFace:
             unused = [id_ for id_ in found if id_ not in control.values()]
             control[role] = unused[0] if unused else max(self._tokens) + 1
             self._tokens.setdefault(control[role], USUAL_NAMES[role][0])
-        self.vocabulary = Vocabulary(max(self._tokens) + 1, **control)
+        mask = next((ids[token] for token in MASKS if token in special), None)
+        self.vocabulary = Vocabulary(max(self._tokens) + 1, **control, mask=mask)
+        processor = specification.get("post_processor")
+        self.templates = templates(processor) if processor else None
+        self._added = {token["id"] for token in added}
         self._shown = set(self._tokens) - {control[role] for role in USUAL_NAMES}
 
         # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
@@ -75,6 +90,34 @@ class HuggingFace:
             text.replace(" ", "▁") or self._tokens.get(id_, "<unk>")
             for id_, text in zip(ids, texts, strict=True)
         ]
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        return [
+            locate(text, map(self._spelling, ids), self._unknown_length)
+            for text, ids in zip(texts, self.encode(texts), strict=True)
+        ]
+
+    def _spelling(self, id_: int) -> bytes | None:
+        token, model = self._tokens[id_], self.specification["model"]
+        if id_ == self.vocabulary.unk:
+            return None
+        if id_ in self._added:
+            return token.encode()
+        if model.get("byte_fallback") and re.fullmatch("<0x[0-9A-F]{2}>", token):
+            return bytes.fromhex(token[3:5])
+        token = token.removeprefix(model.get("continuing_subword_prefix") or "")
+        token = token.removesuffix(model.get("end_of_word_suffix") or "")
+        if self._byte_level:
+            return bytes(BYTE_OF[character] for character in token)
+        return token.replace("▁", " ").encode()
+
+    def _unknown_length(self, run: str) -> int:
+        """The longest start of `run` in which no token follows an unknown one."""
+
+        def goes_past(length: int) -> bool:
+            return self.vocabulary.unk in self._engine.encode([run[:length]])[0][:-1]
+
+        return max(bisect.bisect_left(range(1, len(run) + 1), True, key=goes_past), 1)
 
     def _reveal(self, alias: re.Match[str]) -> str:
         id_ = int(alias[1])

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from plait import PlaitError
 from plait.interfaces import Tokenizer, Vocabulary, option
 from plait_tokenizers import saving
+from plait_tokenizers.spans import Span, locate
 from plait_tokenizers.text import checked
 
 CONTROL = ("<pad>", "<s>", "</s>", "<unk>")
@@ -44,6 +45,10 @@ class LearnedTokenizer(Tokenizer):
     @abstractmethod
     def _decode(self, ids: list[int]) -> str: ...
 
+    @abstractmethod
+    def _spellings(self, text: str) -> Iterable[bytes]:
+        """What each token of a normalised text holds of it, even a token that is unknown."""
+
     @property
     def vocabulary(self) -> Vocabulary:
         self._check_ready()
@@ -77,6 +82,10 @@ class LearnedTokenizer(Tokenizer):
     def pieces(self, ids: Sequence[int]) -> list[str]:
         self._check_ready()
         return [self._tokens[each].replace(" ", "▁") for each in ids]
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        self._check_ready()
+        return [locate(text, self._spellings(self._normalized(text))) for text in texts]
 
     def _adopt(self, state: dict[str, Any]) -> None:
         self._state = state

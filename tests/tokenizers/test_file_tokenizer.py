@@ -76,7 +76,7 @@ def opened(tmp_path):
 
 def test_word_pieces_keep_their_ids_and_nothing_is_added_or_cut(opened):
     tokenizer = opened(BERT)
-    assert tokenizer.vocabulary == Vocabulary(10, pad=0, bos=2, eos=3, unk=1)
+    assert tokenizer.vocabulary == Vocabulary(10, pad=0, bos=2, eos=3, unk=1, mask=4)
     assert tokenizer.encode(["dogs [MASK] cat"]) == [[8, 9, 5, 7, 6, 1]]
     assert tokenizer.decode([[2, 8, 9, 1, 4, 3, 0]]) == ["dogs <unk> [MASK]"]
     assert tokenizer.pieces([2, 8, 9]) == ["[CLS]", "dog", "##s"]
@@ -94,6 +94,28 @@ def test_a_unigram_model_spells_out_its_special_tokens(opened):
     tokenizer = opened(T5)
     assert tokenizer.encode(["</s>"]) == [[3, 4, 5, 6, 7]]
     assert tokenizer.decode([[3, 4, 5, 6, 7, 1]]) == ["</s>"]
+
+
+@pytest.mark.parametrize(
+    ("specification", "text", "slices"),
+    [
+        (BERT, " dogs  dog🙂dog[ 猫", ["dog", "s", "dog🙂dog", "[", "猫"]),
+        (GPT, "é a  猫", ["é", "a", " ", " ", "猫", "猫", "猫"]),
+        (T5, "s🙂🙂s  /", ["", "s", "🙂🙂", "s", " ", " ", "/"]),
+        (WORDS, "cat  a a,", ["cat", "a", "a,"]),
+    ],
+)
+def test_spans_are_slices_of_the_text(opened, specification, text, slices):
+    (spans,) = opened(specification).spans([text])
+    assert [text[start:end] for start, end in spans] == slices
+
+
+def test_texts_are_framed_by_the_files_template(opened):
+    assert opened(BERT).frame([8], [9]) == ([2, 8, 3, 9, 3], [None, 0, None, 1, None])
+    roberta = BERT | {"post_processor": BERT["post_processor"] | {"type": "RobertaProcessing"}}
+    assert opened(roberta).frame([8], [9]) == ([2, 8, 3, 3, 9, 3], [None, 0, None, None, 1, None])
+    assert opened(GPT | {"post_processor": BYTE_LEVEL}).frame([8, 9]) == ([8, 9], [0, 0])
+    assert opened(WORDS, eos="STOP").frame([0]) == ([4, 0, 2], [None, 0, None])
 
 
 def test_control_tokens_can_be_named(opened):
