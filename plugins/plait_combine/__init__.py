@@ -2,10 +2,13 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_combine.ensemble import Ensemble
+from plait_combine.fusion import Fusion
+from plait_combine.interpolation import Interpolation
 
-__all__: list[str] = []
+__all__ = ["Ensemble", "Fusion", "Interpolation"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return []
+    return [Interpolation, Ensemble, Fusion]

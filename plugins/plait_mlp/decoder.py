@@ -14,10 +14,12 @@ class MlpDecoder(Decoder, name="mlp"):
     hₜ = tanh(W [xₜ₋₂; xₜ₋₁; xₜ] + b), for a window of 3.
 
     With a source, one more layer reads it: outputₜ = tanh(V [attend(hₜ); hₜ] + c).
+    With `direct`, the window stands beside that output.
     """
 
     class Options(PerceptronOptions, Decoder.Options):
         window: int = option(4, "How many previous tokens are read: n − 1 for an n-gram.", ge=1)
+        direct: bool = option(False, "Also connect the window straight to the output.")
 
     options: Options
 
@@ -27,14 +29,18 @@ class MlpDecoder(Decoder, name="mlp"):
         if memory_dim is not None:
             self.attention = CrossAttention(options.attention, self.dim, memory_dim)
             self.output = nn.Linear(self.attention.output_dim + self.dim, self.dim)
+        self.output_dim += options.direct * options.window * self.dim
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
         x, positions = self.enter(x, mask, state)
-        outputs = self.layers(causal_windows(x, mask, self.options.window, state))
+        windows = causal_windows(x, mask, self.options.window, state)
+        outputs = self.layers(windows)
         if state.memory is not None:
             context = self.attention(outputs[-1], positions.queries, mask, state.child("attention"))
             joined = torch.cat([context, outputs[-1]], dim=-1)
             outputs.append(self.output(self.dropout(joined)).tanh())
-        states = outputs[-1]
-        return Memory(states, mask, summary=last_real(states, mask), layers=tuple(outputs))
+        *lower, states = outputs
+        if self.options.direct:
+            states = torch.cat([states, windows], dim=-1)
+        return Memory(states, mask, summary=last_real(states, mask), layers=(*lower, states))

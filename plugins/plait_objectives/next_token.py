@@ -3,6 +3,7 @@
 import math
 
 import torch
+from torch import Tensor
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
@@ -28,6 +29,8 @@ class NextToken(Objective, name="next_token"):
         super().__init__(options, model)
         if model.decoder is None or "tokens" not in model.heads:
             raise options.refuse(None, "next_token needs a `decoder`, and a task that writes text.")
+        if any(isinstance(each, NextToken) for each in model.terms.values()):
+            raise options.refuse(None, "another objective predicts the next token too. Keep one.")
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         tokens, real = batch["target"], batch["target.mask"][:, 1:]
@@ -42,11 +45,14 @@ class NextToken(Objective, name="next_token"):
         return len(batch["next_token.labels"])
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        assert outputs.decoder is not None
-        states = outputs.decoder.states.flatten(0, 1).index_select(0, batch["next_token.places"])
-        logits = outputs.heads["tokens"](states)
+        logits = outputs.heads["tokens"](self.predicting(outputs, batch))
         loss, nll = cross_entropy(logits, batch["next_token.labels"], self.options.label_smoothing)
         return Loss(loss, {"nll": nll})
+
+    def predicting(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """The decoder's state before each label."""
+        assert outputs.decoder is not None
+        return outputs.decoder.states.flatten(0, 1).index_select(0, batch["next_token.places"])
 
     def report(self, means: dict[str, float]) -> dict[str, float]:
         return {"perplexity": math.exp(min(means["nll"], 700))}

@@ -2,13 +2,13 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from plait.interfaces import State
-from plait.nn import last_real
+from plait.nn import Dropout, last_real
 
 
 class Cell(nn.Module, ABC):
@@ -21,9 +21,10 @@ class Cell(nn.Module, ABC):
     fused: ClassVar[type[nn.RNN | nn.GRU | nn.LSTM]]
     vectors: ClassVar[int] = 1
 
-    def __init__(self, input_dim: int, dim: int) -> None:
+    def __init__(self, input_dim: int, dim: int, weight_dropout: float = 0.0) -> None:
         super().__init__()
         self.dim = dim
+        self.weight_dropout = Dropout(weight_dropout)
         self.kernel = self.fused(input_dim, dim, batch_first=True)
         # Each gate's U starts orthogonal, so that a state neither fades nor swells on its way.
         for gate in self.weights[1].detach().split(dim):
@@ -37,7 +38,7 @@ class Cell(nn.Module, ABC):
         dtype = self.weights[0].dtype
         x, before = x.to(dtype), before.to(dtype)
         with _no_autocast(x.device):
-            if x.size(1) == 1:
+            if x.size(1) == 1 and not self._drops_weights:
                 after = self.step(x.squeeze(1), before)
                 outputs = self.hidden(after)
             else:
@@ -63,8 +64,18 @@ class Cell(nn.Module, ABC):
 
         The kernel runs on through the padding, since packed sequences train slowly on a CPU.
         """
-        outputs, last = self.kernel(x, carry.unsqueeze(0).contiguous())
+        outputs, last = self.run_kernel(x, carry.unsqueeze(0).contiguous())
         return outputs, last.squeeze(0) if mask is None else last_real(outputs, mask)
+
+    def run_kernel(self, *inputs: object) -> Any:
+        if not self._drops_weights:
+            return self.kernel(*inputs)
+        dropped = {"weight_hh_l0": self.weight_dropout(self.weights[1])}  # Merity et al. 2018
+        return torch.func.functional_call(self.kernel, dropped, inputs)
+
+    @property
+    def _drops_weights(self) -> bool:
+        return self.training and self.weight_dropout.p > 0
 
 
 def advance(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor:

@@ -12,6 +12,7 @@ from plait_recurrent.cell import Cell
 from plait_recurrent.layers import Layers
 from plait_recurrent.luong import LuongOrder
 from plait_recurrent.options import RecurrentOptions
+from plait_recurrent.variational import VariationalDropout
 
 
 class RecurrentDecoder(Decoder):
@@ -30,14 +31,21 @@ class RecurrentDecoder(Decoder):
 
     def __init__(self, options: Options, input_dim: int, memory_dim: int | None = None) -> None:
         super().__init__(options, input_dim, memory_dim)
+        if options.variational:
+            self.dropout = VariationalDropout(options.dropout)
         fed_dim = 0
         if memory_dim is None:
             self.refuse_without_source("order", "input_feeding")
         else:
+            for name in ("variational", "weight_dropout"):
+                if getattr(options, name):
+                    raise options.refuse(
+                        name, "needs whole rows, and a source is read token by token. Remove it."
+                    )
             self.bridge = Bridge(memory_dim, options.layers * self.cell.vectors * self.dim)
             self.order = self._order(CrossAttention(options.attention, self.dim, memory_dim))
             fed_dim = self.order.fed_dim
-        layer = partial(self.cell, dim=self.dim)
+        layer = partial(self.cell, dim=self.dim, weight_dropout=options.weight_dropout)
         self.layers = Layers(options, layer, self.dim + fed_dim, self.dim, self.dropout)
         self.add_position()
 

@@ -1,5 +1,6 @@
 """The recurrent encoder, for any cell."""
 
+from functools import partial
 from typing import ClassVar
 
 import torch
@@ -10,6 +11,7 @@ from plait.nn import last_real
 from plait_recurrent.cell import Cell
 from plait_recurrent.layers import Layers
 from plait_recurrent.options import RecurrentOptions
+from plait_recurrent.variational import VariationalDropout
 
 
 class RecurrentEncoder(Encoder):
@@ -24,14 +26,15 @@ class RecurrentEncoder(Encoder):
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
+        if options.variational:
+            self.dropout = VariationalDropout(options.dropout)
         self.output_dim = 2 * self.dim if options.bidirectional else self.dim
         self.layers = Layers(options, self._layer, self.dim, self.output_dim, self.dropout)
         self.add_position()
 
     def _layer(self, input_dim: int) -> nn.Module:
-        if self.options.bidirectional:
-            return BothWays(self.cell(input_dim, self.dim), self.cell(input_dim, self.dim))
-        return self.cell(input_dim, self.dim)
+        cell = partial(self.cell, input_dim, self.dim, self.options.weight_dropout)
+        return BothWays(cell(), cell()) if self.options.bidirectional else cell()
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
         x, _ = self.enter(x, mask)

@@ -18,8 +18,8 @@ class LstmCell(Cell):
     fused = nn.LSTM
     vectors = 2
 
-    def __init__(self, input_dim: int, dim: int) -> None:
-        super().__init__(input_dim, dim)
+    def __init__(self, input_dim: int, dim: int, weight_dropout: float = 0.0) -> None:
+        super().__init__(input_dim, dim, weight_dropout)
         # The forget gate starts open, so that gradients reach far back (Gers et al. 2000).
         nn.init.ones_(self.weights[-1][dim : 2 * dim])
 
@@ -29,11 +29,11 @@ class LstmCell(Cell):
     def scan(self, x: Tensor, carry: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         first = tuple(half.contiguous() for half in carry.unsqueeze(0).chunk(2, dim=-1))
         if mask is None or mask.all():
-            outputs, last = self.kernel(x, first)
+            outputs, last = self.run_kernel(x, first)
         else:  # c is not among the outputs, so the kernel itself must stop at each row's end
             lengths = mask.sum(1).clamp(min=1).cpu()
             packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
-            packed, last = self.kernel(packed, first)
+            packed, last = self.run_kernel(packed, first)
             outputs, _ = pad_packed_sequence(packed, batch_first=True, total_length=x.size(1))
         return outputs, torch.cat(last, dim=-1).squeeze(0)
 

@@ -12,3 +12,7 @@ class RecurrentOptions(Options):
         "A layer above the first reads the one below (stacked), also adds that to its own output "
         "(residual), or reads the input and every layer below (dense).",
     )
+    variational: bool = option(False, "`dropout` drops the same units at every token of a row.")
+    weight_dropout: float = option(
+        0.0, "Dropout on the weights from state to state, drawn once a batch.", ge=0, lt=1
+    )

@@ -4,10 +4,11 @@ from plait import hookimpl
 from plait.interfaces import Part
 from plait_search.beam import Beam
 from plait_search.greedy import Greedy
+from plait_search.sample import Sample
 
-__all__ = ["Beam", "Greedy"]
+__all__ = ["Beam", "Greedy", "Sample"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [Greedy, Beam]
+    return [Greedy, Beam, Sample]

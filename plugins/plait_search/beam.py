@@ -6,19 +6,21 @@ import torch
 from torch import Tensor
 
 from plait.interfaces import Hypothesis, Scorer, Search, State, option
+from plait_search.repetition import RepetitionOptions, discourage, history
 from plait_search.rules import allowed
 
 
 class Beam(Search, name="beam"):
     """Keeps the `size` likeliest continuations at each step.
 
-    score = log p(y | x) / |y|^length_penalty, where |y| counts the end token.
+    score = log p(y | x) / |y|^length_penalty, where |y| counts the end token, and log p bears any
+    repetition penalty.
 
     A continuation that ends leaves the beam. A sentence is done when nothing in its beam could
     still outscore the `n_best` that have ended, so the best does not depend on `n_best`.
     """
 
-    class Options(Search.Options):
+    class Options(RepetitionOptions, Search.Options):
         size: int = option(5, "Hypotheses kept at each step.", ge=1)
         length_penalty: float = option(
             1.0,
@@ -46,24 +48,31 @@ class Beam(Search, name="beam"):
         sentences = torch.arange(len(prompt), device=device)  # [B]
         totals = torch.zeros(len(prompt), 1, device=device)  # [B, K], -inf in an empty place
         written = prompt.new_zeros(len(prompt), 1, 0)  # [B, K, step]
-        tokens = prompt
+        plain = totals.clone()  # [B, K], with no repetition penalty
+        tokens, given = prompt, history(prompt, mask, vocabulary)
         while True:
             count, width, step = written.shape
             caps = max_lengths[sentences]
             log_probs = scorer.step(tokens, mask, state)
             log_probs = allowed(log_probs, vocabulary, (caps <= step).repeat_interleave(width))
-            candidates = log_probs.add_(totals.view(-1, 1)).view(count, -1)
+            past = torch.cat(
+                [given[sentences].repeat_interleave(width, 0), written.flatten(0, 1)], 1
+            )
+            candidates = discourage(log_probs, past, self.options) + totals.view(-1, 1)
+            candidates = candidates.view(count, -1)
             totals, picks = candidates.topk(min(self.options.size, candidates.size(1)))
             first = torch.arange(count, device=device).unsqueeze(1) * width
             parents, chosen = first + picks // vocabulary.size, picks % vocabulary.size
             written = torch.cat([written.flatten(0, 1)[parents], chosen.unsqueeze(2)], dim=2)
+            plain = plain.flatten()[parents] + log_probs[parents, chosen]
 
             ending = (chosen == vocabulary.eos) & totals.isfinite()
             owners = sentences.unsqueeze(1).expand_as(ending)
-            for sentence, ids, total in zip(
-                *(each[ending].tolist() for each in (owners, written, totals)), strict=True
+            for sentence, ids, own, total in zip(
+                *(each[ending].tolist() for each in (owners, written, plain, totals)), strict=True
             ):
-                self._keep(ended[sentence], ids[:-1], total)
+                score = total / len(ids) ** self.options.length_penalty
+                self._keep(ended[sentence], Hypothesis(ids[:-1], own, score))
             totals = totals.masked_fill(ending, -torch.inf)
 
             # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
@@ -74,11 +83,11 @@ class Beam(Search, name="beam"):
                 return ended
             state.reorder(parents[going].flatten(), going if len(going) < count else None)
             sentences, totals, written = sentences[going], totals[going], written[going]
-            tokens = chosen[going].view(-1, 1)
+            tokens, plain = chosen[going].view(-1, 1), plain[going]
             mask = torch.ones_like(tokens, dtype=torch.bool)
 
-    def _keep(self, best: list[Hypothesis], ids: list[int], total: float) -> None:
-        best.append(Hypothesis(ids, total, total / (len(ids) + 1) ** self.options.length_penalty))
+    def _keep(self, best: list[Hypothesis], new: Hypothesis) -> None:
+        best.append(new)
         best.sort(key=lambda hypothesis: -hypothesis.score)
         del best[self.options.n_best :]
 

@@ -26,11 +26,11 @@ class Scorer(ABC):
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
         """Take in tokens [N, T]; give log-probabilities [N, V] after each row's last real one."""
 
-    def score(self, lines: Sequence[Sequence[int]]) -> list[Tensor]:
+    def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         """For a language model: the log-probability of each line's tokens and then of its end.
 
-        The lines hold no control token but `unk`. They follow one another in a text, so a model
-        of running text may use the earlier ones. The results are float64, on the CPU.
+        The lines hold no control token but `unk`. Unless `apart`, they follow one another, so a
+        model of running text may use the earlier ones. The results are float64, on the CPU.
         """
         raise PlaitError("this model is no language model, so it cannot score text by itself.")
 

@@ -59,6 +59,8 @@ def _nested(slot: Slot) -> list[Schema]:
     assert slot.options is not None
     part = slot.options.part
     one = {"$ref": f"#/$defs/{part.kind}"} if part else _mapping(slot.options)
+    if part and not registry().parts(part.kind):
+        return []
     return [{"type": "array", "items": one}, one] if slot.many else [one]
 
 

@@ -1,0 +1,22 @@
+"""An ensemble of translators."""
+
+from plait import Run
+from plait.interfaces import Combination, File, Scorer, option
+from plait_combine.joint import Mixture
+from plait_combine.members import member, writes
+
+
+class Ensemble(Combination, name="ensemble"):
+    """The mean of several translators' probabilities, whatever their architectures."""
+
+    class Options(Combination.Options):
+        runs: list[File] = option(..., "The other translators.", min_length=1)
+
+    options: Options
+
+    def combine(self, run: Run, own: Scorer) -> Scorer:
+        options = self.options
+        if not writes(run) or run.model.encoder is None:
+            raise options.refuse(None, "is for translators. Language models take interpolation.")
+        others = [member(run, each, options, "runs", translates=True) for each in options.runs]
+        return Mixture([own, *others], [1 / (len(others) + 1)] * (len(others) + 1))

@@ -1,0 +1,68 @@
+"""Opens the runs that join another, and makes them speak its ids."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+import plait
+from plait import PlaitError, Run
+from plait.interfaces import Batch, Options, Scorer, State, Tokenizer, Vocabulary
+
+
+def member(run: Run, source: str, options: Options, key: str, *, translates: bool) -> Scorer:
+    """The scorer of `source`, which the option `key` named. It must read a source, or not."""
+    shared = {"device": run.recipe.options.device, "precision": run.recipe.options.precision}
+    try:
+        other = plait.load(source, shared)
+    except PlaitError as error:
+        raise options.refuse(key, str(error)) from error
+    if not writes(other) or (other.model.encoder is not None) != translates:
+        raise options.refuse(
+            key, f"{source} is no {'translator' if translates else 'language model'}. Name one."
+        )
+    ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
+    alone = sorted(set(ours) ^ set(theirs))
+    if alone or len(ours) != len(theirs) or (translates and _source(run) != _source(other)):
+        example = f", such as {alone[0]!r}" if alone else ""
+        raise options.refuse(
+            key,
+            f"{source} has other tokens than this run{example}. Train one of them with "
+            "`init: {from: THE_OTHER, parts: [tokenizer]}`.",
+        )
+    if ours == theirs:
+        return other.scorer()
+    place = {token: id_ for id_, token in enumerate(theirs)}
+    ids = torch.tensor([place[token] for token in ours], device=run.device)
+    return Renumbered(other.scorer(), run.tokenizers["target"].vocabulary, ids)
+
+
+def writes(run: Run) -> bool:
+    return run.model.predictor is not None or (
+        run.model.decoder is not None and "tokens" in run.model.heads
+    )
+
+
+def _tokens(tokenizer: Tokenizer) -> list[str]:
+    return tokenizer.pieces(range(tokenizer.vocabulary.size))
+
+
+def _source(run: Run) -> list[str]:
+    return _tokens(run.tokenizers["source"])
+
+
+class Renumbered(Scorer):
+    """A scorer that has the same tokens in another order. Our token i is its `ids[i]`."""
+
+    def __init__(self, inner: Scorer, vocabulary: Vocabulary, ids: Tensor) -> None:
+        self.inner, self.vocabulary, self.ids = inner, vocabulary, ids
+
+    def start(self, batch: Batch) -> State:
+        return self.inner.start(batch)
+
+    def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.inner.step(self.ids[tokens], mask, state)[:, self.ids]
+
+    def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
+        ids = self.ids.tolist()
+        return self.inner.score([[ids[token] for token in line] for line in lines], apart=apart)

@@ -1,0 +1,160 @@
+"""Language modelling."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from plait import Model, Run, notice
+from plait.interfaces import Assessment, Example, Row, Scorer, Task, option
+from plait_lm import continuing
+from plait_lm.explanation import explanation
+from plait_lm.reader import Reader
+from plait_lm.reading import Reading
+
+
+class LanguageModel(Task, name="language_model"):
+    """Gives text a probability and continues a prompt, with a decoder or a predictor.
+
+    Whatever the model, each token of a line and the line's end are scored exactly once.
+    """
+
+    fields = ("text",)
+    inputs = ("text",)
+    fixed = ("context",)
+    defaults = {"tokenizer": "bpe", "objectives": ["next_token"], "search": "sample"}
+
+    class Options(Task.Options):
+        context: Literal["sentence", "running"] = option(
+            "sentence", "Each line stands alone (sentence), or goes on from the last (running)."
+        )
+        length: int | None = option(
+            None,
+            "Tokens that a decoder reads at once. If not set, 256 for sentences and 64 for running "
+            "text, or its limit if that is less.",
+            ge=1,
+        )
+        stride: int | None = option(
+            None, "Tokens that a window moves on by in scoring. Half of `length` if not set.", ge=1
+        )
+        new_tokens: int = option(50, "The most tokens added to a prompt.", ge=0, le=1_000_000)
+        begin_prompts: bool = option(True, "Put the start token before a prompt.")
+        continue_empty: bool = option(False, "Write from nothing for an empty line.")
+
+    options: Options
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"perplexity": False, "bits_per_byte": False, "loss": False}
+
+    def texts(self, row: Row) -> dict[str, str]:
+        return {"target": row["text"]}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        if model.encoder is not None:
+            raise model.options.refuse("encoder", "a language model reads no source. Remove it.")
+        if model.predictor is not None:
+            for name in ("context", "length", "stride"):
+                if getattr(self.options, name) != getattr(self.Options(), name):
+                    raise self.options.refuse(name, "is for a decoder, and not a `predictor`.")
+            return {}
+        if model.decoder is None:
+            raise model.options.refuse("decoder", "a language model needs one. Name it: lstm.")
+        self._reading(model)
+        return {"tokens": model.token_head(model.decoder.output_dim, "target")}
+
+    def carries_state(self, model: Model) -> bool:
+        return self._reading(model).carries and self.options.context == "running"
+
+    def scorer(self, run: Run) -> Scorer:
+        if run.model.predictor is not None:
+            return run.model.predictor
+        return Reader(run.model, self._reading(run.model), self.options.batch_tokens)
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reading = self._reading(run.model)
+        lines = run.tokenizers["target"].encode([row["text"] for row in rows])
+        return [
+            {"target": passage[start : start + reading.length + 1]}
+            for passage in reading.passages(lines)
+            for start in range(0, len(passage) - 1, reading.length)
+        ]
+
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        return lengths["target"] - 1
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        return [record for record, _ in continuing.continue_all(run, self.options, inputs)]
+
+    def stream(self, run: Run, text: str) -> Iterator[str]:
+        return continuing.stream(run, self.options, text)
+
+    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        found = continuing.continue_all(run, self.options, inputs)
+        return [record | explanation(run, ids) for record, ids in found]
+
+    def likelihoods(self, run: Run, texts: Sequence[str]) -> list[dict[str, Any]]:
+        tokenizer, scorer = run.tokenizers["target"], run.scorer()
+        lines = tokenizer.encode(texts)
+        return [
+            {
+                "input": text,
+                "log_probability": float(scores.sum()),
+                "tokens": tokenizer.pieces([*ids, scorer.vocabulary.eos]),
+                "token_scores": scores.tolist(),
+                "unknown": sum(each == scorer.vocabulary.unk for each in ids),
+            }
+            for text, ids, scores in zip(texts, lines, scorer.score(lines, apart=True), strict=True)
+        ]
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        texts, scorer = [row["text"] for row in rows], run.scorer()
+        lines = run.tokenizers["target"].encode(texts)
+        scored = scorer.score(lines)
+        if impossible := sum(int(each.isinf().sum()) for each in scored):
+            notice(
+                f"The model gives {impossible:,} token(s) no chance, so its scores are infinite."
+            )
+        nats = [-float(each.sum()) for each in scored]
+        by_token = np.column_stack([nats, [len(each) for each in scored]])
+        by_byte = np.column_stack([nats, [len(text.encode()) + 1 for text in texts]])
+        unknown = sum(each == scorer.vocabulary.unk for each in chain(*lines))
+        return Assessment(
+            [
+                {"input": text, "reference": "", "output": f"perplexity {_perplexity(*own):.1f}"}
+                for text, own in zip(texts, by_token, strict=True)
+            ],
+            {"perplexity": by_token, "bits_per_byte": by_byte, "loss": by_token},
+            details={"tokens": int(by_token[:, 1].sum()), "unknown": unknown},
+        )
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        nats, count = totals.tolist()
+        if metric == "perplexity":
+            return _perplexity(nats, count)
+        return float(nats / count / (math.log(2) if metric == "bits_per_byte" else 1))
+
+    def _reading(self, model: Model) -> Reading:
+        options, decoder = self.options, model.decoder
+        assert decoder is not None
+        usual = 64 if options.context == "running" else 256
+        length = options.length or min(usual, decoder.limit or usual)
+        if decoder.limit and length > decoder.limit:
+            raise options.refuse(
+                "length", f"is past the decoder's limit of {decoder.limit} positions. Lower it."
+            )
+        if options.stride and decoder.endless:
+            raise options.refuse("stride", "this decoder carries its state, and needs no windows.")
+        if options.stride and options.stride > length:
+            raise options.refuse("stride", f"would skip tokens. Keep it within `length`, {length}.")
+        stride = options.stride or max(length // 2, 1)
+        running = options.context == "running"
+        return Reading(model.vocabularies["target"], running, length, stride, decoder.endless)
+
+
+def _perplexity(nats: float, tokens: float) -> float:
+    return math.inf if nats / tokens > 700 else math.exp(nats / tokens)

@@ -1,0 +1,14 @@
+# An LSTM with tied weights and the dropouts of Merity et al. (2018), on the Penn Treebank.
+task: {type: language_model, context: running, length: 32}
+data: ptb
+tokenizer: {type: word, split: whitespace, unknown: <unk>}
+model:
+  dim: 256
+  embedding: {type: lookup, token_dropout: 0.02}
+  decoder: {type: lstm, dropout: 0.2, variational: true, weight_dropout: 0.1}
+objectives: [sampled_softmax]
+train:
+  epochs: 4
+  batch_tokens: 2048
+  optimizer: {type: muon, lr: 1e-2, weight_decay: 0.1}
+  schedule: {type: linear, warmup: 0.03}
