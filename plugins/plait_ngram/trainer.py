@@ -1,0 +1,73 @@
+"""Fits an n-gram model in one pass over the corpus."""
+
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import torch
+
+from plait import Run
+from plait.interfaces import Event, Trainer
+from plait_ngram.counting import Integers, count, join
+from plait_ngram.model import Ngram
+from plait_ngram.table import ROOT
+
+LINES_AT_ONCE = 1024
+
+
+class Count(Trainer, name="count"):
+    """Counts the training text's n-grams, and smooths the counts. Nothing in it is random."""
+
+    def check(self, run: Run) -> None:
+        if not isinstance(run.model.predictor, Ngram):
+            raise self.options.refuse(
+                None,
+                "counting fits only `model: {predictor: ngram}`. Train a network with "
+                "`train: gradient`.",
+            )
+
+    def fit(self, run: Run) -> None:
+        model = run.model.predictor
+        assert isinstance(model, Ngram)
+        self.record(run, Event("start", 0, 0, 0, 0, {}))
+        text = join(_lines(run), model.table.start, model.vocabulary.eos)
+        began = time.perf_counter()
+        loss = estimate(model, text)
+        seconds = time.perf_counter() - began
+        model.to(run.device)
+        values = {"loss": loss, "tokens_per_second": len(text) / seconds}
+        self.record(run, Event("train", 1, 1, 1, seconds, values))
+
+
+def _lines(run: Run) -> Iterator[list[int]]:
+    texts = (run.task.texts(row)["target"] for row in run.rows("train"))
+    while some := list(islice(texts, LINES_AT_ONCE)):
+        yield from run.tokenizers["target"].encode(some)
+
+
+def estimate(model: Ngram, text: Integers) -> float:
+    """Fill the model's table from what `join` gave. Returns the mean loss of that text."""
+    table, predicted = model.table, model.table.predicted.numpy()
+    table.reset()
+    words = int(predicted.sum())
+    below, first_below = np.array([1 / words]), ROOT  # the order below, and its first row
+    total = tokens = 0.0
+    for counts in count(text, table.start, model.options.order):
+        if not len(counts.words):  # no sentence is this long
+            break
+        shares, rests = model.smoothing.split(counts, words)
+        below = shares + rests * below[counts.suffixes]
+        if counts.order == 1:
+            below *= predicted
+        contexts = torch.from_numpy(counts.contexts + first_below)
+        table.log_backoffs[contexts] = torch.from_numpy(rests).log().float()
+        first_below = len(table)
+        logs = torch.from_numpy(below).log().clamp_(max=0)  # rounding may pass 1
+        table.extend(table.key(contexts, torch.from_numpy(counts.words)), logs)
+
+        # Each token of the text is predicted by exactly one of the longest n-grams.
+        weights = counts.longest
+        total -= weights @ logs.nan_to_num(neginf=0).numpy()
+        tokens += weights.sum()
+    return float(total / tokens)
