@@ -40,5 +40,5 @@ class Carry:
                 "through a whole text. Set `self.endless = False` after `self.add_position()`."
             )
         for path, new in state._flatten().items():
-            old = self.tensors.get(path, new[:0]).to(new)
+            old = self.tensors.get(path, new.detach()[:0]).to(new)
             self.tensors[path] = torch.cat([old[:first], new.detach(), old[end:]])
