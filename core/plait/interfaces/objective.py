@@ -69,3 +69,13 @@ class Objective(Part, nn.Module, kind="objective"):
     def report(self, means: dict[str, float]) -> dict[str, float]:
         """Figures to show, from the metrics of `loss` divided by the count."""
         return means
+
+    @classmethod
+    def trial_heads(cls, model: "Model") -> dict[str, nn.Module]:
+        """For the conformance kit, whose models have no task: the heads that this one reads."""
+        return {}
+
+    @classmethod
+    def trial_labels(cls, batch: Batch) -> Batch:
+        """For the conformance kit: what the task would add to these tokens, each [B, *]."""
+        return {}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from plait.interfaces import Batch, Decoder, Encoder, Memory, Options, State, Vocabulary
+from plait.interfaces import Batch, Decoder, Encoder, Memory, Objective, Options, State, Vocabulary
 from plait.interfaces.stack import Stack
 from plait.model.model import Model
 from plait.model.options import ModelOptions
@@ -115,6 +115,7 @@ class ObjectiveRig(Rig):
         model = Model(self.model, dict.fromkeys(("source", "target"), self.vocabulary))
         if model.decoder is not None:
             model.heads["tokens"] = model.token_head(model.decoder.output_dim, "target")
+        model.heads.update(self._objective.trial_heads(model))
         model.add_objectives([self.options])  # type: ignore[list-item]
         return model
 
@@ -122,7 +123,7 @@ class ObjectiveRig(Rig):
         batch = self._tokens("target", lengths) if self.model.decoder else {}
         if self.model.encoder:
             batch |= self._tokens("source", sources if self.model.decoder else lengths)
-        return batch
+        return batch | self._objective.trial_labels(batch)
 
     def nothing(self) -> Batch:
         return widened(super().nothing(), 1)  # a target has room for its start and its end
@@ -139,6 +140,11 @@ class ObjectiveRig(Rig):
     def run(self, module: nn.Module, batch: Batch) -> Results:
         [loss] = module(self.prepare(module, batch)).values()
         return {"the loss": loss.total} | {f"`{key}`": each for key, each in loss.metrics.items()}
+
+    @property
+    def _objective(self) -> type[Objective]:
+        assert self.options.part is not None and issubclass(self.options.part, Objective)
+        return self.options.part
 
     def _tokens(self, side: str, lengths: Lengths) -> Batch:
         mask, vocabulary = _mask(lengths), self.vocabulary
