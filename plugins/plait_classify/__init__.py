@@ -2,10 +2,28 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_classify.classify import Classify
+from plait_classify.label import Label
+from plait_classify.poolings.attention import AttentionPooling
+from plait_classify.poolings.first import FirstPooling
+from plait_classify.poolings.last import LastPooling
+from plait_classify.poolings.maximum import MaxPooling
+from plait_classify.poolings.mean import MeanPooling
+from plait_classify.poolings.summary import SummaryPooling
 
-__all__: list[str] = []
+__all__ = [
+    "AttentionPooling",
+    "Classify",
+    "FirstPooling",
+    "Label",
+    "LastPooling",
+    "MaxPooling",
+    "MeanPooling",
+    "SummaryPooling",
+]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return []
+    poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
+    return [Classify, Label, *poolings, AttentionPooling]

@@ -5,13 +5,14 @@ from plait.interfaces import Part
 from plait_formats.csv import Csv
 from plait_formats.hub import Hub
 from plait_formats.jsonl import Jsonl
+from plait_formats.labelled import Labelled
 from plait_formats.parallel import Parallel
 from plait_formats.text import Text
 from plait_formats.tsv import Tsv
 
-__all__ = ["Csv", "Hub", "Jsonl", "Parallel", "Text", "Tsv"]
+__all__ = ["Csv", "Hub", "Jsonl", "Labelled", "Parallel", "Text", "Tsv"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [Text, Parallel, Tsv, Csv, Jsonl, Hub]
+    return [Text, Parallel, Tsv, Csv, Jsonl, Labelled, Hub]

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable
 from pydantic import ConfigDict
 
 from plait.errors import suggest
-from plait.interfaces import Format, Row
+from plait.interfaces import Row
+from plait_formats.numbered import Fault, Numbered
 
 Column = str | int
 """A name, or a number that counts from 1."""
 
 
-class Columnar(Format):
+class Columnar(Numbered):
     """A format whose records have columns. The task's fields are further options that name them.
 
     Attributes:
@@ -20,11 +21,13 @@ class Columnar(Format):
         chosen: the fields whose columns the recipe gives.
     """
 
-    class Options(Format.Options):
+    class Options(Numbered.Options):
         model_config = ConfigDict(extra="allow")
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
+        if options.classes and "label" not in fields:
+            raise options.refuse("classes", "this task reads no `label`. Remove it.")
         self.columns: dict[str, list[Column]] = {field: [field] for field in fields}
         self.chosen: set[str] = set()
         for key, value in (options.model_extra or {}).items():
@@ -45,11 +48,12 @@ class Columnar(Format):
             self.columns[key] = columns
             self.chosen.add(key)
 
-    def row(self, text_of: Callable[[Column], str]) -> Row:
-        return {
+    def row(self, text_of: Callable[[Column], str], fault: Fault) -> Row:
+        row = {
             field: " ".join(filter(None, map(text_of, columns)))
             for field, columns in self.columns.items()
         }
+        return self.named(row, fault)
 
     def missing(self, column: Column, names: Iterable[str]) -> str:
         """The message for a `column` that is not among `names`."""

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, islice
 from typing import ClassVar
 
@@ -119,7 +120,7 @@ class Delimited(Encoded, Columnar):
                 f"has {len(cells)} columns, but line {model.line} has {len(model.cells)}. "
                 "Look for a separator inside a cell, and remove it or quote the cell.",
             )
-        return self.row(lambda column: cells[places[column]])
+        return self.row(lambda column: cells[places[column]], partial(self._error, record))
 
     def _error(self, record: Record, message: str) -> PlaitError:
         return PlaitError(message, file=self.options.path, line=record.line)

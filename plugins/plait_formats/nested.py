@@ -1,16 +1,14 @@
 """What JSON Lines and hub data sets share: records of nested values, read by dotted paths."""
 
-from collections.abc import Callable
-
-from plait import PlaitError
 from plait.interfaces import Row
 from plait_formats.columns import Column, Columnar, matches
+from plait_formats.numbered import Fault
 
 
 class Nested(Columnar):
     """A format whose columns may lie inside others: `translation.de`, or `answers.0` in a list."""
 
-    def pick(self, record: object, fault: Callable[[str], PlaitError]) -> Row:
+    def pick(self, record: object, fault: Fault) -> Row:
         """The row in `record`. `fault` adds its place to a message."""
 
         def text_of(column: Column) -> str:
@@ -26,7 +24,7 @@ class Nested(Columnar):
                 return str(value).lower()
             return "" if value is None else str(value)
 
-        return self.row(text_of)
+        return self.row(text_of, fault)
 
 
 def find(value: object, column: Column) -> object:

@@ -45,11 +45,11 @@ class Task(Part, kind="task"):
         learned: what `learn` gave. It is empty while a recipe is only being checked.
     """
 
-    fields: ClassVar[tuple[str, ...]]
-    """What each record of the corpus holds."""
-    inputs: ClassVar[tuple[str, ...]]
+    fields: tuple[str, ...]
+    """What each record of the corpus holds. If options decide, set it before `__init__` runs."""
+    inputs: tuple[str, ...]
     """The fields that the model is given. Carving keeps records with equal inputs together."""
-    label: ClassVar[str | None] = None
+    label: str | None = None
     """The field that holds a class, if one does. Carving keeps the classes in proportion."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
@@ -97,7 +97,8 @@ class Task(Part, kind="task"):
 
         In training, a row may give the reason to drop it instead. Results are cached, so they may
         depend on the task's options, `learned`, the run's tokenizers, its stacks' `limit` and
-        `endless`, and nothing else.
+        `endless`, and nothing else. Training counts, in a notice, the examples whose `truncated`
+        is not empty.
         """
 
     def carries_state(self, model: "Model") -> bool:
@@ -115,6 +116,19 @@ class Task(Part, kind="task"):
     @abstractmethod
     def predict(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
         """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
+
+    def line(self, row: Row) -> str:
+        """A row's `inputs` as `predict` takes them: with tabs between, if there are several."""
+        texts = [row[field] for field in self.inputs]
+        return "\t".join(text.replace("\t", " ") for text in texts) if texts[1:] else texts[0]
+
+    def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
+        """What one of `predict`'s records adds to its row of a table, always by the same names."""
+        return {"prediction": record["output"]}
+
+    def vectors(self, record: Mapping[str, Any]) -> NDArray[np.float64]:
+        """What one of `predict`'s records adds to a .npy file: [rows, width]."""
+        raise PlaitError(f"the task {self.name} gives no vectors. Write to another kind of file.")
 
     def stream(self, run: "Run", text: str) -> Iterator[str]:
         """The `output` for one input, in pieces as they are written."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from plait.data.batching import plan_batches, plan_lanes
 from plait.data.examples import encode
+from plait.messages import notice
 from plait.runs import tokenizers
 from plait.runs.provenance import cache_key, files_used
 
@@ -23,6 +24,11 @@ class Feed:
         key = cache_key(run.task.options, task, tokenizers.fingerprint(run), limits, training)
         self.in_lanes = run.task.carries_state(run.model)
         examples = encode(split, lambda rows: run.task.examples(run, rows, training=training), key)
+        if training and (cut := np.count_nonzero(examples.lengths.get("truncated", 0))):
+            notice(
+                f"{cut:,} of the {len(examples):,} examples of data.{split.name} pass the limit "
+                "on length, and are truncated."
+            )
         self.batch = examples.batch
         self.sizes: np.ndarray = run.task.size(examples.lengths)
         self._widths = np.maximum.reduce(list(examples.lengths.values()))

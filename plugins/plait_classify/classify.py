@@ -1,0 +1,147 @@
+"""A class or a number for a text, or for a pair of texts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plait import Model, PlaitError, Run, notice
+from plait.interfaces import Assessment, Example, Row
+from plait_classify.classes import Classes
+from plait_classify.explanation import explanation
+from plait_classify.options import ClassifyOptions
+from plait_classify.reader import Framed, Reader, stack_of
+from plait_classify.reading import ReadingTask, build_pooling, count_unlabelled
+from plait_classify.scale import Scale
+from plait_classify.targets import Array, Targets
+
+
+class Classify(ReadingTask, name="classify"):
+    """A class or a number for one text or a pair: a stack, a pooling and a linear layer."""
+
+    fixed = ("labels", "regression", "class_weights", "pooling", "dropout")
+    defaults = {"tokenizer": "bpe", "objectives": ["label"]}
+
+    class Options(ClassifyOptions):
+        pass
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        self.inputs = ("text", "pair") if options.pair else ("text",)
+        self.fields = (*self.inputs, "label")
+        self.label = None if options.regression else "label"
+        super().__init__(options, languages)
+        for name in ("labels", "class_weights"):
+            if options.regression and getattr(options, name):
+                raise options.refuse(name, "`regression` has no classes. Remove one of the two.")
+
+    @property
+    def _targets(self) -> Targets:
+        if self.options.regression:
+            return Scale(self.learned)
+        return Classes(self.options.labels, self.options.class_weights, self.learned)
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return self._targets.metrics
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        labels = (row["label"] for row in rows if row["label"].strip())
+        if (first := next(labels, None)) is None:
+            raise PlaitError("no training record has a label. Check the `label` column.")
+        return self._targets.learn(chain([first], labels))
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        pooling = build_pooling(self.options.pooling, model, stack_of(model)[0].output_dim)
+        labels = self._targets.head(pooling.output_dim, self.options.dropout)
+        return {"pooling": pooling, "labels": labels}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reader, targets = self.reader(run), self._targets
+        examples: list[Example | str] = []
+        for row, each in zip(rows, self._frame(reader, rows), strict=True):
+            if training and (empty := [name for name in self.fields if not row[name].strip()]):
+                examples.append(f"an empty {empty[0]}")
+            else:
+                added = {"label": targets.encode(row["label"]), "truncated": [1] * each.truncated}
+                examples.append(reader.example(each) | added)
+        return examples
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        reader, targets = self.reader(run), self._targets
+        if isinstance(targets, Classes) and not targets.names:
+            raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
+        framed = reader.frame_texts([self._split(line) for line in inputs])
+        reader.count_truncated(framed)
+        outputs = _outputs(reader, {n: framed[n] for n, line in enumerate(inputs) if line.strip()})
+        return [
+            {"input": line, **targets.answer(outputs.get(n)), "truncated": framed[n].truncated}
+            for n, line in enumerate(inputs)
+        ]
+
+    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        reader = self.reader(run)
+        framed = reader.frame_texts([self._split(line) for line in inputs])
+        return [
+            record | explanation(reader, each if record["output"] else None)
+            for record, each in zip(self.predict(run, inputs), framed, strict=True)
+        ]
+
+    def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
+        if self.options.regression:
+            return super().cells(record)
+        share = f"{record['probability']:.4f}" if record["output"] else ""
+        return super().cells(record) | {"probability": share}
+
+    def vectors(self, record: Mapping[str, Any]) -> Array:
+        """The classes' probabilities, or the number. An empty line gives NaN."""
+        row = [record["value"]] if self.options.regression else record["probabilities"].values()
+        return np.array([list(row)], dtype=np.float64)
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        reader, targets = self.reader(run), self._targets
+        framed = self._frame(reader, rows)
+        counts = {"unlabelled": count_unlabelled(rows), "truncated": reader.count_truncated(framed)}
+        found = _outputs(reader, dict(enumerate(framed)))
+        outputs = torch.stack([found[number] for number in range(len(rows))])
+        marks = targets.mark(outputs, [row["label"] for row in rows])
+        records = [
+            {"input": self.line(row), "reference": right, "output": targets.answer(own)["output"]}
+            for row, right, own in zip(rows, marks.references, outputs, strict=True)
+        ]
+        details = {name: count for name, count in counts.items() if count} | marks.details
+        return Assessment(records, marks.statistics, details=details)
+
+    def score(self, metric: str, totals: Array) -> float:
+        return self._targets.score(metric, totals)
+
+    def _frame(self, reader: Reader, rows: Sequence[Row]) -> list[Framed]:
+        return reader.frame_texts([[row[field] for field in self.inputs] for row in rows])
+
+    def _split(self, line: str) -> list[str]:
+        """A line's one text or two. An imported model does not say which it was trained on."""
+        if not line.strip():
+            return [""]
+        texts = line.split("\t")
+        if len(texts) == 2 and (self.options.pair or not self.learned):
+            return texts
+        if self.options.pair:
+            raise PlaitError(
+                f"this model reads pairs, but {line!r:.80} has {len(texts) - 1} tabs. "
+                "Put one tab between the two texts."
+            )
+        if len(texts) > 1:
+            notice("A line with a tab is read as one text, since `task.pair` is not set.")
+        return [line]
+
+
+def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> dict[int, Tensor]:
+    heads = reader.run.model.heads
+    found: dict[int, Tensor] = {}
+    for numbers, memory in reader.memories(inputs):
+        found |= zip(numbers, heads["labels"](heads["pooling"](memory)).float().cpu(), strict=True)
+    return found

@@ -1,0 +1,1 @@
+"""Ways to turn a text's states into one vector."""

@@ -1,0 +1,43 @@
+"""Labels that are numbers."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from plait_classify import correlation
+from plait_classify.correlation import number
+from plait_classify.targets import Array, LabelHead, Marks, Targets
+
+
+class Scale(Targets):
+    metrics = {"pearson": True, "spearman": True, "mse": False}
+
+    def __init__(self, learned: Mapping[str, Any]) -> None:
+        self.learned = learned
+
+    def learn(self, labels: Iterable[str]) -> dict[str, Any]:
+        return {"mean": fmean(map(number, labels))}
+
+    def head(self, input_dim: int, dropout: float) -> LabelHead:
+        head = LabelHead(input_dim, 1, dropout)
+        nn.init.constant_(head.bias, self.learned.get("mean", 0.0))
+        return head
+
+    def encode(self, label: str) -> list[int]:
+        """Examples hold integers, so a number travels as the bits of its float32."""
+        return [int(np.float32(number(label)).view(np.int32))] if label.strip() else []
+
+    def answer(self, outputs: Tensor | None) -> dict[str, Any]:
+        if outputs is None:
+            return {"output": "", "value": None}
+        return {"output": f"{float(outputs):.6g}", "value": float(outputs)}
+
+    def mark(self, outputs: Tensor, labels: Sequence[str]) -> Marks:
+        gold = np.array([number(label) for label in labels])
+        return Marks(list(labels), correlation.statistics(outputs[:, 0].double().numpy(), gold))
+
+    def score(self, metric: str, totals: Array) -> float:
+        return correlation.score(metric, totals)

@@ -1,0 +1,12 @@
+# Sentiment from scratch: a bidirectional LSTM, pooled by learned attention (Yang et al. 2016).
+task: {type: classify, pooling: attention, dropout: 0.5}
+data: sst2
+tokenizer: {type: word, split: whitespace, min_count: 2}
+model:
+  dim: 64
+  embedding: {type: lookup, scale: false}
+  encoder: {type: lstm, dropout: 0.5}
+train:
+  epochs: 4
+  batch_tokens: 1024
+  optimizer: {type: adamw, lr: 3e-3}
