@@ -1,0 +1,88 @@
+"""The columns of the CoNLL shared tasks."""
+
+import re
+from collections.abc import Iterator
+from itertools import dropwhile, groupby
+
+from plait.interfaces import Row, option
+from plait_structure.cells import pack
+from plait_structure.formats.annotated import Annotated, Line
+
+COMMENT = re.compile(r"# (?:\w[\w. -]* = |newdoc\b|newpar\b)")
+"""Other lines that start with # hold the word #, or a hashtag."""
+
+
+class Conll(Annotated, name="conll"):
+    """A word a line with its tags in columns, and a blank line after each sentence.
+
+    A line that holds a tab is split on tabs, and any other on spaces.
+    """
+
+    holds = ("words", "tags")
+
+    class Options(Annotated.Options):
+        words: int | None = option(None, "The words' column, from 1. The first if not set.", ge=1)
+        tags: int | None = option(None, "The tags' column, from 1. The last if not set.", ge=1)
+
+    options: Options
+
+    def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
+        super().__init__(options, fields)
+        if options.tags == (options.words or 1):
+            raise options.refuse("tags", "this is the column of the words. Name another.")
+
+    def read(self) -> Iterator[Row]:
+        width, columns = 0, {}
+        for lines in self._sentences():
+            table = [_cells(line) for _, line in lines]
+            if not width:
+                width, columns = len(table[0]), self._columns(table[0], lines[0][0])
+            for (number, line), cells in zip(lines, table, strict=True):
+                if len(cells) != width:
+                    raise self.fault(
+                        f"{line!r:.60} has {len(cells)} column(s), and the first word's line has "
+                        f"{width}. Give every word the same columns; if a word holds a space, put "
+                        "tabs between them.",
+                        number,
+                    )
+            if not self.options.words and width > 2 and _is_numbered(table):
+                raise self.fault(
+                    "the first column numbers the words. Use `type: conllu`, or set `words` and "
+                    "`tags` to their columns' numbers.",
+                    lines[0][0],
+                )
+            yield {field: pack(cells[columns[field]] for cells in table) for field in self.fields}
+
+    def _sentences(self) -> Iterator[list[Line]]:
+        for block in self.blocks():
+            lines = dropwhile(lambda line: COMMENT.match(line[1]), block)
+            for parts, group in groupby(lines, lambda line: "-DOCSTART-" in line[1].split()[:2]):
+                if not parts:
+                    yield list(group)
+
+    def _columns(self, cells: list[str], line: int) -> dict[str, int]:
+        words, tags = self.options.words or 1, self.options.tags or len(cells)
+        if max(words, tags) > len(cells) or words == tags:
+            raise self.fault(
+                f"has {len(cells)} column(s), with the words expected in number {words} and the "
+                f"tags in {self.options.tags or 'a later one'}. Put tabs or spaces between a word "
+                "and its tag, or set `words` and `tags`.",
+                line,
+            )
+        return {"words": words - 1, "tags": tags - 1}
+
+
+def _cells(line: str) -> list[str]:
+    """Only the first cell may be empty: some corpora tag a space."""
+    line = line.rstrip()
+    first, *rest = (
+        cell.strip(" ") for cell in line.lstrip(" ").split("\t" if "\t" in line else " ")
+    )
+    return [first, *filter(None, rest)]
+
+
+def _is_numbered(table: list[list[str]]) -> bool:
+    """One that starts "1 2" may still be text, but hardly if it goes on so to its end."""
+    firsts = [cells[0] for cells in table if not re.fullmatch(r"\d+[-.]\d+", cells[0])]
+    least = 1 if len(table[0]) == 10 else 6
+    return len(firsts) >= least and firsts == [str(n + 1) for n in range(len(firsts))]

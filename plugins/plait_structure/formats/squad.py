@@ -1,0 +1,89 @@
+"""SQuAD's JSON."""
+
+import json
+from collections.abc import Iterator
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from plait import PlaitError, notice
+from plait.data import read_lines
+from plait.interfaces import File, Row, option
+from plait_structure.answers import pack_answers
+from plait_structure.formats.annotated import Annotated
+
+LAYOUT = "SQuAD files hold `data` > `paragraphs` > `context` and `qas` > `question` and `answers`."
+
+
+class Layout(BaseModel):
+    # A constraint on length makes pydantic refuse half of a surrogate pair too.
+    model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True, str_max_length=2**31)
+
+
+class Given(Layout):
+    text: str
+    answer_start: int = 0
+
+
+class Question(Layout):
+    question: str
+    answers: list[Given]
+
+
+class Paragraph(Layout):
+    context: str
+    qas: list[Question]
+
+
+class Article(Layout):
+    paragraphs: list[Paragraph]
+
+
+class Content(Layout):
+    data: list[Article]
+
+
+class Squad(Annotated, name="squad"):
+    """Questions on paragraphs, in the JSON of SQuAD 1.1 and 2.0, XQuAD and MLQA."""
+
+    holds = ("question", "context", "answers")
+
+    class Options(Annotated.Options):
+        exclude: File | None = option(None, "Another such file, whose paragraphs are left out.")
+
+    options: Options
+
+    def read(self) -> Iterator[Row]:
+        paragraphs = self._paragraphs(self.options.path)
+        if self.options.exclude:
+            paragraphs = self._without(paragraphs, self._paragraphs(self.options.exclude))
+        for paragraph in paragraphs:
+            for each in paragraph.qas:
+                answers = pack_answers((own.text, own.answer_start) for own in each.answers)
+                row = {"question": each.question, "context": paragraph.context, "answers": answers}
+                yield {field: row[field] for field in self.fields}
+
+    def _paragraphs(self, file: str) -> list[Paragraph]:
+        text = "\n".join(read_lines(file, self.options.encoding))
+        try:
+            content = Content.model_validate(json.loads(text, strict=False))
+        except json.JSONDecodeError as error:
+            raise PlaitError(
+                f"is not JSON ({error.msg}, column {error.colno}). Mend it; for one object a "
+                "line, use `type: jsonl`.",
+                file=file,
+                line=error.lineno,
+            ) from error
+        except RecursionError as error:
+            raise PlaitError(f"is nested too deeply. {LAYOUT}", file=file) from error
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            place = ".".join(map(str, first["loc"])) or "the top level"
+            cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
+            raise PlaitError(f"{place}: {cause}. {LAYOUT}", file=file) from invalid
+        return [paragraph for article in content.data for paragraph in article.paragraphs]
+
+    def _without(self, ours: list[Paragraph], theirs: list[Paragraph]) -> list[Paragraph]:
+        barred = {tuple(paragraph.context.split()) for paragraph in theirs}
+        kept = [paragraph for paragraph in ours if tuple(paragraph.context.split()) not in barred]
+        notice(f"`exclude` leaves out {len(ours) - len(kept):,} of {len(ours):,} paragraphs.")
+        return kept

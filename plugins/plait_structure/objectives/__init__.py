@@ -1,0 +1,1 @@
+"""The losses of tags, trees and answer spans."""

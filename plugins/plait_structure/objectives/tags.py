@@ -1,0 +1,55 @@
+"""Each word's tag, chosen alone."""
+
+from torch import Tensor
+
+from plait import Model
+from plait.interfaces import Batch, Loss, Objective, Outputs, option
+from plait.nn import cross_entropy
+from plait_structure.reader import top_states
+from plait_structure.words import at_words
+
+
+class Tagging(Objective):
+    """A loss on the `tags` head's scores, with the way to choose tags that fits it."""
+
+    def __init__(self, options: Objective.Options, model: Model) -> None:
+        super().__init__(options, model)
+        if "tags" not in model.heads or "tree" in model.heads:
+            raise options.refuse(None, f"{self.name} needs the task `tag`.")
+        if any(isinstance(each, Tagging) for each in model.terms.values()):
+            raise options.refuse(None, "another objective chooses the tags already. Keep one.")
+
+    def count(self, batch: Batch) -> int:
+        return int(batch["tags.mask"].sum())
+
+    def scores(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """[B, W, tags]."""
+        scores: Tensor = outputs.heads["tags"](at_words(top_states(outputs), batch))
+        return scores
+
+    def decode(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The best tags [B, W], and the probability of each."""
+        return likeliest(scores, mask)
+
+
+class Tags(Tagging, name="tags"):
+    """A softmax over each word's tags.
+
+    loss = -Σₜ log softmax(W hₜ + b)[yₜ]
+    """
+
+    class Options(Tagging.Options):
+        label_smoothing: float = option(0.0, "The share spread over all tags.", ge=0, lt=1)
+
+    options: Options
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Loss:
+        real, smoothing = batch["tags.mask"], self.options.label_smoothing
+        return Loss(
+            cross_entropy(self.scores(outputs, batch)[real], batch["tags"][real], smoothing)[0]
+        )
+
+
+def likeliest(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    shares, tags = scores.softmax(-1).max(-1)
+    return tags, shares

@@ -1,0 +1,62 @@
+"""The one stack that reads a task's text."""
+
+import sys
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from plait import Model, PlaitError, Run
+from plait.interfaces import Batch, Decoder, Encoder, Outputs, Task
+
+
+def sole_stack(task: Task, model: Model) -> Encoder | Decoder:
+    """The encoder, or a decoder that stands alone. Anything that would go unread is refused."""
+    if model.encoder is not None and model.decoder is not None:
+        raise model.options.refuse(
+            "decoder", f"the task {task.name} reads only the encoder. Remove the decoder."
+        )
+    stack = model.decoder if model.encoder is None else model.encoder
+    if stack is None:
+        raise model.options.refuse("encoder", f"the task {task.name} needs one. Name it: lstm.")
+    if model.vocabularies["source"] is not model.vocabularies["target"]:
+        raise task.options.refuse(None, "it has one `tokenizer`. Remove `target_tokenizer`.")
+    return stack
+
+
+def top_states(outputs: Outputs) -> Tensor:
+    memory = outputs.encoder or outputs.decoder
+    assert memory is not None
+    return memory.states
+
+
+def windows(length: int, room: int, overlap: int) -> list[range]:
+    """Stretches of at most `room` that cover `length`. Neighbours share up to half of one."""
+    overlap = min(overlap, room // 2)
+    starts = range(0, max(length - overlap, 1), room - overlap)
+    return [range(start, min(start + room, length)) for start in starts]
+
+
+class Reader:
+    """A run's stack, with the tokenizer and the batch name that feed it."""
+
+    def __init__(self, run: Run) -> None:
+        self.model, self.device = run.model, run.device
+        self.batch_tokens = run.task.options.batch_tokens
+        self.side = "target" if run.model.encoder is None else "source"
+        self.tokenizer = run.tokenizers[self.side]
+        self.limit = sole_stack(run.task, run.model).limit or sys.maxsize
+
+    def room(self, texts: int, length: int = sys.maxsize) -> int:
+        """How many tokens one text or a pair may have, in `length` positions."""
+        length = min(length, self.limit)
+        empty: list[Sequence[int]] = [[]] * texts
+        room = length - len(self.tokenizer.frame(*empty)[0])
+        if room < texts:
+            raise PlaitError(f"{length} positions leave no room for text. Allow more.")
+        return room
+
+    def states(self, batch: Batch) -> Tensor:
+        """The top layer: [B, S, D]."""
+        decoder = self.model.decoder
+        decoded = decoder and self.model.decode(batch, decoder.start(continues=False))
+        return top_states(Outputs(self.model.encode(batch), decoded, self.model.heads))

@@ -1,0 +1,47 @@
+"""Finds the words of raw text."""
+
+import re
+from functools import cache
+from typing import Literal
+
+Rule = Literal["punctuation", "english", "whitespace"]
+Span = tuple[int, int]
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
+MARK = r"\p{P}!-/:-@\[-`{-~"
+"""What BERT counts as punctuation: Unicode's, and ASCII's symbols."""
+ALONE = UNSPACED + MARK
+LETTER = rf"(?:(?![{UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])"
+CLITIC = r"(?i:n['’]t|['’](?:s|m|d|re|ve|ll))\b"
+ENGLISH = [
+    r"(?:https?://|www\.)\S*[\w/]",
+    r"(?<![\w.+-])[\w.+-]+@\w[\w.-]*\w",
+    r"(?<!\w)[@#]\p{L}\w*",
+    r"(?:\p{L}\.){2,}|(?:Mrs?|Ms|Dr|Prof|St|Jr|Inc|Corp|Ltd|vs)\.",
+    r"\d+(?:[.,:/]\d+)+",
+    CLITIC,
+    r"(?i:can(?=not\b))",
+    rf"{LETTER}+?(?={CLITIC})",
+    rf"{LETTER}+(?:(?!{CLITIC})['’]{LETTER}+)?",
+    r"[.!?]+|-+|[:;]-?[()DP](?!\w)",
+    r"(?![\s\p{C}])\X",
+]
+RULES = {
+    "punctuation": rf"[{ALONE}]\p{{M}}*|[^\s\p{{C}}{ALONE}][^\s{ALONE}]*",
+    "english": "|".join(ENGLISH),
+    "whitespace": r"\S+",
+}
+
+
+@cache
+def pattern(source: str) -> re.Pattern[str]:
+    r"""Compile an expression that uses Unicode properties such as \p{L}, which `re` lacks."""
+    import regex  # type: ignore[import-untyped]
+
+    compiled: re.Pattern[str] = regex.compile(source)
+    return compiled
+
+
+def find_words(text: str, rule: Rule) -> list[Span]:
+    """Each word's slice of the text."""
+    return [word.span() for word in pattern(RULES[rule]).finditer(text)]

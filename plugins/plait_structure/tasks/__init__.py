@@ -1,0 +1,1 @@
+"""Tagging, parsing and question answering."""

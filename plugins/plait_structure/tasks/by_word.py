@@ -1,0 +1,86 @@
+"""What the tasks that answer for each word share."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from pydantic import field_validator
+
+from plait import Run
+from plait.interfaces import Row, Task, option
+from plait_structure.cells import unpack
+from plait_structure.splitting import Rule, find_words
+from plait_structure.words import Subword, WordReader
+
+Word = dict[str, Any]
+"""What is said of one word, JSON-ready."""
+
+UNLEARNED = ["?", "??"]
+"""Stands for the labels while a recipe is only being checked."""
+
+
+class ByWord(Task):
+    inputs = ("words",)
+    fixed: ClassVar[tuple[str, ...]] = ("labels", "subword")
+
+    class Options(Task.Options):
+        labels: list[str] | None = option(
+            None, "The labels, in order. Those of the training data if not set.", min_length=2
+        )
+        subword: Subword | None = option(
+            None,
+            "The token that stands for a word: first, last, or both, averaged. If not set, the "
+            "first in an encoder and the last in a decoder.",
+        )
+        split: Rule = option(
+            "punctuation",
+            "How `predict` finds words: at spaces and around every mark (punctuation), as English "
+            "treebanks do (english), or at spaces alone (whitespace).",
+            neutral=True,
+        )
+
+        @field_validator("labels")
+        @classmethod
+        def _distinct(cls, labels: list[str] | None) -> list[str] | None:
+            for label in labels or ():
+                if labels and labels.count(label) > 1:
+                    raise ValueError(f"{label!r} is listed twice. Keep one.")
+            return labels
+
+    options: Options
+
+    @property
+    def labels(self) -> list[str]:
+        return self.options.labels or self.learned.get("labels") or UNLEARNED
+
+    def reader(self, run: Run) -> WordReader:
+        return WordReader(run, self.options.subword)
+
+    def line(self, row: Row) -> str:
+        return " ".join(unpack(row["words"]))
+
+    def texts(self, row: Row) -> dict[str, str]:
+        return {"source": self.line(row)}
+
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        return lengths["source" if "source" in lengths else "target"]
+
+    @abstractmethod
+    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+        """The answer for each word of sentences that are already split."""
+
+    @abstractmethod
+    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
+        """The `output` for a text whose words are annotated, and any other findings."""
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        spans = [find_words(text, self.options.split) for text in inputs]
+        sentences = [[text[a:b] for a, b in own] for text, own in zip(inputs, spans, strict=True)]
+        records = []
+        for text, own, answers in zip(inputs, spans, self.annotate(run, sentences), strict=True):
+            words = [
+                {"text": text[start:end], "start": start, "end": end, **answer}
+                for (start, end), answer in zip(own, answers, strict=True)
+            ]
+            records.append({"input": text, **self.present(text, words), "words": words})
+        return records

@@ -1,0 +1,148 @@
+"""Dependency parsing."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from plait import Model, Run
+from plait.interfaces import Assessment, Example, Row, option
+from plait_structure import trees
+from plait_structure.arborescence import best_tree
+from plait_structure.biaffine import NEVER, Biaffine
+from plait_structure.cells import by_word, unpack
+from plait_structure.labels import learn_labels, note_unseen
+from plait_structure.reader import sole_stack
+from plait_structure.tag_scores import matches, percent
+from plait_structure.tasks.by_word import UNLEARNED, ByWord, Word
+
+
+class Parse(ByWord, name="parse"):
+    """A labelled dependency tree for each sentence, by biaffine scores (Dozat and Manning 2017).
+
+    Its `labels` are the relations. Tags are never an input.
+    """
+
+    fields = ("words", "tags", "heads", "relations")
+    fixed = (*ByWord.fixed, "tags", "arc_dim", "relation_dim", "dropout")
+    defaults = {"tokenizer": "bpe", "objectives": ["tree"]}
+
+    class Options(ByWord.Options):
+        tags: bool = option(True, "Learn each word's part of speech too.")
+        arc_dim: int = option(256, "Width of the vectors that score arcs.", ge=1)
+        relation_dim: int = option(64, "Width of the vectors that score relations.", ge=1)
+        dropout: float = option(0.2, "Dropout before and on those vectors.", ge=0, lt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        self.fields = tuple(name for name in self.fields if options.tags or name != "tags")
+        super().__init__(options, languages)
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"las": True, "uas": True} | ({"accuracy": True} if self.options.tags else {})
+
+    @property
+    def inventories(self) -> dict[str, list[str]]:
+        """The labels of each field that has them."""
+        tags = {"tags": self.learned.get("tags", UNLEARNED)} if self.options.tags else {}
+        return {"relations": self.labels, **tags}
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        seen: dict[str, Counter[str]] = {field: Counter() for field in self.inventories}
+        for row in rows:
+            for field, counts in seen.items():
+                counts.update(by_word(row, field))
+        labels = learn_labels(seen.pop("relations"), self.options, self.options.labels)
+        return {"labels": labels} | {key: learn_labels(n, self.options) for key, n in seen.items()}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        dim, own = sole_stack(self, model).output_dim, self.options
+        tree = Biaffine(dim, own.arc_dim, own.relation_dim, len(self.labels), own.dropout)
+        if not own.tags:
+            return {"tree": tree}
+        return {"tree": tree, "tags": nn.Linear(dim, len(self.inventories["tags"]))}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reader = self.reader(run)
+        ids = {f: {label: n for n, label in enumerate(own)} for f, own in self.inventories.items()}
+        sentences = reader.tokenize([unpack(row["words"]) for row in rows])
+        examples: list[Example | str] = []
+        for row, sentence in zip(rows, sentences, strict=True):
+            heads, fits = trees.heads_of(row), len(sentence.ids) <= reader.longest
+            if training and not (heads and fits):
+                examples.append(f"over {reader.longest} tokens" if heads else "no words")
+                continue
+            # A sentence that needs several windows is parsed and scored, but adds no loss.
+            gold = {f: [own.get(label, -1) for label in by_word(row, f)] for f, own in ids.items()}
+            gold = {name: each if fits else [] for name, each in (gold | {"heads": heads}).items()}
+            window = range(len(sentence.ids) if fits else 0)
+            examples.append(reader.example(sentence, window, range(len(gold["heads"]))) | gold)
+        return examples
+
+    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+        answers: list[list[Word]] = [[] for _ in sentences]
+        for numbers, states, mask in self.reader(run).read(sentences):
+            heads, chosen = self._decode(run.model, states, mask)
+            for row, number in enumerate(numbers):
+                for place in range(len(sentences[number])):
+                    labels = {name: own[row][place] for name, own in chosen.items()}
+                    answers[number].append({"head": heads[row][place], **labels})
+        return answers
+
+    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
+        return {"output": trees.conllu(text, words)}
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        sentences = [unpack(row["words"]) for row in rows]
+        for field, labels in self.inventories.items():
+            note_unseen((label for row in rows for label in by_word(row, field)), set(labels))
+        found, gold = self.annotate(run, sentences), [trees.words_of(row) for row in rows]
+        records = [
+            {
+                "input": " ".join(words),
+                "reference": trees.line(words, right),
+                "output": trees.line(words, ours),
+            }
+            for words, right, ours in zip(sentences, gold, found, strict=True)
+        ]
+        statistics = {
+            name: matches(
+                *([[*map(trees.COMPARED[name], s)] for s in own] for own in (found, gold))
+            )
+            for name in self.metrics
+        }
+        return Assessment(records, statistics)
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return percent(*totals)
+
+    def _decode(
+        self, model: Model, states: Tensor, mask: Tensor
+    ) -> tuple[list[list[int]], dict[str, list[list[str]]]]:
+        """Each word's head, and its `relation` and any `tag`. All are padded."""
+        biaffine = model.heads["tree"]
+        assert isinstance(biaffine, Biaffine)
+        arcs = biaffine.arcs(states, mask).cpu().double().numpy()
+        heads = [
+            best_tree(own[:length, : length + 1]) + [0] * (len(own) - length)
+            for own, length in zip(arcs, mask.sum(1).tolist(), strict=True)
+        ]
+        chosen = torch.tensor(heads, device=states.device)
+        relations = biaffine.relations(states, chosen)
+        roots = torch.tensor([label.lower() == "root" for label in self.labels]).to(states.device)
+        if roots.any():  # the root's word has this relation, and no other word does
+            relations = relations.masked_fill((chosen == 0).unsqueeze(2) != roots, NEVER)
+        found = {"relation": _best(relations, self.labels)}
+        if self.options.tags:
+            found["tag"] = _best(model.heads["tags"](states), self.inventories["tags"])
+        return heads, found
+
+
+def _best(scores: Tensor, labels: list[str]) -> list[list[str]]:
+    return [[labels[id_] for id_ in row] for row in scores.argmax(2).tolist()]
