@@ -25,6 +25,9 @@ class GradientTrainer(Trainer, name="gradient"):
         )
         optimizer: Optimizer.Options = option("adamw", "How weights follow their gradients.")
         schedule: Schedule.Options = option("linear", "How the learning rate moves.")
+        layer_decay: float = option(
+            1.0, "Each layer's learning rate, as a share of the one above it.", gt=0, le=1
+        )
         clip: float = option(1.0, "Largest gradient norm. 0 turns clipping off.", ge=0)
         metric: str | None = option(
             None, "What picks the best weights. The task's main one if not set."

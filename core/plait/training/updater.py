@@ -1,7 +1,6 @@
 """One update of the weights, and the figures of those since the last report."""
 
 import time
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,7 +11,9 @@ from plait.errors import PlaitError
 from plait.model.carry import Carry
 from plait.model.tally import Tally
 from plait.runs.feed import Feed
+from plait.training.features import Features
 from plait.training.gradient import GradientTrainer
+from plait.training.layer_rates import decay_by_layer
 
 if TYPE_CHECKING:
     from plait.runs.run import Run
@@ -24,9 +25,12 @@ class Updater:
         self.options = trainer.options
         self.parameters = [each for each in self.model.parameters() if each.requires_grad]
         self.optimizer = trainer.optimizer.create(self.model)
+        if self.options.layer_decay < 1:
+            decay_by_layer(self.optimizer, self.model, self.options.layer_decay)
         self.rates = [group["lr"] for group in self.optimizer.param_groups]
         half = self.placement.training_type == torch.float16
         self.scaler = torch.amp.GradScaler(run.device.type, enabled=half)
+        self.features = Features(run, feed) if Features.apply_to(run) else None
         self.carry = Carry(feed.in_lanes)
         self._reset()
 
@@ -34,19 +38,20 @@ class Updater:
         began = time.monotonic()
         generator = self._seed(step)
         pieces = np.array_split(indices, min(self.options.accumulate, len(indices)))
-        batches = [self.model.prepare(self.feed.batch(piece), generator) for piece in pieces]
+        raw = [self.feed.batch(piece) for piece in pieces]
+        batches = [self.model.prepare(batch, generator) for batch in raw]
         counts = [self.model.counts(batch) for batch in batches]
         whole = {name: sum(count[name] for count in counts) for name in counts[0]}
         total = torch.zeros((), device=self.placement.device)
-        lanes = accumulate(map(len, pieces), initial=0)
-        for batch, count, lane in zip(
-            map(self.placement.move, batches), counts, lanes, strict=False
-        ):
+        for number, count in enumerate(counts):
+            piece, batch = pieces[number], batches[number]
+            encoded = self.features and self.features.of(piece, raw[number], batch)
+            batch, lane = self.placement.move(batch), sum(map(len, pieces[:number]))
             with (
                 self.placement.autocast(training=True),
                 self.carry.through(self.model, batch, lane) as state,
             ):
-                losses = self.model(batch, state)
+                losses = self.model(batch, state, encoded)
             loss = self.model.weigh(losses, whole)
             self.scaler.scale(loss).backward()
             self.tally.add(losses, count)
