@@ -133,7 +133,14 @@ def schema():
     return jsonschema.Draft202012Validator(schema)
 
 
-@pytest.mark.parametrize("name", registry().recipes())
+def shipped():
+    """A recipe that starts from a checkpoint needs its configuration from the Hub."""
+    for name, file in registry().recipes().items():
+        remote = "hf:" in file.read_text("utf-8")
+        yield pytest.param(name, marks=[pytest.mark.download] * remote)
+
+
+@pytest.mark.parametrize("name", list(shipped()))
 def test_every_shipped_recipe_is_valid_and_survives_being_written(name, load, schema):
     recipe = Recipe.load(name)
     recipe.check()

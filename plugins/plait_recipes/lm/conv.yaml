@@ -1,0 +1,6 @@
+# Gated convolutions (Dauphin et al. 2017), which together see 13 words.
+extends: lm/lstm
+model:
+  dim: 160
+  decoder: {type: conv, layers: 4, window: 4, position: none, dropout: 0.1}
+train: {epochs: 2}

@@ -1,0 +1,18 @@
+# GPT-2's smallest size (Radford et al. 2019), for a GPU and far more text than enwiki-2018 holds.
+task: {type: language_model, context: running, length: 1024, batch_tokens: 16384}
+data: enwiki-2018
+tokenizer: {type: bpe, vocab_size: 50257}
+model:
+  dim: 768
+  decoder:
+    type: transformer
+    layers: 12
+    activation: gelu
+    self_attention: {type: multi_head, heads: 12}
+    position: {type: learned, length: 1024}
+train:
+  epochs: 10
+  batch_tokens: 65536
+  accumulate: 8
+  optimizer: {type: muon, lr: 2e-3, weight_decay: 0.1}
+  schedule: {type: cosine, warmup: 0.05}

@@ -1,0 +1,15 @@
+# A small GPT (Radford et al. 2019): a pre-norm Transformer decoder with learned positions.
+extends: lm/lstm
+task: {length: 64}
+model:
+  dim: 192
+  decoder:
+    type: transformer
+    layers: 2
+    feed_forward: 512
+    activation: gelu
+    position: {type: learned, length: 64}
+    dropout: 0.1
+train:
+  epochs: 3
+  optimizer: {lr: 6e-3}
