@@ -1,21 +1,22 @@
-"""Reads the ARPA format: a header of counts, then each order's n-grams, one a line."""
+"""The ARPA format: a header of counts, then each order's n-grams, one a line."""
 
-import math
 import re
-from array import array
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
 from plait import PlaitError
 from plait.data import read_lines
+from plait_ngram.entries import LINES_AT_ONCE, Entries, parse
 
 DATA, END = "\\data\\", "\\end\\"
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
-LN_10 = math.log(10)
 SIZE = re.compile(r"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
+MEND = "Mend it, or write the file again."
 
 
 def heading(order: int) -> str:
@@ -24,13 +25,10 @@ def heading(order: int) -> str:
 
 @dataclass(frozen=True)
 class Section:
-    """One order's n-grams, in the file's order. Logarithms are natural."""
+    """One order's n-grams in the file's order, and the number of each one's line."""
 
+    entries: Entries
     lines: NDArray[np.int64]
-    words: NDArray[np.intc]
-    """[n-grams, order], each a word's place among the unigrams."""
-    log_probabilities: NDArray[np.float32]
-    log_backoffs: NDArray[np.float32]
 
 
 class Reader:
@@ -38,80 +36,81 @@ class Reader:
 
     Attributes:
         sizes: how many n-grams the header promises, for each order.
-        words: each word's place among the unigrams, once those have been read.
+        words: each word's number, which is its place among the unigrams, once those are read.
     """
 
     def __init__(self, file: str) -> None:
         self.file = file
         self.sizes: list[int] = []
         self.words: dict[str, int] = {}
-        self._number, self._line = 0, ""
-        self._lines = self._filled_lines()
-        if not any(line == DATA for line in self._lines):  # anything before it is a comment
+        self._lines = enumerate(read_lines(file), 1)
+        self._number, self._mark = 0, ""  # the last line that was read, and starts with \
+        if not any(line.strip() == DATA for _, line in self._lines):  # after any comment
             raise PlaitError(f"is no ARPA file, since it has no line {DATA}.", file=file)
-        for line in self._lines:
-            size = SIZE.fullmatch(line)
-            if not size or int(size[1]) != len(self.sizes) + 1:
-                break
+        for number, line in self._up_to_mark():
+            size, order = SIZE.fullmatch(line), len(self.sizes) + 1
+            if not size or int(size[1]) != order:
+                raise self._unexpected(f"`ngram {order}=COUNT`", line, number)
             self.sizes.append(int(size[2]))
-        if not self.sizes or not self._line.startswith("\\"):
-            raise self._unexpected(f"`ngram {len(self.sizes) + 1}=COUNT`")
+        if not self.sizes:
+            raise self._unexpected("`ngram 1=COUNT`", self._mark, self._number)
 
     def sections(self) -> Iterator[Section]:
         for order, size in enumerate(self.sizes, 1):
-            if self._line != heading(order):
-                raise self._unexpected(heading(order))
-            section = self._section(order)
-            if len(section.lines) != size:
-                raise self._fault(
-                    f"the {order}-grams end here after {len(section.lines):,}, but the header "
-                    f"says {size:,}. The file is cut short, or was edited."
+            self._expect(heading(order))
+            lines, pieces = self._up_to_mark(), [self._parse([], order)]
+            while some := list(islice(lines, LINES_AT_ONCE)):
+                pieces.append(self._parse(some, order))
+            numbers = np.concatenate([piece.lines for piece in pieces])
+            if len(numbers) != size:
+                raise PlaitError(
+                    f"the {order}-grams end here after {len(numbers):,}, but the header says "
+                    f"{size:,}. The file is cut short, or was edited.",
+                    file=self.file,
+                    line=self._number,
                 )
-            yield section
-        if self._line != END:
-            raise self._unexpected(END)
+            columns = zip(*(piece.entries for piece in pieces), strict=True)
+            yield Section(Entries(*map(np.concatenate, columns)), numbers)
+        self._expect(END)
 
-    def _section(self, order: int) -> Section:
-        lines, words, numbers = array("q"), array("i"), array("d")
-        for line in self._lines:
-            if line.startswith("\\"):
-                break
-            # Not `split()`, since a word may hold other white space, such as a no-break space.
-            fields = [*filter(None, line.replace("\t", " ").split(" "))]
+    def _parse(self, numbered: list[tuple[int, str]], order: int) -> Section:
+        lines = [line for _, line in numbered]
+
+        def attempt(count: int) -> Entries | Exception:
             try:
-                if len(fields) - order not in (1, 2):
-                    raise ValueError
-                probability = float(fields[0])
-                backoff = float(fields[-1]) if len(fields) > order + 1 else 0.0
-                if not (probability <= 0 and backoff < math.inf):  # which NaN fails too
-                    raise ValueError
-                if order == 1:
-                    self.words.setdefault(fields[1], len(self.words))
-                words.extend(map(self.words.__getitem__, fields[1 : order + 1]))
-            except ValueError:
-                raise self._unexpected(
-                    f"a log-probability of at most 0, {order} word(s) and perhaps a backoff weight"
-                ) from None
-            except KeyError as word:
-                raise self._fault(f"the word {word} is not among the 1-grams. Add it.") from None
-            lines.append(self._number)
-            numbers.extend((probability, backoff))
-        logs = (np.asarray(numbers) * LN_10).astype(np.float32)
-        return Section(
-            np.asarray(lines), np.asarray(words).reshape(-1, order), logs[::2], logs[1::2]
+                return parse(lines[:count], order, self.words)
+            except (ValueError, KeyError) as fault:
+                return fault
+
+        if isinstance(entries := attempt(len(lines)), Entries):
+            return Section(entries, np.array([number for number, _ in numbered], np.int64))
+        first = bisect_left(
+            range(len(lines)), True, key=lambda last: isinstance(attempt(last + 1), Exception)
         )
+        number, line = numbered[first]
+        if isinstance(word := attempt(first + 1), KeyError):
+            problem = f"the word {word} is not among the 1-grams. {MEND}"
+            raise PlaitError(problem, file=self.file, line=number)
+        wanted = f"a log-probability of at most 0, {order} word(s) and perhaps a backoff weight"
+        raise self._unexpected(wanted, line, number)
 
-    def _filled_lines(self) -> Iterator[str]:
-        for number, line in enumerate(read_lines(self.file), 1):
-            self._number = number
-            if line := line.strip(" \t"):
-                self._line = line
-                yield line
-        self._line = ""
+    def _up_to_mark(self) -> Iterator[tuple[int, str]]:
+        """The lines with text, up to the next heading or the end."""
+        number, self._mark = self._number, ""
+        for number, line in self._lines:
+            if not (line := line.strip(" \t")):
+                continue
+            if line[0] == "\\":
+                self._mark = line
+                break
+            yield number, line
+        self._number = number
 
-    def _unexpected(self, wanted: str) -> PlaitError:
-        found = f"`{self._line[:80]}`" if self._line else "the end of the file"
-        return self._fault(f"expected {wanted}, not {found}. Mend it, or write the file again.")
+    def _expect(self, mark: str) -> None:
+        if self._mark != mark:
+            raise self._unexpected(mark, self._mark, self._number)
 
-    def _fault(self, message: str) -> PlaitError:
-        return PlaitError(message, file=self.file, line=self._number)
+    def _unexpected(self, wanted: str, line: str, number: int) -> PlaitError:
+        found = f"`{line[:80]}`" if line else "the end of the file"
+        message = f"expected {wanted}, not {found}. {MEND}"
+        return PlaitError(message, file=self.file, line=number or None)

@@ -1,28 +1,24 @@
 """Writes an n-gram model as an ARPA file."""
 
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
 
 from plait import PlaitError, Run, notice
 from plait.interfaces import Exporter, Tokenizer
-from plait_ngram.arpa import BOS, DATA, END, EOS, LN_10, UNK, heading
+from plait_ngram.arpa import BOS, DATA, END, EOS, UNK, heading
+from plait_ngram.entries import LINES_AT_ONCE, Entries, spell
 from plait_ngram.model import Ngram
 from plait_ngram.table import ROOT, Table
-
-ROWS_AT_ONCE = 1 << 16
-LOG_ZERO = -99
-"""How the format writes the logarithm of 0."""
 
 
 class ArpaExporter(Exporter, name="arpa"):
     """An n-gram model as an ARPA file, which KenLM, SRILM and speech recognisers read."""
 
     def write(self, run: Run, path: Path) -> None:
+        import pyarrow as pa
+
         model = run.model.predictor
         if not isinstance(model, Ngram):
             raise PlaitError("an ARPA file holds n-grams, and this run's model is no `ngram`.")
@@ -32,16 +28,17 @@ class ArpaExporter(Exporter, name="arpa"):
         spellings = _spellings(tokenizer, table)
         orders = [torch.arange(rows.start, rows.stop) for rows in table.orders()]
         orders[0] = torch.tensor(list(spellings)) + ROOT + 1
-        names = np.array([spellings.get(word) for word in range(table.radix)], dtype=object)
+        names = pa.array([spellings.get(word) for word in range(table.radix)])
 
         with path.open("w", encoding="utf-8", newline="\n") as file:
             file.write(f"{DATA}\n")
             file.writelines(f"ngram {n}={len(rows)}\n" for n, rows in enumerate(orders, 1))
             for n, rows in enumerate(orders, 1):
                 file.write(f"\n{heading(n)}\n")
-                for some in rows.split(ROWS_AT_ONCE):
-                    grams = map(" ".join, names[table.words(some, n).cpu().numpy()].tolist())
-                    file.write("".join(_lines(table, some, grams, backoffs=n < len(orders))))
+                for some in rows.to(run.device).split(LINES_AT_ONCE):
+                    logs = table.log_probabilities[some], table.log_backoffs[some]
+                    entries = Entries(*(x.cpu().numpy() for x in (table.words(some, n), *logs)))
+                    file.write(spell(entries, names, backoffs=n < len(orders)))
             file.write(f"\n{END}\n")
         if dict(tokenizer.options).get("split") != "whitespace":
             notice(
@@ -59,22 +56,9 @@ def _spellings(tokenizer: Tokenizer, table: Table) -> dict[int, str]:
         spellings[tokenizer.vocabulary.unk] = UNK
     for word, times in Counter(spellings.values()).items():
         if times > 1 or word.encode().split() != [word.encode()]:
-            mend = (
-                f"Set the tokenizer's `unknown: {UNK}`"
-                if word == UNK
-                else "Take it out of the text"
-            )
+            mend = f"Set `tokenizer.unknown: {UNK}`" if word == UNK else "Take it out of the text"
             raise PlaitError(
                 f"an ARPA file cannot hold the token {word!r}, which it would take for "
                 f"{'another' if times > 1 else 'a separator'}. {mend}, and train again."
             )
     return spellings
-
-
-def _lines(table: Table, rows: Tensor, grams: Iterator[str], *, backoffs: bool) -> Iterator[str]:
-    columns = [_log10(table.log_probabilities[rows]), grams, _log10(table.log_backoffs[rows])]
-    return map(("{:.8g}\t{}\t{:.8g}\n" if backoffs else "{:.8g}\t{}\n").format, *columns)
-
-
-def _log10(logs: Tensor) -> list[float]:
-    return (logs.cpu().double() / LN_10).nan_to_num(neginf=LOG_ZERO).tolist()

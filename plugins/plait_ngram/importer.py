@@ -11,7 +11,8 @@ from torch import Tensor
 from plait import PlaitError, Run, notice
 from plait.data import read_lines
 from plait.interfaces import Importer
-from plait_ngram.arpa import BOS, DATA, EOS, LN_10, UNK, Reader, Section
+from plait_ngram.arpa import BOS, DATA, EOS, MEND, UNK, Reader, Section
+from plait_ngram.entries import LN_10
 from plait_ngram.model import Ngram
 from plait_ngram.table import MISSING, ROOT, Table
 
@@ -76,7 +77,7 @@ class ArpaImporter(Importer, name="arpa"):
         table.extend(every_word, torch.full([table.radix], UNLISTED * LN_10))
         while self._sections:
             section = self._sections.pop(0)
-            self._add(table, section, ids[torch.from_numpy(section.words)])
+            self._add(table, section, ids[torch.from_numpy(section.entries.words)])
         table.log_probabilities[ROOT + 1 :][: table.radix][~table.predicted] = -torch.inf
         model.to(run.device)
         return run.model.state_dict()
@@ -95,15 +96,15 @@ class ArpaImporter(Importer, name="arpa"):
         if grams.size(1) > 1:
             table.extend(keys, torch.zeros(len(keys)))
         rows = torch.searchsorted(table.keys, keys)
-        table.log_probabilities[rows] = torch.from_numpy(section.log_probabilities)[chosen]
-        table.log_backoffs[rows] = torch.from_numpy(section.log_backoffs)[chosen]
+        table.log_probabilities[rows] = torch.from_numpy(section.entries.log_probabilities)[chosen]
+        table.log_backoffs[rows] = torch.from_numpy(section.entries.log_backoffs)[chosen]
 
     def _refuse(self, section: Section, faulty: Tensor, problem: str) -> None:
         if len(faulty):
             first = int(faulty.min())
-            gram = " ".join(self._words[word] for word in section.words[first])
+            gram = " ".join(self._words[word] for word in section.entries.words[first])
             raise PlaitError(
-                f"`{gram}` {problem}. Mend it, or write the file again.",
+                f"`{gram}` {problem}. {MEND}",
                 file=self.source,
                 line=int(section.lines[first]),
             )
