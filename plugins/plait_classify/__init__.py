@@ -3,6 +3,8 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_classify.classify import Classify
+from plait_classify.embed import Embed
+from plait_classify.fill import Fill
 from plait_classify.label import Label
 from plait_classify.poolings.attention import AttentionPooling
 from plait_classify.poolings.first import FirstPooling
@@ -14,6 +16,8 @@ from plait_classify.poolings.summary import SummaryPooling
 __all__ = [
     "AttentionPooling",
     "Classify",
+    "Embed",
+    "Fill",
     "FirstPooling",
     "Label",
     "LastPooling",
@@ -26,4 +30,4 @@ __all__ = [
 @hookimpl
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
-    return [Classify, Label, *poolings, AttentionPooling]
+    return [Classify, Fill, Embed, Label, *poolings, AttentionPooling]

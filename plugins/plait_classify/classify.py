@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Row
+from plait.interfaces import Assessment, Example, Row, collate
 from plait_classify.classes import Classes
 from plait_classify.explanation import explanation
+from plait_classify.label import Label
 from plait_classify.options import ClassifyOptions
 from plait_classify.reader import Framed, Reader, stack_of
 from plait_classify.reading import ReadingTask, build_pooling, count_unlabelled
@@ -114,7 +115,8 @@ class Classify(ReadingTask, name="classify"):
             for row, right, own in zip(rows, marks.references, outputs, strict=True)
         ]
         details = {name: count for name, count in counts.items() if count} | marks.details
-        return Assessment(records, marks.statistics, details=details)
+        loss = _loss(run, outputs, [targets.encode(row["label"]) for row in rows])
+        return Assessment(records, marks.statistics, details=loss | details)
 
     def score(self, metric: str, totals: Array) -> float:
         return self._targets.score(metric, totals)
@@ -145,3 +147,13 @@ def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> dict[int, Tensor]:
     for numbers, memory in reader.memories(inputs):
         found |= zip(numbers, heads["labels"](heads["pooling"](memory)).float().cpu(), strict=True)
     return found
+
+
+def _loss(run: Run, outputs: Tensor, labels: list[list[int]]) -> dict[str, float]:
+    """From outputs that are at hand, unless other objectives need a pass of their own anyway."""
+    term = run.model.terms.get("label")
+    if len(run.model.terms) > 1 or not isinstance(term, Label):
+        return {}
+    batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
+    total = term.total(run.model.heads["labels"], outputs.to(run.device), batch)
+    return {"loss": term.options.weight * float(total) / term.count(batch)}

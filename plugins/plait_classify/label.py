@@ -35,9 +35,13 @@ class Label(Objective, name="label"):
         return int(batch["label.mask"].sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        head, labels = outputs.heads["labels"], batch["label"][:, 0]
+        head, pooling = outputs.heads["labels"], outputs.heads["pooling"]
+        return Loss(self.total(head, head(pooling(outputs.encoder or outputs.decoder)), batch))
+
+    def total(self, head: nn.Module, scores: Tensor, batch: Batch) -> Tensor:
+        """The summed loss of the `scores` that `head` gave."""
         assert isinstance(head, LabelHead)
-        scores: Tensor = head(outputs.heads["pooling"](outputs.encoder or outputs.decoder)).float()
+        scores, labels = scores.float(), batch["label"][:, 0]
         if head.out_features == 1:
             losses = (scores[:, 0] - labels.int().view(torch.float32)).square()
         else:
@@ -46,7 +50,7 @@ class Label(Objective, name="label"):
             )
             if head.class_weights is not None:
                 losses = losses * head.class_weights[labels]
-        return Loss((losses * batch["label.mask"][:, 0]).sum())
+        return (losses * batch["label.mask"][:, 0]).sum()
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:

@@ -27,7 +27,7 @@ def stack_of(model: Model) -> tuple[Encoder | Decoder, str]:
     return stack, "target" if model.encoder is None else "source"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Framed:
     """One text or a pair, as a stack reads it."""
 

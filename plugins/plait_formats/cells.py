@@ -1,7 +1,8 @@
 """Splits lines into cells, which stay text: `NA` and `007` are read as they are written."""
 
 import csv
-from collections.abc import Iterable, Iterator
+import io
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from plait import PlaitError
@@ -42,3 +43,11 @@ def split_cells(
             file=file,
             line=line,
         ) from error
+
+
+def join_cells(cells: Sequence[str], delimiter: str, *, quoted: bool) -> str:
+    """The row that `split_cells` would split into these. Unless `quoted`, a delimiter is lost."""
+    if not quoted:
+        return delimiter.join(cell.replace(delimiter, " ") for cell in cells)
+    csv.writer(row := io.StringIO(), delimiter=delimiter).writerow(cells)
+    return row.getvalue().removesuffix("\r\n")

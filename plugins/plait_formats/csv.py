@@ -21,6 +21,9 @@ class Csv(Delimited, name="csv"):
     or `text: [title, body]`.
     """
 
+    suffix = ".csv"
+    delimiter = ","
+
     class Options(Delimited.Options):
         delimiter: str | None = option(
             None, "The character between cells. By default, whichever of , ; | and tab fits."
@@ -38,7 +41,8 @@ class Csv(Delimited, name="csv"):
             )
 
     def records(self) -> Iterator[Record]:
-        return self._split(self.options.delimiter or self._detect())
+        self.delimiter = self.options.delimiter or self._detect()
+        return self._split(self.delimiter)
 
     def _split(self, delimiter: str) -> Iterator[Record]:
         lines = read_lines(self.options.path, self.options.encoding)

@@ -1,14 +1,14 @@
 """What TSV and CSV share: finding the header, and picking cells from the rows."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import ClassVar
 
 from plait import PlaitError, notice
 from plait.interfaces import File, Row, option
-from plait_formats.cells import Record
+from plait_formats.cells import Record, join_cells
 from plait_formats.columns import Column, Columnar, matches
 from plait_formats.encoded import Encoded
 
@@ -21,6 +21,9 @@ class Delimited(Encoded, Columnar):
 
     usually_headerless: ClassVar[bool] = False
     """Whether a file that has none of the fields' names is read in the fields' order."""
+    delimiter: str
+    quoted = True
+    """With `delimiter`, the dialect to write: the file's own, once `records` has found it."""
 
     class Options(Encoded.Options, Columnar.Options):
         path: File = option(..., "The table's file.")
@@ -46,6 +49,10 @@ class Delimited(Encoded, Columnar):
         """The rows that are not empty."""
 
     def read(self) -> Iterator[Row]:
+        # A row with nothing in the columns that are read is one of totals.
+        return (row for _, row in self.table() if row and any(row.values()))
+
+    def table(self) -> Iterator[tuple[list[str], Row | None]]:
         records = self.records()
         if not (head := list(islice(records, HEADER_WITHIN))):
             return
@@ -54,11 +61,16 @@ class Delimited(Encoded, Columnar):
         model = header or head[0]
         if header and header is not head[0]:
             self._notice(header, "is the header. What stands above it is skipped.")
+        if header:
+            yield header.cells, None
         for record in chain(head[head.index(header) + 1 :] if header else head, records):
             if header and record.cells == header.cells:
                 self._notice(record, "repeats the header, and is skipped.")
-            elif any((row := self._pick(record, places, model)).values()):  # not a row of totals
-                yield row
+            else:
+                yield record.cells, self._pick(record, places, model)
+
+    def spell(self, cells: Sequence[str]) -> str:
+        return join_cells(cells, self.delimiter, quoted=self.quoted)
 
     def named_row(self, head: list[Record]) -> Record | None:
         """The first row that has the names of all the columns to read, or of all the fields."""

@@ -21,6 +21,8 @@ class Tsv(Delimited, name="tsv"):
     or `text: [title, body]`. With no header and no columns given, they are read in order.
     """
 
+    suffix = ".tsv"
+    delimiter = "\t"
     usually_headerless = True
 
     class Options(Delimited.Options):
@@ -32,9 +34,8 @@ class Tsv(Delimited, name="tsv"):
 
     def records(self) -> Iterator[Record]:
         path, encoding, quoted = self.options.path, self.options.encoding, self.options.quoted
-        if quoted is None:
-            quoted = _is_quoted(read_lines(path, encoding))
-        return split_cells(read_lines(path, encoding), "\t", path, quoted=quoted)
+        self.quoted = _is_quoted(read_lines(path, encoding)) if quoted is None else quoted
+        return split_cells(read_lines(path, encoding), self.delimiter, path, quoted=self.quoted)
 
 
 def _is_quoted(lines: Iterable[str]) -> bool:

@@ -3,12 +3,18 @@
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import Annotated
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any, TextIO, TypeVar
 
 import typer
 
 import plait
 from plait.cli.common import RunArgument, print_json
+
+Item = TypeVar("Item")
+Answer = tuple[list[str], dict[str, Any]]
+"""An input's cells, with its record."""
 
 LINES_AT_ONCE = 2000
 EXPLAINED_AT_ONCE = 32
@@ -39,24 +45,58 @@ def predict(
             "--explain", help="With --json, add token scores, attention and word alignments."
         ),
     ] = False,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A table's column to read, or its number. May be repeated."
+        ),
+    ] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The table's first row is a record.")
+    ] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Write here: a table to .csv or .tsv, vectors to .npy, else lines."
+        ),
+    ] = None,
 ) -> None:
-    """Print one answer for each input, in order."""
+    """Print one answer for each input, in order.
+
+    An --input that is a .csv or .tsv table is printed with the answers added to its rows.
+    """
+    from plait.cli import tables, writing
+
+    kind, array = tables.format_of(input), out is not None and out.suffix.lower() == ".npy"
     if explain and not json:
         raise plait.PlaitError("--explain adds to the JSON records. Add --json.")
+    if (column or no_header) and not kind:
+        raise plait.PlaitError("--column and --no-header need a .csv or .tsv file as --input.")
+    if out:
+        _check_out(out, input)
     loaded = _load(run, overrides, texts, input)
-    at_once = EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE
-    for chunk in _chunks(texts, input, encoding, at_once):
-        if len(chunk) == 1 and sys.stdout.isatty() and not json:
-            _stream(loaded, chunk[0])
-            continue
-        for record in loaded.predict(chunk, details=True, explain=explain):
-            if json:
-                print_json(record)
-                continue
-            if len(record.get("hypotheses", ())) > 1:
-                plait.notice("Only the best hypothesis is printed. --json gives them all.")
-            print(record["output"])
-        sys.stdout.flush()
+    found = (
+        input and kind and tables.read(loaded, kind, input, encoding, column or [], not no_header)
+    )
+    table = found or tables.of_lines(loaded.task, _inputs(texts, input, encoding))
+    size = _at_once(texts, input, EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE)
+    if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):
+        for _, line in table.rows:
+            _stream(loaded, line)
+        return
+
+    answers = _answers(loaded, table.rows, size, explain)
+    if json and (array or tables.format_of(out)):  # the records are printed as well
+        answers = _printed(answers, sys.stdout)
+    if out and array:
+        writing.write_array(loaded.task, answers, out)
+    elif tables.format_of(out) or (found and not json and not out):
+        with writing.printing_to(out, table.encoding):
+            writing.write_table(loaded.task, table, answers, out)
+    else:
+        with writing.printing_to(out):
+            for _, record in answers:
+                _print(record, json)
 
 
 def score(
@@ -69,7 +109,7 @@ def score(
 ) -> None:
     """Print the natural logarithm of each line's probability under a language model."""
     loaded = _load(run, overrides, texts, input)
-    for chunk in _chunks(texts, input, encoding, LINES_AT_ONCE):
+    for chunk in _chunks(_inputs(texts, input, encoding), _at_once(texts, input, LINES_AT_ONCE)):
         for record in loaded.score(chunk):
             if json:
                 print_json(record)
@@ -97,12 +137,47 @@ def _stream(run: "plait.Run", text: str) -> None:
     print()
 
 
-def _chunks(
-    texts: list[str] | None, file: str | None, encoding: str | None, size: int
-) -> Iterator[list[str]]:
-    lines = _inputs(texts, file, encoding)
-    typed = not (texts or file) and sys.stdin.isatty()
-    while chunk := list(itertools.islice(lines, 1 if typed else size)):
+def _check_out(out: Path, input: str | None) -> None:
+    if input and out.resolve() == Path(input).resolve():
+        raise plait.PlaitError("is the input too. Give --out another name.", file=out)
+    if out.is_dir() or out.suffix.lower() in (".gz", ".npz", ".xlsx", ".xls"):
+        raise plait.PlaitError(
+            "cannot be written. Give --out a .csv, .tsv, .npy or plain text file.", file=out
+        )
+
+
+def _answers(
+    run: "plait.Run", rows: Iterator[tuple[list[str], str]], size: int, explain: bool
+) -> Iterator[Answer]:
+    for chunk in _chunks(rows, size):
+        cells, lines = zip(*chunk, strict=True)
+        yield from zip(cells, run.predict(lines, details=True, explain=explain), strict=True)
+        sys.stdout.flush()
+
+
+def _print(record: dict[str, Any], json: bool) -> None:
+    if json:
+        print_json(record)
+        return
+    if len(record.get("hypotheses", ())) > 1:
+        plait.notice("Only the best hypothesis is printed. --json gives them all.")
+    print(record["output"])
+
+
+def _printed(answers: Iterator[Answer], stream: TextIO) -> Iterator[Answer]:
+    for cells, record in answers:
+        with redirect_stdout(stream):
+            print_json(record)
+        yield cells, record
+
+
+def _at_once(texts: list[str] | None, file: str | None, most: int) -> int:
+    """Someone who types is answered after each line."""
+    return 1 if not (texts or file) and sys.stdin.isatty() else most
+
+
+def _chunks(items: Iterator[Item], size: int) -> Iterator[list[Item]]:
+    while chunk := list(itertools.islice(items, size)):
         yield chunk
 
 

@@ -63,3 +63,37 @@ def _print_scores(split: str, scores: dict[str, Any]) -> None:
     for name, value in figures.items():
         signature = scores.get("signatures", {}).get(name, "")
         print(f"  {name:<{width}}  {value:7.2f}  {signature}".rstrip())
+    _print_classes(scores)
+
+
+def _print_classes(scores: dict[str, Any]) -> None:
+    from plait.report.confusion import confusion_in
+
+    if (confusion := confusion_in(scores)) is None:
+        return
+    figures = ["precision", "recall", "f1"]
+    _print_grid(
+        ["class", *figures, "examples"],
+        *(
+            [name, *(f"{own[figure]:.2f}" for figure in figures), f"{own['support']:,}"]
+            for name, own in confusion.classes.items()
+        ),
+    )
+    matrix = confusion.matrix
+    _print_grid(
+        ["reference \\ answer", *matrix],
+        *([name, *(f"{count:,}" for count in counts)] for name, counts in matrix.items()),
+    )
+    if len(matrix) < len(confusion.classes):
+        print(f"  These are the {len(matrix)} commonest classes. --json gives them all.")
+
+
+def _print_grid(*rows: list[str]) -> None:
+    """After an empty line, with the first column to the left and the others to the right."""
+    from rich.cells import cell_len  # a Chinese character is two cells wide
+
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    print()
+    for row in rows:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        print("", row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:]), sep="  ")

@@ -1,7 +1,8 @@
 """Reads records from files."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
 
 from plait.interfaces.batch import Row
 from plait.interfaces.options import option
@@ -13,6 +14,10 @@ class Format(Part, kind="format"):
 
     Options of type `File` are hashed, so that an edited file is never served from the cache.
     """
+
+    suffix: ClassVar[str | None] = None
+    """Of the files that `plait predict` reads with `table` and writes with `spell`. Such a format
+    takes `path`, `encoding`, `header`, and the columns of each field."""
 
     class Options(Part.Options):
         limit: int | None = option(None, "Use only this many records, from the start.", ge=1)
@@ -26,6 +31,14 @@ class Format(Part, kind="format"):
     @abstractmethod
     def read(self) -> Iterator[Row]:
         """Every record, in order, with exactly the keys in `fields`. The caller applies `limit`."""
+
+    def table(self) -> Iterator[tuple[list[str], Row | None]]:
+        """Each row's cells, all of them, with its record. A header comes first, with None."""
+        raise NotImplementedError
+
+    def spell(self, cells: Sequence[str]) -> str:
+        """A row as the file that was read would have it, without the line's end."""
+        raise NotImplementedError
 
     def revision(self) -> str:
         """What identifies the content beside the options and files, such as a remote version."""

@@ -28,7 +28,8 @@ class Assessment:
         records: one an example, JSON-ready, with `input`, `reference` and `output` as text.
         statistics: for each metric, one row of counts an example: [examples, K].
         signatures: for a metric, what someone else needs to reproduce it.
-        details: anything else to report beside the scores, JSON-ready, such as counts.
+        details: anything else to report beside the scores, JSON-ready, such as counts. A `loss`
+            here spares the pass that would measure the objectives.
     """
 
     records: list[dict[str, Any]]
@@ -51,10 +52,14 @@ class Task(Part, kind="task"):
     """The fields that the model is given. Carving keeps records with equal inputs together."""
     label: str | None = None
     """The field that holds a class, if one does. Carving keeps the classes in proportion."""
+    standalone: ClassVar[bool] = False
+    """Whether `assess` brings its own questions. It then gets no rows, and picks no weights."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
+    reads_any_run: ClassVar[bool] = False
+    """Whether it needs only a run's first stack, and so may replace a trained run's task."""
 
     class Options(Part.Options):
         batch_tokens: int = option(
@@ -119,8 +124,7 @@ class Task(Part, kind="task"):
 
     def line(self, row: Row) -> str:
         """A row's `inputs` as `predict` takes them: with tabs between, if there are several."""
-        texts = [row[field] for field in self.inputs]
-        return "\t".join(text.replace("\t", " ") for text in texts) if texts[1:] else texts[0]
+        return "\t".join(row[field].replace("\t", " ") for field in self.inputs)
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
         """What one of `predict`'s records adds to its row of a table, always by the same names."""

@@ -9,7 +9,7 @@ from plait.interfaces import Importer, Task
 from plait.messages import notice
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
-from plait.runs import assembly, sources, storing, tokenizers, weights
+from plait.runs import assembly, lending, sources, storing, tokenizers, weights
 from plait.runs.folder import RunFolder
 from plait.runs.run import Run
 
@@ -33,7 +33,9 @@ def load(source: str, overrides: Overrides = ()) -> Run:
 
 def _import(importer: Importer, overrides: Overrides) -> Run:
     # Nothing was trained for a task here, so any task that the weights can serve may be named.
-    run = _begin(sources.imported_recipe(importer), overrides, importer.source, any_task=True)
+    stored = sources.imported_recipe(importer)
+    stored = lending.lent(stored, overrides) or stored
+    run = _begin(stored, overrides, importer.source, any_task=True)
     importer.prepare(run)
     assembly.materialise(run)
     weights.fill(run.model, importer.weights(run), importer.source)
@@ -45,6 +47,8 @@ def _open(folder: RunFolder, overrides: Overrides) -> Run:
     stored = folder.recipe(manifest)
     if stored.options.precision == "fp16" and not torch.accelerator.is_available():
         stored = stored.override({"precision": "auto"})
+    if lent := lending.lent(stored, overrides):
+        return _borrow(folder, _begin(lent, overrides, folder.path, any_task=True))
     run = _begin(stored, overrides, folder.path, any_task=False)
     tokenizers.load(run, folder.path)
     run.task.learned = folder.learned()
@@ -61,6 +65,14 @@ def _open(folder: RunFolder, overrides: Overrides) -> Run:
         notice(f"{folder.path} has not finished training; these are its best weights so far.")
     if edited := storing.edited_parts(manifest, storing.describe(run)):
         notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
+    return run
+
+
+def _borrow(folder: RunFolder, run: Run) -> Run:
+    tokenizers.load(run, folder.path)
+    assembly.materialise(run)
+    stored = weights.read(folder.weights_file)[0]
+    weights.fill(run.model, lending.needed(stored, run.model), folder.weights_file)
     return run
 
 

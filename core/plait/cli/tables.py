@@ -1,0 +1,129 @@
+"""Tables as the input and the output of `plait predict`."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain, count
+from pathlib import Path
+from typing import Any
+
+from plait.data.blocks import open_file, read_blocks
+from plait.errors import PlaitError
+from plait.interfaces import Format, Task
+from plait.registry.catalog import registry
+from plait.runs.run import Run
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str] | None
+    rows: Iterator[tuple[list[str], str]]
+    """Each record's cells, and the line that the task is to answer."""
+    format: Format | None = None
+    encoding: str = "utf-8"
+    """For the answered copy."""
+
+
+def format_of(file: str | Path | None) -> type[Format] | None:
+    """The format that reads and writes tables with this file's suffix, if one does."""
+    suffix = Path(str(file).lower().removesuffix(".gz")).suffix
+    parts = registry().parts("format").values()
+    return next((p for p in parts if issubclass(p, Format) and p.suffix == suffix), None)
+
+
+def build(kind: type[Format], fields: Iterable[str], options: Mapping[str, object]) -> Format:
+    try:
+        return Format.build(kind.Options.model_validate(options), tuple(fields))
+    except ValueError as error:
+        raise PlaitError("--encoding expects a name, such as cp1252 or gb18030.") from error
+
+
+def of_lines(task: Task, lines: Iterable[str]) -> Table:
+    """Plain input, with a column for each of the task's inputs."""
+    names = list(task.inputs)
+    return Table(names, ((line.split("\t", len(names) - 1), line) for line in lines))
+
+
+def read(
+    run: Run, kind: type[Format], file: str, encoding: str | None, given: list[str], header: bool
+) -> Table | None:
+    """The file as a table, or None if its lines are the task's inputs just as they stand.
+
+    The columns are those `given`, or else those that the run was trained on, or else those with
+    the names of the task's inputs.
+    """
+    task, options = run.task, {"path": file, "encoding": encoding, "header": header}
+    if not header and not all(map(str.isdecimal, given)):
+        raise PlaitError("with --no-header, columns have no names. Give --column a number.")
+    tried = [_trained_columns(run), {}] if header else [{}]
+    for columns in [_assigned(given, task.inputs)] if given else tried:
+        rows = (reader := build(kind, task.inputs, options | columns)).table()
+        with suppress(PlaitError):  # any fault but a missing column is met again below
+            cells, row = first = next(rows, ([], None))
+            records = chain([first], rows)
+            lines = ((cells, task.line(row)) for cells, row in records if row is not None)
+            return Table(None if row else cells, lines, reader, _encoding(file, encoding))
+    reader = build(kind, ["text"], options | {"header": True, "text": 1})
+    cells, _ = next(reader.table())
+    if not given and len(cells) == len(task.inputs) and reader.spell(["a", "b"]) == "a\tb":
+        return None
+    raise PlaitError(
+        f"has no one column for {' and '.join(map(repr, given or task.inputs))}; its first row is "
+        f"{', '.join(map(repr, cells)):.300}. Say which to read with --column NAME or --column "
+        "NUMBER, and add --no-header if that row is a record.",
+        file=file,
+    )
+
+
+def answered(
+    task: Task, header: list[str] | None, rows: Iterable[tuple[list[str], dict[str, Any]]]
+) -> Iterator[list[str]]:
+    """The header and the rows, each with the task's cells for its record added."""
+    width = None
+    for cells, record in rows:
+        added = task.cells(record)
+        if width is None:
+            width = len(header or cells)
+            if header:
+                yield [*header, *(_unused(name, header) for name in added)]
+        yield [*cells[:width], *[""] * (width - len(cells)), *added.values()]
+    if width is None and header:
+        yield header
+
+
+def _assigned(given: list[str], inputs: tuple[str, ...]) -> dict[str, object]:
+    columns = [int(each) if each.isdecimal() else each for each in given]
+    if not all(each.strip() if isinstance(each, str) else each for each in columns):
+        raise PlaitError("--column expects a name, or a number that counts from 1.")
+    if len(inputs) == 1:
+        return {inputs[0]: columns}
+    if len(columns) != len(inputs):
+        raise PlaitError(f"this model reads {' and '.join(inputs)}. Give a --column for each.")
+    return dict(zip(inputs, columns, strict=True))
+
+
+def _trained_columns(run: Run) -> dict[str, object]:
+    """Names only: a column's number says nothing of another table."""
+    trained, named = dict(run.recipe.options.data.train or {}), {}
+    for field in run.task.inputs:
+        value = trained.get(run.task.columns[field])
+        columns = value if isinstance(value, list) else [value]
+        if all(isinstance(each, str) for each in columns):
+            named[field] = value
+    return named
+
+
+def _encoding(file: str, given: str | None) -> str:
+    """A spreadsheet that wrote anything but plain UTF-8 needs a byte order mark to read UTF-8."""
+    with open_file(Path(file)) as stream:
+        start = next(read_blocks(stream, file), b"")
+    marked = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return "utf-8-sig" if marked or codecs.lookup(given or "utf-8").name != "utf-8" else "utf-8"
+
+
+def _unused(name: str, header: list[str]) -> str:
+    taken = {each.casefold() for each in header}
+    return next(
+        each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken
+    )

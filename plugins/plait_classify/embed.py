@@ -1,0 +1,141 @@
+"""Vectors for sentences or words."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from plait import Model, PlaitError, Run
+from plait.interfaces import Assessment, Example, Memory, Pooling, Row, option
+from plait_classify import correlation
+from plait_classify.reader import Framed, Reader, stack_of
+from plait_classify.reading import ReadingTask, build_pooling, count_unlabelled
+from plait_classify.targets import Array
+from plait_classify.words import Words
+
+
+class Embed(ReadingTask, name="embed"):
+    """A vector for each text, or for each of its words, from any layers of a stack.
+
+    It is scored on pairs of texts, by how well the cosines of their vectors follow their labels.
+    """
+
+    fields = ("text", "pair", "label")
+    inputs = ("text",)
+    defaults = {"tokenizer": "bpe"}
+    reads_any_run = True
+
+    class Options(ReadingTask.Options):
+        unit: Literal["sentence", "word"] = option("sentence", "What gets a vector.")
+        pooling: Pooling.Options = option("mean", "How a unit's tokens become one vector.")
+        layers: list[int] = option(
+            [-1], "Which layers: 1 is the lowest and -1 the top.", min_length=1
+        )
+        join: Literal["concat", "mean"] = option("concat", "How several layers' vectors join.")
+        normalize: bool = option(False, "Scale each vector to length 1.")
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        super().__init__(options, languages)
+        if 0 in options.layers:
+            raise options.refuse("layers", "there is no layer 0. The lowest is 1, the top -1.")
+        if options.join != "concat" and len(options.layers) == 1:
+            raise options.refuse("join", "one layer needs no joining. List more `layers`.")
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"spearman": True, "pearson": True}
+
+    def texts(self, row: Row) -> dict[str, str]:
+        return {"source": f"{row['text']} {row['pair']}"}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        options, width = self.options, stack_of(model)[0].output_dim
+        if options.unit == "word":
+            return {"pooling": Pooling.build(options.pooling, width)}
+        return {"pooling": build_pooling(options.pooling, model, width)}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reader = self.reader(run)
+        return [reader.example(each) for each in reader.frame_texts([[r["text"]] for r in rows])]
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        reader = self.reader(run)
+        framed = reader.frame_texts([[text] for text in inputs])
+        reader.count_truncated(framed)
+        answer = self._words if self.options.unit == "word" else self._sentences
+        found = dict(answer(reader, inputs, framed))
+        return [
+            {"input": text, **found[n], "truncated": framed[n].truncated}
+            for n, text in enumerate(inputs)
+        ]
+
+    def vectors(self, record: Mapping[str, Any]) -> Array:
+        return np.array(record["vectors"] if self.options.unit == "word" else [record["vector"]])
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        if self.options.unit == "word":
+            raise PlaitError("pairs are scored by their sentences' vectors. Remove `task.unit`.")
+        unlabelled = count_unlabelled(rows)
+        gold = np.array([correlation.number(row["label"]) for row in rows])
+        answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])
+        first, second = torch.tensor([each["vector"] for each in answers]).double().chunk(2)
+        cosines = nn.functional.cosine_similarity(first, second).numpy()
+        records = [
+            {"input": f"{r['text']}\t{r['pair']}", "reference": r["label"], "output": f"{own:.4f}"}
+            for r, own in zip(rows, cosines, strict=True)
+        ]
+        statistics = correlation.statistics(cosines, gold)
+        details = {"unlabelled": unlabelled} if unlabelled else {}
+        return Assessment(records, {n: statistics[n] for n in self.metrics}, details=details)
+
+    def score(self, metric: str, totals: Array) -> float:
+        return correlation.score(metric, totals)
+
+    def _sentences(
+        self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        for numbers, memory in reader.memories(dict(enumerate(framed))):
+            for n, vector in zip(numbers, self._pool(reader, self._layers(memory)), strict=True):
+                if texts[n].strip():
+                    yield n, {"output": _spelt([vector]), "vector": vector}
+                else:
+                    yield n, {"output": "", "vector": [0.0] * len(vector)}
+
+    def _words(
+        self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        spans = reader.tokenizer.spans(texts)
+        for numbers, memory in reader.memories(dict(enumerate(framed))):
+            layers = self._layers(memory)
+            for row, n in enumerate(numbers):
+                words = Words(texts[n], spans[n], framed[n])
+                vectors = self._pool(reader, [words.gather(each.states[row]) for each in layers])
+                yield n, {"output": _spelt(vectors), "words": words.words, "vectors": vectors}
+
+    def _layers(self, memory: Memory) -> list[Memory]:
+        chosen, count = self.options.layers, len(memory.layers)
+        if max(map(abs, chosen)) > count:
+            raise PlaitError(
+                f"`task.layers` is {chosen}, but the model has {count} layer(s). "
+                f"Choose from 1 to {count}, or from -{count} to -1."
+            )
+        layers = [memory.layers[n - 1 if n > 0 else n] for n in chosen]
+        return [memory if each is memory.states else Memory(each, memory.mask) for each in layers]
+
+    def _pool(self, reader: Reader, layers: Sequence[Memory]) -> list[list[float]]:
+        pooled: list[Tensor] = [reader.run.model.heads["pooling"](each).float() for each in layers]
+        if self.options.join == "concat":
+            vectors = torch.cat(pooled, dim=1)
+        elif len({each.shape for each in pooled}) == 1:
+            vectors = torch.stack(pooled).mean(0)
+        else:
+            raise PlaitError("these `task.layers` differ in width. Set `task.join` to concat.")
+        return (nn.functional.normalize(vectors) if self.options.normalize else vectors).tolist()
+
+
+def _spelt(vectors: Sequence[Sequence[float]]) -> str:
+    return "\t".join(" ".join(f"{value:.6g}" for value in vector) for vector in vectors)
