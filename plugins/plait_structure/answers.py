@@ -27,7 +27,9 @@ def answers_of(row: Row) -> list[Gold]:
     """The cell is what `pack_answers` gave, or as in a table the text of one answer."""
     cell, context = row["answers"], row["context"]
     try:
-        given = [(each["text"], each["answer_start"]) for each in json.loads(cell)]
+        given = [
+            (str(each["text"]), max(int(each["answer_start"]), 0)) for each in json.loads(cell)
+        ]
     except (ValueError, TypeError, KeyError):
         given = [(cell, 0)]
     return [

@@ -6,21 +6,24 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from plait import Model, PlaitError, Run
-from plait.interfaces import Batch, Decoder, Encoder, Outputs, Task
+from plait.interfaces import Batch, Decoder, Encoder, Outputs
 
 
-def sole_stack(task: Task, model: Model) -> Encoder | Decoder:
+def sole_stack(model: Model) -> Encoder | Decoder:
     """The encoder, or a decoder that stands alone. Anything that would go unread is refused."""
+    refuse = model.options.refuse
     if model.encoder is not None and model.decoder is not None:
-        raise model.options.refuse(
-            "decoder", f"the task {task.name} reads only the encoder. Remove the decoder."
-        )
+        raise refuse("decoder", "this task reads only the encoder. Remove the decoder.")
     stack = model.decoder if model.encoder is None else model.encoder
     if stack is None:
-        raise model.options.refuse("encoder", f"the task {task.name} needs one. Name it: lstm.")
+        raise refuse("encoder", "this task needs one. Name it: lstm.")
     if model.vocabularies["source"] is not model.vocabularies["target"]:
-        raise task.options.refuse(None, "it has one `tokenizer`. Remove `target_tokenizer`.")
+        raise refuse(None, "this task reads one text. Remove `target_tokenizer`.")
     return stack
+
+
+def token_mask(batch: Batch) -> Tensor:
+    return batch["source.mask" if "source" in batch else "target.mask"]
 
 
 def top_states(outputs: Outputs) -> Tensor:
@@ -44,7 +47,7 @@ class Reader:
         self.batch_tokens = run.task.options.batch_tokens
         self.side = "target" if run.model.encoder is None else "source"
         self.tokenizer = run.tokenizers[self.side]
-        self.limit = sole_stack(run.task, run.model).limit or sys.maxsize
+        self.limit = sole_stack(run.model).limit or sys.maxsize
 
     def room(self, texts: int, length: int = sys.maxsize) -> int:
         """How many tokens one text or a pair may have, in `length` positions."""

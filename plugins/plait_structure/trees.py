@@ -6,8 +6,7 @@ from typing import Any
 from plait import PlaitError
 from plait.interfaces import Row
 from plait_structure.cells import by_word
-
-Word = dict[str, Any]
+from plait_structure.words import Word
 
 COMPARED: dict[str, Callable[[Word], object]] = {
     "las": lambda word: (word["head"], word["relation"].partition(":")[0]),

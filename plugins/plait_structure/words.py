@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -11,10 +11,12 @@ from torch import Tensor
 from plait import Run
 from plait.data import in_batches
 from plait.interfaces import Batch, Example
-from plait_structure.reader import Reader, windows
+from plait_structure.reader import Reader, token_mask, windows
 from plait_structure.splitting import Span
 
 Subword = Literal["first", "last", "both"]
+Word = dict[str, Any]
+"""What is said of one word, JSON-ready."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,14 @@ def at_words(states: Tensor, batch: Batch) -> Tensor:
         for name in ("words", "words.right")
     )
     return ((left + right) / 2).unflatten(0, batch["words"].shape)
+
+
+def trial_words(batch: Batch, **labels: Tensor) -> Batch:
+    """For the conformance kit: each token is a word, with these labels [B, S]."""
+    mask = token_mask(batch)
+    places = mask.cumsum(1) - 1
+    named = {"words": places, "words.right": places, **labels}
+    return {name: each * mask for name, each in named.items()} | {f"{n}.mask": mask for n in named}
 
 
 class WordReader(Reader):

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs
-from plait_structure.reader import top_states
+from plait_structure.reader import sole_stack, token_mask, top_states
 
 
 class Span(Objective, name="span"):
-    """A softmax over the context for the answer's first token, and one for its last (Devlin 2019).
+    """One softmax for the answer's first token, and one for its last (Devlin et al. 2019).
 
     loss = -[log p(start) + log p(end)] / 2
 
@@ -27,6 +27,16 @@ class Span(Objective, name="span"):
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
         ends = log_probabilities(outputs.heads["span"], top_states(outputs), batch)
         return Loss(-ends.gather(1, batch["span"][:, None, :2]).sum() / 2)
+
+    @classmethod
+    def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
+        return {"span": nn.Linear(sole_stack(model).output_dim, 2)}
+
+    @classmethod
+    def trial_labels(cls, batch: Batch) -> Batch:
+        mask = token_mask(batch)
+        last = (mask.sum(1) - 1).clamp(min=0)
+        return {"context": mask.long(), "span": torch.stack([last // 2, last], dim=1)}
 
 
 def log_probabilities(head: nn.Module, states: Tensor, batch: Batch) -> Tensor:

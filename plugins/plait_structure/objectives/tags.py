@@ -1,12 +1,12 @@
 """Each word's tag, chosen alone."""
 
-from torch import Tensor
+from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
 from plait.nn import cross_entropy
-from plait_structure.reader import top_states
-from plait_structure.words import at_words
+from plait_structure.reader import sole_stack, token_mask, top_states
+from plait_structure.words import at_words, trial_words
 
 
 class Tagging(Objective):
@@ -30,6 +30,14 @@ class Tagging(Objective):
     def decode(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The best tags [B, W], and the probability of each."""
         return likeliest(scores, mask)
+
+    @classmethod
+    def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
+        return {"tags": nn.Linear(sole_stack(model).output_dim, 3)}
+
+    @classmethod
+    def trial_labels(cls, batch: Batch) -> Batch:
+        return trial_words(batch, tags=token_mask(batch).cumsum(1) % 3)
 
 
 class Tags(Tagging, name="tags"):

@@ -1,13 +1,14 @@
 """Each word's head and relation."""
 
 import torch
+from torch import nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs
 from plait.nn import cross_entropy
 from plait_structure.biaffine import Biaffine
-from plait_structure.reader import top_states
-from plait_structure.words import at_words
+from plait_structure.reader import sole_stack, token_mask, top_states
+from plait_structure.words import at_words, trial_words
 
 
 class Tree(Objective, name="tree"):
@@ -40,3 +41,12 @@ class Tree(Objective, name="tree"):
         known = {name: real & (batch[name] >= 0) for name in scores}
         terms = [cross_entropy(scores[name][at], batch[name][at])[0] for name, at in known.items()]
         return Loss(torch.stack(terms).sum())
+
+    @classmethod
+    def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
+        return {"tree": Biaffine(sole_stack(model).output_dim, 8, 4, 3, dropout=0)}
+
+    @classmethod
+    def trial_labels(cls, batch: Batch) -> Batch:
+        before = token_mask(batch).cumsum(1) - 1
+        return trial_words(batch, heads=before, relations=before % 3)

@@ -16,8 +16,8 @@ from plait_structure.answers import answers_of, compare
 from plait_structure.objectives.span import log_probabilities
 from plait_structure.passages import Passage, PassageReader
 from plait_structure.reader import sole_stack
+from plait_structure.scores import percent
 from plait_structure.splitting import find_words
-from plait_structure.tag_scores import percent
 
 Candidate = tuple[float, int, int]
 """A log-probability, and the start and end of a slice of the context."""
@@ -58,7 +58,7 @@ class Answer(Task, name="answer"):
         return {"source": f"{row['question']} {row['context']}"}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"span": nn.Linear(sole_stack(self, model).output_dim, 2)}
+        return {"span": nn.Linear(sole_stack(model).output_dim, 2)}
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
@@ -70,7 +70,8 @@ class Answer(Task, name="answer"):
             if training and not gold and not self.options.abstain:
                 examples.append("no answer (`task.abstain` keeps them)")
             elif training and gold and not any(spans):
-                examples.append(f"an answer that is in no {'window' if slices else 'context'}")
+                fault = "no window holds whole" if slices else "is not in the context"
+                examples.append(f"an answer that {fault}")
             else:
                 pairs = zip(own, spans, strict=True)
                 examples += [each.example | {"span": span or NOWHERE} for each, span in pairs]

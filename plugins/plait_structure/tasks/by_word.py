@@ -10,10 +10,7 @@ from plait import Run
 from plait.interfaces import Row, Task, option
 from plait_structure.cells import unpack
 from plait_structure.splitting import Rule, find_words
-from plait_structure.words import Subword, WordReader
-
-Word = dict[str, Any]
-"""What is said of one word, JSON-ready."""
+from plait_structure.words import Subword, Word, WordReader
 
 UNLEARNED = ["?", "??"]
 """Stands for the labels while a recipe is only being checked."""

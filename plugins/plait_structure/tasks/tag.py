@@ -11,13 +11,14 @@ from torch import nn
 
 from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Row
-from plait_structure import tag_scores
+from plait_structure import scores
 from plait_structure.cells import by_word, unpack
 from plait_structure.entities import TAG, Entity, find_entities, marks_entities, respell
 from plait_structure.labels import learn_labels, listed, note_unseen
 from plait_structure.objectives.tags import Tagging, likeliest
 from plait_structure.reader import sole_stack
-from plait_structure.tasks.by_word import UNLEARNED, ByWord, Word
+from plait_structure.tasks.by_word import UNLEARNED, ByWord
+from plait_structure.words import Word
 
 
 class Tag(ByWord, name="tag"):
@@ -54,7 +55,7 @@ class Tag(ByWord, name="tag"):
         return {"labels": labels}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"tags": nn.Linear(sole_stack(self, model).output_dim, len(self.labels))}
+        return {"tags": nn.Linear(sole_stack(model).output_dim, len(self.labels))}
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         reader, ids = self.reader(run), {label: id_ for id_, label in enumerate(self.labels)}
@@ -76,8 +77,8 @@ class Tag(ByWord, name="tag"):
         answers: list[list[Word]] = [[] for _ in sentences]
         for numbers, states, mask in self.reader(run).read(sentences):
             tags, shares = decode(run.model.heads["tags"](states).float(), mask)
-            for number, own, scores in zip(numbers, tags.tolist(), shares.tolist(), strict=True):
-                pairs = zip(own[: len(sentences[number])], scores, strict=False)
+            for number, own, sure in zip(numbers, tags.tolist(), shares.tolist(), strict=True):
+                pairs = zip(own[: len(sentences[number])], sure, strict=False)
                 answers[number] = [{"tag": labels[tag], "score": score} for tag, score in pairs]
         return answers
 
@@ -102,14 +103,14 @@ class Tag(ByWord, name="tag"):
             for words, right, ours in zip(sentences, gold, found, strict=True)
         ]
         units = find_entities if self.finds_entities else _each_word
-        counts, classes = tag_scores.overlaps([*map(units, found)], [*map(units, gold)])
-        statistics = {"f1": counts, "accuracy": tag_scores.matches(found, gold)}
-        overall = tag_scores.shares(counts.sum(0)) if self.finds_entities else {}
+        counts, classes = scores.overlaps([*map(units, found)], [*map(units, gold)])
+        statistics = {"f1": counts, "accuracy": scores.matches(found, gold)}
+        overall = scores.shares(counts.sum(0)) if self.finds_entities else {}
         ordered = {name: statistics[name] for name in self.metrics}
         return Assessment(records, ordered, details={**overall, "classes": classes})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
-        return tag_scores.f1(totals) if metric == "f1" else tag_scores.percent(*totals)
+        return scores.f1(totals) if metric == "f1" else scores.percent(*totals)
 
     def _gold(self, rows: Sequence[Row]) -> list[list[str]]:
         gold = [by_word(row, "tags") for row in rows]

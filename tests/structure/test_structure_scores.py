@@ -1,0 +1,103 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from plait_structure import scores
+from plait_structure.answers import compare, pack_answers
+from plait_structure.entities import find_entities, marks_entities, respell
+from plait_structure.splitting import RULES, find_words
+
+QUICK = settings(derandomize=True, deadline=None, max_examples=60)
+TAG = st.sampled_from(["O", *(f"{role}-{kind}" for role in "BIES" for kind in ("X", "a-b"))])
+
+
+@QUICK
+@given(st.lists(st.lists(st.tuples(TAG, TAG), min_size=1, max_size=8), min_size=1, max_size=4))
+def test_entity_f1_is_seqevals(sentences):
+    from seqeval.metrics.sequence_labeling import get_entities, precision_recall_fscore_support
+
+    found, gold = ([[pair[side] for pair in each] for each in sentences] for side in (0, 1))
+    for tags in gold:
+        assert find_entities(tags) == [(kind, a, b + 1) for kind, a, b in get_entities(tags)]
+    counts, _ = scores.overlaps([*map(find_entities, found)], [*map(find_entities, gold)])
+    theirs = precision_recall_fscore_support(gold, found, average="micro", zero_division=0)
+    ours = [*scores.shares(counts.sum(0)).values(), scores.f1(counts.sum(0))]
+    assert ours == pytest.approx([100 * each for each in theirs[:3]])
+
+
+@QUICK
+@given(st.lists(TAG), st.sampled_from(["BI", "BIES", "BILU", "BMES"]))
+def test_respelling_keeps_the_entities(tags, letters):
+    spelt = respell(tags, [f"{letter}-X" for letter in letters])
+    assert find_entities(spelt) == find_entities(tags)
+    assert {tag[0] for tag in spelt} <= {"O", *letters}
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ("O B-PER", True),
+        ("O B I", True),
+        ("O B-X I-X X", True),
+        ("NOUN VERB", False),
+        ("N V O S L A D", False),
+    ],
+)
+def test_entity_tags_are_told_from_parts_of_speech(labels, expected):
+    assert marks_entities(labels.split()) == expected
+
+
+@pytest.mark.parametrize(
+    ("context", "found", "gold", "exact", "f1"),
+    [
+        ("in English", "The Denver  Broncos!", ["denver broncos"], 1, 1),
+        ("in English", "Denver", ["Panthers", "Denver Broncos"], 0, 2 / 3),
+        ("in English", "go go go", ["go go on now"], 0, 4 / 7),
+        ("in English", "", [], 1, 1),
+        ("in English", "x", [], 0, 0),
+        ("in English", "", ["x"], 0, 0),
+        ("the word 元朝 in English", "元", ["元朝"], 0, 0),
+        ("这是中文", "《黑豹队》。", ["黑豹 队"], 1, 1),
+        ("这是中文", "308分", ["丢了 308 分"], 0, 2 / 3),
+    ],
+)
+def test_answers_are_scored_as_worked_out(context, found, gold, exact, f1):
+    row = {"context": context, "answers": pack_answers((text, 0) for text in gold)}
+    assert compare(found, row) == pytest.approx({"exact_match": exact, "f1": f1})
+
+
+def words(text, rule):
+    return [text[start:end] for start, end in find_words(text, rule)]
+
+
+@QUICK
+@given(st.text("aZé9 \t.'-$^_“—€🙂"))
+def test_the_default_words_are_berts(text):
+    from tokenizers.pre_tokenizers import BertPreTokenizer
+
+    assert words(text, "punctuation") == [w for w, _ in BertPreTokenizer().pre_tokenize_str(text)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("I can't, and O'Neil's dog cannot...", "I ca n't , and O'Neil 's dog can not ..."),
+        (
+            "Dr. Li paid $1,000.50 in the U.S. (twice)!",
+            "Dr. Li paid $ 1,000.50 in the U.S. ( twice ) !",
+        ),
+        (
+            "@bo see https://a.org/x?y=1. #wow :) a@b.co",
+            "@bo see https://a.org/x?y=1 . #wow :) a@b.co",
+        ),
+        ("well-known北京👍🏽", "well - known 北 京 👍🏽"),
+    ],
+)
+def test_english_is_split_as_in_treebanks(text, expected):
+    assert words(text, "english") == expected.split()
+
+
+@QUICK
+@given(st.text("an't sİ.@#:/1中\u0301🙂\t"), st.sampled_from(list(RULES)))
+def test_splitting_loses_no_character(text, rule):
+    assert "".join(words(text, rule)) == "".join(text.split())
