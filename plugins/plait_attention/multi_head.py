@@ -14,6 +14,8 @@ class MultiHead(Attention, name="multi_head"):
 
     class Options(Attention.Options):
         heads: int = option(4, "Number of heads. It must divide the width.", ge=1)
+        head_dim: int | None = option(None, "A head's width. `dim` / `heads` if not set.", ge=1)
+        bias: bool = option(True, "Give the projections biases.")
         scale: bool = option(True, "Divide scores by the root of a head's width.")
         dropout: float = option(0.0, "Dropout on the attention weights.", ge=0, lt=1)
 
@@ -23,22 +25,24 @@ class MultiHead(Attention, name="multi_head"):
     def __init__(self, options: Options, site: AttentionSite) -> None:
         super().__init__(options, site)
         dim = self.output_dim = site.query_dim
-        if dim % options.heads:
+        if dim % options.heads and not options.head_dim:
             fitting = ", ".join(str(n) for n in range(1, min(dim, 32) + 1) if dim % n == 0)
             raise options.refuse(
                 "heads",
                 f"a width (`dim`) of {dim} cannot be split among {options.heads} heads. "
                 f"Make `dim` a multiple of {options.heads}, or set `heads` to one of {fitting}.",
             )
-        self.heads, self.head_dim = options.heads, dim // options.heads
+        self.heads, self.head_dim = options.heads, options.head_dim or dim // options.heads
         self.scale = self.head_dim**-0.5 if options.scale else 1.0
-        self.query = nn.Linear(dim, dim)
-        self.key = nn.Linear(site.source_dim, dim)
-        self.value = nn.Linear(site.source_dim, dim)
-        self.output = nn.Linear(dim, dim)
+        inner = self.heads * self.head_dim
+        self.query = nn.Linear(dim, inner, options.bias)
+        self.key = nn.Linear(site.source_dim, inner, options.bias)
+        self.value = nn.Linear(site.source_dim, inner, options.bias)
+        self.output = nn.Linear(inner, dim, options.bias)
         for linear in (self.query, self.key, self.value, self.output):
             nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
-            nn.init.zeros_(linear.bias)
+            if options.bias:
+                nn.init.zeros_(linear.bias)
 
     def project(self, source: Memory, positions: Positions) -> KeyValues:
         keys = positions.rotate(self._split(self.key(source.states)))

@@ -4,10 +4,11 @@ from plait import hookimpl
 from plait.interfaces import Part
 from plait_embeddings.lookup import Lookup
 from plait_embeddings.one_hot import OneHot
+from plait_embeddings.segmented import Segmented
 
-__all__ = ["Lookup", "OneHot"]
+__all__ = ["Lookup", "OneHot", "Segmented"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [Lookup, OneHot]
+    return [Lookup, OneHot, Segmented]

@@ -14,6 +14,7 @@ class Sinusoidal(PositionalEncoding, name="sinusoidal"):
 
     class Options(PositionalEncoding.Options):
         base: float = option(10_000.0, "The longest wavelength is about 2π times this.", gt=1)
+        interleaved: bool = option(True, "If false, all the sines come first, as in Marian.")
 
     options: Options
 
@@ -23,7 +24,8 @@ class Sinusoidal(PositionalEncoding, name="sinusoidal"):
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
         angles = wave_angles(positions, self.dim, self.options.base)
-        waves = torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+        axis = -1 if self.options.interleaved else -2
+        waves = torch.stack([angles.sin(), angles.cos()], dim=axis).flatten(-2)
         return x + waves[..., : self.dim].to(x.dtype)
 
 

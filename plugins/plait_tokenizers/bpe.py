@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from plait.interfaces import option
-from plait_tokenizers.engine import Engine
+from plait_tokenizers.engine import Engine, added_token
 from plait_tokenizers.learned import CONTROL, LearnedTokenizer
 from plait_tokenizers.merges import learn_merges
 from plait_tokenizers.text import UNSPACED, pattern
@@ -58,6 +58,27 @@ class Bpe(LearnedTokenizer, name="bpe"):
     def _prepare(self) -> None:
         self._bytes = [token.encode() for token in self._tokens]
         self._bytes[len(CONTROL) : FIXED] = [bytes([byte]) for byte in range(len(BYTES))]
+        self._engine = Engine(self._splitting())
+
+    def as_tokenizer_json(self) -> dict[str, Any]:
+        form, unspaced = self.options.normalize, {"Regex": rf"\A (?=[{UNSPACED}])"}
+        normalizers = [
+            *([] if form == "none" else [{"type": form.upper()}]),
+            *([{"type": "Lowercase"}] if self.options.lowercase else []),
+            {"type": "Prepend", "prepend": " "},
+            {"type": "Replace", "pattern": unspaced, "content": ""},
+        ]
+        strip = {"type": "Strip", "content": " ", "start": 1, "stop": 0}
+        decoders = [{"type": "ByteFallback"}, {"type": "Fuse"}, strip]
+        return self._splitting() | {
+            "added_tokens": [
+                added_token(id_, self._tokens[id_]) for id_ in sorted(self.vocabulary.control)
+            ],
+            "normalizer": {"type": "Sequence", "normalizers": normalizers},
+            "decoder": {"type": "Sequence", "decoders": decoders},
+        }
+
+    def _splitting(self) -> dict[str, Any]:
         model = {
             "type": "BPE",
             "vocab": {token: index for index, token in enumerate(self._tokens)},
@@ -65,9 +86,7 @@ class Bpe(LearnedTokenizer, name="bpe"):
             "byte_fallback": True,
         }
         split = {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Isolated"}
-        self._engine = Engine(
-            {"version": "1.0", "pre_tokenizer": split | {"invert": False}, "model": model}
-        )
+        return {"version": "1.0", "pre_tokenizer": split | {"invert": False}, "model": model}
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
         return self._engine.encode([_spaced(text) for text in texts])

@@ -23,3 +23,9 @@ class Engine:
 
     def ids(self) -> dict[str, int]:
         return dict(self.tokenizer.get_vocab())
+
+
+def added_token(id_: int, content: str, **flags: object) -> dict[str, Any]:
+    """An entry of a tokenizer.json's `added_tokens`. It is special unless `flags` say otherwise."""
+    off = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    return {"id": id_, "content": content, "special": True, **off, **flags}

@@ -3,28 +3,31 @@
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from plait import PlaitError
 from plait.interfaces import File, Tokenizer, Vocabulary, option
-from plait_tokenizers import saving
+from plait_tokenizers import checkpoint_folder, saving
 from plait_tokenizers.bpe import Bpe
 from plait_tokenizers.char import Char
-from plait_tokenizers.hugging_face import USUAL_NAMES, HuggingFace
+from plait_tokenizers.chinese import Jieba
+from plait_tokenizers.hugging_face import HuggingFace
 from plait_tokenizers.learned import LearnedTokenizer
+from plait_tokenizers.ngrams import Ngrams
+from plait_tokenizers.roles import Named, RoleOptions
 from plait_tokenizers.template import filled
 from plait_tokenizers.word import Word
 
-LEARNED: dict[str, type[LearnedTokenizer]] = {kind.name: kind for kind in (Bpe, Char, Word)}
+LEARNED: dict[str, type[LearnedTokenizer]] = {
+    kind.name: kind for kind in (Bpe, Char, Jieba, Ngrams, Word)
+}
 
 
 class FileTokenizer(Tokenizer, name="file"):
     """A Hugging Face tokenizer.json, or the tokenizer of another Plait run."""
 
-    class Options(Tokenizer.Options):
-        path: File = option(..., "A tokenizer.json, or the tokenizer folder of a Plait run.")
-        pad: str | None = option(None, "The file's padding token. Found or added if not set.")
-        bos: str | None = option(None, "The file's start token. Found or added if not set.")
-        eos: str | None = option(None, "The file's end token. Found or added if not set.")
+    class Options(RoleOptions):
+        path: File = option(..., "A tokenizer.json, a checkpoint's folder, or a run's tokenizer.")
 
     options: Options
 
@@ -40,7 +43,7 @@ class FileTokenizer(Tokenizer, name="file"):
 
     def fit(self, texts: Iterable[str]) -> None:
         path = _locate(Path(self.options.path))
-        named = {role: token for role, token in self.options if role in USUAL_NAMES and token}
+        named = self.options.named()
         if path.name != saving.NAME:
             self._loaded = _read_hugging_face(path, named)
         elif named:
@@ -91,21 +94,26 @@ class FileTokenizer(Tokenizer, name="file"):
         single, pair = inner.templates
         return filled(single, first) if second is None else filled(pair, first, second)
 
+    def as_tokenizer_json(self) -> dict[str, Any]:
+        return self._inner.as_tokenizer_json()
+
 
 def _locate(path: Path) -> Path:
     if not path.is_dir():
         return path
-    for name in saving.NAME, "tokenizer.json":
-        if (path / name).is_file():
-            return path / name
+    if (path / saving.NAME).is_file():
+        return path / saving.NAME
+    if any((path / name).is_file() for name in checkpoint_folder.FILES):
+        return path
     below = " or ".join(str(file.parent) for file in sorted(path.rglob(saving.NAME)))
     mend = f"Point `path` at {below or 'a tokenizer.json, or the tokenizer folder of a run'}."
     raise PlaitError(f"is not a tokenizer's folder. {mend}", file=path)
 
 
-def _read_hugging_face(path: Path, named: dict[str, str]) -> HuggingFace:
+def _read_hugging_face(path: Path, named: Named) -> HuggingFace:
     try:
-        return HuggingFace(json.loads(path.read_bytes()), named)
+        content = checkpoint_folder.read(path) if path.is_dir() else json.loads(path.read_bytes())
+        return HuggingFace(content, named)
     except PlaitError as error:
         raise PlaitError(str(error), file=path) from error
     except OSError as error:

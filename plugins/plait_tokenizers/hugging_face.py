@@ -8,18 +8,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from plait import PlaitError
-from plait.interfaces import Vocabulary
-from plait_tokenizers.engine import Engine
+from plait_tokenizers.engine import Engine, added_token
+from plait_tokenizers.roles import USUAL_NAMES, Named, assign
 from plait_tokenizers.spans import Span, locate
 from plait_tokenizers.template import templates
 from plait_tokenizers.text import checked
-
-USUAL_NAMES = {
-    "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
-    "bos": ("<s>", "[CLS]", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
-    "eos": ("</s>", "[SEP]", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
-}
-MASKS = ("<mask>", "[MASK]")
 
 # A byte-level vocabulary writes a printable byte as itself, and the others as U+0100 onwards.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -30,41 +23,25 @@ BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class HuggingFace:
-    """Keeps the file's ids. `named` gives tokens for the roles pad, bos and eos."""
+    """Keeps the file's ids."""
 
-    def __init__(self, specification: dict[str, Any], named: Mapping[str, str]) -> None:
+    def __init__(self, specification: dict[str, Any], named: Named) -> None:
         self.specification = specification
         self.named = dict(named)
         model, added = specification["model"], specification.get("added_tokens") or []
         ids = Engine(specification).ids()
-        self._tokens = {id_: token for token, id_ in ids.items()}
         special = {token["content"] for token in added if token.get("special")}
-
         unk = model.get("unk_id", ids.get(model.get("unk_token")))
-        control: dict[str, Any] = {"unk": unk}
-        for role, token in named.items():
-            if token not in ids or ids[token] in control.values():
-                fault = "already has another role" if token in ids else "is not in the vocabulary"
-                raise PlaitError(
-                    f"the {role} token {token!r} {fault}. Name another, or leave `{role}` out."
-                )
-            control[role] = ids[token]
-        for role in (role for role in USUAL_NAMES if role not in control):
-            found = [ids[token] for token in USUAL_NAMES[role] if token in (special or ids)]
-            unused = [id_ for id_ in found if id_ not in control.values()]
-            control[role] = unused[0] if unused else max(self._tokens) + 1
-            self._tokens.setdefault(control[role], USUAL_NAMES[role][0])
-        mask = next((ids[token] for token in MASKS if token in special), None)
-        self.vocabulary = Vocabulary(max(self._tokens) + 1, **control, mask=mask)
+        self.vocabulary, self._tokens = assign(ids, special, unk, named)
         processor = specification.get("post_processor")
         self.templates = templates(processor) if processor else None
         self._added = {token["id"] for token in added}
-        self._shown = set(self._tokens) - {control[role] for role in USUAL_NAMES}
+        self._shown = set(self._tokens) - {getattr(self.vocabulary, role) for role in USUAL_NAMES}
 
         # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
         # vocabulary. So the engine knows special tokens only by names that no text holds.
         self._secret = uuid.uuid4().hex
-        hidden = {ids[token] for token in special} | (set(control.values()) & set(ids.values()))
+        hidden = {ids[token] for token in special} | (self.vocabulary.control & set(ids.values()))
         aliases = {self._tokens[id_]: f"{self._secret}x{id_}x" for id_ in hidden}
         self._engine = Engine(_renamed(specification, aliases))
         self._byte_level = "ByteLevel" in str(specification.get("decoder"))
@@ -96,6 +73,14 @@ class HuggingFace:
             locate(text, map(self._spelling, ids), self._unknown_length)
             for text, ids in zip(texts, self.encode(texts), strict=True)
         ]
+
+    def as_tokenizer_json(self) -> dict[str, Any]:
+        """The file's content, with every control token declared and no padding or truncation."""
+        added = {token["id"]: token for token in self.specification.get("added_tokens") or []}
+        for id_ in self.vocabulary.control - added.keys():
+            added[id_] = added_token(id_, self._tokens[id_])
+        declared = [added[id_] for id_ in sorted(added)]
+        return self.specification | {"added_tokens": declared, "padding": None, "truncation": None}
 
     def _spelling(self, id_: int) -> bytes | None:
         token, model = self._tokens[id_], self.specification["model"]

@@ -87,6 +87,12 @@ class LearnedTokenizer(Tokenizer):
         self._check_ready()
         return [locate(text, self._spellings(self._normalized(text))) for text in texts]
 
+    def as_tokenizer_json(self) -> dict[str, Any]:
+        """The content of a Hugging Face tokenizer.json that splits text in the same way."""
+        raise PlaitError(
+            f"a tokenizer.json cannot express the `{self.name}` tokenizer. Train with `bpe`."
+        )
+
     def _adopt(self, state: dict[str, Any]) -> None:
         self._state = state
         self._tokens: list[str] = [*CONTROL, *state["tokens"]]

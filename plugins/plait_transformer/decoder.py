@@ -4,8 +4,9 @@ from torch import Tensor, nn
 
 from plait.interfaces import Attention, Decoder, Memory, Positions, State, option
 from plait.nn import CrossAttention, SelfAttention, causal_mask, last_real
+from plait_transformer.feed_forward import FeedForward
 from plait_transformer.options import TransformerOptions
-from plait_transformer.sublayer import FeedForward, Sublayer, final_norm
+from plait_transformer.sublayer import Sublayer, outer_norms
 
 
 class TransformerDecoder(Decoder, name="transformer"):
@@ -19,7 +20,7 @@ class TransformerDecoder(Decoder, name="transformer"):
         self.layers = nn.ModuleList(
             DecoderLayer(options, self.dim, memory_dim) for _ in range(options.layers)
         )
-        self.norm = final_norm(options, self.dim)
+        self.input_norm, self.norm = outer_norms(options, self.dim)
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:

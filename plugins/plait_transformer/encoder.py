@@ -4,8 +4,9 @@ from torch import Tensor, nn
 
 from plait.interfaces import Encoder, Memory, Positions
 from plait.nn import SelfAttention
+from plait_transformer.feed_forward import FeedForward
 from plait_transformer.options import TransformerOptions
-from plait_transformer.sublayer import FeedForward, Sublayer, final_norm
+from plait_transformer.sublayer import Sublayer, outer_norms
 
 
 class TransformerEncoder(Encoder, name="transformer"):
@@ -17,7 +18,7 @@ class TransformerEncoder(Encoder, name="transformer"):
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
         self.layers = nn.ModuleList(EncoderLayer(options, self.dim) for _ in range(options.layers))
-        self.norm = final_norm(options, self.dim)
+        self.input_norm, self.norm = outer_norms(options, self.dim)
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:

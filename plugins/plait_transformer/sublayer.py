@@ -1,30 +1,9 @@
-"""The pieces of a Transformer layer."""
+"""What surrounds each attention and feed-forward network of a Transformer."""
 
 from torch import Tensor, nn
 
 from plait.nn import Dropout, projection
 from plait_transformer.options import TransformerOptions
-
-ACTIVATIONS = {"relu": nn.ReLU, "gelu": nn.GELU}
-
-
-class FeedForward(nn.Module):
-    """FFN(x) = activation(x W₁ + b₁) W₂ + b₂."""
-
-    def __init__(self, options: TransformerOptions, dim: int) -> None:
-        super().__init__()
-        inner = options.feed_forward or 4 * dim
-        self.expand = nn.Linear(dim, inner)
-        self.activation = ACTIVATIONS[options.activation]()
-        self.contract = nn.Linear(inner, dim)
-        self.output_dim = dim
-        for linear in (self.expand, self.contract):
-            nn.init.xavier_uniform_(linear.weight)
-            nn.init.zeros_(linear.bias)
-
-    def forward(self, x: Tensor) -> Tensor:
-        result: Tensor = self.contract(self.activation(self.expand(x)))
-        return result
 
 
 class Sublayer(nn.Module):
@@ -41,7 +20,7 @@ class Sublayer(nn.Module):
         self.body = body
         self.fit = projection(body.output_dim, dim)
         self.dropout = Dropout(dropout)
-        self.norm = nn.Identity() if options.norm == "none" else nn.LayerNorm(dim)
+        self.norm = norm(options, dim, wanted=options.norm != "none")
         self.residual = options.residual
         self.pre_norm = options.norm == "pre"
 
@@ -52,6 +31,18 @@ class Sublayer(nn.Module):
         return output
 
 
-def final_norm(options: TransformerOptions, dim: int) -> nn.Module:
-    """Pre-norm layers never normalise their sum, so the stack does it once at the top."""
-    return nn.LayerNorm(dim) if options.norm == "pre" else nn.Identity()
+def norm(options: TransformerOptions, dim: int, *, wanted: bool) -> nn.Module:
+    if not wanted:
+        return nn.Identity()
+    kind = nn.LayerNorm if options.norm_type == "layer" else nn.RMSNorm
+    return kind(dim, eps=options.norm_eps)
+
+
+def outer_norms(options: TransformerOptions, dim: int) -> tuple[nn.Module, nn.Module]:
+    """Those of the input and the output. Pre-norm layers never normalise their own sum."""
+    if options.norm == "none" and not options.input_norm:
+        for name in ("norm_type", "norm_eps"):
+            if getattr(options, name) != TransformerOptions.model_fields[name].default:
+                raise options.refuse(name, "this stack has no norm. Set `norm`, or remove this.")
+    first = norm(options, dim, wanted=options.input_norm)
+    return first, norm(options, dim, wanted=options.norm == "pre")

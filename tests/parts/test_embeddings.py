@@ -25,3 +25,12 @@ def test_a_lookup_is_one_hot_times_its_table(options, factor):
     embedding = build(type="lookup", **options)
     expected = functional.one_hot(IDS, 7).float() @ embedding.table * factor
     assert_close(embedding({"source": IDS}, "source"), expected)
+
+
+@pytest.mark.parametrize(("segments", "rows"), [(2, [[0, 1, 1], [0, 0, 1]]), (1, [[0] * 3] * 2)])
+def test_a_segment_adds_its_vector_and_the_first_is_the_default(segments, rows):
+    embedding = build(type="segmented", segments=segments)
+    marks, given = embedding.segments.weight, torch.tensor([[0, 1, 1], [0, 0, 1]])
+    found = embedding({"source": IDS, "source.segments": given}, "source")
+    assert_close(found, 2 * (embedding.table[IDS] + marks[torch.tensor(rows)]))
+    assert_close(embedding({"source": IDS}, "source"), 2 * (embedding.table[IDS] + marks[0]))

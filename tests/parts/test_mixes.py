@@ -93,6 +93,7 @@ def test_every_position_runs_or_is_refused_with_its_reason(recipe, batch, kind, 
     [
         ({}, 1),
         ({"model.tie": "output"}, 2),
+        ({"model.tie": "inputs", "model.output_bias": False}, 2),
         ({"model.tie": "none"}, 3),
         ({"target_tokenizer": "word"}, 2),
         ({"model.embedding": "one_hot"}, 1),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from plait import PlaitError
 from plait.interfaces import AttentionSite, Memory, Positions, State
 from plait.nn import Dropout, cross_entropy
 from plait_attention import MultiHead
@@ -134,3 +135,17 @@ def test_dropout_has_the_right_rate_and_mean_in_every_column():
     dropped = Dropout(0.3)(torch.ones(40_001, 4))
     assert (dropped == 0).float().mean(0).tolist() == pytest.approx([0.3] * 4, abs=0.01)
     assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
+
+
+def test_the_input_norm_comes_before_dropout():
+    options = TransformerEncoder.Options(input_norm=True, dropout=0.5, position="none")
+    x = torch.randn(3, 5, DIM)
+    entered, _ = TransformerEncoder(options, DIM).enter(x, SOURCE_MASK)
+    kept = entered != 0
+    assert 0 < kept.sum() < kept.numel()
+    torch.testing.assert_close(entered[kept], 2 * nn.functional.layer_norm(x, [DIM])[kept])
+
+
+def test_a_norms_options_are_refused_where_there_is_none():
+    with pytest.raises(PlaitError, match="norm_eps: this stack has no norm"):
+        TransformerEncoder(TransformerEncoder.Options(norm="none", norm_eps=1e-6), DIM)

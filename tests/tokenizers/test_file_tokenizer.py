@@ -125,7 +125,15 @@ def test_control_tokens_can_be_named(opened):
     with pytest.raises(PlaitError, match=r"tokenizer\.json: the eos token 'END' is not in"):
         opened(WORDS, eos="END")
     with pytest.raises(PlaitError, match="another role"):
-        opened(WORDS, pad="STOP", eos="STOP")
+        opened(WORDS, eos="?")
+
+
+def test_one_token_can_have_several_roles_and_a_table_spare_rows(opened):
+    tokenizer = opened(GPT, pad=258, bos=258, eos="<|endoftext|>", size=264)
+    assert tokenizer.vocabulary == Vocabulary(264, pad=258, bos=258, eos=258, unk=None)
+    assert tokenizer.decode([[258, 257, 263]]) == [" a"]
+    with pytest.raises(PlaitError, match="261 tokens, which a table of 259 has no room"):
+        opened(GPT, size=259)
 
 
 @pytest.mark.parametrize("specification", [BERT, GPT, T5, WORDS])

@@ -21,6 +21,7 @@ class Stack(Part, nn.Module):
     Attributes:
         dim: the working width: the `dim` option, or else the input's width.
         output_dim: the width of the Memory returned. `dim` unless set.
+        input_norm: a module that `enter` applies between positions and dropout, if set.
         dropout: a dropout module at the `dropout` option's rate, for the layers to use too.
         endless: whether it has neither self-attention nor positions. Such a decoder's state has a
             fixed size, and can be carried through a text of any length.
@@ -41,6 +42,7 @@ class Stack(Part, nn.Module):
         self.input_dim = input_dim
         self.dim = self.output_dim = options.dim or input_dim
         self.entry = projection(input_dim, self.dim)
+        self.input_norm: nn.Module | None = None
         self.dropout = Dropout(options.dropout)
 
     @classmethod
@@ -91,5 +93,6 @@ class Stack(Part, nn.Module):
                 f"a sequence of {longest} tokens is past the {self.kind}'s limit of {self.limit} "
                 "positions. Shorten it, or use a longer table or a `position` with no limit."
             )
-        x = self.dropout(self.position.embed(self.entry(x), queries))
+        x = self.position.embed(self.entry(x), queries)
+        x = self.dropout(x if self.input_norm is None else self.input_norm(x))
         return x, Positions(queries, keys, self.position)

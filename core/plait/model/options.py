@@ -18,8 +18,9 @@ class ModelOptions(Options):
     predictor: Predictor.Options | None = option(
         None, "A language model that is no network. It stands alone."
     )
-    tie: Literal["auto", "all", "output", "none"] = option(
+    tie: Literal["auto", "all", "output", "inputs", "none"] = option(
         "auto",
         "Who shares a table: all (both sides and the output layer), output (the target side and "
-        "the output layer), none, or auto (as many as can).",
+        "the output layer), inputs (the two sides), none, or auto (as many as can).",
     )
+    output_bias: bool = option(True, "Give the output layer a bias for each token.")

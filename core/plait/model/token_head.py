@@ -9,14 +9,16 @@ from plait.ops.functional import projection
 class TokenHead(nn.Module):
     """logits = h Eᵀ + b, where E is an embedding's `table`, if given (Press and Wolf 2017)."""
 
-    def __init__(self, input_dim: int, size: int, table: nn.Parameter | None) -> None:
+    def __init__(
+        self, input_dim: int, size: int, table: nn.Parameter | None, *, bias: bool = True
+    ) -> None:
         super().__init__()
         if table is None:
             table = nn.Parameter(torch.empty(size, input_dim))
             nn.init.normal_(table, std=input_dim**-0.5)
         self.fit = projection(input_dim, table.size(1))
         self.weight = table
-        self.bias = nn.Parameter(torch.zeros(size))
+        self.bias = nn.Parameter(torch.zeros(size)) if bias else None
 
     def forward(self, states: Tensor) -> Tensor:
         return nn.functional.linear(self.fit(states), self.weight, self.bias)

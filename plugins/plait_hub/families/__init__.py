@@ -1,0 +1,1 @@
+"""One converter a family of checkpoints."""

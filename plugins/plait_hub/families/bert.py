@@ -1,0 +1,74 @@
+"""BERT (Devlin et al. 2019)."""
+
+from plait_hub.converter import Head
+from plait_hub.encoders import GELU, POST_NORM, TOP_LAYER, EncoderConverter, first_token
+from plait_hub.links import Link, attention, within
+from plait_hub.settings import Number, activation, only
+
+POSITIONS = Link("encoder.position.vectors", "embeddings.position_embeddings")
+LABELS = Link("heads.labels", "classifier")
+TAGS = Link("heads.tags", "classifier")
+SPAN = Link("heads.span", "qa_outputs")
+
+
+class Bert(EncoderConverter, name="bert"):
+    """BERT in any language, and MiniLM: a post-norm encoder with segments (Devlin et al. 2019)."""
+
+    always = POST_NORM | {"embedding.type": "segmented"}
+    settings = {
+        "hidden_size": Number(768, "dim"),
+        "type_vocab_size": Number(2, "embedding.segments"),
+        "max_position_embeddings": Number(512, "encoder.position.length"),
+        "num_hidden_layers": Number(12, "encoder.layers"),
+        "num_attention_heads": Number(12, "encoder.self_attention.heads"),
+        "intermediate_size": Number(3072, "encoder.feed_forward"),
+        "hidden_act": activation("gelu", "encoder.activation"),
+        "layer_norm_eps": Number(1e-12, "encoder.norm_eps"),
+        "hidden_dropout_prob": Number(0.1, "encoder.dropout"),
+        "attention_probs_dropout_prob": Number(0.1, "encoder.self_attention.dropout"),
+        "position_embedding_type": only("absolute"),
+        "is_decoder": only(False),
+        "add_cross_attention": only(False),
+        "tie_word_embeddings": only(True),
+    }
+    prefix = "bert."
+    body = [
+        Link("embedding.vectors", "embeddings.word_embeddings"),
+        Link("embedding.segments", "embeddings.token_type_embeddings"),
+        POSITIONS,
+        Link("encoder.input_norm", "embeddings.LayerNorm"),
+        *within(
+            "encoder.layers.#.",
+            "encoder.layer.#.",
+            *attention(
+                "self_attention", "attention.", "self.query self.key self.value output.dense"
+            ),
+            Link("self_attention.norm", "attention.output.LayerNorm"),
+            Link("feed_forward.body.expand", "intermediate.dense"),
+            Link("feed_forward.body.contract", "output.dense"),
+            Link("feed_forward.norm", "output.LayerNorm"),
+        ),
+    ]
+    heads = {
+        "embed": Head(["BertModel"], options=TOP_LAYER),
+        "fill": Head(
+            ["BertForMaskedLM", "BertForPreTraining"],
+            within(
+                "heads.",
+                "cls.predictions.",
+                Link("transform.dense", "transform.dense"),
+                Link("transform.norm", "transform.LayerNorm"),
+                Link("tokens.bias", "bias"),
+                Link("tokens.bias", "decoder.bias"),
+            ),
+            needs=GELU,
+        ),
+        "classify": Head(
+            ["BertForSequenceClassification"],
+            [Link("heads.pooling.dense", "bert.pooler.dense"), LABELS],
+            first_token("tanh"),
+        ),
+        "tag": Head(["BertForTokenClassification"], [TAGS]),
+        "answer": Head(["BertForQuestionAnswering"], [SPAN]),
+    }
+    tokenizer_model = "WordPiece"

@@ -1,0 +1,108 @@
+"""`hf:NAME` as a RUN."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from plait import Run, notice
+from plait.interfaces import Importer
+from plait_hub.checkpoint import CONFIG, SCHEME, Checkpoint
+from plait_hub.converter import Converter
+from plait_hub.links import matches
+from plait_hub.stored import read_tensors
+
+OLD_NAMES = {"gamma": "weight", "beta": "bias"}
+
+
+class HubImporter(Importer, name="hf"):
+    """A checkpoint of the transformers library: hf:NAME on the Hugging Face Hub, or a folder."""
+
+    def __init__(self, options: "HubImporter.Options", source: str) -> None:
+        super().__init__(options, source)
+        self.checkpoint = Checkpoint(source)
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        return source.startswith(SCHEME) or Path(source, CONFIG).is_file()
+
+    @property
+    def converter(self) -> Converter:
+        known = {each.name: each for each in Converter.known()}
+        family = self.checkpoint.config.get("model_type")
+        if family not in list(known):
+            problem = f"the model type {family!r} is not supported"
+            raise self.checkpoint.error(
+                f"{problem if family else f'its {CONFIG} has no `model_type`'}. Choose a model "
+                f"of one of these types, or add a converter: {', '.join(sorted(known))}."
+            )
+        return known[family]
+
+    def recipe(self) -> dict[str, Any]:
+        return self.converter.recipe(self.checkpoint)
+
+    def weights(self, run: Run) -> Mapping[str, Tensor]:
+        converter = self.converter
+        head = converter.heads.get(run.task.name)
+        if head and (unmet := head.unmet(run.model.options.dump())):
+            raise self.checkpoint.error(
+                f"Plait's head for {run.task.name} would differ from its own: {'; '.join(unmet)}. "
+                "Choose another task."
+            )
+        tensors = read_tensors(self.checkpoint)
+        stored = {_plain(name, converter): tensor for name, tensor in tensors.items()}
+        links = converter.links(run.task.name, converter.completed(self.checkpoint.config))
+        wanted = own_tensors(run.model)
+        weights, used, missing = {}, set(), []
+        for ours in wanted:
+            rows = {_plain(theirs, converter): link for link, theirs in matches(links, ours)}
+            if present := [key for key in rows if key in stored]:
+                weights[ours] = rows[present[0]].read(stored[present[0]])
+                if weights[ours].shape != wanted[ours].shape:
+                    raise self.checkpoint.error(
+                        f"{present[0]} is {list(stored[present[0]].shape)}, which does not fit its "
+                        f"{CONFIG} and tokenizer. Use the files that were saved together."
+                    )
+                used.update(present)
+            else:
+                missing.append(next(iter(rows), ours))
+        if missing:
+            raise self.checkpoint.error(
+                f"lacks these weights, which the task {run.task.name} needs: {summary(missing)}. "
+                "To train a new head on it, name it as a recipe's `init.from`."
+            )
+        if unused := [
+            key for key in _unused(stored, used) if not key.endswith(converter.constants)
+        ]:
+            notice(f"These weights of {self.source} are unused: {summary(unused)}.")
+        return weights
+
+
+def _plain(name: str, converter: Converter) -> str:
+    """The same with a head or without, and whichever words it has for a norm's weights."""
+    module, dot, last = name.removeprefix(converter.prefix).rpartition(".")
+    return module + dot + OLD_NAMES.get(last, last)
+
+
+def _unused(stored: Mapping[str, Tensor], used: set[str]) -> list[str]:
+    """A second copy of a tied table does not count."""
+
+    def is_copy(tensor: Tensor) -> bool:
+        return tensor.dim() == 2 and any(torch.equal(tensor, stored[key]) for key in used)
+
+    return sorted(key for key in stored.keys() - used if not is_copy(stored[key]))
+
+
+def own_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """A tied tensor comes once, under its first name."""
+    first: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first.setdefault(id(tensor), (name, tensor))
+    return dict(first.values())
+
+
+def summary(names: Sequence[str]) -> str:
+    """The first few, and how many follow."""
+    return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)

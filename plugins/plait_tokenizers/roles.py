@@ -1,0 +1,57 @@
+"""Which tokens of another tool's vocabulary serve as Plait's control tokens."""
+
+from collections.abc import Collection, Mapping
+
+from plait import PlaitError
+from plait.interfaces import Tokenizer, Vocabulary, option
+
+USUAL_NAMES = {
+    "pad": ("<pad>", "[PAD]", "<|pad|>", "<|padding|>"),
+    "bos": ("<s>", "[CLS]", "<bos>", "[BOS]", "<|begin_of_text|>", "<|startoftext|>"),
+    "eos": ("</s>", "[SEP]", "<eos>", "[EOS]", "<|end_of_text|>", "<|endoftext|>"),
+}
+MASKS = ("<mask>", "[MASK]")
+
+Named = Mapping[str, str | int]
+"""The options below that are set."""
+
+
+class RoleOptions(Tokenizer.Options):
+    pad: int | str | None = option(None, "The padding token or its id. Found or added if not set.")
+    bos: int | str | None = option(None, "The start token or its id. Found or added if not set.")
+    eos: int | str | None = option(None, "The end token or its id. Found or added if not set.")
+    size: int | None = option(None, "Add unused ids up to this many, to fit a model's table.", ge=1)
+
+    def named(self) -> Named:
+        return {n: value for n, value in self if n in (*USUAL_NAMES, "size") and value is not None}
+
+
+def assign(
+    ids: Mapping[str, int], special: Collection[str], unk: int | None, named: Named
+) -> tuple[Vocabulary, dict[int, str]]:
+    """The vocabulary, and each id's token. A control token that is missing gets a new id."""
+    tokens = {id_: token for token, id_ in ids.items()}
+    control: dict[str, int] = {}
+    for role in (role for role in USUAL_NAMES if role in named):
+        token = named[role]
+        id_ = ids.get(token, -1) if isinstance(token, str) else token
+        if id_ not in tokens or id_ == unk:
+            fault = "already has another role" if id_ == unk else "is not in the vocabulary"
+            raise PlaitError(
+                f"the {role} token {token!r} {fault}. Name another, or leave `{role}` out."
+            )
+        control[role] = id_
+    for role in (role for role in USUAL_NAMES if role not in control):
+        found = [ids[token] for token in USUAL_NAMES[role] if token in (special or ids)]
+        unused = [id_ for id_ in found if id_ != unk and id_ not in control.values()]
+        control[role] = unused[0] if unused else max(tokens) + 1
+        tokens.setdefault(control[role], USUAL_NAMES[role][0])
+    needed = max(tokens) + 1
+    size = int(named.get("size", needed))
+    if size < needed:
+        raise PlaitError(
+            f"has {needed:,} tokens, which a table of {size:,} has no room for. "
+            "Use the tokenizer that belongs with the model, or raise `size`."
+        )
+    mask = next((ids[token] for token in MASKS if token in special), None)
+    return Vocabulary(size, **control, unk=unk, mask=mask), tokens

@@ -1,0 +1,108 @@
+"""A SentencePiece model that already exists."""
+
+import base64
+import json
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from plait import PlaitError
+from plait.errors import explain
+from plait.interfaces import File, Tokenizer, Vocabulary, option
+from plait_tokenizers import saving
+from plait_tokenizers.roles import RoleOptions, assign
+from plait_tokenizers.text import checked
+
+LANGUAGE = re.compile(r">>\S+?<<")
+"""Begins a source, to tell a multilingual Marian model which language to write."""
+
+
+class SentencePiece(Tokenizer, name="sentencepiece"):
+    """A trained SentencePiece model (Kudo and Richardson 2018), such as Marian's."""
+
+    class Options(RoleOptions):
+        path: File = option(..., "The .spm or .model file.")
+        ids: File | None = option(None, "A vocab.json that numbers the pieces in its own way.")
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self._state: dict[str, Any] = {}
+
+    def fit(self, texts: Iterable[str]) -> None:
+        options = self.options
+        try:
+            model = base64.b64encode(Path(options.path).read_bytes()).decode()
+            ids = json.loads(Path(options.ids).read_bytes()) if options.ids else None
+            self._adopt({"model": model, "ids": ids, "named": options.named()})
+        except PlaitError as error:
+            raise PlaitError(str(error), file=options.path) from error
+        except (OSError, RuntimeError, TypeError, ValueError, KeyError) as error:
+            raise PlaitError(
+                f"cannot be read as a SentencePiece model ({explain(error)}). "
+                "Check `path`, and any `ids`.",
+                file=options.path,
+            ) from error
+
+    def save(self, folder: Path) -> None:
+        self._check_ready()
+        saving.write(folder, {"type": self.name, **self._state})
+
+    def load(self, folder: Path) -> None:
+        self._adopt(saving.read(folder))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        self._check_ready()
+        return self._vocabulary
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        self._check_ready()
+        return [[self._id(piece) for piece in self._split(checked(text))] for text in texts]
+
+    def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
+        silent = self.vocabulary.control - {self.vocabulary.unk}
+        shown = ([each for each in ids if each not in silent] for ids in sequences)
+        # A joint vocabulary has pieces that this side's model lacks, and so leaves as they are.
+        texts = (self._processor.decode_pieces(self.pieces(ids)) for ids in shown)
+        return [text.replace("▁", " ").strip() for text in texts]
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        self._check_ready()
+        return [self._tokens.get(each, "<unk>") for each in ids]
+
+    def as_sentencepiece(self) -> tuple[bytes, dict[str, int]]:
+        """The model's file, and each piece's id."""
+        ids = {token: id_ for id_, token in self._tokens.items()}
+        return base64.b64decode(self._state["model"]), ids
+
+    def _split(self, text: str) -> list[str]:
+        language = LANGUAGE.match(text)
+        first = language[0] if language and language[0] in self._ids else ""
+        pieces: list[str] = self._processor.encode(text[len(first) :], out_type=str)
+        return [first, *pieces] if first else pieces
+
+    def _id(self, piece: str) -> int:
+        return self._ids.get(piece, self._unknown)
+
+    def _adopt(self, state: dict[str, Any]) -> None:
+        try:
+            import sentencepiece
+        except ImportError as error:
+            raise PlaitError(
+                "needs the sentencepiece library. Run `pip install 'plait-nlp[sentencepiece]'`."
+            ) from error
+        processor = sentencepiece.SentencePieceProcessor()
+        processor.load_from_serialized_proto(base64.b64decode(state["model"]))
+        ids = state["ids"] or {processor.id_to_piece(id_): id_ for id_ in range(len(processor))}
+        self._unknown: int = ids[processor.id_to_piece(processor.unk_id())]
+        self._vocabulary, self._tokens = assign(ids, (), self._unknown, state["named"])
+        control = self._vocabulary.control
+        self._ids: dict[str, int] = {piece: id_ for piece, id_ in ids.items() if id_ not in control}
+        self._processor, self._state = processor, state
+
+    def _check_ready(self) -> None:
+        if not self._state:
+            raise PlaitError("The sentencepiece tokenizer is empty. Call `fit` or `load` first.")

@@ -1,0 +1,101 @@
+"""Plait against transformers, on real checkpoints."""
+
+import pytest
+
+import plait
+
+pytestmark = pytest.mark.download
+
+TEXTS = [
+    "My name is Wolfgang, and I don't live in São Paulo.",
+    "北京欢迎你！İstanbul  is 1,000.5 km… away 🙂",
+    "Short.",
+]
+
+
+@pytest.fixture(scope="module")
+def peer():
+    """Imported late, since collecting this file should not wait for transformers."""
+    import peer
+
+    return peer
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "cross-encoder/ms-marco-MiniLM-L6-v2",
+        "google-bert/bert-base-uncased",
+        "google-bert/bert-base-multilingual-cased",
+        "google-bert/bert-base-chinese",
+        "distilbert/distilbert-base-uncased",
+        "FacebookAI/roberta-base",
+        "FacebookAI/xlm-roberta-base",
+        "openai-community/gpt2",
+        "google-t5/t5-small",
+        "google/flan-t5-small",
+    ],
+)
+def test_ids_outputs_and_spans_agree(peer, name):
+    run = plait.load(f"hf:{name}")
+    print(f"{name}: relative error {peer.assert_same_model(run, name, TEXTS):.1e}")
+    tokenizer = run.tokenizers["source"]
+    theirs = peer.AutoTokenizer.from_pretrained(name)(
+        TEXTS, add_special_tokens=False, return_offsets_mapping=True
+    )
+    found = zip(TEXTS, tokenizer.encode(TEXTS), tokenizer.spans(TEXTS), strict=True)
+    for (text, ids, spans), offsets in zip(found, theirs["offset_mapping"], strict=True):
+        for piece, ours, other in zip(tokenizer.pieces(ids), spans, offsets, strict=True):
+            if piece != "▁":  # the library gives a lone space the next character's place
+                assert text[slice(*ours)] == text[slice(*other)].strip()
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"),
+    [
+        ("openai-community/gpt2", ["The capital of France is", "Hello, I'm a language model,"]),
+        (
+            "google-t5/t5-small",
+            ["translate English to German: The house is wonderful.", "cola sentence: He go."],
+        ),
+        ("google/flan-t5-small", ["Translate to French: How old are you?", "What is a dog?"]),
+    ],
+)
+def test_greedy_text_is_identical(peer, name, texts):
+    ours, theirs = peer.greedy_texts(name, texts, tokens=20)
+    assert ours == theirs
+
+
+def test_sentiment_is_that_of_the_pipeline(peer):
+    name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+    texts = ["A gorgeous, witty film.", "It's not worth the ticket.", *TEXTS]
+    ours = plait.load(f"hf:{name}").predict(texts, details=True)
+    theirs = peer.transformers.pipeline("text-classification", name, device="cpu")(texts)
+    assert [each["output"] for each in ours] == [each["label"] for each in theirs]
+    shares = pytest.approx([each["score"] for each in theirs], abs=1e-4)
+    assert [each["probability"] for each in ours] == shares
+
+
+def test_entities_are_those_of_the_pipeline(peer):
+    name = "dslim/bert-base-NER"
+    texts = ["Angela Merkel met Tim Cook of Apple Inc. in New York City.", TEXTS[0]]
+    ours = plait.load(f"hf:{name}").predict(texts, details=True)
+    tag = peer.transformers.pipeline("ner", name, aggregation_strategy="first", device="cpu")
+    for record, theirs in zip(ours, tag(texts), strict=True):
+        found = [(each["type"], each["start"], each["end"]) for each in record["entities"]]
+        assert found == [(each["entity_group"], each["start"], each["end"]) for each in theirs]
+        assert found
+
+
+def test_answers_are_those_of_the_model(peer):
+    name = "distilbert/distilbert-base-cased-distilled-squad"
+    context = "The Eiffel Tower was built by Gustave Eiffel's firm, and opened on 31 March 1889."
+    questions = ["When did the tower open?", "Who built the tower?"]
+    ours = plait.load(f"hf:{name}").predict([f"{each}\t{context}" for each in questions])
+    model, tokenizer = peer.open_peer(name)
+    for question, answer in zip(questions, ours, strict=True):
+        inputs = tokenizer(question, context, return_tensors="pt")
+        outputs = model(inputs["input_ids"])
+        first, last = (inputs.token_to_chars(int(each.argmax())) for each in outputs[:2])
+        assert answer == context[first.start : last.end]
