@@ -60,6 +60,8 @@ class Reader:
 
     def states(self, batch: Batch) -> Tensor:
         """The top layer: [B, S, D]."""
-        decoder = self.model.decoder
-        decoded = decoder and self.model.decode(batch, decoder.start(continues=False))
-        return top_states(Outputs(self.model.encode(batch), decoded, self.model.heads))
+        if (decoder := self.model.decoder) is not None:
+            return self.model.decode(batch, decoder.start(continues=False)).states
+        memory = self.model.encode(batch)
+        assert memory is not None
+        return memory.states

@@ -35,7 +35,7 @@ def at_words(states: Tensor, batch: Batch) -> Tensor:
         states.flatten(0, 1).index_select(0, (rows + batch[name]).flatten())
         for name in ("words", "words.right")
     )
-    return ((left + right) / 2).unflatten(0, batch["words"].shape)
+    return ((left + right) / 2).view(*batch["words"].shape, -1)
 
 
 def trial_words(batch: Batch, **labels: Tensor) -> Batch:

@@ -40,6 +40,7 @@ def asked(context, text="b", start=2):
         CLEAN,
         CLEAN.replace("\n\n", "\n\t\n \n"),
         CLEAN.replace("\t", "   ").replace("\n", " \r\n").strip(),
+        "\t" + CLEAN.replace("\t", "\t\t").replace("\n", "\t\n\t"),
         CLEAN.encode("utf-16"),
         gzip.compress(CLEAN.encode("utf-8-sig")),
         "# sent_id = 1\n" + CLEAN,

@@ -10,7 +10,12 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 
 SHORT = {"type": "mlp", "position": {"type": "learned", "length": 12}}
 FORMATS = {"tag": "conll", "parse": "conllu", "answer": "squad"}
-INPUTS = ["who\tToday Ada visits San Luis Obispo, and Cyrus leaves New York.", "", "where\tBo", "?\t中文 İ 🙂"]
+INPUTS = [
+    "who\tToday Ada visits San Luis Obispo, and Cyrus leaves New York.",
+    "",
+    "where\tBo",
+    "?\t中文 İ 🙂",
+]
 
 
 @pytest.fixture(scope="module")
@@ -67,10 +72,11 @@ def test_another_scheme_and_an_unseen_label_are_scored(tagger, write, caplog):
 
 
 def test_labels_are_learned_or_given(toy, write, caplog):
-    table = write("words,tags\na b,Pos pos\n", "t.csv")
+    table = write("words,tags\na a,Pos pos\n", "t.csv")
     run = plait.build(toy("tag", "conll", {"data.train": {"type": "csv", "path": table}}))
     assert run.task.learned == {"labels": ["Pos", "pos"]}
     assert "differ only in case" in caplog.text
+    assert "swapped" in caplog.text
     assert list(run.task.metrics) == ["accuracy", "f1"]
     given = ["O", "S-PER", "S-LOC", "B-LOC", "I-LOC", "E-LOC"]
     run = plait.build(toy("tag", "conll", {"task.labels": given}))
@@ -160,6 +166,12 @@ def test_an_answer_in_the_last_window_is_a_slice_of_the_context(answerer):
     assert context[where["start"] : where["end"]] == "New  York"
     with pytest.raises(PlaitError, match="a question, a tab and the context"):
         answerer.predict(["who visits?"])
+
+
+def test_questions_are_answered_from_a_table(answerer, cli, write):
+    table = write("context,question\nso it Bo visits Oslo goes so,where\n", "asked.csv")
+    printed = cli("predict", answerer.folder, "--input", table, "--json").stdout
+    assert json.loads(printed)["output"] == "Oslo"
 
 
 def test_abstaining_needs_every_window(answerer):

@@ -50,6 +50,8 @@ class Task(Part, kind="task"):
     """What each record of the corpus holds. If options decide, set it before `__init__` runs."""
     inputs: tuple[str, ...]
     """The fields that the model is given. Carving keeps records with equal inputs together."""
+    together: tuple[str, ...] = ()
+    """The fields that carving compares in place of `inputs`, such as a question's context."""
     label: str | None = None
     """The field that holds a class, if one does. Carving keeps the classes in proportion."""
     standalone: ClassVar[bool] = False

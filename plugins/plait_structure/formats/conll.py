@@ -73,16 +73,13 @@ class Conll(Annotated, name="conll"):
 
 
 def _cells(line: str) -> list[str]:
-    """Only the first cell may be empty: some corpora tag a space."""
-    line = line.rstrip()
-    first, *rest = (
-        cell.strip(" ") for cell in line.lstrip(" ").split("\t" if "\t" in line else " ")
-    )
-    return [first, *filter(None, rest)]
+    """Empty cells are mere alignment, but some corpora tag a space as a word."""
+    cells = line.rstrip().split("\t" if "\t" in line.rstrip() else " ")
+    return [text for n, cell in enumerate(cells) if (text := cell.strip(" ")) or (cell and not n)]
 
 
 def _is_numbered(table: list[list[str]]) -> bool:
-    """One that starts "1 2" may still be text, but hardly if it goes on so to its end."""
+    """A short count may be text, unless it stands in ten columns, as in CoNLL-U."""
     firsts = [cells[0] for cells in table if not re.fullmatch(r"\d+[-.]\d+", cells[0])]
     least = 1 if len(table[0]) == 10 else 6
     return len(firsts) >= least and firsts == [str(n + 1) for n in range(len(firsts))]

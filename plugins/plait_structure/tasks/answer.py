@@ -32,7 +32,8 @@ class Answer(Task, name="answer"):
     """
 
     fields = ("question", "context", "answers")
-    inputs = ("context",)  # so that carving keeps a paragraph's questions together
+    inputs = ("question", "context")
+    together = ("context",)
     defaults = {"tokenizer": "bpe", "objectives": ["span"]}
 
     class Options(Task.Options):
@@ -50,9 +51,6 @@ class Answer(Task, name="answer"):
     @property
     def metrics(self) -> dict[str, bool]:
         return {"f1": True, "exact_match": True}
-
-    def line(self, row: Row) -> str:
-        return row["question"].replace("\t", " ") + "\t" + row["context"]
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": f"{row['question']} {row['context']}"}

@@ -28,7 +28,7 @@ class Parse(ByWord, name="parse"):
     Its `labels` are the relations. Tags are never an input.
     """
 
-    fields = ("words", "tags", "heads", "relations")
+    fields: tuple[str, ...] = ("words", "tags", "heads", "relations")
     fixed = (*ByWord.fixed, "tags", "arc_dim", "relation_dim", "dropout")
     defaults = {"tokenizer": "bpe", "objectives": ["tree"]}
 

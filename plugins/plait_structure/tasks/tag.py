@@ -38,9 +38,11 @@ class Tag(ByWord, name="tag"):
         return dict.fromkeys(("accuracy", "f1") if plain else ("f1", "accuracy"), True)
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
-        given = self.options.labels
+        given, rows = self.options.labels, list(rows)
         sentences = [by_word(row, "tags") for row in rows]
         written = {tag for tags in sentences for tag in tags}
+        if len(written) > len({word for row in rows for word in unpack(row["words"])}):
+            notice("There are more distinct tags than words. Are `words` and `tags` swapped?")
         if marks_entities(given or written):
             sentences = [respell(tags, given or ()) for tags in sentences]
             if strays := [tag for tag in written - {"O"} if not TAG.fullmatch(tag)]:
@@ -103,7 +105,8 @@ class Tag(ByWord, name="tag"):
             for words, right, ours in zip(sentences, gold, found, strict=True)
         ]
         units = find_entities if self.finds_entities else _each_word
-        counts, classes = scores.overlaps([*map(units, found)], [*map(units, gold)])
+        written = [units(by_word(row, "tags")) for row in rows]  # `labels` may not spell them all
+        counts, classes = scores.overlaps([*map(units, found)], written)
         statistics = {"f1": counts, "accuracy": scores.matches(found, gold)}
         overall = scores.shares(counts.sum(0)) if self.finds_entities else {}
         ordered = {name: statistics[name] for name in self.metrics}

@@ -1,0 +1,10 @@
+# Named entities in social media, by fine-tuning DistilBERT (Sanh et al. 2019). The uncased model
+# suits text whose capitals cannot be trusted.
+task: {type: tag, split: english}
+data: wnut17
+init: {from: "hf:distilbert/distilbert-base-uncased", parts: [embedding, encoder]}
+train:
+  epochs: 4
+  batch_tokens: 512
+  optimizer: {type: adamw, lr: 7e-5}
+  schedule: {type: linear, warmup: 0.1}
