@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from plait import PlaitError
+from plait import PlaitError, notice
 from plait.errors import explain
 
 SCHEME = "hf:"
@@ -82,18 +82,21 @@ def damaged(file: Path, error: Exception) -> PlaitError:
 def _fetch(repository: str, revision: str, name: str) -> Path | None:
     """The network is used only for a file that the cache neither has nor knows to be absent."""
     import huggingface_hub as hub
-    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+    known = None
     try:
         known = hub.try_to_load_from_cache(repository, name, revision=revision)
-        if known is not None:
-            return Path(known) if isinstance(known, str) else None
-        return Path(hub.hf_hub_download(repository, name, revision=revision))
+        if known is None:
+            known = hub.hf_hub_download(repository, name, revision=revision)
     except Exception as error:  # The kinds differ with the library's version and its HTTP client.
-        if isinstance(error, EntryNotFoundError) and not isinstance(error, LocalEntryNotFoundError):
-            return None
-        raise PlaitError(
-            f"is no folder, and its {name} cannot be downloaded ({explain(error):.200}). Check "
-            f"the name and the network, and log in if the model is private. {GIVE_A_FOLDER}",
-            file=SCHEME + repository,
-        ) from error
+        cause = error.__cause__ or error
+        absent = getattr(getattr(cause, "response", None), "status_code", None) == 404
+        if name == CONFIG or not (absent or hub.constants.HF_HUB_OFFLINE):
+            raise PlaitError(
+                f"is no folder, and its {name} cannot be downloaded ({explain(cause):.200}). Check "
+                f"the name and the network, and log in if the model is private. {GIVE_A_FOLDER}",
+                file=SCHEME + repository,
+            ) from error
+        if not absent:
+            notice(f"Offline, so {repository} is taken to have no {name}: the cache has none.")
+    return Path(known) if isinstance(known, str) else None

@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 import sentencepiece
@@ -297,3 +298,26 @@ def test_a_failed_download_says_how_to_give_a_folder(monkeypatch, tmp_path):
         plait.load(f"hf:{tmp_path}/absent")
     with pytest.raises(PlaitError, match=r"has no config\.json"):
         plait.load(f"hf:{tmp_path}")
+
+
+def test_a_name_is_read_from_the_cache_and_a_404_means_no_such_file(saved, monkeypatch, tmp_path):
+    import huggingface_hub
+
+    folder, cached, commit = saved("BertModel"), tmp_path / "hub/models--some--model", "a" * 40
+    shutil.copytree(folder, cached / "snapshots" / commit)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(commit)
+    asked = []
+
+    def not_found(repository, name, revision):
+        asked.append(name)
+        error = OSError("not found")
+        error.response = SimpleNamespace(status_code=404)
+        raise error
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", not_found)
+    for _ in range(2):
+        assert plait.load("hf:some/model").predict(TEXTS) == plait.load(folder).predict(TEXTS)
+    assert len(asked) == len(set(asked))
+    assert not any((folder / name).exists() for name in asked)
