@@ -23,7 +23,8 @@ class Corpus:
     """The splits that `options` describe. Nothing is read until one is asked for.
 
     `columns` maps each of the task's fields to the corpus's field that fills it. Carving keeps
-    records with equal `inputs` together, and the values of `label` in proportion.
+    records with equal `inputs` together, and the values of `label` in proportion. Without
+    `validates`, a validation split is carved only if the options ask for one.
     """
 
     def __init__(
@@ -33,6 +34,7 @@ class Corpus:
         *,
         inputs: tuple[str, ...],
         label: str | None,
+        validates: bool = True,
     ) -> None:
         self.options = options
         self.columns = dict(columns)
@@ -51,7 +53,7 @@ class Corpus:
             for name in SPLITS
             if (given := getattr(options, name)) is not None
         }
-        self.carved = self._sizes_to_carve()
+        self.carved = self._sizes_to_carve(validates)
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str) -> Split | None:
@@ -65,14 +67,16 @@ class Corpus:
                 self._splits[name] = read_split(name, self._formats[name], self.columns)
         return self._splits.get(name)
 
-    def _sizes_to_carve(self) -> dict[str, float | None]:
+    def _sizes_to_carve(self, validates: bool) -> dict[str, float | None]:
         split = self.options.split
         sizes = {}
         for name in ("test", "valid"):  # test first, so that the size of valid cannot move it
             size = getattr(split, name)
             if name in self._formats and size is not None:
                 raise split.refuse(name, f"`data.{name}` gives this split already. Remove one.")
-            wanted = size is not None or (name == "valid" and "train" in self._formats)
+            wanted = size is not None or (
+                name == "valid" and validates and "train" in self._formats
+            )
             if name not in self._formats and wanted:
                 sizes[name] = size
         if sizes and "train" not in self._formats:

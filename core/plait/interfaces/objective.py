@@ -1,6 +1,7 @@
 """What a model is trained to do."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -23,6 +24,8 @@ class Outputs:
     encoder: Memory | None
     decoder: Memory | None
     heads: nn.ModuleDict
+    embedded: Tensor | None = None
+    """In a model with no stack, the vectors of `source`: [B, T, D]."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,12 @@ class Objective(Part, nn.Module, kind="objective"):
 
     def __init__(self, options: Options, model: "Model") -> None:
         super().__init__(options)
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """Count what the loss must know of the whole training split, before training.
+
+        `batches` is one pass, unprepared and on the CPU. What is kept in buffers is saved.
+        """
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         """A new batch with inputs shifted or masked and labels added, under names of its own.

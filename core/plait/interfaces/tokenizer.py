@@ -38,6 +38,15 @@ class Tokenizer(Part, kind="tokenizer"):
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token as readable text."""
 
+    def words(self) -> dict[str, int]:
+        """Each text token as it is written alone, with its id. Of two alike, the first counts."""
+        ids = sorted(set(range(self.vocabulary.size)) - self.vocabulary.control)
+        found: dict[str, int] = {}
+        for id_ in ids:
+            found.setdefault(self.decode([[id_]])[0], id_)
+        found.pop("", None)
+        return found
+
     def spans(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
         """For each token that `encode` gives, the slice of the text, as given, that it came from.
 

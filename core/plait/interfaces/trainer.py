@@ -1,7 +1,7 @@
 """Fits a model to a corpus."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from plait.interfaces.listener import Event
 from plait.interfaces.options import option
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 class Trainer(Part, kind="trainer"):
     """A recipe's `train` section. Gradient descent is one way to train; counting is another."""
+
+    validates: ClassVar[bool] = True
+    """Whether a validation split is carved for it, where the data has none."""
 
     class Options(Part.Options):
         seed: int = option(

@@ -94,6 +94,12 @@ class Model(nn.Module):
         assert embedding is not None, "a model with a predictor has no embedding"
         return embedding
 
+    def sides(self) -> dict[str, Embedding]:
+        """The embedding of each side that is read. A model with no stack reads `source`."""
+        stacks = {"source": self.encoder, "target": self.decoder}
+        read = [side for side, stack in stacks.items() if stack is not None] or ["source"]
+        return {} if self.embedding is None else {side: self.embedding_of(side) for side in read}
+
     def token_head(self, input_dim: int, side: str) -> nn.Module:
         """A new output layer over one side's vocabulary, tied as the `tie` option says."""
         embedding, tie = self.embedding_of(side), self.options.tie
@@ -101,8 +107,9 @@ class Model(nn.Module):
             raise self.options.refuse(
                 "tie", f"the `embedding` {embedding.name} has no table to tie. Use auto or none."
             )
-        table = None if tie == "none" else embedding.table
-        return TokenHead(input_dim, self.vocabularies[side].size, table)
+        table = None if tie in ("inputs", "none") else embedding.table
+        bias = self.options.output_bias
+        return TokenHead(input_dim, self.vocabularies[side].size, table, bias=bias)
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         for objective in self.terms.values():
@@ -132,7 +139,8 @@ class Model(nn.Module):
         encoded, decoded = encoded or self.encode(batch), None
         if self.decoder is not None:
             decoded = self.decode(batch, state or self.decoder.start(encoded, continues=False))
-        outputs = Outputs(encoded, decoded, self.heads)
+        bare = self.embedding if self.encoder is None and self.decoder is None else None
+        outputs = Outputs(encoded, decoded, self.heads, bare and bare(batch, "source"))
         return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
 
     def loss(self, batch: Batch) -> Tensor:
@@ -174,13 +182,13 @@ class Model(nn.Module):
             return None
         joint = self.vocabularies["source"] is self.vocabularies["target"]
         can_share = joint and not options.target_embedding
-        if options.tie == "all" and not can_share:
+        if options.tie in ("all", "inputs") and not can_share:
             raise options.refuse(
                 "tie",
                 "the sides cannot share a table with a `target_tokenizer` or a "
                 "`target_embedding`. Use auto or output.",
             )
-        if can_share and options.tie in ("all", "auto"):
+        if can_share and options.tie in ("all", "inputs", "auto"):
             return None
         chosen = options.target_embedding or options.embedding
         return Embedding.build(chosen, self.vocabularies["target"], options.dim)

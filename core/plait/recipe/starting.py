@@ -57,8 +57,12 @@ def inherited(init: Node) -> dict[str, Any]:
         raise origin.error(f"init.from: {error}") from error
     names = [name for name in NETWORK if parts is None or name in parts]
     if names and not theirs["model"]["predictor"]:
-        names += ["dim", *(["tie"] if parts is None else [])]
-        sections = {"model": {name: theirs["model"][name] for name in names}}
+        names += ["dim", *(["tie", "output_bias"] if parts is None else [])]
+        model = theirs["model"]
+        if not (model["encoder"] or model["decoder"]) and "dim" in model["embedding"]:
+            # Word vectors keep their width, whatever the `dim` of the model that they go into.
+            model["embedding"]["dim"] = model["embedding"]["dim"] or model["dim"]
+        sections = {"model": {name: model[name] for name in names}}
     else:
         sections = {}
     if _takes_tokenizers(parts, given.get("vocabulary")):

@@ -40,6 +40,12 @@ def materialise(run: Run) -> None:
     with run.recipe._locating(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(run.recipe.options.train.seed)
         run.model = _model(run, vocabularies(run)).to(run.device)
+    read_vocabularies(run)
+
+
+def read_vocabularies(run: Run) -> None:
+    for side, embedding in run.model.sides().items():
+        embedding.read_vocabulary(run.tokenizers[side])
 
 
 def vocabularies(run: Run) -> dict[str, Vocabulary]:
@@ -73,6 +79,7 @@ def adopt_changes(run: Run) -> None:
             )
     run.recipe = recipe
     model.to(run.device)
+    read_vocabularies(run)
 
 
 def _parts(model: Model) -> dict[str, dict[str, Any]]:

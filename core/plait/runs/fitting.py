@@ -42,9 +42,11 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
         run.model.eval()
 
         run.scores = folder.scores()
+        # A standalone task would give every split the same scores.
+        present = splits[-1:] if run.task.standalone else manifest.data
         for split in splits:
             scored = split in run.scores and folder.outcome_file(split).is_file()
-            if split in manifest.data and not scored:
+            if split in present and not scored:
                 run.scores[split], outcome = run._evaluate(split)
                 outcome.write(folder.outcome_file(split))
                 folder.write_scores(run.scores)
@@ -57,6 +59,7 @@ def _prepare(run: Run, sketched: bool) -> Manifest:
     if sketched:
         preparing.complete(run)
     else:
+        preparing.survey(run)  # it may have been loaded, or given other parts
         manifest.start = weights.digest(weights.weights_of(run.model))
     manifest.tokenizers = tokenizers.fingerprint(run)
     return manifest

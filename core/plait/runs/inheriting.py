@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from plait.errors import suggest
-from plait.interfaces import Part
+from plait.interfaces import Embedding, Part
 from plait.messages import notice
 from plait.recipe.differences import differences
 from plait.recipe.starting import NETWORK, TOKENIZERS
@@ -47,6 +47,8 @@ class Inheritance:
                     "mean other tokens. Remove it, or set `init.vocabulary: own`.",
                 )
         for name in NETWORK:
+            if name in SIDES and options.vocabulary == "own":
+                continue  # any embedding's vectors can fill a table
             old, new = getattr(theirs.model, name), getattr(ours.model, name)
             if old and new and name in (options.parts or NETWORK) and old.part is not new.part:
                 raise ours.model.refuse(
@@ -83,6 +85,13 @@ class Inheritance:
 
     @torch.no_grad()
     def _copy(self, name: str, old: nn.Module, new: nn.Module) -> None:
+        if isinstance(old, Embedding) and isinstance(new, Embedding) and old.name != new.name:
+            vectors, table = old.token_vectors(), new.table
+            if vectors is None or table is None or new.token_vectors() is not table:
+                raise self.run.recipe.options.model.refuse(
+                    name, f"{new.name} cannot take the vectors of {old.name}. Remove it."
+                )
+            return self._copy_rows(SIDES[name], vectors, table, speller=old)
         given, wanted = old.state_dict(keep_vars=True), new.state_dict(keep_vars=True)
         for key in (key for key in wanted if key in given):
             is_table = name in SIDES and wanted[key] is new.table
@@ -99,12 +108,21 @@ class Inheritance:
         if unused := [key for key in given if key not in wanted]:
             notice(f"These weights of {self.options.source}'s {name} are unused: {listed(unused)}.")
 
-    def _copy_rows(self, side: str, given: torch.Tensor, wanted: torch.Tensor) -> None:
+    def _copy_rows(
+        self, side: str, given: torch.Tensor, wanted: torch.Tensor, speller: Embedding | None = None
+    ) -> None:
         if given.size(1) != wanted.size(1):
             raise self._misfit("the embedding", given, wanted)
         theirs, ours = _text_ids(self.parent, side), _text_ids(self.run, side)
-        found = {id_: theirs.get(text, theirs.get(text.lower())) for text, id_ in ours.items()}
-        shared = {id_: other for id_, other in found.items() if other is not None}
+        theirs = self.parent.tokenizers[side].words() | theirs
+        shared, missing = {}, {}
+        for piece, id_ in ours.items():  # a piece, such as ▁the, may hold marks that a word lacks
+            word = self.run.tokenizers[side].decode([[id_]])[0]
+            forms = (piece, word, piece.lower(), word.lower())
+            if (form := next(filter(theirs.__contains__, forms), None)) is None:
+                missing[id_] = word
+            else:
+                shared[id_] = theirs[form]
         if not shared:
             raise self.options.refuse(
                 "vocabulary", f"{self.options.source} has none of this tokenizer's tokens."
@@ -112,9 +130,14 @@ class Inheritance:
         rows = given[list(shared.values())].to(wanted)
         wanted.mul_(rows.std() / wanted.std())  # new tokens start at the scale of the others
         wanted[list(shared)] = rows
+        uncased = all(word == word.lower() for word in theirs)
+        words = [word.lower() if uncased else word for word in missing.values()]
+        if (spelt := speller and speller.spell(words)) is not None:
+            wanted[list(missing)] = spelt.to(wanted)
+        others = "start at random" if spelt is None else "are made from their letters"
         notice(
             f"{self.options.source} has vectors for {len(shared):,} of the {len(ours):,} tokens "
-            f"({len(shared) / len(ours):.1%}). The others start at random."
+            f"({len(shared) / len(ours):.1%}). The others {others}."
         )
 
     def _misfit(self, what: str, given: torch.Tensor, wanted: torch.Tensor) -> Exception:

@@ -1,9 +1,14 @@
 """Takes a recipe to a run that is ready to train."""
 
+from collections.abc import Iterator
+
+from plait.interfaces import Batch
 from plait.recipe.recipe import Recipe
 from plait.runs import assembly, tokenizers
 from plait.runs.inheriting import Inheritance
 from plait.runs.run import Run
+
+SURVEYED_AT_ONCE = 20_000
 
 
 def plan(recipe: Recipe) -> Run:
@@ -23,6 +28,9 @@ def require_trainable(run: Run) -> None:
             raise options.refuse(
                 "data", "is required, so add it: a shipped corpus's name, or at least `train`."
             )
+        writes = run.model.predictor is not None or "tokens" in run.model.heads
+        if options.search and not writes:
+            raise options.refuse("search", f"the task {run.task.name} writes no text. Remove it.")
         run._trainer.check(run)
 
 
@@ -37,10 +45,24 @@ def learn(run: Run) -> Inheritance | None:
     return heritage
 
 
+def survey(run: Run) -> None:
+    """Show the training examples to the parts that count them. Most never ask for one."""
+
+    def batches() -> Iterator[Batch]:
+        yield from run.batches(tokens=SURVEYED_AT_ONCE, prepared=False)
+
+    with run.recipe._locating():
+        for side, embedding in run.model.sides().items():
+            embedding.survey(batches(), side)
+        for objective in run.model.terms.values():
+            objective.survey(batches())
+
+
 def complete(run: Run) -> None:
     """Give a sketch its tokenizers and its first weights."""
     heritage = learn(run)
     assembly.materialise(run)
+    survey(run)
     if heritage:
         with run.recipe._locating():
             heritage.transfer()

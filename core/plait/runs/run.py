@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 import numpy as np
 import torch
 
+from plait.data.cache import digest
 from plait.data.corpus import Corpus
 from plait.data.options import SPLITS
 from plait.errors import PlaitError, suggest
@@ -53,7 +54,13 @@ class Run:
         target = Tokenizer.build(options.target_tokenizer) if options.target_tokenizer else source
         self.tokenizers = {"source": source, "target": target}
         self._trainer = Trainer.build(options.train)
-        self._corpus = Corpus(options.data, task.columns, inputs=task.inputs, label=task.label)
+        self._corpus = Corpus(
+            options.data,
+            task.columns,
+            inputs=task.together or task.inputs,
+            label=task.label,
+            validates=self._trainer.validates,
+        )
         self._trained_on: dict[str, str] = {}
         self._combination = Combination.build(options.combine) if options.combine else None
         self._combined: Scorer | None = None
@@ -106,11 +113,15 @@ class Run:
         return self._combined or own
 
     def batches(
-        self, split: str = "train", *, tokens: int = 1024, seed: int = 0
+        self, split: str = "train", *, tokens: int = 1024, seed: int = 0, prepared: bool = True
     ) -> Iterator[Batch]:
-        """One shuffled pass over a split, on the model's device and ready for `model.loss`."""
+        """One shuffled pass over a split, on the model's device and ready for `model.loss`.
+
+        If not `prepared`, the batches are the task's examples as they stand, on the CPU.
+        """
         feed = Feed(self, self._split(split), training=split == "train")
-        return self._prepared(feed, feed.plan(tokens, [seed]), seed)
+        plan = feed.plan(tokens, [seed])
+        return self._prepared(feed, plan, seed) if prepared else map(feed.batch, plan)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the run as it now is, with any parts swapped by hand, to a new folder."""
@@ -144,9 +155,15 @@ class Run:
             )
         return split
 
+    def _scored_on(self, split: str) -> str:
+        """A hash of the examples that a split's scores come from. Refuses one that is missing."""
+        task = self.task
+        return digest(task.options.dump()) if task.standalone else self._split(split).fingerprint
+
     def _evaluate(self, split: str) -> tuple[dict[str, Any], Outcome]:
-        rows = self._split(split)
-        self._check_provenance(rows)
+        rows: Split | list[Row] = []
+        if not (self.task.standalone and split in SPLITS):
+            self._check_provenance(rows := self._split(split))
         began = time.monotonic()
         with self._scoring():
             found = self.task.assess(self, list(rows))
@@ -157,7 +174,8 @@ class Run:
         signed = {"signatures": found.signatures} if found.signatures else {}
         measured = scores | found.details
         # The objectives see the run's own model alone, so they say nothing of a combination.
-        losses = {} if "loss" in scores or self._combination else self._losses(split)
+        apart = "loss" in measured or self._combination or self.task.standalone
+        losses = {} if apart else self._losses(split)
         losses = {name: value for name, value in losses.items() if name not in measured}
         return {"examples": len(rows), **measured, **losses, **signed}, outcome
 

@@ -117,11 +117,15 @@ class ObjectiveRig(Rig):
             model.heads["tokens"] = model.token_head(model.decoder.output_dim, "target")
         model.heads.update(self._objective.trial_heads(model))
         model.add_objectives([self.options])  # type: ignore[list-item]
+        if torch.get_default_device().type != "meta":
+            with torch.random.fork_rng(devices=[]):  # every copy is to count the same corpus
+                torch.default_generator.manual_seed(0)
+                next(iter(model.terms.values())).survey([self.sample()])
         return model
 
     def sample(self, lengths: Lengths = LENGTHS, sources: Lengths = SOURCE_LENGTHS) -> Batch:
         batch = self._tokens("target", lengths) if self.model.decoder else {}
-        if self.model.encoder:
+        if self.model.encoder or not self.model.decoder:
             batch |= self._tokens("source", sources if self.model.decoder else lengths)
         return batch | self._objective.trial_labels(batch)
 

@@ -68,7 +68,7 @@ class GradientTrainer(Trainer, name="gradient"):
 
     def metric(self, run: "Run") -> tuple[str, bool]:
         """The name of the figure that picks the best weights, and whether higher is better."""
-        known = run.task.metrics | Tally(run.model).directions()
+        known = ({} if run.task.standalone else run.task.metrics) | Tally(run.model).directions()
         name = self.options.metric or next(iter(known))
         if name not in known:
             raise self.options.refuse("metric", f"{name!r} is not measured. {suggest(name, known)}")

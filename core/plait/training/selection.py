@@ -25,6 +25,9 @@ class Selection:
         self.run, self.folder = run, folder
         self.metric, self.higher_is_better = trainer.metric(run)
         self.average = trainer.options.average
+        # Held-out loss says little of a standalone task's scores, so it picks only when asked to.
+        asked = trainer.options.metric or trainer.options.patience
+        self.keeps_last = run.task.standalone and not asked
 
     def score(self) -> dict[str, Any]:
         """Decoding is slow, so it is skipped where a loss picks the best weights."""
@@ -35,7 +38,8 @@ class Selection:
     def record(self, progress: Progress, scores: dict[str, Any]) -> None:
         if not math.isfinite(scores["loss"]):
             raise diverged(progress.step)
-        improved = progress.best is None or self._beats(scores, progress.best["scores"])
+        best = None if self.keeps_last else progress.best
+        improved = best is None or self._beats(scores, best["scores"])
         current = weights.weights_of(self.run.model)
         if improved or self.average > 1:
             weights.write(self._snapshot(progress.step), current)
