@@ -7,9 +7,11 @@ from typing import Any
 from plait.errors import PlaitError
 from plait.report import axes, samples
 from plait.report.charts import Series, by_step
+from plait.report.confusion import confusion_in
 from plait.report.evidence import Evidence
 from plait.report.heat import heat_maps
 from plait.report.lengths import Scored, by_length
+from plait.report.word_map import word_map
 from plait.runs.run import Run
 
 MOST_LAYERS, MOST_HEADS = 6, 16
@@ -24,10 +26,11 @@ def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
         ((name, found) for name in SPLITS if (found := evidence.outcome(name))), ("valid", None)
     )
     records = outcome.records if outcome else evidence.fresh_records()
-    explanation = evidence.explanation(text or samples.legible(records))
+    words = run and word_map(run)
+    explanation = None if words else evidence.explanation(text or samples.legible(records))
     metrics = list(run.task.metrics) if run else []
     lengths = None
-    if run and outcome and metrics:
+    if run and outcome and metrics and not run.task.standalone:
         lengths = by_length([Scored("this run", 0, run.task, [outcome])], metrics[0])
     recipe = ""
     with suppress(OSError):
@@ -39,8 +42,10 @@ def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
         "facts": _facts(evidence),
         "parts": _parts(run) if run else [],
         "scores": scores,
+        "confusion": next((own["confusion"] for own in scores.values()), None),
         "charts": _curves(evidence, metrics),
         "split": split,
+        "word_map": words,
         "lengths": lengths,
         "samples": samples.samples({"output": records}),
         "explanation": explanation,
@@ -51,7 +56,7 @@ def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
 
 
 def _scores(evidence: Evidence) -> dict[str, dict[str, Any]]:
-    """By split, the `examples`, the `figures` and their `signatures`."""
+    """By split, the `examples`, the `figures`, their `signatures` and any `confusion`."""
     try:
         stored = evidence.folder.scores()
     except PlaitError as error:
@@ -62,6 +67,7 @@ def _scores(evidence: Evidence) -> dict[str, dict[str, Any]]:
             "examples": own["examples"],
             "figures": {name: value for name, value in own.items() if isinstance(value, float)},
             "signatures": own.get("signatures", {}),
+            "confusion": confusion_in(own),
         }
         for split in SPLITS
         if (own := stored.get(split))
