@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from plait import PlaitError
@@ -28,7 +29,7 @@ class CountedTokenizer(LearnedTokenizer):
     def _split(self, text: str) -> Iterable[str]: ...
 
     def _count(self, texts: Iterable[str]) -> Counter[str]:
-        return Counter(token for text in texts for token in self._split(text))
+        return Counter(chain.from_iterable(map(self._split, texts)))
 
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
         counts = self._count(texts)
@@ -50,4 +51,4 @@ class CountedTokenizer(LearnedTokenizer):
         return ((token.strip() or token).encode() for token in self._split(text))
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
-        return [[self._ids.get(token, UNK) for token in self._split(text)] for text in texts]
+        return [list(map(self._ids.get, self._split(text), repeat(UNK))) for text in texts]

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from plait import notice
+from plait import PlaitError, notice
 from plait.interfaces import option
 from plait_tokenizers.counted import CountedTokenizer
+from plait_tokenizers.spans import Span, locate
 from plait_tokenizers.text import UNSPACED, pattern
 
 # A word, which may hold an apostrophe or be a number such as 1,000.5; or else one mark.
@@ -14,6 +15,9 @@ WORD_OR_MARK = r"(\w+(?:(?:['’]|(?<=\d)[.,](?=\d))\w+)*)|(\X)"
 # Stands on the side of a mark that had no space. As whitespace, it can be in no token otherwise.
 JOINER = "\t"
 LONGEST_MEAN_WORD = 4
+LETTERS = r"\p{L}[\p{L}\p{M}]*"
+# For `bytes.translate`, which is many times faster than an expression.
+BLANK_ASCII_MARKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256))
 
 
 class Word(CountedTokenizer, name="word"):
@@ -23,8 +27,10 @@ class Word(CountedTokenizer, name="word"):
     """
 
     class Options(CountedTokenizer.Options):
-        split: Literal["punctuation", "whitespace"] = option(
-            "punctuation", "`whitespace` keeps punctuation in words, for text already tokenised."
+        split: Literal["punctuation", "whitespace", "letters"] = option(
+            "punctuation",
+            "`whitespace` keeps punctuation in words, for text already tokenised. `letters` keeps "
+            "runs of letters, and drops all else.",
         )
         unknown: str | None = option(
             None,
@@ -44,6 +50,8 @@ class Word(CountedTokenizer, name="word"):
     def _split(self, text: str) -> Iterable[str]:
         if self.options.split == "whitespace":
             return text.split()
+        if self.options.split == "letters":
+            return _split_letters(text)
         return [token for chunk in text.split() for token in _split_marks(chunk)]
 
     def _count(self, texts: Iterable[str]) -> Counter[str]:
@@ -51,10 +59,14 @@ class Word(CountedTokenizer, name="word"):
         if self.options.unknown:
             del counts[self._normalized(self.options.unknown)]
         if _lacks_spaces(counts):
-            notice(
+            advice = (
                 "This text has no spaces between its words, so the `word` tokenizer takes whole "
-                "phrases for words. Use `bpe` or `char`, or segment the text first."
+                "phrases for words. For Chinese words, set `tokenizer.type=jieba`. Otherwise use "
+                "`bpe` or `char`, or segment the text first and set `tokenizer.split=whitespace`."
             )
+            if self.options.split == "letters":
+                raise PlaitError(advice)
+            notice(advice)
         return counts
 
     def _prepare(self) -> None:
@@ -72,6 +84,24 @@ class Word(CountedTokenizer, name="word"):
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [piece.replace(JOINER, "￭") for piece in super().pieces(ids)]
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        if self.options.split != "letters":
+            return super().spans(texts)
+        found = []
+        for text in texts:  # what is dropped is located too, so that it can be stepped over
+            runs = pattern(rf"({LETTERS})|([^\s\p{{L}}]+)").findall(self._normalized(text))
+            spans = locate(text, ((word or rest).encode() for word, rest in runs))
+            found.append([span for span, (word, _) in zip(spans, runs, strict=True) if word])
+        return found
+
+
+def _split_letters(text: str) -> list[str]:
+    chunks = text.encode().translate(BLANK_ASCII_MARKS).decode().split()
+    if text.isascii():
+        return chunks
+    rest = pattern(LETTERS).findall
+    return [word for chunk in chunks for word in ((chunk,) if chunk.isalpha() else rest(chunk))]
 
 
 def _split_marks(chunk: str) -> Iterator[str]:
