@@ -1,0 +1,12 @@
+# fastText's classifier (Joulin et al. 2017): the mean vector of a text's words and pairs of words.
+task: {type: classify, dropout: 0}
+data: sst2
+tokenizer: {type: ngrams, longest: 2, word: '\S+', lowercase: true}
+model:
+  dim: 10
+  embedding: {type: lookup, scale: false}
+  encoder: {type: bag, dropout: 0}
+train:
+  epochs: 8
+  batch_tokens: 4096
+  optimizer: {type: adamw, lr: 1e-2}

@@ -1,0 +1,1 @@
+"""The same objectives on a CPU, by compiled kernels that run in threads."""

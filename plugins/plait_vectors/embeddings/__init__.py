@@ -1,0 +1,1 @@
+"""Embeddings that are more than a table."""

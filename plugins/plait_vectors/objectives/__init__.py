@@ -1,0 +1,1 @@
+"""What word and document vectors are trained to do, in plain torch."""

@@ -1,0 +1,1 @@
+"""Querying and scoring vectors."""

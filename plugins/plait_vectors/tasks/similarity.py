@@ -1,0 +1,64 @@
+"""How well cosines follow people's ratings of pairs of words."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import PlaitError
+from plait_vectors.tasks.questions import UNCOVERED, Answers, caseless_rows, lines
+from plait_vectors.tasks.space import Space
+
+
+def answer(space: Space, file: str) -> Answers:
+    """Case is ignored, and a pair with an unknown word is left out."""
+    rows, pairs = caseless_rows(space), list(_read(file))
+    if not pairs:
+        raise PlaitError("has no rated pairs. Write two words and a number a line.", file=file)
+    found = np.array([[rows.get(word.lower(), -1) for word in pair[:2]] for pair in pairs])
+    covered = (found >= 0).all(1)
+    first, second = (space.unit(side.tolist()) for side in found[covered].T)
+    cosines = np.zeros(len(pairs))
+    cosines[covered] = (first * second).sum(1).cpu().numpy()
+    x, y = _ranks(cosines[covered]), _ranks(np.array([pair[2] for pair in pairs])[covered])
+    statistics = np.zeros((len(pairs), 6))
+    statistics[covered] = np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], 1)
+    records = [
+        {"input": f"{a} ~ {b}", "reference": f"{rating:g}", "output": f"{cosine:.3f}"}
+        | ({} if known else {"output": UNCOVERED})
+        for (a, b, rating), cosine, known in zip(pairs, cosines, covered, strict=True)
+    ]
+    return Answers(records, statistics)
+
+
+def score(totals: NDArray[np.float64]) -> float:
+    """Spearman's ρ, the correlation of the ranks. It is 0 where there is nothing to rank."""
+    n, x, y, xx, yy, xy = totals
+    spread = (n * xx - x * x) * (n * yy - y * y)
+    return float((n * xy - x * y) / math.sqrt(spread)) if spread > 0 else 0.0
+
+
+def _ranks(values: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Equal values share their mean rank."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values) + ordered.searchsorted(values, side="right")) / 2
+
+
+def _read(file: str) -> Iterator[tuple[str, str, float]]:
+    for place, (number, line) in enumerate(lines(file)):
+        between = next((each for each in "\t;," if line.count(each) >= 2), None)
+        cells = [cell.strip().strip('"') for cell in line.split(between)]
+        try:
+            first, second, rating = cells
+            if not math.isfinite(float(rating)):
+                raise ValueError(rating)
+        except ValueError:
+            if place == 0 and len(cells) == 3 and not cells[2][:1].isdigit():
+                continue  # a header
+            raise PlaitError(
+                f"{line!r:.60} is not two words and a number, such as: cat tiger 7.35",
+                file=file,
+                line=number,
+            ) from None
+        yield first, second, float(rating)
