@@ -8,7 +8,7 @@ model:
   dim: 128
   encoder: {type: lstm, layers: 2, dropout: 0.25}
 train:
-  epochs: 8
+  epochs: 6
   batch_tokens: 1024
   optimizer: {type: muon, lr: 6e-3}
   schedule: {type: linear, warmup: 0.05}
