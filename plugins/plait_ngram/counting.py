@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -31,7 +32,7 @@ class Counts:
     occurrences: Integers
     predecessors: Integers
 
-    @property
+    @cached_property
     def longest(self) -> Integers:
         """`occurrences`, but 0 for the n-grams that a model only reaches by backing off."""
         return np.where(self.predecessors, 0, self.occurrences)
@@ -59,23 +60,28 @@ def count(text: Integers, start: int, order: int) -> Iterator[Counts]:
     none = np.zeros(radix, np.int64)
     lower = Counts(1, np.arange(radix), none, none, occurrences, none)
 
-    places = text.copy()  # for each position in the text, the place of the n-gram that ends there
-    ends, contexts = np.arange(len(text)), text
-    goes_on = np.roll(text, -1) != start
+    # Narrow types, since these two are read at random.
+    text = text.astype(np.min_scalar_type(radix))
+    places = text.astype(np.min_scalar_type(radix + len(text)))  # of the n-gram that ends there
+    # Every occurrence of an n-gram in the order below: where it ends, and its place.
+    ends, below = np.arange(len(text)), text.astype(np.int64)
     for n in range(2, order + 1):
-        kept = goes_on[ends]
-        ends = ends[kept] + 1
-        keys = contexts[kept] * radix + text[ends]
-        by_key = keys.argsort()
-        keys, ends = keys[by_key], ends[by_key]
-        new = np.diff(keys, prepend=-1) != 0
+        ends += 1
+        following = text.take(ends, mode="wrap")
+        kept = np.flatnonzero(following != start)
+        keys = below[kept] * radix + following[kept]
+        by_key = keys.argsort(kind="stable" if n > 2 else None)  # quick on what is nearly sorted
+        keys, ends = keys[by_key], ends[kept[by_key]]
+        new = np.ones(len(keys), bool)
+        new[1:] = keys[1:] != keys[:-1]
         firsts = np.flatnonzero(new)
 
-        suffixes = places[ends[firsts]]
+        suffixes = places[ends[firsts]].astype(np.int64)
         yield replace(lower, predecessors=np.bincount(suffixes, minlength=len(lower.words)))
 
-        prefixes, words = np.divmod(keys[firsts], radix)
+        contexts, words = np.divmod(keys[firsts], radix)
         occurrences = np.diff(firsts, append=len(keys))
-        lower = Counts(n, words, prefixes, suffixes, occurrences, np.zeros(len(words), np.int64))
-        places[ends] = contexts = new.cumsum() - 1
+        lower = Counts(n, words, contexts, suffixes, occurrences, np.zeros(len(words), np.int64))
+        new[:1] = False
+        places[ends] = below = new.cumsum()
     yield lower

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -50,12 +51,12 @@ class Table(nn.Module):
 
     def extend(self, keys: Tensor, log_probabilities: Tensor) -> None:
         """Add the next order, sorted by key, with backoff weights of 1."""
-        self.keys = torch.cat([self.keys, keys])
-        self.log_probabilities = torch.cat([self.log_probabilities, log_probabilities.float()])
-        self.log_backoffs = nn.functional.pad(self.log_backoffs, (0, len(keys)))
+        self.keys = _joined(self.keys, keys)
+        self.log_probabilities = _joined(self.log_probabilities, log_probabilities)
+        self.log_backoffs = _joined(self.log_backoffs, torch.zeros(1).expand(len(keys)))
 
     def key(self, contexts: Tensor, words: Tensor) -> Tensor:
-        return contexts * self.radix + words
+        return words.add(contexts, alpha=self.radix)
 
     def find(self, contexts: Tensor, words: Tensor) -> Tensor:
         """The row of each context followed by its word, or MISSING."""
@@ -86,3 +87,8 @@ class Table(nn.Module):
             end = int(torch.searchsorted(self.keys, first * self.radix))
             yield range(first, end)
             first = end
+
+
+def _joined(old: Tensor, new: Tensor) -> Tensor:
+    """As `torch.cat`, but NumPy asks for huge pages, which makes large arrays much cheaper."""
+    return torch.from_numpy(np.concatenate([old.numpy(), new.numpy()]))

@@ -6,10 +6,11 @@ from itertools import islice
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from plait import Run
 from plait.interfaces import Event, Trainer
-from plait_ngram.counting import Integers, count, join
+from plait_ngram.counting import Floats, Integers, count, join
 from plait_ngram.model import Ngram
 from plait_ngram.table import ROOT
 
@@ -60,14 +61,19 @@ def estimate(model: Ngram, text: Integers) -> float:
         below = shares + rests * below[counts.suffixes]
         if counts.order == 1:
             below *= predicted
-        contexts = torch.from_numpy(counts.contexts + first_below)
-        table.log_backoffs[contexts] = torch.from_numpy(rests).log().float()
+        table.log_backoffs.numpy()[first_below:][counts.contexts] = _log(rests)
+        keys, logs = (counts.contexts + first_below) * table.radix + counts.words, _log(below)
         first_below = len(table)
-        logs = torch.from_numpy(below).log().clamp_(max=0)  # rounding may pass 1
-        table.extend(table.key(contexts, torch.from_numpy(counts.words)), logs)
+        table.extend(torch.from_numpy(keys), torch.from_numpy(logs))
 
         # Each token of the text is predicted by exactly one of the longest n-grams.
-        weights = counts.longest
-        total -= weights @ logs.nan_to_num(neginf=0).numpy()
-        tokens += weights.sum()
+        used = counts.longest > 0
+        total -= counts.longest[used] @ logs[used]
+        tokens += counts.longest.sum()
     return float(total / tokens)
+
+
+def _log(probabilities: Floats) -> NDArray[np.float32]:
+    with np.errstate(divide="ignore"):
+        logs = np.log(probabilities, out=np.empty(len(probabilities), np.float32))
+    return logs.clip(max=0, out=logs)  # rounding can take a probability past 1
