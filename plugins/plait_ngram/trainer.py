@@ -68,9 +68,9 @@ def estimate(model: Ngram, text: Integers) -> float:
 
         # Each token of the text is predicted by exactly one of the longest n-grams.
         used = counts.longest > 0
-        total -= counts.longest[used] @ logs[used]
-        tokens += counts.longest.sum()
-    return float(total / tokens)
+        total -= float(counts.longest[used] @ logs[used])
+        tokens += int(counts.longest.sum())
+    return total / tokens
 
 
 def _log(probabilities: Floats) -> NDArray[np.float32]:
