@@ -3,13 +3,15 @@ import json
 import shutil
 import statistics
 
+import numpy as np
 import pytest
 
 import plait
-from plait.interfaces import Listener
+from plait.interfaces import Listener, PositionalEncoding
 from plait.registry.catalog import registry
 from plait.study.arms import plan
 from plait.study.design import design
+from plait.training import estimate
 from toy import files
 
 QUICK = {"train.steps": 2, "task.output_ratio": 0, "task.output_extra": 3, "task.metrics": ["chrf"]}
@@ -204,7 +206,11 @@ def test_names_stay_text_in_every_table(file, tmp_path):
 
 
 @pytest.mark.parametrize("name", registry().studies())
-def test_every_arm_of_every_shipped_study_is_valid_and_differs(name):
+def test_every_arm_of_every_shipped_study_is_valid_and_differs(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs").mkdir()
+    for vectors in ("skipgram", "glove", "fasttext"):  # which studies/embeddings starts from
+        (tmp_path / "runs" / vectors).write_text("the" + " 0.5" * 100)
     baseline, *others = plan(design(name, ()))
     assert others and all(arm.sketch and arm.result.differences for arm in others)
     if "architectures" in name:
@@ -218,3 +224,84 @@ def test_a_narrow_terminal_loses_no_figure(cli, file, monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     shown = cli("ablate", file, "model.encoder.position=sinusoidal,none", "--seeds", 1).stdout
     assert "95% interval" in shown and "examples/s" in shown and "…" not in shown
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_arms_that_differ_in_search_share_a_training(quick, tmp_path, jobs):
+    axes, seeds = {"search.size": [2, 1]}, 3 - jobs
+    beam, narrow = plait.ablate(quick, axes, seeds=seeds, jobs=jobs, out=tmp_path).arms
+    for lender, borrower, score in zip(beam.runs, narrow.runs, narrow.scores, strict=True):
+        journals = [(tmp_path / each / "metrics.jsonl").read_text() for each in (lender, borrower)]
+        assert journals[0] == journals[1]  # to the hundredth of a second
+        assert plait.load(tmp_path / borrower).recipe.options.search.size == 1
+        overridden = plait.load(tmp_path / lender, {"search.size": 1})
+        assert score == pytest.approx(overridden.evaluate("valid")["chrf"])
+
+    before = trained_at(tmp_path)
+    plait.ablate(quick, axes, seeds=seeds, out=tmp_path)
+    assert trained_at(tmp_path) == before
+    # Trained alone, its own search would pick the weights, so the borrowed ones will not do.
+    [alone] = plait.ablate(quick, {"search.size": [1]}, seeds=1, out=tmp_path).arms
+    assert alone.runs[0] not in narrow.runs
+
+
+def test_data_edited_during_a_study_is_not_filed_under_its_old_hash(
+    quick, corpus, registry, tmp_path
+):
+    file = shutil.copy(corpus / "train.en", tmp_path)
+    (edited := tmp_path / "edited").write_text((corpus / "train.en").read_text().upper())
+
+    @plait.register
+    class Edit(Listener, name="edit"):
+        def on_event(self, event, folder):
+            shutil.copy(edited, file)
+
+    recipe = quick.override({"data.train.target": file, "train.listeners": ["edit"]})
+    first, second = plait.ablate(recipe, DECODERS, seeds=1, out=tmp_path / "s").arms
+    assert (first.status, second.status) == ("done", "failed")
+    assert "changed since the study began" in second.reason
+
+
+def test_other_files_and_runs_are_differences(recipe, trained, corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        shutil.copytree(trained.folder, name)
+
+    def differences(*axes):
+        return plan(design(recipe, axes))[1].result.differences
+
+    assert differences("init.from=a,b") == ["init.from: a → b"]
+    assert "init.from: null → b" in differences("init=null,{from: b}")
+    assert 'combine.runs: null → ["a"]' in differences("combine=null,{type: ensemble, runs: [a]}")
+    assert differences("combine=ensemble", "combine.runs=[a],[a,b]") == [
+        'combine.runs: ["a"] → ["a", "b"]'
+    ]
+    assert differences("data.train.source=x.de,y.de") == ["data.train.source: x.de → y.de"]
+
+
+def test_no_value_is_taken_and_then_ignored(cli, file):
+    twice = cli("ablate", file, "model.dim=8,16", "model.dim=32")
+    assert twice.exit_code == 2 and "model.dim is given twice" in twice.stderr
+    clash = cli("ablate", "studies/positions", "model.encoder.position=alibi")
+    assert clash.exit_code == 2 and "sets model.encoder.position too" in clash.stderr
+
+
+def test_an_axis_may_be_a_range_or_an_array(recipe):
+    axes = {"model.encoder.layers": range(1, 3), "model.dim": 2 ** np.arange(3, 5)}
+    assert design(recipe, axes).variants()[-1].name == "encoder.layers=2, dim=16"
+
+
+def test_a_dry_run_names_a_broken_arm_and_times_the_rest(cli, file, registry):
+    @plait.register
+    class Faulty(PositionalEncoding, name="faulty"):
+        def embed(self, x, positions):
+            raise RuntimeError("out of order")
+
+    said = cli("ablate", file, "model.decoder.position=none,faulty", "--dry-run").stderr
+    assert "position=faulty is not timed: RuntimeError: out of order" in said and "about 0:" in said
+
+
+def test_the_estimate_counts_each_validation(quick, monkeypatch):
+    monkeypatch.setattr(estimate, "scoring_seconds", lambda run, split: 1e6)
+    run = plait.build(quick.override({"train.steps": 10, "train.validate_every": 3}))
+    assert run._trainer.estimate(run) // 1e6 == 4  # at steps 3, 6, 9 and 10

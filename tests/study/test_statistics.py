@@ -87,3 +87,42 @@ def test_identical_arms_are_never_significant(seeds):
 def test_holm():
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
     assert holm([0.7, 0.6]) == [1, 1]
+
+
+def test_seeds_that_share_their_weights_get_a_paired_test():
+    a, b = np.array([31.1, 22.3, 40.2, 33.4]), np.array([30.0, 21.4, 39.1, 32.0])
+    samples = [sample(np.repeat(each[:, None], EXAMPLES, 1)) for each in (a, b)]
+    ours, theirs = compare(*samples, paired=True), stats.ttest_rel(a, b)
+    assert ours.p_value == pytest.approx(theirs.pvalue) and compare(*samples).p_value > 0.5
+    assert ours.interval == pytest.approx(tuple(theirs.confidence_interval()))
+
+
+@pytest.mark.parametrize("seeds", [2, 3])
+def test_with_no_effect_a_paired_test_is_as_seldom_significant(seeds):
+    chance, missed = np.random.default_rng(0), []
+    for trial in range(150):
+        shared = chance.normal(50, 20, EXAMPLES) + chance.normal(0, 5, (seeds, 1))
+        other = shared + chance.normal(0, 1, (seeds, 1)) + chance.normal(0, 3, EXAMPLES)
+        found = compare(sample(other, trial), sample(shared, trial), paired=True)
+        missed.append(not found.interval[0] < 0 < found.interval[1])
+        assert missed[-1] == (found.p_value < 0.05)
+    assert np.mean(missed) <= 0.07
+
+
+def test_accuracies_that_tie_across_seeds_are_still_uncertain():
+    def right(start, count):
+        return np.roll(np.arange(EXAMPLES) < count, start).astype(float)
+
+    arm, baseline = ([right(0, count), right(100, count)] for count in (151, 150))
+    baseline[0] = right(50, 150)
+    found = compare(sample(np.array(arm)), sample(np.array(baseline)))
+    assert found.delta == pytest.approx(1 / EXAMPLES) and found.p_value > 0.5
+
+
+def test_a_resample_with_no_score_is_left_out():
+    arm, baseline = (
+        sample(each) for each in np.random.default_rng(0).normal(size=(2, 3, EXAMPLES))
+    )
+    expected = compare(*(Sample(each.observed, each.resampled[:, 1:]) for each in (arm, baseline)))
+    arm.resampled[0, 0] = np.nan
+    assert compare(arm, baseline) == expected

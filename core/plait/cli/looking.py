@@ -23,6 +23,12 @@ def _picture(file: Path) -> Path:
     return file
 
 
+def _page(file: Path | None) -> Path | None:
+    if file and file.suffix.lower() != ".html":
+        raise typer.BadParameter("end the name with .html.")
+    return file
+
+
 OutOption = Annotated[
     Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf to write.", callback=_picture)
 ]
@@ -31,15 +37,21 @@ DecoderOption = Annotated[bool, typer.Option("--decoder", help="Take a decoder, 
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="RUN|STUDY", help="A run's or study's folder.")],
+    subject: Annotated[
+        Path, typer.Argument(metavar="RUN|STUDY", help="A folder, hf:NAME, or a file to import.")
+    ],
     text: Annotated[
         str | None, typer.Option(help="The input whose attention is drawn. An example if not set.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="An .html to write, if not that one.", callback=_page),
     ] = None,
 ) -> None:
     """Write report.html, one page that opens offline, in a run's or a study's folder."""
     from plait.report import write
 
-    print(write(folder, text))
+    print(write(subject, text, out))
 
 
 def inspect(
@@ -63,7 +75,10 @@ def attention(
     run: RunArgument,
     text: Annotated[str, typer.Argument(help="The input to answer.")],
     out: OutOption,
-    kind: Annotated[str, typer.Option(help="cross, encoder or decoder.")] = "cross",
+    kind: Annotated[
+        str | None,
+        typer.Option(help="cross, encoder or decoder. The first that it has if not set."),
+    ] = None,
     layer: Annotated[
         int | None, typer.Option(help="Draw each head of this layer, and not the mean of all.")
     ] = None,

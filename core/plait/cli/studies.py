@@ -1,5 +1,6 @@
 """`plait ablate`."""
 
+from json import loads
 from pathlib import Path
 from typing import Annotated
 
@@ -45,7 +46,7 @@ def ablate(
         dry_run=dry_run,
     )
     if json:
-        print_json(study.model_dump(mode="json"))
+        print_json(loads(study.model_dump_json()))
     elif not dry_run:
         tables.show(study)
     if not dry_run:

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import torch
 
-from plait.interfaces import Vocabulary
+from plait.interfaces import Task, Vocabulary
 from plait.looking import tree
 from plait.looking.tree import Branch, Shapes
-from plait.model.model import Model
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
 from plait.runs import api, assembly, sources
+from plait.runs.inheriting import Inheritance
+from plait.runs.run import Run
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Inspection:
     parts: dict[str, int]
     vocabulary: dict[str, int]
     vocabulary_assumed: bool
+    labels_assumed: bool
     batch: int
     lengths: dict[str, int]
     modules: list[Branch]
@@ -39,47 +41,64 @@ class Inspection:
             f"{part:<{width}}  {size:>{digits},}  {size / max(self.parameters, 1):>4.0%}"
             for part, size in totals.items()
         ]
-        tokens = " and ".join(f"{length} {side}" for side, length in self.lengths.items())
-        sizes = " and ".join(f"{size:,} {side}" for side, size in self.vocabulary.items())
-        lines += [
-            "",
-            f"Shapes are for a batch of {self.batch}, with {tokens} tokens.",
+        lines += ["", *self._remarks()]
+        return "\n".join(line.rstrip() for line in lines)
+
+    def _remarks(self) -> Iterator[str]:
+        if self.lengths:
+            yield f"Shapes are for a batch of {self.batch}, with {_by_side(self.lengths)} tokens."
+        sizes = _by_side(self.vocabulary)
+        yield (
             f"The vocabulary is assumed to have {sizes} tokens, since no corpus was read."
             if self.vocabulary_assumed
-            else f"The vocabulary has {sizes} tokens.",
-        ]
-        return "\n".join(line.rstrip() for line in lines)
+            else f"The vocabulary has {sizes} tokens."
+        )
+        if self.labels_assumed:
+            yield "Unless the recipe lists the labels, the heads are sized by a guess at them."
 
 
 def inspect(subject: str, overrides: Overrides = ()) -> Inspection:
     """Look at a run folder, or at a recipe without reading its corpus."""
-    trained = sources.is_run(subject)
-    model = (
-        api.load(subject, overrides).model if trained else _guess(Recipe.load(subject, overrides))
-    )
+    if trained := sources.is_run(subject):
+        run, assumed = api.load(subject, overrides), False
+    else:
+        run, assumed = _guess(Recipe.load(subject, overrides))
+    model = run.model
     root, lengths = tree.module_tree(model.eval()), tree.lengths(model)
     return Inspection(
         parameters=root.parameters,
         parts={part.name: part.parameters for part in root.children if part.parameters},
-        vocabulary={side: model.vocabularies[side].size for side in lengths},
-        vocabulary_assumed=not trained,
+        vocabulary={side: model.vocabularies[side].size for side in lengths or ["target"]},
+        vocabulary_assumed=assumed,
+        labels_assumed=not trained and type(run.task).learn is not Task.learn,
         batch=tree.BATCH,
         lengths=lengths,
         modules=root.children,
     )
 
 
-def _guess(recipe: Recipe) -> Model:
-    """The model that the recipe would have if its tokenizers filled their vocabularies."""
-    run = assembly.sketch(recipe)
+def _guess(recipe: Recipe) -> tuple[Run, bool]:
+    """The recipe's run, and whether its tokenizers are assumed to fill their vocabularies."""
+    run, init = assembly.sketch(recipe), recipe.options.init
+    if inherited := bool(init and init.takes_tokenizers):
+        run.tokenizers = Inheritance(run).parent.tokenizers
 
     def vocabulary(side: str) -> Vocabulary:
+        if inherited:
+            return run.tokenizers[side].vocabulary
         asked = getattr(run.tokenizers[side].options, "vocab_size", None)
         return Vocabulary(asked or assembly.SKETCH_VOCABULARY, mask=4)
 
     # Real weights, since a part's forward pass need not work on the meta device.
     with recipe._locating(), torch.random.fork_rng(devices=[]):
-        return assembly._model(run, assembly._vocabularies(run, vocabulary))
+        run.model = assembly._model(run, assembly._vocabularies(run, vocabulary))
+    return run, not inherited
+
+
+def _by_side(counts: dict[str, int]) -> str:
+    """A model with one side calls it nothing."""
+    named = len(counts) > 1
+    return " and ".join(f"{count:,}" + f" {side}" * named for side, count in counts.items())
 
 
 def _rows(branches: list[Branch], indent: str | None) -> Iterator[tuple[str, str, str, str, str]]:

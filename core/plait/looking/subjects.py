@@ -64,12 +64,19 @@ def _existing(subject: Subject, decoder: bool) -> Stack | None:
     if isinstance(subject, os.PathLike) or (isinstance(subject, str) and _is_folder(subject)):
         subject = api.load(subject)
     if isinstance(subject, Run):
-        stack = subject.model.decoder if decoder else subject.model.encoder
-        if stack is None:
-            lacks, has = ("decoder", "encoder") if decoder else ("encoder", "decoder")
-            raise PlaitError(f"{label(subject)} has no {lacks}. Plot its {has}.")
-        subject = stack
+        subject = _stack_in(subject, decoder)
     return copy.deepcopy(subject).float().cpu() if isinstance(subject, Stack) else None
+
+
+def _stack_in(run: Run, decoder: bool) -> Stack:
+    """Its encoder, unless it has none or `decoder` is asked for."""
+    stack = run.model.decoder if decoder or run.model.encoder is None else run.model.encoder
+    if stack is None:
+        lack = "no decoder. Plot its encoder."
+        if run.model.encoder is None:
+            lack = "no encoder and no decoder, so there is nothing to draw."
+        raise PlaitError(f"{label(run)} has {lack}")
+    return stack
 
 
 def _is_folder(text: str) -> bool:

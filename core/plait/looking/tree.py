@@ -1,14 +1,14 @@
 """A model's modules, with the shapes that pass through them and their parameters."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from plait.interfaces import Embedding, Memory, collate
+from plait.interfaces import Embedding, Memory, Outputs, Pooling, collate
 from plait.model.model import Model
 
 BATCH = 2
@@ -43,9 +43,8 @@ def lengths(model: Model) -> dict[str, int]:
     """The tokens in the trial batch, for each side that the model has."""
     stacks = {"source": model.encoder, "target": model.decoder}
     return {
-        side: min(LENGTHS[side], stack.limit or LENGTHS[side])
-        for side, stack in stacks.items()
-        if stack is not None
+        side: min(LENGTHS[side], getattr(stacks[side], "limit", None) or LENGTHS[side])
+        for side in model.sides()
     }
 
 
@@ -62,7 +61,7 @@ def module_tree(model: Model) -> Branch:
     with ExitStack() as hooks, torch.no_grad():
         for module in calls:
             hooks.enter_context(module.register_forward_hook(note, with_kwargs=True))
-        _trial(model)
+        _trial(model, called=lambda module: any(calls[each] for each in module.modules()))
     counted: dict[nn.Parameter, str] = {}
     listed: set[nn.Module] = set()
 
@@ -86,7 +85,7 @@ def module_tree(model: Model) -> Branch:
     return branch((), model)
 
 
-def _trial(model: Model) -> None:
+def _trial(model: Model, called: Callable[[nn.Module], bool]) -> None:
     device = next(model.parameters(), torch.empty(0)).device
     batch = collate(
         {
@@ -95,11 +94,24 @@ def _trial(model: Model) -> None:
         }
     )
     batch = {name: tensor.to(device) for name, tensor in batch.items()}
-    memory = model.encode(batch)
+    encoded, decoded = model.encode(batch), None
     if model.decoder is not None:
-        memory = model.decode(batch, model.decoder.start(memory, continues=False))
-    if memory is not None and "tokens" in model.heads:
-        model.heads["tokens"](memory.states)
+        decoded = model.decode(batch, model.decoder.start(encoded, continues=False))
+    if (memory := decoded or encoded) is None:
+        if model.embedding is not None:
+            model.embedding(batch, "source")
+        return
+
+    # No task says how to call its heads. One that neither of these ways suits shows no shapes.
+    for term in model.terms.values():
+        if labels := term.trial_labels(batch):
+            first = {name: each * (each.dtype == torch.bool) for name, each in labels.items()}
+            with suppress(Exception):  # every label is the first, which any head has
+                term.loss(Outputs(encoded, decoded, model.heads), batch | first)
+    for head in model.heads.values():
+        if not called(head):
+            with suppress(Exception):
+                head(memory if isinstance(head, Pooling) else memory.states)
 
 
 def _shapes(value: object) -> Iterator[list[int]]:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from plait.errors import PlaitError, suggest
+from plait.looking.attending import explained
 from plait.looking.kinds import KINDS
 from plait.plots.lettering import lettering
 from plait.runs.api import load
@@ -16,23 +17,29 @@ INCHES_A_TOKEN, LARGEST_PANEL = 0.24, 12.0
 
 
 def attention(
-    run: Run | str | os.PathLike[str], text: str, *, kind: str = "cross", layer: int | None = None
+    run: Run | str | os.PathLike[str],
+    text: str,
+    *,
+    kind: str | None = None,
+    layer: int | None = None,
 ) -> Figure:
     """The attention weights for `text`: the mean of all heads and layers, or each head of `layer`.
 
     `kind` is `cross` (the decoder reading the input), or `encoder` or `decoder` for that stack's
-    self-attention. Layers count from 1.
+    self-attention; if not given, the first of these that the model has. Layers count from 1.
     """
-    if kind not in KINDS:
+    if kind is not None and kind not in KINDS:
         raise PlaitError(f"there is no kind of attention named {kind!r}. {suggest(kind, KINDS)}")
     if not text.strip():
         raise PlaitError("the text is empty. Give a sentence.")
-    [record] = (run if isinstance(run, Run) else load(run)).predict([text], explain=True)
-    maps = [each for each in record["attention"] if each["kind"] == kind]
-    if not maps:
-        others = {each["kind"] for each in record["attention"]}
-        mend = f"Choose a `kind` from: {', '.join(sorted(others))}." if others else "Nor any other."
-        raise PlaitError(f"this model has no {kind} attention. {mend}")
+    found = explained(run if isinstance(run, Run) else load(run), text).get("attention", [])
+    if not (kinds := [name for name in KINDS if any(each["kind"] == name for each in found)]):
+        raise PlaitError("this model does not attend, so there is nothing to draw.")
+    if (kind := kind or kinds[0]) not in kinds:
+        raise PlaitError(
+            f"this model has no {kind} attention. Choose a `kind` from: {', '.join(kinds)}."
+        )
+    maps = [each for each in found if each["kind"] == kind]
     if layer is None:
         heads = np.concatenate([each["weights"] for each in maps])
         panels = {f"Mean of all {len(heads)} heads" if len(heads) > 1 else "": heads.mean(0)}

@@ -1,4 +1,4 @@
-"""report.html: one page about a run or a study. It has no script, and loads nothing."""
+"""report.html: one page about a run or a study. It loads nothing."""
 
 from plait.report.page import FILE, attempt, write
 

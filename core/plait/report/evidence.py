@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from plait.errors import PlaitError
+from plait.looking.attending import attends, explained
 from plait.runs import api
 from plait.runs.folder import RunFolder
 from plait.runs.outcome import Outcome
@@ -67,6 +68,8 @@ class Evidence:
         """Answers to the first validation examples, for a run that has none stored."""
         if self.run is None:
             return []
+        if not ((data := self.run.recipe.options.data).train or data.valid):
+            return []
         try:
             rows = list(itertools.islice(self.run._split("valid"), FRESH_SAMPLES))
             with self.run._scoring():
@@ -79,7 +82,8 @@ class Evidence:
         if self.run is None or not text:
             return None
         try:
-            return self.run.predict([text], explain=True)[0]
+            return explained(self.run, text)
         except PlaitError as error:
-            self.problems.append(f"No attention is drawn: {error}")
+            if attends(self.run):
+                self.problems.append(f"No attention is drawn: {error}")
             return None

@@ -1,5 +1,6 @@
 """Score by the length of the input."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
@@ -34,13 +35,20 @@ class ByLength:
     """In each group, for the first of those scored."""
     scores: dict[str, list[float | None]]
 
+    def shown(self, score: float | None) -> str:
+        if score is None or math.isnan(score):
+            return ""
+        return f"{score:.{1 if self.chart.y.high > 10 else 3}f}".replace("inf", "∞")
+
 
 def by_length(scored: Sequence[Scored], metric: str) -> ByLength | None:
     """Each one's score, as a mean over seeds, on groups of about equally many examples."""
     scored = [
         each
         for each in scored
-        if each.outcomes and all(metric in outcome.statistics for outcome in each.outcomes)
+        if each.outcomes
+        and not each.task.standalone  # its questions are no sentences
+        and all(len(o.statistics.get(metric, ())) == len(o.records) > 0 for o in each.outcomes)
     ]
     if not scored:
         return None
@@ -64,7 +72,13 @@ def by_length(scored: Sequence[Scored], metric: str) -> ByLength | None:
         Series(
             each.name,
             each.style,
-            [[(n, score) for n, score in enumerate(scores[each.name]) if score is not None]],
+            [
+                [
+                    (n, s)
+                    for n, s in enumerate(scores[each.name])
+                    if s is not None and math.isfinite(s)
+                ]
+            ],
         )
         for each in scored
     ]

@@ -43,7 +43,7 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
             scored.append(Scored(arm.name, arm.style, first.run.task, outcomes))
         if explanation := first.explanation(text):
             maps = heat_maps(explanation, MOST_LAYERS, MOST_HEADS)
-            attention.append({"arm": arm, "output": explanation["output"], "maps": maps})
+            attention.append(explanation | {"arm": arm, "maps": maps})
         del first.run  # one model in memory at a time
 
     # A loss has no counts by example among the outputs, so the task's main metric stands in.
@@ -68,7 +68,7 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
         "lengths": by_length(scored, metric),
         "samples": samples.samples(records),
         "text": text,
-        "attention": attention,
+        "attention": attention if any(a["maps"] or "token_weights" in a for a in attention) else [],
         "problems": problems,
     }
 

@@ -1,5 +1,6 @@
 """Fills a template and writes it."""
 
+import tempfile
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from plait.messages import notice
 from plait.report.evidence import Evidence
 from plait.report.of_run import run_page
 from plait.report.of_study import study_page
+from plait.runs import api, sources
 from plait.runs.folder import RunFolder
 from plait.runs.run import Run
 from plait.study import results
@@ -19,8 +21,8 @@ from plait.study import results
 FILE = "report.html"
 
 
-def write(subject: Path | Run, text: str | None = None) -> Path:
-    """Write the report in a run's or a study's folder, drawing the attention for `text`.
+def write(subject: Path | Run, text: str | None = None, out: Path | None = None) -> Path:
+    """Write the report in a run's or a study's folder, or as `out`, drawing attention for `text`.
 
     What is missing or damaged leaves a remark in the page, in place of its section.
     """
@@ -32,14 +34,19 @@ def write(subject: Path | Run, text: str | None = None) -> Path:
     elif RunFolder(folder).manifest_file.is_file():
         evidence = Evidence(folder, subject if isinstance(subject, Run) else None)
         template, content = "run.html", run_page(evidence, text)
+    elif sources.is_run(str(folder)):
+        if out is None:
+            raise PlaitError("has no run folder for a report. Add --out FILE.html.", file=folder)
+        template, content = "run.html", _imported_page(str(folder), text)
     else:
         problem = "holds no run and no study" if folder.exists() else "no such folder"
         raise PlaitError(
             f"{problem}. Name a folder that `plait train` or `plait ablate` wrote.", file=folder
         )
     page = _templates().get_template(template).render(content)
-    write_text(folder / FILE, page.encode(errors="replace").decode())  # a lone surrogate is a "?"
-    return folder / FILE
+    out = out or folder / FILE
+    write_text(out, page.encode(errors="replace").decode())  # a lone surrogate is a "?"
+    return out
 
 
 def attempt(subject: Path | Run) -> Path | None:
@@ -52,6 +59,14 @@ def attempt(subject: Path | Run) -> Path | None:
             f"No report was written, but all else is saved. `plait report` tries again. {reason}"
         )
         return None
+
+
+def _imported_page(source: str, text: str | None) -> dict[str, Any]:
+    run = api.load(source)
+    with tempfile.TemporaryDirectory() as empty:
+        content = run_page(Evidence(Path(empty), run), text)
+    verdict = "It was trained elsewhere, so it has no curves and no stored scores."
+    return content | {"title": source, "verdict": verdict, "recipe": run.recipe.to_yaml()}
 
 
 @cache

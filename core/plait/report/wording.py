@@ -26,8 +26,8 @@ def verdict(study: StudyResult) -> Verdict:
     findings = [
         (
             arm.name,
-            f"is {'better' if arm in better else 'worse'} by {abs(arm.delta or 0):.2f} "
-            f"{study.metric}.",
+            f"is {'better' if arm in better else 'worse'} by "
+            f"{abs(arm.delta or 0):.{study.decimals}f} {study.metric}.",
         )
         for arm in differing
     ]
@@ -41,7 +41,7 @@ def verdict(study: StudyResult) -> Verdict:
     if baseline.status != "done":
         return Verdict("The baseline has no result, so nothing can be compared with it.", findings)
     if not compared:
-        return Verdict("Only the baseline has a result, so nothing is compared.", findings)
+        return Verdict("No arm could be compared with the baseline.", findings)
     if not differing:
         return Verdict("No arm can be told from the baseline.", findings)
     counts = {

@@ -2,18 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from datetime import timedelta
 from pathlib import Path
 
 from plait import report
-from plait.errors import PlaitError
+from plait.errors import PlaitError, explain
 from plait.messages import notice
 from plait.recipe import validation
 from plait.recipe.nodes import Node, Origin
 from plait.recipe.recipe import Recipe
-from plait.runs.api import build
+from plait.runs import preparing, storing
 from plait.runs.folder import locked, refuse_other_files
-from plait.study import tables, workers
+from plait.study import tables, timing, workers
 from plait.study.arms import Arm, choose_metric, plan
 from plait.study.design import Axes, StudyOptions, design
 from plait.study.jobs import Job, Jobs
@@ -46,6 +45,14 @@ def ablate(
     }
     options = validation.validate(StudyOptions, Node.of(merged, Origin("ablate", "")))
     arms = plan(chosen)
+    choose_metric(arms, options.metric)  # a wrong name is refused before any data is read
+    folder = Path("runs", chosen.name) if out is None else Path(out)
+    if not (folder / FILE).is_file():
+        refuse_other_files(folder, "study")
+    _introduce(arms)
+    for arm in arms:
+        _learn(arm, options.split, vital=arm is arms[0])
+    # Only now is the main metric known: a tagger's depends on its labels.
     name, higher_is_better = choose_metric(arms, options.metric)
     assert arms[0].sketch is not None
     first_seed = arms[0].sketch.recipe.options.train.seed
@@ -56,16 +63,12 @@ def ablate(
         split=options.split,
         seeds=list(range(first_seed, first_seed + options.seeds)),
         arms=[arm.result for arm in arms],
-        folder=Path("runs", chosen.name) if out is None else Path(out),
+        folder=folder,
     )
-    if not (study.folder / FILE).is_file():
-        refuse_other_files(study.folder, "study")
-    _introduce(arms)
-
     source = Jobs(study.folder, study.split, study.metric)
-    by_arm = [_jobs_of(arm, source, options.seeds, vital=arm is arms[0]) for arm in arms]
+    by_arm = [source.of(a.result.name, a.sketch, options.seeds) if a.sketch else [] for a in arms]
     if dry_run:
-        _estimate(by_arm)
+        _estimate(arms, by_arm)
         return study
 
     with locked(study.folder):
@@ -101,15 +104,19 @@ def _introduce(arms: list[Arm]) -> None:
             say(f"  warning: the swap also resets {'; '.join(arm.side_effects)}", style="yellow")
 
 
-def _jobs_of(arm: Arm, source: Jobs, seeds: int, *, vital: bool) -> list[Job]:
-    """Reads the arm's data. If that fails, so does the arm, or with a `vital` one the study."""
+def _learn(arm: Arm, split: str, *, vital: bool) -> None:
+    """Read the arm's data. If that fails, so does the arm, or with a `vital` one the study."""
     try:
-        return source.of(arm.result.name, arm.sketch, seeds) if arm.sketch else []
-    except PlaitError as error:
+        if arm.sketch:
+            arm.sketch._scored_on(split)  # refuses one that the data lacks
+            storing.data_hashes(arm.sketch)
+            preparing.learn(arm.sketch)
+    except Exception as error:
         if vital:
             raise
-        arm.result.status, arm.result.reason = "failed", str(error)
-        return []
+        arm.sketch, arm.result.status = None, "failed"
+        arm.result.reason = str(error) if isinstance(error, PlaitError) else explain(error)
+        console().print(f"{arm.result.name} failed: {arm.result.reason}", style="bold")
 
 
 def _missing(by_arm: list[list[Job]]) -> list[Job]:
@@ -127,25 +134,26 @@ def _run(jobs: list[Job], at_once: int, folder: Path) -> Iterator[tuple[Job, str
     if at_once > 1 and not all(map(workers.can_send, jobs)):
         notice("Other processes cannot see a class given to plait.register, so arms run in turn.")
         at_once = 1
-    ended = (
-        workers.run_all(jobs, at_once, folder / "logs")
-        if at_once > 1
-        else ((job, job.attempt()) for job in jobs)
-    )
-    for count, (job, reason) in enumerate(ended, 1):
+    for count, (job, reason) in enumerate(_ended(jobs, at_once, folder), 1):
         state = f"failed: {reason}" if reason else "is done"
         console().print(f"[{count}/{len(jobs)}] {job.path.name} {state}", style="bold")
         yield job, reason
 
 
-def _estimate(by_arm: list[list[Job]]) -> None:
-    missing, seconds = set(_missing(by_arm)), 0.0
-    for own in by_arm:
-        if pending := missing.intersection(own):
-            missing -= pending
-            run = build(own[0].recipe)
-            seconds += len(pending) * run._trainer.estimate(run)
-    console().print(
-        f"Training them in turn will take about {timedelta(seconds=round(seconds))}, to judge by "
-        "a few updates of each arm. Validation and scoring come on top."
-    )
+def _ended(jobs: list[Job], at_once: int, folder: Path) -> Iterator[tuple[Job, str | None]]:
+    """The jobs that borrow weights wait for those that train."""
+    for group in ([job for job in jobs if not job.lender], [job for job in jobs if job.lender]):
+        if at_once > 1:
+            yield from workers.run_all(group, at_once, folder / "logs")
+        else:
+            yield from ((job, job.attempt()) for job in group)
+
+
+def _estimate(arms: list[Arm], by_arm: list[list[Job]]) -> None:
+    missing, by_name = set(_missing(by_arm)), {}
+    for arm, own in zip(arms, by_arm, strict=True):
+        if pending := [job for job in own if job in missing]:
+            by_name[arm.result.name] = pending
+            missing -= set(pending)
+    for line in timing.forecast(by_name):
+        console().print(line)

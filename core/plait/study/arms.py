@@ -6,20 +6,21 @@ from typing import Any
 
 from plait.errors import PlaitError, suggest
 from plait.model.tally import Tally
-from plait.recipe.differences import differences, side_effects
+from plait.recipe.differences import side_effects
 from plait.recipe.recipe import Recipe
 from plait.recipe.validation import InvalidRecipe
 from plait.runs import preparing
 from plait.runs.run import Run
 from plait.study.design import Design, Variant
 from plait.study.results import ArmResult
+from plait.study.settings import all_differences
 
 
 @dataclass
 class Arm:
     result: ArmResult
     sketch: Run | None = None
-    """The arm's run without weights. None if it is skipped."""
+    """The arm's run without weights. None if it is skipped, or its data cannot be read."""
     side_effects: list[str] = field(default_factory=list)
     """Options that changed along with a swapped part, unasked."""
 
@@ -36,7 +37,7 @@ def plan(design: Design) -> list[Arm]:
     for arm in arms[1:]:
         if arm.sketch:
             old, new = baseline.recipe.options, arm.sketch.recipe.options
-            arm.result.differences = differences(old, new)
+            arm.result.differences = all_differences(old, new)
             arm.side_effects = side_effects(old, new, asked=set(_keys(arm.result.overrides)))
     return arms
 
@@ -44,14 +45,23 @@ def plan(design: Design) -> list[Arm]:
 def choose_metric(arms: list[Arm], asked: str | None) -> tuple[str, bool]:
     """The metric's name, and whether higher is better. Every arm must measure it."""
     runs = [arm.sketch for arm in arms if arm.sketch]
-    offered = [run.task.metrics | Tally(run.model).directions() for run in runs]
+    offered = list(map(_measured, runs))
     shared = [name for name in offered[0] if all(name in each for each in offered)]
-    name = asked or shared[0]
+    if not (name := asked or next(iter(shared), None)):
+        raise PlaitError("no metric is measured by every arm, so they cannot be compared.")
     if name not in shared:
         raise PlaitError(
             f"the metric {name!r} is not measured by every arm. {suggest(name, shared)}"
         )
     return name, offered[0][name]
+
+
+def _measured(run: Run) -> dict[str, bool]:
+    """The figures that `Run.evaluate` gives, each True if higher is better."""
+    own = run.task.metrics
+    if "loss" in own or not run.model.terms or run.recipe.options.combine or run.task.standalone:
+        return own
+    return own | Tally(run.model).directions() | own
 
 
 def _recipes(design: Design, variants: list[Variant]) -> list[Recipe | PlaitError]:
@@ -60,7 +70,7 @@ def _recipes(design: Design, variants: list[Variant]) -> list[Recipe | PlaitErro
     working: set[int] = set()
     for variant in variants:
         try:
-            recipe = design.recipe.override(design.fixed | variant.overrides)
+            recipe = (variant.recipe or design.recipe).override(design.fixed | variant.overrides)
             _ = recipe.options
             recipes.append(recipe)
             working.update(map(id, variant.overrides.values()))

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
 from plait.errors import PlaitError
 from plait.interfaces.options import Options, option
 from plait.recipe import layering, validation
@@ -26,7 +28,9 @@ class StudyOptions(Options):
     set: dict[str, Any] = option({}, "Overrides for every arm.")
     grid: dict[str, list[Any]] = option({}, "Values by key. Every combination is an arm.")
     each: dict[str, list[Any]] = option({}, "Values by key, changed one key at a time.")
-    variants: dict[str, dict[str, Any] | None] = option({}, "Overrides by the arm's name.")
+    variants: dict[str, dict[str, Any] | None] = option(
+        {}, "Overrides by the arm's name. Among them, `recipe` names another to start from."
+    )
     seeds: int = option(3, "Runs an arm.", ge=1, le=1000)
     metric: str | None = option(None, "What is compared. The task's main metric if not set.")
     split: Literal["valid", "test"] = option("valid", "Where it is measured.")
@@ -36,6 +40,8 @@ class StudyOptions(Options):
 class Variant:
     name: str
     overrides: dict[str, Node]
+    recipe: Recipe | None = None
+    """What stands in for the study's own recipe."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,7 @@ class Design:
             Variant(
                 ", ".join(each.name for each in chosen) or "baseline",
                 {key: value for each in chosen for key, value in each.overrides.items()},
+                chosen[0].recipe if chosen else None,
             )
             for chosen in itertools.islice(combinations, MAX_ARMS + 1)
         ]
@@ -71,12 +78,23 @@ def design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
     if not isinstance(subject, Recipe):
         file = _locate(subject)
         if is_study(tree := layering.read(file)):
-            study = _from_tree(_inherited(tree, (file.resolve(),)), file.stem)
+            tree = _inherited(tree, (file.resolve(),))
+            study = _from_tree(_with_own_runs(tree), file.stem)
             kept = {key: values for key, values in study.grid.items() if key not in fixed}
+            _refuse_clashes(study.named, kept | given)
             return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
         subject = Recipe(layering.from_file(file), file.stem)
     name = "-".join([subject.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
     return Design(name[:100], subject, StudyOptions(recipe=subject.name), fixed, grid)
+
+
+def _refuse_clashes(named: list[Variant], axes: dict[str, list[Node]]) -> None:
+    """Either the variant's value or the axis's would be ignored, and the arm's name would lie."""
+    for variant, key in itertools.product(named, axes):
+        if key in variant.overrides:
+            raise axes[key][0].origin.error(
+                f"the study's arm {variant.name!r} sets {key} too. Vary it in one place."
+            )
 
 
 def is_study(tree: Node) -> bool:
@@ -100,6 +118,15 @@ def _inherited(tree: Node, chain: tuple[Path, ...]) -> Node:
     return replace(tree, value=_inherited(parent, (*chain, file.resolve())).children | own)
 
 
+def _with_own_runs(node: Node, key: str = "") -> Node:
+    """No package ships runs, so a shipped study finds them from the working folder."""
+    if isinstance(node.value, dict):
+        return replace(node, value={k: _with_own_runs(each, k) for k, each in node.value.items()})
+    if key in ("from", "init.from") and Path(node.origin.source) in registry().studies().values():
+        return replace(node, origin=replace(node.origin, folder=str(Path.cwd())))
+    return node
+
+
 def _from_tree(tree: Node, name: str) -> Design:
     options = validation.validate(StudyOptions, tree)
     section = {
@@ -111,7 +138,7 @@ def _from_tree(tree: Node, name: str) -> Design:
     if options.each and options.variants:
         raise tree.children["each"].origin.error("give `each` or `variants`, not both.")
 
-    named = [Variant(key, node.children) for key, node in section["variants"].items()]
+    named = [_named(key, node) for key, node in section["variants"].items()]
     if section["each"]:
         first = {key: values.value[0] for key, values in section["each"].items()}
         named = [Variant("baseline", first)] + [
@@ -119,22 +146,35 @@ def _from_tree(tree: Node, name: str) -> Design:
             for key, values in section["each"].items()
             for value in values.value[1:]
         ]
-    file = layering.locate(options.recipe, tree.children["recipe"].origin)
     grid = {key: values.value for key, values in section["grid"].items()}
-    return Design(
-        name, Recipe(layering.from_file(file), file.stem), options, section["set"], grid, named
-    )
+    return Design(name, _recipe(tree.children["recipe"]), options, section["set"], grid, named)
+
+
+def _named(name: str, node: Node) -> Variant:
+    own = node.children.get("recipe")
+    return Variant(name, node.with_child("recipe", None).children, own and _recipe(own))
+
+
+def _recipe(name: Node) -> Recipe:
+    file = layering.locate(str(name.value), name.origin)
+    return Recipe(layering.from_file(file), file.stem)
 
 
 def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
     found = {}
     if isinstance(axes, Mapping):
         for key, values in axes.items():
-            listed = values if isinstance(values, list | tuple) else [values]
+            several = isinstance(values, list | tuple | range | np.ndarray)
+            listed = [
+                value.item() if isinstance(value, np.generic) else value
+                for value in (values if several else [values])
+            ]
             found[key] = Node.of(listed, Origin(f"axis {key}", str(Path.cwd()))).value
     else:
         for text in [axes] if isinstance(axes, str) else axes:
             key, _, values = text.partition("=")
+            if (key := key.strip()) in found:
+                raise PlaitError(f"{key} is given twice. List all its values once: {key}=A,B.")
             found[key] = parse(
                 f"[{values}]", Origin(f"axis {text}", str(Path.cwd())), lines=False
             ).value

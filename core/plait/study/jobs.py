@@ -7,8 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
+from plait.data.cache import digest
 from plait.errors import PlaitError, explain
 from plait.files import write_text
+from plait.model.carry import Carry
 from plait.model.tally import Tally
 from plait.recipe.recipe import Recipe
 from plait.runs import fitting, preparing, storing, tokenizers
@@ -16,6 +18,8 @@ from plait.runs.feed import Feed
 from plait.runs.folder import RunFolder
 from plait.runs.provenance import cache_key, files_used
 from plait.runs.run import Run
+from plait.study.borrowing import borrow, training_of
+from plait.study.settings import scoring_hash
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,14 @@ class Job:
     split: str
     by_loss: bool
     """Whether the study compares a loss, and not one of the task's metrics."""
+    inputs: str
+    """A hash of the options, code and data, as they were when the study began."""
+    lender: Path | None = None
+    """The run whose weights it takes, in place of training."""
+
+    @property
+    def trained_in(self) -> Path:
+        return self.lender or self.path
 
     @property
     def folder(self) -> RunFolder:
@@ -42,8 +54,16 @@ class Job:
         ]
         return self.split in self.folder.scores() and all(file.is_file() for file in needed)
 
+    def needs_training(self) -> bool:
+        manifest = self.folder.manifest()
+        return self.lender is None and not (manifest and manifest.status == "finished")
+
     def run(self) -> None:
         run = preparing.plan(self.recipe)
+        if self.inputs != cache_key(run.recipe.options, *_read(run)):
+            raise PlaitError("its data or code has changed since the study began. Run it again.")
+        if self.lender and not self.path.exists():
+            borrow(run, RunFolder(self.lender), self.folder)
         fitting.fit(run, self.folder, [self.split], sketched=True)
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
@@ -60,6 +80,8 @@ class Job:
 class Jobs:
     """Gives out a study's jobs. Arms that resolve to the same run get the same job.
 
+    Of those that differ only in how they answer, the first trains and the others borrow.
+
     Changed data, a changed tokenizer or an edited part leads to another folder, so that a stale
     run is never reused, and never lost.
     """
@@ -67,29 +89,50 @@ class Jobs:
     def __init__(self, study: Path, split: str, metric: str) -> None:
         self.runs, self.split, self.metric = study / "runs", split, metric
         self._by_key: dict[str, Job] = {}
+        self._lenders: dict[str, Job] = {}
 
     def of(self, name: str, sketch: Run, seeds: int) -> list[Job]:
-        sketch._split(self.split)  # refuses one that the data lacks
-        data = storing.data_hashes(sketch)
-        preparing.learn(sketch)
+        """`sketch` must have learned its tokenizers."""
+        read, data = _read(sketch), storing.data_hashes(sketch)
         vocabulary = tokenizers.fingerprint(sketch)
-        files = files_used(sketch.recipe.options)
+        training_files = files_used(training_of(sketch.recipe.options))
+        label = re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
+        by_loss = self.metric not in sketch.task.metrics
         first, jobs = sketch.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
             recipe = sketch.recipe.override({"train.seed": seed})
-            key = cache_key(recipe.options, data, vocabulary, files)[:10]
-            label = re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
-            path = next(self.runs.glob(f"*-{key}"), self.runs / f"{label}-seed{seed}-{key}")
-            job = Job(recipe, path, self.split, by_loss=self.metric not in sketch.task.metrics)
-            jobs.append(self._by_key.setdefault(key, job))
+            inputs = cache_key(recipe.options, *read)
+            training = cache_key(training_of(recipe.options), data, training_files, vocabulary)
+            lender = self._lenders.get(training)
+            key = digest(inputs, vocabulary, _picker(lender.recipe if lender else recipe))[:10]
+            if key not in self._by_key:
+                path = next(self.runs.glob(f"*-{key}"), self.runs / f"{label}-seed{seed}-{key}")
+                borrowed = lender.path if lender else None
+                self._by_key[key] = Job(recipe, path, self.split, by_loss, inputs, borrowed)
+                self._lenders.setdefault(training, self._by_key[key])
+            jobs.append(self._by_key[key])
         return jobs
+
+
+def _read(run: Run) -> list[object]:
+    """Hashes of all the files that it reads."""
+    options = run.recipe.options
+    return [storing.data_hashes(run), files_used(options), scoring_hash(options)]
+
+
+def _picker(recipe: Recipe) -> str | None:
+    """A hash of the search that validation picks the best weights with."""
+    search = recipe.options.search
+    return cache_key(search, files_used(search)) if search else None
 
 
 def _losses_by_example(run: Run, split: str) -> list[dict[str, float]]:
     feed, rows = Feed(run, run._split(split), training=False), []
+    carry = Carry(feed.in_lanes)
     with run._scoring():
         for batch in run._prepared(feed, list(np.arange(len(feed.sizes))[:, None]), seed=0):
             tally = Tally(run.model)
-            tally.add(run.model(batch), run.model.counts(batch))
+            with carry.through(run.model, batch) as state:
+                tally.add(run.model(batch, state), run.model.counts(batch))
             rows.append(tally.totals())
     return rows

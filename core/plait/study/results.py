@@ -1,9 +1,10 @@
 """A study's verdict, as `study.json` stores it."""
 
+import math
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from plait.errors import PlaitError
 from plait.files import write_text
@@ -13,6 +14,8 @@ FILE = "study.json"
 
 class ArmResult(BaseModel):
     """One variant. Figures are None where there is nothing to compute them from."""
+
+    model_config = ConfigDict(ser_json_inf_nan="strings")  # JSON has no number for infinity
 
     name: str
     status: Literal["planned", "done", "failed", "skipped"] = "planned"
@@ -40,6 +43,8 @@ class ArmResult(BaseModel):
 class StudyResult(BaseModel):
     """What `plait.ablate` returns. The first arm is the baseline."""
 
+    model_config = ArmResult.model_config
+
     format: Literal[1] = 1
     name: str
     metric: str
@@ -49,6 +54,12 @@ class StudyResult(BaseModel):
     arms: list[ArmResult]
     notes: list[str] = []
     folder: Path = Field(Path(), exclude=True)
+
+    @property
+    def decimals(self) -> int:
+        """Small figures, such as losses and correlations, are shown with one more."""
+        means = [abs(arm.mean) for arm in self.arms if arm.mean is not None]
+        return 2 if any(10 <= mean < math.inf for mean in means) else 3
 
     def write(self) -> None:
         write_text(self.folder / FILE, self.model_dump_json(indent=2) + "\n")

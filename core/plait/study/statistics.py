@@ -8,6 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 1000
+NOTHING = 1e-20
+"""A variance this small is rounding error."""
 Array = NDArray[np.float64]
 
 
@@ -28,8 +30,12 @@ class Sample:
         resampled = np.empty((len(runs), RESAMPLES))
         for column in range(RESAMPLES):
             times = np.bincount(generator.integers(examples, size=examples), minlength=examples)
-            resampled[:, column] = [score(times @ rows) for rows in runs]
+            with np.errstate(all="ignore"):
+                resampled[:, column] = [score(times @ rows) for rows in runs]
         return cls(np.array([score(rows.sum(0)) for rows in runs]), resampled)
+
+    def __sub__(self, other: "Sample") -> "Sample":
+        return Sample(self.observed - other.observed, self.resampled - other.resampled)
 
     @property
     def seed_variance(self) -> float:
@@ -52,18 +58,30 @@ class Comparison:
     p_value: float
 
 
-def compare(arm: Sample, baseline: Sample) -> Comparison:
-    """Welch's t-test on the seeds, with the variance widened by a bootstrap of the examples."""
+def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Comparison:
+    """Welch's t-test on the seeds, with the variance widened by a bootstrap of the examples.
+
+    If each seed has the same weights in both arms, the seeds are `paired`, and their luck cancels.
+    """
     from scipy import stats
 
+    # A resample may have no score, as a correlation has none when all its values are equal.
+    scored = np.isfinite(np.concatenate([arm.resampled, baseline.resampled])).all(0)
+    arm, baseline = (Sample(each.observed, each.resampled[:, scored]) for each in (arm, baseline))
+    if paired:
+        arm, baseline = arm - baseline, baseline - baseline
     both = (arm, baseline)
     delta = float(arm.observed.mean() - baseline.observed.mean())
     by_examples = float((arm.resampled.mean(0) - baseline.resampled.mean(0)).var())
     # Seeds that disagree on single examples show in both variances, and must count once.
-    variance = sum(each.seed_variance for each in both)
-    variance += max(0.0, by_examples - sum(each.joint_variance for each in both))
-    if variance < 1e-20:
+    variance = by_seeds = sum(each.seed_variance for each in both)
+    # But seeds that tie by chance, as accuracies do, show none of it.
+    counted = sum(each.joint_variance for each in both) if by_seeds > NOTHING else 0.0
+    variance += max(0.0, by_examples - counted)
+    if variance < NOTHING:
         return Comparison(delta, (delta, delta), float(abs(delta) < 1e-10))
+    if paired and by_seeds > NOTHING:
+        return _banerjee(delta, by_seeds, len(arm.observed) - 1, variance - by_seeds)
 
     # Satterthwaite's degrees of freedom. The examples are many, so only the seeds limit them.
     doubt = sum(each.seed_variance**2 / max(len(each.observed) - 1, 1) for each in both)
@@ -72,6 +90,27 @@ def compare(arm: Sample, baseline: Sample) -> Comparison:
     margin = float(distribution.ppf(0.975)) * error
     p_value = float(2 * distribution.sf(abs(delta) / error))
     return Comparison(delta, (delta - margin, delta + margin), p_value)
+
+
+def _banerjee(delta: float, by_seeds: float, freedom: int, by_examples: float) -> Comparison:
+    """Each variance takes its own quantile (Banerjee's interval).
+
+    One sample of a few seeds has too few degrees of freedom for Satterthwaite's rule, which would
+    then find up to 13% of true nulls significant.
+    """
+    from scipy import optimize, stats
+
+    def margin(level: float) -> float:
+        return math.hypot(
+            stats.t.isf(level / 2, freedom) * math.sqrt(by_seeds),
+            stats.norm.isf(level / 2) * math.sqrt(by_examples),
+        )
+
+    least, p_value = 1e-12, 0.0
+    if margin(least) > abs(delta):
+        tied = margin(1) >= abs(delta)
+        p_value = 1.0 if tied else optimize.brentq(lambda p: margin(p) - abs(delta), least, 1)
+    return Comparison(delta, (delta - margin(0.05), delta + margin(0.05)), float(p_value))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -22,6 +22,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "[": "{[}",  # after a row's `\\`, a bracket or a star would be read as its argument
     "*": "{*}",
     "±": r"$\pm$",
+    "∞": r"$\infty$",
 }
 
 
@@ -119,19 +120,22 @@ def cells(study: StudyResult) -> list[list[str]]:
         "training",
         "examples/s",
     ]
-    return [header, *([arm.name, *_figures(arm)] for arm in study.arms)]
+    return [header, *([arm.name, *_figures(arm, study.decimals)] for arm in study.arms)]
 
 
-def _figures(arm: ArmResult) -> list[str]:
+def _figures(arm: ArmResult, decimals: int) -> list[str]:
     if arm.mean is None:
         return [arm.status, *[""] * 6]
-    score = f"{arm.mean:.2f}" + ("" if arm.spread is None else f" ± {arm.spread:.2f}")
+    score = f"{arm.mean:.{decimals}f}".replace("inf", "∞").replace("nan", "undefined")
+    if arm.spread is not None:
+        score += f" ± {arm.spread:.{decimals}f}"
     comparison = ["", "", ""]
     if arm.interval and arm.p_value is not None:
+        delta, low, high = (f"{each:+.{decimals}f}" for each in (arm.delta, *arm.interval))
         p_value = "<0.001" if arm.p_value < 0.001 else f"{arm.p_value:.3f}"
-        comparison = [f"{arm.delta:+.2f}", "{:+.2f} to {:+.2f}".format(*arm.interval), p_value]
+        comparison = [delta, f"{low} to {high}", p_value]
     costs = [
-        f"{arm.parameters:,}",
+        f"{arm.parameters:,}" if arm.parameters else "none",
         f"{arm.train_seconds:,.0f} s",
         f"{arm.examples_per_second:,.0f}",
     ]

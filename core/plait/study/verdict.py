@@ -1,54 +1,110 @@
 """Turns a study's finished runs into each arm's figures."""
 
 import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from statistics import fmean, stdev
 
 import numpy as np
 
+from plait.data.cache import digest
 from plait.model.tally import Tally
-from plait.recipe.differences import settings
 from plait.runs import assembly
 from plait.runs.outcome import Outcome
 from plait.runs.run import Run
 from plait.study.arms import Arm
 from plait.study.jobs import Job
-from plait.study.results import StudyResult
+from plait.study.results import ArmResult, StudyResult
 from plait.study.statistics import Array, Sample, compare, holm
+
+PER_TOKEN = ("perplexity", "loss")
+"""The ends of the names of figures whose scale depends on the tokens."""
+
+
+@dataclass(frozen=True)
+class _Measured:
+    result: ArmResult
+    sketch: Run
+    jobs: list[Job]
+    examples: str
+    """A hash of what it was asked. A task may bring questions of its own, whatever the split."""
+    sample: Sample
 
 
 def judge(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
     """Fill in the figures of the arms that are done, and the notes that go with them."""
-    done = [
-        (arm.result, arm.sketch, own)
-        for arm, own in zip(arms, jobs, strict=True)
-        if arm.sketch and arm.result.status == "done"
-    ]
-    samples = []
-    for result, sketch, own in done:
-        outcomes = [Outcome.read(job.folder.outcome_file(study.split)) for job in own]
-        samples.append(_sample(sketch, own, outcomes, study))
-        result.scores = samples[-1].observed.tolist()
-        result.mean = fmean(result.scores)
-        result.spread = stdev(result.scores) if len(own) > 1 else None
-        result.parameters = _parameters(sketch)
-        result.train_seconds = fmean(job.folder.training_seconds() for job in own)
-        result.examples_per_second = fmean(len(each.records) / each.seconds for each in outcomes)
-
     if len(study.seeds) == 1:
         study.notes.append(
             "With one seed, seed variance is unmeasured: intervals and p-values reflect only the "
             "choice of examples, and are too sure. Use --seeds 3 or more."
         )
-    if study.arms[0].status != "done":
-        study.notes.append("The baseline failed, so there is nothing to compare with.")
+    if arms[0].sketch and arms[0].sketch.task.standalone:
+        study.notes.append("The task brings its own questions, which are the same for any split.")
+    measured = [
+        found
+        for arm, own in zip(arms, jobs, strict=True)
+        if arm.sketch and arm.result.status == "done"
+        if (found := _measure(arm.result, arm.sketch, own, study))
+    ]
+    if not measured or measured[0].result is not arms[0].result:
+        failed = arms[0].result.status != "done"
+        study.notes.append(
+            "The baseline failed, so there is nothing to compare with."
+            if failed
+            else "That is the baseline, so nothing is compared. Put another arm first."
+        )
         return
-    comparisons = [compare(sample, samples[0]) for sample in samples[1:]]
+    baseline, *others = measured
+    comparisons = [
+        compare(each.sample, baseline.sample, paired=_share_weights(each, baseline))
+        for each in others
+    ]
     corrected = holm([each.p_value for each in comparisons])
-    for (result, sketch, _), found, p_value in zip(done[1:], comparisons, corrected, strict=True):
-        result.delta, result.interval, result.p_value = found.delta, found.interval, p_value
-        if caveat := _caveat(sketch, done[0][1], study):
+    for arm, comparison, p_value in zip(others, comparisons, corrected, strict=True):
+        result = arm.result
+        result.delta, result.interval = comparison.delta, comparison.interval
+        result.p_value = p_value
+        if arm.examples != baseline.examples:
+            study.notes.append(
+                f"{result.name} was scored on other examples than the baseline, so its difference "
+                "includes theirs."
+            )
+        elif caveat := _caveat(arm.sketch, baseline.sketch, study):
             study.notes.append(f"{result.name} {caveat}")
+
+
+def _measure(
+    result: ArmResult, sketch: Run, jobs: list[Job], study: StudyResult
+) -> _Measured | None:
+    """Fill in an arm's own figures. None, with a note, if it cannot be compared."""
+    outcomes = [Outcome.read(job.folder.outcome_file(study.split)) for job in jobs]
+    if not jobs[0].by_loss and any(study.metric not in each.statistics for each in outcomes):
+        result.status = "failed"
+        result.reason = f"it gave no {study.metric}. Delete its runs' outputs/ to score them again."
+        return None
+    result.parameters = _parameters(sketch)
+    result.train_seconds = fmean(job.folder.training_seconds() for job in jobs)
+    result.examples_per_second = fmean(len(each.records) / each.seconds for each in outcomes)
+
+    runs, score = _statistics(sketch, jobs, outcomes, study.metric)
+    result.scores = [float(score(rows.sum(0))) for rows in runs]
+    result.mean = sum(result.scores) / len(jobs)
+    if not math.isfinite(result.mean):
+        state = "infinite" if math.isinf(result.mean) else "undefined"
+        study.notes.append(f"{result.name} is not compared: its {study.metric} is {state}.")
+        return None
+    result.spread = stdev(result.scores) if len(jobs) > 1 else None
+    if len(runs[0]) < 2 and not result.spread:
+        study.notes.append(
+            f"{result.name} is not compared: one example and no spread over seeds leave its "
+            "uncertainty unknown."
+        )
+        return None
+    # Arms that were scored on the same examples get the same resamples, and so are paired.
+    examples = digest([(each["input"], each["reference"]) for each in outcomes[0].records])
+    return _Measured(result, sketch, jobs, examples, Sample.draw(runs, score, int(examples, 16)))
 
 
 def _parameters(sketch: Run) -> int:
@@ -57,37 +113,37 @@ def _parameters(sketch: Run) -> int:
     return sum(each.numel() for each in sized.model.parameters())
 
 
-def _sample(sketch: Run, jobs: list[Job], outcomes: list[Outcome], study: StudyResult) -> Sample:
-    # Arms that were scored on the same examples get the same resamples, and so are paired.
-    pairing = int(sketch._split(study.split).fingerprint, 16)
-    if study.metric in sketch.task.metrics:
-        rows = [outcome.statistics[study.metric] for outcome in outcomes]
-        return Sample.draw(rows, partial(sketch.task.score, study.metric), pairing)
+def _statistics(
+    sketch: Run, jobs: list[Job], outcomes: list[Outcome], metric: str
+) -> tuple[list[Array], Callable[[Array], float]]:
+    """For each seed a row an example, and what turns a sum of rows into a score."""
+    if metric in sketch.task.metrics:
+        return [each.statistics[metric] for each in outcomes], partial(sketch.task.score, metric)
 
     losses = [json.loads(job.losses_file.read_bytes()) for job in jobs]
     names, tally = list(losses[0][0]), Tally(sketch.model)
 
     def score(totals: Array) -> float:
-        return tally.means(dict(zip(names, totals.tolist(), strict=True)))[study.metric]
+        return tally.means(dict(zip(names, totals.tolist(), strict=True)))[metric]
 
-    rows = [np.array([[example[name] for name in names] for example in run]) for run in losses]
-    return Sample.draw(rows, score, pairing)
+    return [np.array([[row[name] for name in names] for row in run]) for run in losses], score
+
+
+def _share_weights(arm: _Measured, baseline: _Measured) -> bool:
+    return [job.trained_in for job in arm.jobs] == [job.trained_in for job in baseline.jobs]
+
+
+def _tokens(run: Run) -> set[str]:
+    """Those that the model predicts."""
+    tokenizer = run.tokenizers["target"]
+    return set(tokenizer.pieces(range(tokenizer.vocabulary.size)))
 
 
 def _caveat(arm: Run, baseline: Run, study: StudyResult) -> str | None:
-    if arm._split(study.split).fingerprint != baseline._split(study.split).fingerprint:
-        return "was scored on other examples than the baseline, so its difference includes theirs."
-    if study.metric in arm.task.metrics:
-        return None
-    scale = (
-        "tokenizer.",
-        "target_tokenizer.",
-        *(["objectives."] if "loss" in study.metric else []),
-    )
-    ours, theirs = (
-        {key: value for key, value in settings(run.recipe.options).items() if key.startswith(scale)}
-        for run in (arm, baseline)
-    )
-    if ours != theirs:
-        return f"has other tokens or objectives, so its {study.metric} is on another scale."
+    per_token = study.metric.endswith(PER_TOKEN) or study.metric not in arm.task.metrics
+    if per_token and _tokens(arm) != _tokens(baseline):
+        return f"has other tokens, so its {study.metric} is on another scale."
+    ours, theirs = (run.recipe.to_dict()["objectives"] for run in (arm, baseline))
+    if study.metric.endswith("loss") and ours and theirs and ours != theirs:
+        return f"has other objectives, so its {study.metric} is on another scale."
     return None

@@ -51,7 +51,7 @@ class _Worker:
         if recipe["device"] in ("auto", "cuda") and torch.cuda.is_available():
             recipe["device"] = f"cuda:{slot % torch.cuda.device_count()}"
         files = [str(plugin.file) for plugin in registry().plugins if plugin.file]
-        order = [files, recipe, str(job.path), job.split, job.by_loss]
+        order = [files, vars(job) | {"recipe": recipe}]
         threads = str(max(1, torch.get_num_threads() // count))
         with self.log.open("wb") as log:
             self.process = subprocess.Popen(
@@ -64,7 +64,7 @@ class _Worker:
                 bufsize=0,
             )
         assert self.process.stdin is not None
-        self.process.stdin.write(json.dumps(order).encode() + b"\n")
+        self.process.stdin.write(json.dumps(order, default=str).encode() + b"\n")
 
     def finish(self) -> str | None:
         """Ask it to save and stop, if it still runs. Returns the reason if it failed."""
@@ -77,7 +77,7 @@ class _Worker:
 
 
 def _work() -> None:
-    files, recipe, path, split, by_loss = json.loads(sys.stdin.readline())
+    files, order = json.loads(sys.stdin.readline())
 
     def stop_with_the_study() -> None:
         os.read(sys.stdin.fileno(), 1)  # returns when the study ends, however it does
@@ -86,7 +86,8 @@ def _work() -> None:
     threading.Thread(target=stop_with_the_study, daemon=True).start()
     for file in files:
         registry().add(plugins.from_file(Path(file)))
-    if reason := Job(Recipe.from_dict(recipe), Path(path), split, by_loss).attempt():
+    order |= {key: order[key] and Path(order[key]) for key in ("path", "lender")}
+    if reason := Job(**order | {"recipe": Recipe.from_dict(order["recipe"])}).attempt():
         sys.exit(f"error: {reason}")
 
 
