@@ -27,6 +27,8 @@ class NextToken(Objective, name="next_token"):
 
     def __init__(self, options: Options, model: Model) -> None:
         super().__init__(options, model)
+        if model.predictor is not None:
+            raise options.refuse(None, "a `predictor` learns from no loss. Set `objectives: []`.")
         if model.decoder is None or "tokens" not in model.heads:
             raise options.refuse(None, "next_token needs a `decoder`, and a task that writes text.")
         if any(isinstance(each, NextToken) for each in model.terms.values()):

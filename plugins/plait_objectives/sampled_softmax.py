@@ -17,6 +17,8 @@ class SampledSoftmax(NextToken, name="sampled_softmax"):
     The sample holds the batch's own tokens, with π = 1, and each other with the chance
     π = min(1, `common` / (id + 1)), since tokenizers number common tokens first. The estimate is
     unbiased. It serves training alone: scores come from the whole vocabulary.
+
+    On the same ground, the output bias starts at Zipf's law, which is slow to learn by gradient.
     """
 
     class Options(NextToken.Options):
@@ -30,7 +32,13 @@ class SampledSoftmax(NextToken, name="sampled_softmax"):
         super().__init__(options, model)
         if options.label_smoothing:
             raise options.refuse("label_smoothing", "needs every token's logit. Use next_token.")
-        self.size = model.vocabularies["target"].size
+        if "bias" not in dict(model.heads["tokens"].named_parameters()):
+            raise options.refuse(None, "needs an output layer with a bias. Use next_token.")
+        vocabulary = model.vocabularies["target"]
+        self.size = vocabulary.size
+        ranks = torch.arange(1.0, self.size + 1)
+        ranks[sorted(vocabulary.control - {vocabulary.eos, vocabulary.unk})] = self.size
+        model.heads["tokens"].get_parameter("bias").detach().copy_(-ranks.log())
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         batch = super().prepare(batch, generator)

@@ -188,3 +188,11 @@ def test_an_empty_corpus_is_named(language, tmp_path):
     (tmp_path / "empty.txt").write_text("\n \n")
     with pytest.raises(PlaitError, match=r"empty\.txt: no records"):
         plait.build(language.override({"data.train.path": tmp_path / "empty.txt"}))
+
+
+def test_an_impossible_text_gives_valid_json(language, cli, tmp_path):
+    predictor = {"type": "ngram", "smoothing": "maximum_likelihood"}
+    counted = language.override({"model": None, "objectives": [], "train": "count"})
+    plait.train(counted.override({"model.predictor": predictor}), tmp_path)
+    printed = cli("score", tmp_path, "one one one", "--json").stdout
+    assert json.loads(printed, parse_constant=pytest.fail)["log_probability"] is None

@@ -25,6 +25,7 @@ def test_a_sampled_softmaxs_sum_is_unbiased_and_scoring_is_exact(language, tmp_p
         return float(model.loss(model.prepare(batch, torch.Generator().manual_seed(seed))).exp())
 
     exact = plait.build(language.override(data)).model.eval()
+    exact.load_state_dict(model.state_dict())
     with torch.no_grad():
         expected = float(exact.loss(exact.prepare(batch, torch.Generator())).exp())
     estimates = torch.tensor([inverse_chance(True, seed) for seed in range(300)])

@@ -68,7 +68,9 @@ def _load_plugins(files: list[Path]) -> None:
 
 
 def print_json(value: object, indent: int | None = None) -> None:
-    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    """JSON has no word for infinity, so null stands for it."""
+    finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    text = json.dumps(finite, ensure_ascii=False, indent=indent)
     # These end a line for some readers, and JSON does not escape them.
     print(text.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}))
 

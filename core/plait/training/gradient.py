@@ -61,7 +61,9 @@ class GradientTrainer(Trainer, name="gradient"):
 
     def check(self, run: "Run") -> None:
         if not run.model.terms:
-            raise run.recipe.options.refuse("objectives", "there is nothing to learn. List one.")
+            raise run.recipe.options.refuse(
+                "objectives", "there is nothing to learn. List one, or choose another `train` type."
+            )
         if not any(each.requires_grad for each in run.model.parameters()):
             raise run.recipe.options.refuse("freeze", "nothing is left to learn. Leave a part out.")
         self.metric(run)

@@ -3,6 +3,7 @@ extends: lm/lstm
 task: {length: 64}
 model:
   dim: 192
+  embedding: {scale: true}
   decoder:
     type: transformer
     layers: 2

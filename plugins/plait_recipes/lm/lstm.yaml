@@ -4,11 +4,11 @@ data: ptb
 tokenizer: {type: word, split: whitespace, unknown: <unk>}
 model:
   dim: 256
-  embedding: {type: lookup, token_dropout: 0.01}
+  embedding: {type: lookup, scale: false, token_dropout: 0.01}   # scaled vectors would saturate the gates
   decoder: {type: lstm, dropout: 0.15, variational: true, weight_dropout: 0.1}
 objectives: [sampled_softmax]
 train:
-  epochs: 3
+  epochs: 4
   batch_tokens: 2048
   optimizer: {type: muon, lr: 1e-2, weight_decay: 0.1}
   schedule: {type: linear, warmup: 0.03}
