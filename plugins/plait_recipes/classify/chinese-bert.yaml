@@ -1,0 +1,21 @@
+# Chinese BERT (Devlin et al. 2019), fine-tuned to sort headlines. The labels are learned from the
+# data, so for other Chinese texts only `data` need change.
+task:
+  type: classify
+  pooling: {type: first, dense: tanh}
+  max_length: 128
+data: thucnews-titles
+init: {from: "hf:google-bert/bert-base-chinese", parts: [embedding, encoder]}
+freeze:  # the lowest third, which saves a fifth of the arithmetic
+  - embedding
+  - encoder.position
+  - encoder.input_norm
+  - encoder.layers.0
+  - encoder.layers.1
+  - encoder.layers.2
+  - encoder.layers.3
+train:
+  epochs: 1
+  batch_tokens: 512
+  optimizer: {type: adamw, lr: 6e-5}
+  schedule: {type: linear, warmup: 0.1}

@@ -1,0 +1,14 @@
+# Inference on sentence pairs, read together by a small BERT: MiniLM (Wang et al. 2020).
+# This checkpoint was trained on many kinds of pairs, SNLI and MultiNLI among them, but not on SICK.
+task:
+  type: classify
+  pair: true
+  pooling: {type: first, dense: tanh}
+data: sick
+init: {from: "hf:sentence-transformers/all-MiniLM-L12-v2", parts: [embedding, encoder]}
+freeze: [embedding]
+train:
+  epochs: 5
+  batch_tokens: 768
+  optimizer: {type: adamw, lr: 1e-4}
+  schedule: {type: linear, warmup: 0.1}
