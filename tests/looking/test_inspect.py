@@ -68,3 +68,10 @@ def test_a_run_is_counted_as_torch_counts_it(cli, trained):
 def test_a_short_position_table_shortens_the_trial(cli, file):
     result = cli("inspect", file, "model.encoder.position={type: learned, length: 3}", "--json")
     assert json.loads(result.stdout)["lengths"] == {"source": 3, "target": 5}
+
+
+def test_a_recipe_that_starts_from_a_run_has_its_vocabulary(cli, trained, tmp_path):
+    (file := tmp_path / "on.yaml").write_text(f"task: translate\ninit: {{from: {trained.folder}}}")
+    found = json.loads(cli("inspect", file, "--json").stdout)
+    assert found["parameters"] == sum(each.numel() for each in trained.model.parameters())
+    assert not found["vocabulary_assumed"]

@@ -152,7 +152,7 @@ def _from_tree(tree: Node, name: str) -> Design:
 
 def _named(name: str, node: Node) -> Variant:
     own = node.children.get("recipe")
-    return Variant(name, node.with_child("recipe", None).children, own and _recipe(own))
+    return Variant(name, node.with_child("recipe", None).children, _recipe(own) if own else None)
 
 
 def _recipe(name: Node) -> Recipe:
