@@ -83,7 +83,7 @@ def test_a_pair_is_framed_with_segments_and_cut_from_its_longer_text(on_rows, ca
 
 def test_regression_fits_its_numbers(on_rows, tmp_path):
     task = {"type": "classify", "pair": True, "regression": True, "dropout": 0}
-    train = {"steps": 60, "validate_every": 60, "optimizer": {"lr": 0.1}}
+    train = {"steps": 100, "validate_every": 100, "optimizer": {"lr": 0.1}}
     model = {"dim": 8, "encoder": {"type": "bag", "dropout": 0}}
     run = plait.train(on_rows(PAIRS, task=task, train=train, model=model), tmp_path / "run")
     answers = torch.tensor([float(each) for each in run.predict(f"{a}\t{b}" for a, b, _ in PAIRS)])

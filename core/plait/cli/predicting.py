@@ -75,9 +75,9 @@ def predict(
     if out:
         _check_out(out, input)
     loaded = _load(run, overrides, texts, input)
-    found = (
-        input and kind and tables.read(loaded, kind, input, encoding, column or [], not no_header)
-    )
+    found = None
+    if input and kind:
+        found = tables.read(loaded, kind, input, encoding, column or [], header=not no_header)
     table = found or tables.of_lines(loaded.task, _inputs(texts, input, encoding))
     size = _at_once(texts, input, EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE)
     if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):

@@ -1,6 +1,14 @@
-# Convolutions with the maximum over time (Kim 2014), from scratch. The paper joins windows of 3, 4
+# A convolution with the maximum over time (Kim 2014), from scratch. The paper joins windows of 3, 4
 # and 5 words under a ReLU. Here there is one window, gated and with a residual connection.
-extends: classify/sst2-bilstm
-task: {pooling: max}
+task: {type: classify, pooling: max, dropout: 0.3}
+data: sst2
+tokenizer: {type: word, split: whitespace}
 model:
-  encoder: {type: conv, layers: 1, window: 3, position: none, dropout: 0.5}
+  dim: 64
+  embedding: {type: lookup, scale: false, token_dropout: 0.4}
+  encoder: {type: conv, layers: 1, window: 3, position: none, dropout: 0.3}
+objectives: [{type: label, label_smoothing: 0.2}]
+train:
+  epochs: 6
+  batch_tokens: 1024
+  optimizer: {type: adamw, lr: 6e-3, weight_decay: 1}
