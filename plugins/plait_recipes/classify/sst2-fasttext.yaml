@@ -3,9 +3,9 @@ task: {type: classify, dropout: 0}
 data: sst2
 tokenizer: {type: ngrams, longest: 2, word: '\S+', lowercase: true}
 model:
-  dim: 10
+  dim: 32
   embedding: {type: lookup, scale: false}
-  encoder: {type: bag, dropout: 0}
+  encoder: {type: bag, dropout: 0.5}
 train:
   epochs: 8
   batch_tokens: 4096

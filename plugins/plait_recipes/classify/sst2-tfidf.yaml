@@ -1,7 +1,7 @@
-# A linear classifier on the sparse tf-idf of words and pairs of words.
+# A linear classifier on the sparse tf-idf of words. `tokenizer.longest=2` adds their pairs.
 task: {type: classify, dropout: 0}
 data: sst2
-tokenizer: {type: ngrams, longest: 2, lowercase: true}
+tokenizer: {type: ngrams, longest: 1, lowercase: true}
 model:
   dim: 8
   embedding: tfidf
@@ -9,4 +9,4 @@ model:
 train:
   epochs: 8
   batch_tokens: 4096
-  optimizer: {type: adamw, lr: 1e-2}
+  optimizer: {type: adamw, lr: 6e-3}

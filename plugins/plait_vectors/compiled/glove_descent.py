@@ -17,6 +17,8 @@ class Tables(NamedTuple):
     words: NDArray[np.float32]
     contexts: NDArray[np.float32]
     biases: NDArray[np.float32]
+    squares: NDArray[np.float32]
+    """[V, 4]. AdaGrad's sums for a word's vector, its context vector and its two biases."""
 
 
 class GloveDescent(Descent):
@@ -26,10 +28,9 @@ class GloveDescent(Descent):
         self.objective, self.words = objective, objective.cooccurrences.words
         table = model.embedding_of("source").table
         assert table is not None
-        weights = [each.detach() for each in (table, objective.contexts, objective.biases)]
-        self.state = dict(zip(Tables._fields, map(torch.ones_like, weights), strict=True))
-        self.tables = Tables(*(each.numpy() for each in weights))
-        self.squares = Tables(*(each.numpy() for each in self.state.values()))
+        self.state = {"squares": torch.ones(len(table), 4)}
+        tensors = (table, objective.contexts, objective.biases, self.state["squares"])
+        self.tables = Tables(*(each.detach().numpy() for each in tensors))
 
     def jobs(self, run: Run, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         pairs = len(self.objective.cooccurrences)
@@ -51,5 +52,5 @@ class GloveDescent(Descent):
 
         lower, higher, counts = self.objective.cooccurrences.read(part)
         weights = self.objective.importance(torch.from_numpy(counts)).numpy()
-        loss = descend(self.tables, self.squares, lower, higher, np.log(counts), weights, rate)
+        loss = descend(self.tables, lower, higher, np.log(counts), weights, rate)
         return loss, words

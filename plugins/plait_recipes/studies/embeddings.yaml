@@ -1,0 +1,27 @@
+# One tagger on five kinds of input. Train the vectors first, in the same working folder:
+#   plait train vectors/skipgram; plait train vectors/glove; plait train vectors/fasttext
+# `freeze=[embedding]` keeps them as they are, in the arms that have weights there.
+recipe: tag/pos-bilstm
+set:
+  data.train.limit: 1000  # vectors matter most where labels are few
+  tokenizer: {type: word, split: whitespace, min_count: 1}
+  model.dim: 64
+  model.encoder.layers: 1
+  train.epochs: 8
+  train.batch_tokens: 512
+  train.validate_every: 1000
+  train.optimizer: {type: adamw, lr: 1e-2}
+variants:
+  random:
+    model.embedding: &table {type: lookup, dim: 100, scale: false}
+  one-hot:
+    model.embedding: one_hot
+  word2vec:
+    model.embedding: *table
+    init: {from: runs/skipgram, parts: [embedding], vocabulary: own}
+  glove:
+    model.embedding: *table
+    init: {from: runs/glove, parts: [embedding], vocabulary: own}
+  fasttext:
+    model.embedding: *table
+    init: {from: runs/fasttext, parts: [embedding], vocabulary: own}
