@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plait import Run
+from plait import PlaitError, Run
 from plait_hub import sentence_transformers
 from plait_hub.checkpoint import Checkpoint, Config
 from plait_hub.converter import Converter
@@ -49,10 +49,15 @@ class EncoderConverter(Converter):
         return config
 
     def files(self, run: Run, config: Config) -> dict[str, Any]:
-        encoder = run.model.encoder
+        encoder, options = run.model.encoder, run.task.options.dump()
+        if options.get("subword") not in (None, "first"):
+            raise PlaitError(
+                f"`task.subword` is {options['subword']}, but transformers tags a word by its "
+                "first token. Train without it."
+            )
         if run.task.name != "embed" or encoder is None:
             return {}
-        return sentence_transformers.files(run.task.options.dump(), encoder.dim, encoder.limit)
+        return sentence_transformers.files(options, encoder.dim, encoder.limit)
 
 
 def _labels(checkpoint: Checkpoint) -> list[str]:
@@ -63,5 +68,5 @@ def _labels(checkpoint: Checkpoint) -> list[str]:
             "Choose another checkpoint."
         )
     named = config.get("id2label") or {}
-    count = len(named) or config.get("num_labels", config.get("_num_labels", 2))
+    count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
     return [str(named.get(str(id_), f"LABEL_{id_}")) for id_ in range(count)]

@@ -66,8 +66,14 @@ class FileTokenizer(Tokenizer, name="file"):
         if kind := LEARNED.get(saved["type"]):
             self._loaded = kind(kind.Options(**saved["options"]))
             self._loaded.load(folder)
-        else:
+        elif saved["type"] == self.name:
             self._loaded = HuggingFace(saved["tokenizer"], saved["named"])
+        else:
+            raise PlaitError(
+                f"holds a {saved['type']} tokenizer, which `file` cannot read. Take it with "
+                "`init: {from: RUN, parts: [tokenizer]}`.",
+                file=folder,
+            )
 
     @property
     def vocabulary(self) -> Vocabulary:

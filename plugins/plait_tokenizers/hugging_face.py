@@ -102,6 +102,8 @@ class HuggingFace:
         def goes_past(length: int) -> bool:
             return self.vocabulary.unk in self._engine.encode([run[:length]])[0][:-1]
 
+        if all(self._spelling(id_) == b" " for id_ in self._engine.encode([run[0]])[0]):
+            return 0
         return max(bisect.bisect_left(range(1, len(run) + 1), True, key=goes_past), 1)
 
     def _reveal(self, alias: re.Match[str]) -> str:

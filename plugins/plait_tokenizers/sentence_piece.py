@@ -12,6 +12,7 @@ from plait.errors import explain
 from plait.interfaces import File, Tokenizer, Vocabulary, option
 from plait_tokenizers import saving
 from plait_tokenizers.roles import RoleOptions, assign
+from plait_tokenizers.spans import Span, locate
 from plait_tokenizers.text import checked
 
 LANGUAGE = re.compile(r">>\S+?<<")
@@ -72,6 +73,13 @@ class SentencePiece(Tokenizer, name="sentencepiece"):
     def pieces(self, ids: Sequence[int]) -> list[str]:
         self._check_ready()
         return [self._tokens.get(each, "<unk>") for each in ids]
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        self._check_ready()
+        return [
+            locate(text, (piece.replace("▁", " ").encode() for piece in self._split(checked(text))))
+            for text in texts
+        ]
 
     def as_sentencepiece(self) -> tuple[bytes, dict[str, int]]:
         """The model's file, and each piece's id."""

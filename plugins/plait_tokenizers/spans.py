@@ -5,10 +5,14 @@ The `tokenizers` library has given no offsets since its version 1.
 
 import codecs
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 Span = tuple[int, int]
+
+REACH = 8
+"""How far ahead to look for a token, in case the tokenizer has dropped some text."""
 
 
 def locate(
@@ -16,7 +20,8 @@ def locate(
 ) -> list[Span]:
     """The slice of `text` behind each token, given the UTF-8 bytes that each spells.
 
-    None is an unknown token. `unknown` says how many characters of a run without spaces it took.
+    None is an unknown token. `unknown` says how many characters of a run without spaces it took,
+    or 0 if the tokenizer drops the first, or takes it for a space.
     """
     cursor = _Cursor(text)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -57,27 +62,38 @@ class _Cursor:
         start = self.place
         if self.folded.startswith(word, start):
             self.place += len(word)
-        else:
-            for character in word:
-                self._take_character(character)
+        elif not all(map(self._take_character, word)):
+            start = self._look_around(word, start)
+            self.place = min(start + len(word), len(self.folded))
         return self._since(start)
 
     def take_unknown(self, length: Callable[[str], int]) -> Span:
-        self._skip(lambda each: each.isspace() or unicodedata.category(each) in ("Cc", "Cf"))
-        start = self.origin[self.place]
-        run = self.text[start:].split(maxsplit=1)
-        end = start + (length(run[0]) if run else 0)
-        while self.origin[self.place] < end:
-            self.place += 1
-        return start, end
+        while True:
+            self._skip(lambda each: each.isspace() or unicodedata.category(each) in ("Cc", "Cf"))
+            place, start = self.place, self.origin[self.place]
+            if start == len(self.text):
+                return start, start
+            if place and self.origin[place - 1] == start:  # inside a character, such as ½
+                taken = 0 if _droppable(self.folded[place]) else 1
+                self.place += 1
+            else:
+                taken = length(self.text[start:].split(maxsplit=1)[0])
+                self.place = bisect_left(self.origin, start + max(taken, 1))
+            if taken:
+                return self._since(place)
 
-    def _take_character(self, character: str) -> None:
+    def _take_character(self, character: str) -> bool:
         before = self.place
         self._skip(lambda each: each != character and _droppable(each))
-        if self.folded.startswith(character, self.place) or not _droppable(character):
-            self.place = min(self.place + 1, len(self.folded))  # itself, or what it replaced
-        else:
-            self.place = before
+        found = self.folded.startswith(character, self.place)
+        self.place = self.place + 1 if found else before
+        return found or _droppable(character)
+
+    def _look_around(self, word: str, place: int) -> int:
+        """Where a word is that was not where expected. If nowhere near, it replaced other text."""
+        last = bisect_left(self.origin, self.origin[max(place - 1, 0)])
+        found = self.folded.find(word, last, place + len(word) + REACH)
+        return place if found < 0 else found
 
     def _skip(self, skipped: Callable[[str], bool], limit: int | None = None) -> None:
         limit = len(self.folded) if limit is None else min(limit, len(self.folded))

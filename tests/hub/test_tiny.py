@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 from functools import cache
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -283,6 +284,19 @@ def test_what_cannot_be_followed_is_refused_by_name(saved, settings, named):
     edit(folder := saved("BertModel"), **settings)
     with pytest.raises(PlaitError, match=named):
         plait.load(f"hf:{folder}")
+
+
+def test_the_manuals_converter_opens_its_family(saved):
+    folder = saved("BertForTokenClassification")
+    expected = plait.load(folder).predict(TEXTS, details=True)
+    tensors = load_file(folder / "model.safetensors")
+    renamed = {k.replace("classifier", "tagger"): v.clone() for k, v in tensors.items()}
+    save_file(renamed, folder / "model.safetensors")
+    edit(folder, model_type="my-bert", architectures=["MyBertForTagging"])
+    page = (Path(__file__).parents[2] / "docs/pretrained.md").read_text("utf-8")
+    defined = {}
+    exec(page.split("```python")[1].split("```")[0], defined)
+    assert plait.load(folder).predict(TEXTS, details=True) == expected
 
 
 def test_a_failed_download_says_how_to_give_a_folder(monkeypatch, tmp_path):

@@ -53,6 +53,8 @@ T5 = {
         "vocab": [["<pad>", 0.0], ["</s>", 0.0], ["<unk>", 0.0], *([c, -2.0] for c in "▁</s>")],
     },
 }
+STEPS = dict.fromkeys(["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"], True)
+UNCASED = {"normalizer": {"type": "BertNormalizer", **STEPS}}
 WORDS = {
     "pre_tokenizer": {"type": "WhitespaceSplit"},
     "model": {"type": "WordLevel", "vocab": numbered("a ? STOP"), "unk_token": "?"},
@@ -102,6 +104,9 @@ def test_a_unigram_model_spells_out_its_special_tokens(opened):
         (BERT, " dogs  dog🙂dog[ 猫", ["dog", "s", "dog🙂dog", "[", "猫"]),
         (GPT, "é a  猫", ["é", "a", " ", " ", "猫", "猫", "猫"]),
         (T5, "s🙂🙂s  /", ["", "s", "🙂🙂", "s", " ", " ", "/"]),
+        (BERT | UNCASED, "Doǵ 猫 Dog\u0301 ǅ DOGS", ["Doǵ", "猫", "Dog", "ǅ", "DOG", "S"]),
+        (T5 | {"normalizer": {"type": "NFKC"}}, "s℀s", ["", "s", "℀", "℀", "℀", "s"]),
+        (BERT, "▁ 猫 dog", ["▁", "猫", "dog"]),
         (WORDS, "cat  a a,", ["cat", "a", "a,"]),
     ],
 )
