@@ -136,3 +136,21 @@ def test_each_lower_layer_moves_less(recipe, tmp_path):
     }.items():
         moved = [float((each.state_dict()[name] - first[name]).norm()) for each in (decayed, even)]
         assert moved[0] / moved[1] == pytest.approx(share, rel=1e-2)
+
+
+def test_a_head_for_other_labels_is_left_behind(tmp_path):
+    (tmp_path / "rows.tsv").write_text("text\tlabel\none\ta\ntwo\tb\n")
+    rows = {"type": "tsv", "path": tmp_path / "rows.tsv"}
+    sections = {
+        "task": {"type": "classify", "labels": ["b", "a"]},
+        "data": {"train": rows, "valid": rows},
+    }
+    parent = plait.build(plait.Recipe.from_dict(sections | {"model": {"encoder": "bag"}}))
+    parent.task.learned = {}  # as in an imported model
+    parent.model.heads["labels"].bias.detach().fill_(7)
+    parent.save(tmp_path / "parent")
+    child = plait.Recipe.from_dict(sections | {"init": {"from": tmp_path / "parent"}})
+    assert (plait.build(child).model.heads["labels"].bias == 7).all()
+    assert (
+        plait.build(child.override({"task.labels": None})).model.heads["labels"].bias != 7
+    ).all()

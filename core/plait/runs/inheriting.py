@@ -74,13 +74,17 @@ class Inheritance:
     def _fitting_heads(self) -> list[str]:
         """Those that mean the same in both runs."""
         parent, run = self.parent, self.run
-        relabelled = parent.task.learned not in ({}, run.task.learned)
-        if relabelled or not self.options.takes_tokenizers:
+        old, new = parent.task.options, dict(run.task.options)
+        same_aim = parent.task.learned in ({}, run.task.learned) and all(
+            getattr(old, name) == new.get(name) for name in parent.task.fixed
+        )
+        if not self.options.takes_tokenizers:
             return []
         return [
             f"heads.{name}"
             for name, head in run.model.heads.items()
             if name in parent.model.heads and _layout(head) == _layout(parent.model.heads[name])
+            if same_aim or name == "tokens"  # which depends on the vocabulary alone
         ]
 
     @torch.no_grad()
