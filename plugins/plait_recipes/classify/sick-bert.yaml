@@ -5,10 +5,10 @@ task:
   pair: true
   pooling: {type: first, dense: tanh}
 data: sick
-init: {from: "hf:sentence-transformers/all-MiniLM-L12-v2", parts: [embedding, encoder]}
+init: {from: "hf:sentence-transformers/all-MiniLM-L6-v2", parts: [embedding, encoder]}
 freeze: [embedding]
 train:
-  epochs: 5
+  epochs: 3
   batch_tokens: 768
-  optimizer: {type: adamw, lr: 1e-4}
+  optimizer: {type: adamw, lr: 1.5e-4}
   schedule: {type: linear, warmup: 0.1}
