@@ -85,6 +85,10 @@ class Word(CountedTokenizer, name="word"):
     def pieces(self, ids: Sequence[int]) -> list[str]:
         return [piece.replace(JOINER, "￭") for piece in super().pieces(ids)]
 
+    def words(self) -> dict[str, int]:
+        self._check_ready()  # without marks there is nothing to decode, which is slow for millions
+        return super().words() if self.options.split == "punctuation" else dict(self._ids)
+
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         if self.options.split != "letters":
             return super().spans(texts)

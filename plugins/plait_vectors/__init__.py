@@ -31,6 +31,6 @@ __all__ = [
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    objectives = [SkipGram, Cbow, Glove, PvDm, PvDbow]
-    files = [VectorsImporter, Word2VecExporter]
+    objectives: list[type[Part]] = [SkipGram, Cbow, Glove, PvDm, PvDbow]
+    files: list[type[Part]] = [VectorsImporter, Word2VecExporter]
     return [WordVectors, DocumentVectors, *objectives, FastText, TfIdf, Hogwild, *files]

@@ -163,6 +163,16 @@ def test_pairs_are_counted_alike_in_any_memory(monkeypatch, held):
     )
 
 
+def test_glove_thins_a_text_alike_in_any_batch(small):
+    _, glove = shaken(small("glove", {"objectives.0.subsample": 1e-3}))
+    glove.counts[4:6], lines = torch.tensor([999_000, 1000]), [[4, 5] * n for n in range(100, 200)]
+    del glove.chances
+    together = glove.thinned(collate({"source": lines})).words
+    apart = [glove.thinned(collate({"source": [line]})).words for line in lines]
+    assert np.array_equal(together, np.concatenate(apart))
+    assert np.bincount(together)[4:] / 14_950 == pytest.approx([1e-3**0.5 + 1e-3, 1], rel=0.15)
+
+
 def test_gloves_objective_and_kernel_both_give_the_papers_sum(small):
     run, glove = shaken(small("glove", {"objectives.0.window": 3, "data.train.limit": 30}))
     model = run.model

@@ -113,7 +113,7 @@ def test_a_set_that_cannot_be_downloaded_costs_only_its_score(small, tmp_path, m
     [
         ("analogies.txt", ": a\na b c d\na b c\n", ":3: has 3 word"),
         ("analogies.txt", ": a\n", "has no analogies"),
-        ("rated.tsv", "one,two,rating\na,b,1\na,b,high\n", ":3: 'a,b,high' is not two words"),
+        ("rated.tsv", "word1,word2,rating\na,b,1\na,b,high\n", ":3: 'a,b,high' is not two words"),
     ],
 )
 def test_a_bad_question_is_named(folder, tmp_path, name, content, message):

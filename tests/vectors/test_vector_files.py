@@ -72,8 +72,9 @@ def test_binary_files(tmp_path, end, pack):
         (gzip.compress(binary(["a", "b", "c"]))[:-8], "cannot be read past word"),
         ((793712314).to_bytes(4, "little") + bytes(40), r"Name the \.vec file"),
         (b"task: translate\nmodel: {dim: 64}\n", "nor in a format that can be imported"),
+        (b"Sales\n2019 10 12\n2020 11 13\n", "nor in a format that can be imported"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_a_bad_file_is_named_by_line_or_word(tmp_path, content, message):
     (file := tmp_path / "vectors.txt").write_bytes(content)

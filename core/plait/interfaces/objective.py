@@ -57,7 +57,7 @@ class Objective(Part, nn.Module, kind="objective"):
     def survey(self, batches: Iterable[Batch]) -> None:
         """Count what the loss must know of the whole training split, before training.
 
-        `batches` is one pass, unprepared and on the CPU. What is kept in buffers is saved.
+        Each loop over `batches` is a pass, unprepared and on the CPU. Buffers are saved.
         """
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:

@@ -1,36 +1,32 @@
-"""t-SNE (van der Maaten and Hinton 2008), exact, for a few hundred points."""
-
-import math
+"""t-SNE (van der Maaten and Hinton 2008), with equal affinities among nearest neighbours."""
 
 import torch
 from torch import Tensor
 
-PERPLEXITY = 12
-STEPS, EARLY_STEPS, EXAGGERATION = 300, 75, 4
+STEPS, EARLY_STEPS = 400, 100
+EXAGGERATION = 2
+"""How much stronger the pull is than in the paper. Early on it is 6 times stronger still."""
+SAMPLED = 96
+"""The push of all the points is estimated from this many."""
 
 
-def lay_out(vectors: Tensor) -> Tensor:
-    """Places [N, 2] that keep near points near. The same vectors always give the same ones."""
-    wanted = _affinities(vectors)
-    places = 1e-2 * torch.randn(len(vectors), 2, generator=torch.Generator().manual_seed(0))
+def lay_out(neighbours: Tensor) -> Tensor:
+    """Places [N, 2] for points with these neighbours [N, K]. They are always the same."""
+    size, generator = len(neighbours), torch.Generator().manual_seed(0)
+    places = 1e-2 * torch.randn(2, size, generator=generator)
     velocity = torch.zeros_like(places)
     for step in range(STEPS):
-        early = step < EARLY_STEPS
-        closeness = torch.cdist(places, places).square_().add_(1).reciprocal_().fill_diagonal_(0)
-        pulls = (wanted * (EXAGGERATION if early else 1) - closeness / closeness.sum()) * closeness
-        gradient = pulls.sum(1, keepdim=True) * places - pulls @ places
-        velocity = 0.8 * velocity - len(vectors) / (EXAGGERATION if early else 1) * gradient
+        exaggeration = EXAGGERATION * (6 if step < EARLY_STEPS else 1)
+        apart = places.unsqueeze(1) - places[:, neighbours.T]
+        pulls = apart / (1 + apart.square().sum(0))
+        pull = pulls.sum(1).index_add(1, neighbours.T.flatten(), pulls.flatten(1), alpha=-1)
+
+        others = places[:, torch.randperm(size, generator=generator)[:SAMPLED]]
+        closeness = torch.cdist(places.T, others.T).square_().add_(1).reciprocal_()
+        weights = closeness.square().div_(closeness.sum())
+        push = weights.sum(1) * places - others @ weights.T
+
+        gradient = pull / (2 * neighbours.numel()) - push / exaggeration
+        velocity = 0.8 * velocity - size * (1 - step / STEPS) * gradient
         places += velocity
-    return places
-
-
-def _affinities(vectors: Tensor) -> Tensor:
-    """Each point's Gaussian is narrowed, by bisection, until it covers about PERPLEXITY others."""
-    distances = torch.cdist(vectors, vectors).square().fill_diagonal_(math.inf)
-    entropy = math.log(min(PERPLEXITY, len(vectors) / 3))
-    log_precision = torch.zeros(len(vectors), 1)
-    for halving in range(12):
-        shares = (-distances * log_precision.exp()).softmax(1)
-        too_wide = torch.special.entr(shares).sum(1, keepdim=True) > entropy
-        log_precision += (2 * too_wide - 1) * 4 / 2**halving
-    return (shares + shares.T) / (2 * len(vectors))
+    return places.T

@@ -12,8 +12,7 @@ from torch import Tensor, nn
 from plait.report.tsne import lay_out
 from plait.runs.run import Run
 
-WORDS, ANCHORS, NEIGHBOURS = 3000, 500, 8
-"""t-SNE lays out the anchors, and the other words stand among those nearest to them."""
+WORDS, NEIGHBOURS = 3000, 8
 WIDTH, HEIGHT, MARGIN = 1000, 700, 50
 LETTER, LINE = 7, 14
 """The room that a label takes."""
@@ -48,31 +47,22 @@ def word_map(run: Run) -> WordMap | None:
     if table is None or len(ids) < 4:
         return None
     vectors = nn.functional.normalize(table[list(ids.values())].float().cpu().nan_to_num())
-    nearest = _nearest(vectors, vectors, NEIGHBOURS + 1).tolist()
-    words = [
-        (word[:LONGEST], x, y, [other for other in near if other != n][:NEIGHBOURS])
-        for n, (word, (x, y), near) in enumerate(zip(ids, _places(vectors), nearest, strict=True))
-    ]
+    nearest = _nearest(vectors)
+    found = zip(ids, _pixels(lay_out(nearest)), nearest.tolist(), strict=True)
+    words = [(word[:LONGEST], x, y, near) for word, (x, y), near in found]
     script = resources.files("plait.report").joinpath("templates/word_map.js").read_text("utf-8")
     return WordMap(words, _fitting(words), script)
 
 
-def _nearest(queries: Tensor, vectors: Tensor, count: int) -> Tensor:
-    count = min(count, len(vectors))
-    return torch.cat([(some @ vectors.T).topk(count).indices for some in queries.split(256)])
+def _nearest(vectors: Tensor) -> Tensor:
+    cosines = (vectors @ vectors.T).fill_diagonal_(-2)
+    return cosines.topk(min(NEIGHBOURS, len(vectors) // 3)).indices
 
 
-def _places(vectors: Tensor) -> list[list[int]]:
-    chosen = torch.linspace(0, len(vectors) - 1, min(ANCHORS, len(vectors))).round().long()
-    anchors = lay_out(vectors[chosen])
-    places = torch.tensor([0.65, 0.25, 0.1]) @ anchors[_nearest(vectors, vectors[chosen], 3)]
-    places[chosen] = anchors
-    places -= places.amin(0)
+def _pixels(places: Tensor) -> list[list[int]]:
+    places = places - places.amin(0)
     room = torch.tensor([WIDTH, HEIGHT]) - 2 * MARGIN
-    pixels: list[list[int]] = (
-        (MARGIN + room * places / places.amax(0).clamp(min=1e-9)).int().tolist()
-    )
-    return pixels
+    return (MARGIN + room * places / places.amax(0).clamp(min=1e-9)).int().tolist()
 
 
 def _fitting(words: list[tuple[str, int, int, list[int]]]) -> list[int]:

@@ -136,7 +136,8 @@ class Inheritance:
         wanted[list(shared)] = rows
         uncased = all(word == word.lower() for word in theirs)
         words = [word.lower() if uncased else word for word in missing.values()]
-        if (spelt := speller and speller.spell(words)) is not None:
+        spelt = None if speller is None else speller.spell(words)
+        if spelt is not None:
             wanted[list(missing)] = spelt.to(wanted)
         others = "start at random" if spelt is None else "are made from their letters"
         notice(

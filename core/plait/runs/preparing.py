@@ -48,14 +48,15 @@ def learn(run: Run) -> Inheritance | None:
 def survey(run: Run) -> None:
     """Show the training examples to the parts that count them. Most never ask for one."""
 
-    def batches() -> Iterator[Batch]:
-        yield from run.batches(tokens=SURVEYED_AT_ONCE, prepared=False)
+    class Batches:
+        def __iter__(self) -> Iterator[Batch]:
+            return run.batches(tokens=SURVEYED_AT_ONCE, prepared=False)
 
     with run.recipe._locating():
         for side, embedding in run.model.sides().items():
-            embedding.survey(batches(), side)
+            embedding.survey(Batches(), side)
         for objective in run.model.terms.values():
-            objective.survey(batches())
+            objective.survey(Batches())
 
 
 def complete(run: Run) -> None:

@@ -25,7 +25,7 @@ class GloveDescent(Descent):
     """Visits each distinct pair once an epoch, where the objective visits each of its meetings."""
 
     def __init__(self, model: Model, objective: Glove) -> None:
-        self.objective, self.words = objective, objective.cooccurrences.words
+        self.objective, self.words = objective, int(objective.counts.sum())
         table = model.embedding_of("source").table
         assert table is not None
         self.state = {"squares": torch.ones(len(table), 4)}

@@ -73,7 +73,7 @@ class WindowDescent(Descent):
 
     def jobs(self, run: Run, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         for batch in run.batches(tokens=words, seed=seed, prepared=False):
-            yield np.count_nonzero(batch["source.mask"].numpy()), partial(self._learn, batch)
+            yield int(batch["source.mask"].numpy().sum()), partial(self._learn, batch)
 
     def rate(self, first: float, progress: float) -> float:
         return first * max(1 - progress, LEAST_SHARE)

@@ -57,4 +57,4 @@ def layout_of(start: bytes) -> Layout | None:
     # A word may hold spaces and numbers, so the width is that of most lines.
     widths = [len(list(takewhile(is_number, fields(line)[:0:-1]))) for line in lines]
     [(dim, _)] = Counter(widths).most_common(1)
-    return Layout(dim, None) if dim >= 2 else None
+    return Layout(dim, None) if dim >= 2 and widths[0] else None

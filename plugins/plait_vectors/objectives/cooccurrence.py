@@ -46,13 +46,9 @@ class Cooccurrences:
 
     It is sorted by a scrambled key. So a pair is found by bisection, reading in order is as good
     as shuffling, and equal ranges of keys hold equal shares, which are summed one at a time.
-
-    Attributes:
-        words: how many the text had.
     """
 
     def __init__(self, texts: Iterable[Text], window: int) -> None:
-        self.words = 0
         try:
             with (
                 tempfile.TemporaryFile() as spilled,
@@ -87,7 +83,6 @@ class Cooccurrences:
         borders, written = [], 0
         for text in itertools.chain(texts, [None]):
             if text is not None:
-                self.words += len(text.words)
                 held.append(Pairs.of(text, window)[2:])
             if held and (text is None or sum(len(keys) for keys, _ in held) >= HELD):
                 run = _summed(*map(np.concatenate, zip(*held, strict=True)))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError
 from plait.interfaces import Batch, Loss, Outputs, option
-from plait_vectors.objectives.cooccurrence import Cooccurrences, Pairs
+from plait_vectors.objectives.cooccurrence import SCRAMBLE, Cooccurrences, Pairs
 from plait_vectors.objectives.static import Static, Text, near_zero
 
 
@@ -19,7 +19,8 @@ class Glove(Static, name="glove"):
 
     Two words d apart add 1/d to X. The embedding holds the paper's final vectors, w + c. In a
     batch of text, each meeting of two words takes the share of their term that it added to X, so
-    that an epoch sums every term once.
+    that an epoch sums every term once. Common words are first subsampled, as in word2vec, which
+    the paper does not do and Levy et al. (2015) do.
     """
 
     usual_rate = 0.05
@@ -47,13 +48,24 @@ class Glove(Static, name="glove"):
         return self._counted
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        self._counted = Cooccurrences(map(Text.of, batches), self.options.window)
+        super().survey(batches)
+        self._counted = Cooccurrences(map(self.thinned, batches), self.options.window)
+
+    def thinned(self, batch: Batch) -> Text:
+        """Subsampled by a hash of each row, so that training meets the pairs that were counted."""
+        text, ids = Text.of(batch), batch["source"].numpy() * batch["source.mask"].numpy()
+        columns = text.places % ids.shape[1]
+        seeds = (ids @ np.arange(1, ids.shape[1] + 1))[text.rows]
+        hashed = ((seeds << 16) + columns).view(np.uint64)
+        for _ in range(2):
+            hashed = (hashed ^ hashed >> np.uint64(31)) * np.uint64(SCRAMBLE)
+        return text.only(hashed / 2**64 < self.chances[text.words])
 
     def importance(self, counts: Tensor) -> Tensor:
         return (counts / self.options.x_max).clamp(max=1) ** self.options.power
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
-        text = Text.of(batch)
+        text = self.thinned(batch)
         pairs = Pairs.of(text, self.options.window)
         # In held-out text, a pair that training never saw has been seen this once.
         counts = np.maximum(self.cooccurrences.find(pairs.keys), pairs.weights)

@@ -20,7 +20,8 @@ class HierarchicalSoftmax:
             turns[left], turns[right] = 1, -1
             heapq.heappush(trees, (first + second, fork))
 
-        nodes, forks, signs = np.arange(size), [], []
+        nodes, forks = np.arange(size), []
+        signs: list[NDArray[np.int8]] = []
         while not signs or turns[nodes].any():
             signs.append(turns[nodes])
             nodes = parents[nodes]  # past the root is -1, a spare node that leads to itself

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model
@@ -15,9 +14,6 @@ from plait.interfaces import Batch, Loss, Outputs, option
 from plait_vectors.objectives.huffman import HierarchicalSoftmax
 from plait_vectors.objectives.noise import NegativeSampling
 from plait_vectors.objectives.static import Static, Text
-
-LEAST_THRESHOLD = 100
-"""In occurrences. Without it, subsampling would leave next to nothing of a small corpus."""
 
 
 class Windows(NamedTuple):
@@ -41,9 +37,6 @@ class Windowed(Static):
 
     class Options(Static.Options):
         window: int = option(5, "Each word's reach to either side is drawn up to this.", ge=1)
-        subsample: float = option(
-            1e-4, "Thin out words above this share of the text. 0 keeps all.", ge=0, lt=1
-        )
         output: Literal["negative_sampling", "hierarchical_softmax"] = option(
             "negative_sampling", "What stands in for a softmax over all words."
         )
@@ -57,8 +50,6 @@ class Windowed(Static):
         if options.output == "hierarchical_softmax" and options.negatives != usual:
             raise options.refuse("negatives", "hierarchical softmax draws none. Remove it.")
         self.outputs = nn.Parameter(torch.zeros(self.size, self.dim))
-        self.counts: Tensor
-        self.register_buffer("counts", torch.ones(self.size, dtype=torch.int64))
 
     @abstractmethod
     def inputs(self, context: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,23 +60,20 @@ class Windowed(Static):
         """How many real vectors `inputs` makes of contexts of these sizes."""
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        counts = np.zeros(self.size, np.int64)
-        for batch in batches:
-            counts += np.bincount(Text.of(batch).words, minlength=self.size)
-        self.counts.copy_(torch.from_numpy(counts))
-        vars(self).pop("_from_counts", None)
+        super().survey(batches)
+        vars(self).pop("_output", None)
 
     def draw(self, batch: Batch, rng: np.random.Generator) -> Windows:
-        text, (chances, output) = Text.of(batch), self._from_counts
-        kept = np.flatnonzero(rng.random(len(text.words), np.float32) < chances.take(text.words))
-        words, places, rows = (each.take(kept) for each in text)
+        text = Text.of(batch)
+        draws = rng.random(len(text.words), np.float32)
+        words, places, rows = text.only(draws < self.chances.take(text.words))
         borders = rows.searchsorted(np.arange(len(batch["source"]) + 1))
         window, centres = self.options.window, np.arange(len(words))
         reach = rng.integers(min(window, 1), window + 1, len(words))
         starts = np.maximum(centres - reach, borders.take(rows))
         stops = np.minimum(centres + reach + 1, borders.take(rows + 1))
         documents = batch["document"].numpy().take(rows) if "document" in batch else 0 * rows
-        return Windows(words, places, documents, starts, stops, *output.decisions(words, rng))
+        return Windows(words, places, documents, starts, stops, *self._output.decisions(words, rng))
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         rng = np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
@@ -119,12 +107,8 @@ class Windowed(Static):
         return Windows(*(batch[f"{self.name}.{key}"] for key in Windows._fields))
 
     @cached_property
-    def _from_counts(self) -> tuple[NDArray[np.float32], NegativeSampling | HierarchicalSoftmax]:
-        """Each word's chance of being kept, √(t/f) + t/f as in word2vec's code, and the output."""
-        options, counts = self.options, self.counts.cpu().numpy()
-        threshold = max(options.subsample * counts.sum(), LEAST_THRESHOLD)
-        ratios = threshold / counts.clip(1) if options.subsample else np.ones(self.size)
-        chances = (np.sqrt(ratios) + ratios).astype(np.float32)
-        if options.output == "hierarchical_softmax":
-            return chances, HierarchicalSoftmax(counts)
-        return chances, NegativeSampling(counts, options.negatives)
+    def _output(self) -> NegativeSampling | HierarchicalSoftmax:
+        counts = self.counts.cpu().numpy()
+        if self.options.output == "hierarchical_softmax":
+            return HierarchicalSoftmax(counts)
+        return NegativeSampling(counts, self.options.negatives)

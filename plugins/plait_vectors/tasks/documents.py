@@ -70,7 +70,8 @@ class DocumentVectors(VectorTask, name="document_vectors"):
         self.mention_unused_test(run)
         numbers = self.learned["numbers"]
         places = np.linspace(0, len(numbers) - 1, min(self.options.probes, len(numbers)), dtype=int)
-        wanted = {digest: row for digest, row in self.learned["rows"].items() if row - 1 in places}
+        digests = list(self.learned["rows"])
+        wanted = {digests[place]: place + 1 for place in places.tolist()}
         texts = {wanted[d]: r["text"] for r in run.rows() if (d := _digest(r["text"])) in wanted}
         records, hits = [], []
         for row, answer in zip(texts, self._answers(run, list(texts.values())), strict=True):

@@ -17,7 +17,7 @@ def answer(space: Space, file: str) -> Answers:
     if not pairs:
         raise PlaitError("has no rated pairs. Write two words and a number a line.", file=file)
     found = np.array([[rows.get(word.lower(), -1) for word in pair[:2]] for pair in pairs])
-    covered = (found >= 0).all(1)
+    covered = found.min(1) >= 0
     first, second = (space.unit(side.tolist()) for side in found[covered].T)
     cosines = np.zeros(len(pairs))
     cosines[covered] = (first * second).sum(1).cpu().numpy()
@@ -54,7 +54,7 @@ def _read(file: str) -> Iterator[tuple[str, str, float]]:
             if not math.isfinite(float(rating)):
                 raise ValueError(rating)
         except ValueError:
-            if place == 0 and len(cells) == 3 and not cells[2][:1].isdigit():
+            if place == 0 and cells[0].lower().startswith("word"):
                 continue  # a header
             raise PlaitError(
                 f"{line!r:.60} is not two words and a number, such as: cat tiger 7.35",

@@ -78,7 +78,7 @@ class WordVectors(VectorTask, name="word_vectors"):
 
     def _answer(self, space: Space, text: str) -> dict[str, Any]:
         """Several words are summed at length 1 each, and are never their own neighbours."""
-        record = {"input": text, "output": "", "neighbours": [], "vector": None}
+        record: dict[str, Any] = {"input": text, "output": "", "neighbours": [], "vector": None}
         terms = [(1, text.strip())] if text.strip() in space.rows else _terms(text)
         vectors = {word: space.vector(word) for _, word in terms}
         known = [sign * vector for sign, word in terms if (vector := vectors[word]) is not None]
