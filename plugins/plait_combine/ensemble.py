@@ -3,7 +3,7 @@
 from plait import Run
 from plait.interfaces import Combination, File, Scorer, option
 from plait_combine.joint import Mixture
-from plait_combine.members import member, writes
+from plait_combine.members import member, scorer_for, writes
 
 
 class Ensemble(Combination, name="ensemble"):
@@ -19,4 +19,5 @@ class Ensemble(Combination, name="ensemble"):
         if not writes(run) or run.model.encoder is None:
             raise options.refuse(None, "is for translators. Language models take interpolation.")
         others = [member(run, each, options, "runs", translates=True) for each in options.runs]
-        return Mixture([own, *others], [1 / (len(others) + 1)] * (len(others) + 1))
+        scorers = [own, *(scorer_for(run, other) for other in others)]
+        return Mixture(scorers, [1 / len(scorers)] * len(scorers))

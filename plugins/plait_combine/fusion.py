@@ -3,7 +3,7 @@
 from plait import Run
 from plait.interfaces import Combination, File, Scorer, option
 from plait_combine.joint import Product
-from plait_combine.members import member, writes
+from plait_combine.members import member, scorer_for, writes
 
 
 class Fusion(Combination, name="fusion"):
@@ -23,4 +23,4 @@ class Fusion(Combination, name="fusion"):
         if not writes(run) or run.model.encoder is None:
             raise options.refuse(None, "is for translators. Language models take interpolation.")
         model = member(run, options.run, options, "run", translates=False)
-        return Product([own, model], [1, options.weight])
+        return Product([own, scorer_for(run, model)], [1, options.weight])

@@ -1,6 +1,7 @@
 """Linear interpolation (Jelinek and Mercer 1980)."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from plait import Run, notice
 from plait.interfaces import Combination, File, Scorer, option
 from plait_combine.joint import Mixture
-from plait_combine.members import member, writes
+from plait_combine.members import member, scorer_for, writes
 
 MOST_ROUNDS, TOLERANCE = 1000, 1e-7
 
@@ -38,17 +39,38 @@ class Interpolation(Combination, name="interpolation"):
         if not writes(run) or run.model.encoder is not None:
             raise options.refuse(None, "is for language models. Translators form an ensemble.")
         others = [member(run, each, options, "runs", translates=False) for each in options.runs]
-        scorers = [own, *others]
+        scorers = [own, *(scorer_for(run, other) for other in others)]
         if options.weights:
             return Mixture(scorers, [each / sum(options.weights) for each in options.weights])
         if not (run.recipe.options.data.valid or run.recipe.options.data.train):
             raise options.refuse("weights", "has nothing to be fitted on. Set it, or `data.valid`.")
-        texts = [run.task.texts(row)["target"] for row in run.rows("valid")]
-        lines = run.tokenizers["target"].encode(texts)
+        for source, other in zip(options.runs, others, strict=True):
+            if split := _learned_split(run, other):
+                raise options.refuse(
+                    "runs",
+                    f"{source} was trained on lines of this run's {split} split, so its weight and "
+                    "the scores would be false. Train both with the same `data.split`.",
+                )
+        lines = run.tokenizers["target"].encode(list(_texts(run, "valid")))
         weights = fit_weights(torch.stack([torch.cat(each.score(lines)) for each in scorers], 1))
         shown = ", ".join(f"{weight:.4f}" for weight in weights)
         notice(f"Fitted on the validation split: `combine.weights: [{shown}]`.")
         return Mixture(scorers, weights)
+
+
+def _learned_split(run: Run, other: Run) -> str | None:
+    """A split that `run` carved out of a text, and of which `other` learned some."""
+    ours, theirs = (each.recipe.to_dict()["data"] for each in (run, other))
+    if ours["train"] != theirs["train"]:
+        return None
+    carved = {"valid": not ours["valid"], "test": ours["split"]["test"]}
+    held = {text: name for name in carved if carved[name] for text in _texts(run, name)}
+    learned = _texts(other, "train") if held else ()
+    return next((held[text] for text in learned if text in held), None)
+
+
+def _texts(run: Run, split: str) -> Iterator[str]:
+    return (run.task.texts(row)["target"] for row in run.rows(split))
 
 
 def fit_weights(log_probs: Tensor) -> list[float]:

@@ -1,5 +1,6 @@
 """Opens the runs that join another, and makes them speak its ids."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
@@ -10,8 +11,8 @@ from plait import PlaitError, Run
 from plait.interfaces import Batch, Options, Scorer, State, Tokenizer, Vocabulary
 
 
-def member(run: Run, source: str, options: Options, key: str, *, translates: bool) -> Scorer:
-    """The scorer of `source`, which the option `key` named. It must read a source, or not."""
+def member(run: Run, source: str, options: Options, key: str, *, translates: bool) -> Run:
+    """The run `source`, which the option `key` named. It must read a source, or not."""
     shared = {"device": run.recipe.options.device, "precision": run.recipe.options.precision}
     try:
         other = plait.load(source, shared)
@@ -23,13 +24,19 @@ def member(run: Run, source: str, options: Options, key: str, *, translates: boo
         )
     ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
     alone = sorted(set(ours) ^ set(theirs))
-    if alone or len(ours) != len(theirs) or (translates and _source(run) != _source(other)):
-        example = f", such as {alone[0]!r}" if alone else ""
+    if alone or (translates and _source(run) != _source(other)):
+        example = f", such as {alone[0][0]!r}" if alone else ""
         raise options.refuse(
             key,
             f"{source} has other tokens than this run{example}. Train one of them with "
             "`init: {from: THE_OTHER, parts: [tokenizer]}`.",
         )
+    return other
+
+
+def scorer_for(run: Run, other: Run) -> Scorer:
+    """A member's scorer, in the ids of `run`."""
+    ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
     if ours == theirs:
         return other.scorer()
     place = {token: id_ for id_, token in enumerate(theirs)}
@@ -43,11 +50,16 @@ def writes(run: Run) -> bool:
     )
 
 
-def _tokens(tokenizer: Tokenizer) -> list[str]:
-    return tokenizer.pieces(range(tokenizer.vocabulary.size))
+def _tokens(tokenizer: Tokenizer) -> list[tuple[str, int]]:
+    """Each piece with its number among those spelt alike, as `</s>` and a word `</s>` are."""
+    tokens, seen = [], Counter[str]()
+    for piece in tokenizer.pieces(range(tokenizer.vocabulary.size)):
+        seen[piece] += 1
+        tokens.append((piece, seen[piece]))
+    return tokens
 
 
-def _source(run: Run) -> list[str]:
+def _source(run: Run) -> list[tuple[str, int]]:
     return _tokens(run.tokenizers["source"])
 
 

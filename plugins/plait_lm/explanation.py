@@ -15,11 +15,12 @@ def explanation(run: Run, ids: list[int]) -> dict[str, Any]:
     real, state = torch.ones_like(row[:, :1], dtype=torch.bool), scorer.start({})
     with record_attention(run.model) as recorded:
         steps = [scorer.step(token, real, state)[0] for token in row.split(1, dim=1)]
-    maps = [
-        {"kind": "decoder", "layer": layer, "module": name, "queries": tokens, "keys": tokens}
-        | {"weights": passes[0][0].cpu().double().round(decimals=5).tolist()}
-        for layer, (name, passes) in enumerate(recorded.items(), 1)
-        if passes[0].shape[2:] == (len(ids), len(ids))
-    ]
+    maps = []
+    for layer, (name, passes) in enumerate(recorded.items(), 1):
+        weights = passes[0][0].cpu().double().round(decimals=5)  # of the first window
+        read = tokens[: weights.size(1)]
+        if weights.size(2) == len(read):
+            place = {"kind": "decoder", "layer": layer, "module": name}
+            maps.append(place | {"queries": read, "keys": read, "weights": weights.tolist()})
     scores = [float(step[id_]) for step, id_ in zip(steps, ids[1:], strict=False)]
     return {"output_tokens": tokens[1:], "token_scores": scores, "attention": maps}

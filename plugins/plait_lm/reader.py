@@ -9,6 +9,7 @@ from plait import Model
 from plait.data import in_batches
 from plait.interfaces import Batch, Scorer, State
 from plait_lm.reading import Reading
+from plait_lm.sliding import Sliding
 
 LOGITS_AT_ONCE = 1 << 22
 
@@ -20,7 +21,8 @@ class Reader(Scorer):
     def __init__(self, model: Model, reading: Reading, batch_tokens: int) -> None:
         self.model, self.reading, self.batch_tokens = model, reading, batch_tokens
         self.vocabulary = reading.vocabulary
-        self.stepper = model.scorer()
+        stepper = model.scorer()
+        self.stepper = stepper if reading.carries else Sliding(stepper, reading.length)
         self.device = next(model.parameters()).device
 
     def start(self, batch: Batch) -> State:

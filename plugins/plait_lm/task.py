@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, Run, notice
+from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Row, Scorer, Task, option
 from plait_lm import continuing
 from plait_lm.explanation import explanation
@@ -140,12 +140,15 @@ class LanguageModel(Task, name="language_model"):
 
     def _reading(self, model: Model) -> Reading:
         options, decoder = self.options, model.decoder
-        assert decoder is not None
+        if decoder is None:
+            raise PlaitError("a `predictor` reads no batches. `run.rows()` gives its text.")
         usual = 64 if options.context == "running" else 256
         length = options.length or min(usual, decoder.limit or usual)
         if decoder.limit and length > decoder.limit:
             raise options.refuse(
-                "length", f"is past the decoder's limit of {decoder.limit} positions. Lower it."
+                "length",
+                f"is past the decoder's limit of {decoder.limit} positions. Lower it, or train "
+                "with a larger `model.decoder.position.length`.",
             )
         if options.stride and decoder.endless:
             raise options.refuse("stride", "this decoder carries its state, and needs no windows.")

@@ -36,7 +36,7 @@ class Ngram(Predictor, name="ngram"):
         blank = tokens.new_full((len(tokens), self.options.order), MISSING)
         blank[:, 0] = ROOT
         opening = self._advance(blank, tokens.new_full((len(tokens),), table.start))
-        contexts = state.per_hypothesis.get("contexts", opening)
+        contexts = state.per_hypothesis.get("contexts", blank)
         for words, real in zip(tokens.T, mask.T, strict=True):
             opens = (words == self.vocabulary.bos) | (words == self.vocabulary.eos)
             advanced = opening.where(opens[:, None], self._advance(contexts, words))

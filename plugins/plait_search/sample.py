@@ -9,6 +9,9 @@ from plait.interfaces import option
 from plait_search.repetition import NO_TOKEN
 from plait_search.stepwise import Stepwise
 
+COLDEST = 1e-30
+"""A temperature much below this is 0 in float32."""
+
 
 class Sample(Stepwise, name="sample"):
     """Draws each token at random, with a temperature, top-k or top-p (Holtzman et al. 2020).
@@ -20,7 +23,7 @@ class Sample(Stepwise, name="sample"):
     """
 
     class Options(Stepwise.Options):
-        temperature: float = option(1.0, "Below 1 is safer, and above 1 more varied.", gt=0)
+        temperature: float = option(1.0, "Below 1 is safer, and above 1 more varied.", ge=0, le=1e6)
         top_k: int | None = option(None, "Draw among this many of the likeliest tokens.", ge=1)
         top_p: float = option(1.0, "Draw among the likeliest that hold this share.", gt=0, le=1)
         seed: int = option(0, "Another seed gives other texts.")
@@ -30,6 +33,8 @@ class Sample(Stepwise, name="sample"):
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
+        if options.temperature < COLDEST:
+            raise options.refuse("temperature", "leaves nothing to chance. Use `search: greedy`.")
         self.width = options.n_best
 
     def choose(self, log_probs: Tensor, past: Tensor, marks: Tensor) -> Tensor:

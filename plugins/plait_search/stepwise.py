@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from plait.interfaces import Hypothesis, Scorer, Search, State
-from plait_search.repetition import RepetitionOptions, discourage, history
+from plait_search.repetition import NO_TOKEN, RepetitionOptions, discourage, history
 from plait_search.rules import allowed
 
 
@@ -59,6 +59,9 @@ class Stepwise(Search):
         rows = torch.arange(len(prompt) * width, device=prompt.device)
         log_probs = scorer.step(prompt, mask, state)
         past = history(prompt, mask, vocabulary)[rows // width]
+        # Rows with no text, as a translator's are, differ only in their caps. A prompt's own text
+        # must not depend on its cap, so that a higher one only adds to it.
+        stamps = max_lengths.repeat_interleave(width) * (past == NO_TOKEN).all(1)
         if width > 1:
             state.reorder(rows // width)
             log_probs = log_probs[rows // width]
@@ -66,7 +69,7 @@ class Stepwise(Search):
         for step in range(int(max_lengths.max()) + 1):
             caps = max_lengths[rows // width]
             log_probs = allowed(log_probs, vocabulary, caps <= step)
-            marks = torch.stack([rows % width, caps], dim=1)
+            marks = torch.stack([rows % width, stamps[rows]], dim=1)
             chosen = self.choose(discourage(log_probs, past, self.options), past, marks)
             own = log_probs.gather(1, chosen.unsqueeze(1)).squeeze(1)
             yield rows[~ended], chosen[~ended], own[~ended]

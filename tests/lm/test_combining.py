@@ -12,11 +12,15 @@ from plait import PlaitError
 from plait.interfaces import collate
 
 
+def counted(language, folder, changes=None):
+    recipe = language.override({"model": None, "objectives": [], "train": "count"})
+    predictor = {"model.predictor": {"type": "ngram", "order": 2}}
+    return plait.train(recipe.override(predictor | (changes or {})), folder)
+
+
 @pytest.fixture(scope="module")
 def ngram(language, tmp_path_factory):
-    counted = {"model": None, "objectives": [], "train": "count"}
-    recipe = language.override(counted).override({"model.predictor": {"type": "ngram", "order": 2}})
-    return plait.train(recipe, tmp_path_factory.mktemp("ngram") / "run")
+    return counted(language, tmp_path_factory.mktemp("ngram") / "run")
 
 
 def chances(run, split):
@@ -111,3 +115,45 @@ def test_refusals(lstm, trained):
     ]:
         with pytest.raises(PlaitError, match=words):
             plait.load(run.folder, {"combine": section}).evaluate()
+
+
+def test_a_member_with_few_positions_does_not_stop_the_text(language, ngram, tmp_path):
+    decoder = {"type": "transformer", "layers": 1, "position": {"type": "learned", "length": 3}}
+    plait.build(language.override({"model.decoder": decoder, "task.stride": 1})).save(tmp_path)
+    section = {"type": "interpolation", "runs": [tmp_path], "weights": [0.5, 0.5]}
+    both = plait.load(ngram.folder, {"combine": section})
+    [record] = both.predict(["one two three four"], details=True)
+    rescored = sum(both.score([record["output"]])[0]["token_scores"][4:])
+    assert record["log_probability"] == pytest.approx(rescored, abs=1e-4)
+
+
+def test_a_word_spelt_like_a_control_token_keeps_its_place(language, tmp_path):
+    runs = []
+    for name, text in {"ours": "a a </s> b\na", "theirs": "b b b </s> a\nb </s>"}.items():
+        (file := tmp_path / f"{name}.txt").write_text(text)
+        data = {split: {"type": "text", "path": file} for split in ("train", "valid")}
+        changes = {"data": data, "tokenizer.split": "whitespace"}
+        runs.append(counted(language, tmp_path / name, changes))
+    section = {"type": "interpolation", "runs": [runs[1].folder], "weights": [0, 1]}
+    both = plait.load(runs[0].folder, {"combine": section, "search": "greedy"})
+    alone = plait.load(runs[1].folder, {"search": "greedy"})
+    [found], [expected] = (run.predict(["a"], details=True) for run in (both, alone))
+    assert found["output"] == expected["output"]
+    assert found["log_probability"] == pytest.approx(expected["log_probability"])
+
+
+def test_weights_are_not_fitted_on_what_a_member_has_learned(language, corpus, tmp_path):
+    alone = language.override({"data": {"train": {"type": "text", "path": corpus / "train.en"}}})
+    alone = alone.override({"data.valid": None, "data.test": None, "data.split.valid": 20})
+    ours = counted(alone, tmp_path / "ours", {"data.split.test": 20})
+    counted(alone, tmp_path / "theirs")
+    section = {"type": "interpolation", "runs": [tmp_path / "theirs"]}
+    with pytest.raises(PlaitError, match="trained on lines of this run's"):
+        plait.load(ours.folder, {"combine": section}).evaluate()
+    section = {"type": "interpolation", "runs": [ours.folder]}  # which holds out more, not less
+    assert plait.load(tmp_path / "theirs", {"combine": section}).evaluate("valid")["loss"] > 0
+
+
+def test_a_predictor_has_no_batches(ngram):
+    with pytest.raises(PlaitError, match="reads no batches"):
+        ngram.batches()

@@ -168,6 +168,32 @@ def test_position_limits(language, caplog):
     assert torch.tensor(attention["weights"]).triu(1).sum() == 0
 
 
+@pytest.mark.parametrize("position", ["sinusoidal", "rotary", {"type": "learned", "length": 9}])
+@torch.no_grad()
+def test_steps_see_no_more_than_the_trained_window(language, position):
+    decoder = {"type": "transformer", "layers": 2, "position": position}
+    run = plait.build(language.override({"model.decoder": decoder, "task.length": 4}))
+    run.model.eval()
+    scorer, texts = run.scorer(), [[BOS, 4, 5], [BOS]]
+    state, tokens = scorer.start({}), torch.tensor([[BOS, 4, 5], [BOS, 0, 0]])
+    for step in range(7):
+        found = scorer.step(tokens, tokens != 0, state)[:, 6].tolist()
+        assert found == pytest.approx([chance(run, text[-4:], 6) for text in texts], abs=1e-5)
+        if step == 2:  # the row that passed the window leaves, and the other has not yet
+            state.reorder(torch.tensor([1]))
+            del texts[0]
+        texts = [[*text, 4 + step] for text in texts]
+        tokens = torch.tensor([text[-1:] for text in texts])
+    [record] = run.predict(["one two three four five"], explain=True)
+    assert record["attention"][0]["queries"] == ["<s>", "one", "two", "three"]
+
+
+def test_a_higher_cap_only_adds_to_a_sample(lstm):
+    prompts = ["one", "two", "three", "four five"]
+    short, long = (plait.load(lstm.folder, {"task.new_tokens": n}).predict(prompts) for n in (2, 9))
+    assert short != long and all(map(str.startswith, long, short))
+
+
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
@@ -177,6 +203,8 @@ def test_position_limits(language, caplog):
         ({"model.decoder": "transformer", "task.length": 4, "task.stride": 5}, "would skip"),
         ({"model.decoder": "conv", "task.length": 9999}, "limit of"),
         ({"objectives": ["next_token", "sampled_softmax"]}, "Keep one"),
+        ({"search.temperature": 0}, "search: greedy"),
+        ({"search.temperature": 1e-50}, "search: greedy"),
     ],
 )
 def test_refusals(language, changes, words):

@@ -125,6 +125,11 @@ def test_padding_reordering_and_sentence_ends():
     assert model.score([]) == []
 
 
+def test_a_prompt_with_no_start_token_does_not_open_a_sentence():
+    model, _ = fitted([[4, 5], [4, 5], [6, 4, 7], [5, 4, 7], [7, 4, 7]], 3, "maximum_likelihood")
+    assert step(model, [[BOS, 4], [4, PAD]]).exp()[:, 5].tolist() == pytest.approx([1, 2 / 5])
+
+
 def test_one_id_may_be_every_control_token():
     """As in GPT-2's vocabulary."""
     lines = [[4, 5], [4, 6, 5], [3]]

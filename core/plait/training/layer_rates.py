@@ -23,7 +23,8 @@ def decay_by_layer(optimizer: torch.optim.Optimizer, model: Model, decay: float)
 
 
 def _depths(model: Model) -> dict[nn.Parameter, int]:
-    depths: dict[nn.Parameter, int] = {}
+    # With no stack, the embedding is the one layer below the heads.
+    depths = {each: 1 for embedding in model.sides().values() for each in embedding.parameters()}
     for side, stack in (("target", model.decoder), ("source", model.encoder)):
         if stack is None:
             continue
