@@ -25,7 +25,7 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     Documents are numbered by their place in the training data, from 1. Equal ones are one.
     """
 
-    defaults = DEFAULTS | {"objectives": ["pv_dbow"]}
+    defaults = DEFAULTS | {"objectives": ["pv_dm"]}
 
     class Options(VectorTask.Options):
         passes: int = option(20, "Passes over a new text to infer its vector.", ge=1, neutral=True)
