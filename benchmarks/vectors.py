@@ -5,9 +5,10 @@
 Both read one file, written here beforehand: enwiki-2018 in lower-cased letters, a paragraph a line.
 Each training has a process of its own, and one process scores all the vectors afterwards.
 
-- `training` is gensim's `train`, and Plait's trainer. Both come after the vocabulary is built.
-  Plait's includes loading numba and its kernel, which a first tiny run has compiled, as gensim's
-  was when it was installed. Words a second are the file's words times the epochs, over this time.
+- `training` is all that comes between building the vocabulary and saving: gensim's `train`, and
+  Plait's encoding of the text, its counting of the words and its trainer. Plait's includes loading
+  numba and its kernel, which a first tiny run has compiled, as gensim's was when it was installed.
+  Words a second are the file's words times the epochs, over this time.
 - `whole` is the process: imports, counting words, training, and saving the vectors. Plait starts
   with an empty cache, and also writes its run folder and report.
 - `peak` is the process's largest resident size, and `libraries` what it takes with next to no
@@ -25,6 +26,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 
 RATES = {"skipgram": 0.025, "cbow": 0.05}
@@ -87,10 +89,13 @@ def train_gensim(file, out, method, threads, epochs, in_memory):
 
 def train_plait(file, out, method, threads, epochs, in_memory):
     import plait
+    from plait.runs import preparing
     from plait_vectors import Hogwild
 
-    fit, training = Hogwild.fit, {}
+    training = Counter()
+    fit, survey = Hogwild.fit, preparing.survey
     Hogwild.fit = lambda self, run: training.update(timed(lambda: fit(self, run)))
+    preparing.survey = lambda run: training.update(timed(lambda: survey(run)))
     settings = {
         "data.train.path": file,
         "tokenizer.split": "whitespace",

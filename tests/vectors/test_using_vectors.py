@@ -162,3 +162,13 @@ def test_the_map_is_searchable_offline_and_words_stay_text(small, text, topics, 
     for word in topics["colours"]:
         _, closest, *_ = sorted(places, key=lambda other: np.hypot(*places[other] - places[word]))
         assert closest in topics["colours"]
+
+
+def test_a_word_is_not_answered_by_what_the_tokenizer_leaves_of_it(skipgram):
+    known, mangled = skipgram.predict(["Cat", "cat42"])
+    assert known and not mangled
+
+
+def test_hogwild_refuses_token_dropout(small):
+    with pytest.raises(plait.PlaitError, match="hogwild drops none"):
+        small("skipgram", {"model.embedding.token_dropout": 0.5}).check()

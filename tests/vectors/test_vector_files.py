@@ -148,3 +148,25 @@ def test_fasttext_spells_the_words_that_it_lacks(fasttext, tmp_path, changes):
     run = plait.build(classifier(tmp_path, fasttext.folder, changes))
     assert torch.allclose(row(run, "cat"), row(fasttext, "cat"))
     assert torch.cosine_similarity(row(run, "singings"), row(fasttext, "singing"), dim=0) > 0.9
+
+
+def test_a_control_character_in_a_word_does_not_make_a_file_binary(tmp_path):
+    (tmp_path / "odd.txt").write_text("3 2\nthe 0.5 0.25\n\x01 0.3 0.55\ncat 0.6 0.75\n")
+    words, table = read(tmp_path / "odd.txt")
+    assert (words, table[0].tolist()) == (["the", "\x01", "cat"], [0.5, 0.25])
+
+
+def test_a_task_that_needs_more_than_the_vectors_is_refused(tmp_path):
+    (tmp_path / "vectors.txt").write_text(TEXT)
+    with pytest.raises(PlaitError, match="word vectors alone"):
+        plait.load(tmp_path / "vectors.txt", {"task": "document_vectors"})
+
+
+def test_a_kept_vocabulary_says_how_much_of_the_text_it_lacks(tmp_path, caplog):
+    (tmp_path / "vectors.txt").write_text(TEXT)
+    (tmp_path / "rows.tsv").write_text("text\tlabel\nThe zoo\ta\nthe 7\tb\n")
+    rows = {"type": "tsv", "path": tmp_path / "rows.tsv"}
+    sections = {"task": "classify", "data": {"train": rows, "valid": rows}}
+    start = {"model": {"encoder": "bag"}, "init": {"from": tmp_path / "vectors.txt"}}
+    plait.build(plait.Recipe.from_dict(sections | start))
+    assert "lacks 50.0% of the tokens" in caplog.text

@@ -139,8 +139,9 @@ class Model(nn.Module):
         encoded, decoded = encoded or self.encode(batch), None
         if self.decoder is not None:
             decoded = self.decode(batch, state or self.decoder.start(encoded, continues=False))
-        bare = self.embedding if self.encoder is None and self.decoder is None else None
-        outputs = Outputs(encoded, decoded, self.heads, bare and bare(batch, "source"))
+        stackless = self.encoder is None and self.decoder is None
+        embedded = self.embedding_of("source")(batch, "source") if stackless else None
+        outputs = Outputs(encoded, decoded, self.heads, embedded)
         return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
 
     def loss(self, batch: Batch) -> Tensor:

@@ -1,6 +1,7 @@
 """Copies what a recipe's `init` names from another run."""
 
 from functools import cached_property
+from itertools import chain, islice
 
 import torch
 from torch import nn
@@ -15,6 +16,7 @@ from plait.runs.run import Run
 from plait.runs.weights import listed
 
 SIDES = {"embedding": "source", "target_embedding": "target"}
+SAMPLED_ROWS = 1000
 
 
 class Inheritance:
@@ -70,6 +72,21 @@ class Inheritance:
                 raise self.options.refuse("parts", f"{lacking} has no {name}. Leave it out.")
         if taken:
             notice(f"Starting from the {', '.join(taken)} of {self.options.source}.")
+        if self.options.takes_tokenizers:
+            self._report_coverage()
+
+    def _report_coverage(self) -> None:
+        run, unknown, total = self.run, 0, 0
+        texts = [run.task.texts(row) for row in islice(run.rows(), SAMPLED_ROWS)]
+        for side, tokenizer in run.tokenizers.items():
+            ids = [*chain(*tokenizer.encode([each[side] for each in texts if side in each]))]
+            unknown += sum(each == tokenizer.vocabulary.unk for each in ids)
+            total += len(ids)
+        if unknown > total / 100:
+            notice(
+                f"The vocabulary of {self.options.source} lacks {unknown / total:.1%} of the "
+                "tokens at the start of data.train. `init.vocabulary: own` learns a new one."
+            )
 
     def _fitting_heads(self) -> list[str]:
         """Those that mean the same in both runs."""

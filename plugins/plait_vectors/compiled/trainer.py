@@ -36,6 +36,8 @@ class Hogwild(Trainer, name="hogwild"):
             raise recipe.model.refuse(
                 "embedding", f"hogwild's {objective.name} needs {' or '.join(tables)}. {ELSE}"
             )
+        if getattr(recipe.model.embedding, "token_dropout", 0):
+            raise recipe.model.embedding.refuse("token_dropout", f"hogwild drops none. {ELSE}")
         if isinstance(objective, Glove) and recipe.freeze:
             raise recipe.refuse("freeze", f"hogwild's glove trains every weight. {ELSE}")
         if recipe.device not in ("auto", "cpu"):

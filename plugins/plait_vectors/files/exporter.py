@@ -35,7 +35,7 @@ def _without_spaces(words: dict[str, int]) -> dict[str, int]:
     written: dict[str, int] = {}
     spaced = []
     for word, id_ in words.items():
-        if (joined := re.sub(r"[ \t\n\r]", "_", word)) != word:
+        if (joined := re.sub(r"[ \t\n\r\x00]", "_", word)) != word:
             spaced.append(word)
         if joined == word or joined not in words:
             written.setdefault(joined, id_)

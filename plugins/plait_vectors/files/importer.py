@@ -27,7 +27,12 @@ class VectorsImporter(Importer, name="word2vec"):
     def recipe(self) -> dict[str, Any]:
         return {
             "task": "word_vectors",
-            "tokenizer": {"split": "whitespace", "lowercase": False, "min_count": 1},
+            "tokenizer": {
+                "type": "word",
+                "split": "whitespace",
+                "lowercase": False,
+                "min_count": 1,
+            },
             "model": {"dim": self._layout.dim},
             "objectives": [],
         }
@@ -36,7 +41,13 @@ class VectorsImporter(Importer, name="word2vec"):
         run.tokenizers["source"].adopt(list(self._vectors.words))
 
     def weights(self, run: Run) -> Mapping[str, Tensor]:
-        [(name, table)] = run.model.state_dict().items()
+        (name, table), *others = run.model.state_dict().items()
+        if others:
+            raise PlaitError(
+                f"holds word vectors alone, and the task {run.task.name} needs more. "
+                "Train a recipe that names it in `init.from`.",
+                file=self.source,
+            )
         words = torch.from_numpy(self._vectors.table)
         controls = words.new_zeros(len(table) - len(words), words.size(1))
         return {name: torch.cat([controls, words])}

@@ -53,7 +53,10 @@ def layout_of(start: bytes) -> Layout | None:
     if header := HEADER.fullmatch(lines[0].strip()):
         first = "".join(lines[1:2])
         garbled = "\ufffd" in first and not is_number(fields(first)[-1])
-        return Layout(int(header[2]), int(header[1]), garbled or bool(NOT_IN_TEXT.search(text)))
+        dim = int(header[2])
+        written = sum(map(is_number, fields(first)[1:])) >= dim
+        binary = not written and (garbled or bool(NOT_IN_TEXT.search(text)))
+        return Layout(dim, int(header[1]), binary)
     # A word may hold spaces and numbers, so the width is that of most lines.
     widths = [len(list(takewhile(is_number, fields(line)[:0:-1]))) for line in lines]
     [(dim, _)] = Counter(widths).most_common(1)

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import Model, Run, notice
+from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Row, option
 from plait_vectors.compiled.inference import Inference
 from plait_vectors.objectives.paragraph import document_table
@@ -73,6 +73,10 @@ class DocumentVectors(VectorTask, name="document_vectors"):
         digests = list(self.learned["rows"])
         wanted = {digests[place]: place + 1 for place in places.tolist()}
         texts = {wanted[d]: r["text"] for r in run.rows() if (d := _digest(r["text"])) in wanted}
+        if not texts:
+            raise PlaitError(
+                "`data.train` has none of the documents that this run learned. Name that text."
+            )
         records, hits = [], []
         for row, answer in zip(texts, self._answers(run, list(texts.values())), strict=True):
             first = [self._label(each) for each in answer["neighbours"][:1]]

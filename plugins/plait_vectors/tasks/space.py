@@ -1,6 +1,7 @@
 """Words as directions."""
 
 import difflib
+import unicodedata
 from functools import cached_property
 
 import torch
@@ -37,7 +38,10 @@ class Space:
         if word not in self.rows and len(ids := self.tokenizer.encode([word])[0]) == 1:
             if ids[0] in self.tokenizer.vocabulary.control:
                 return None
-            word = self.tokenizer.decode([ids])[0]
+            [written] = self.tokenizer.decode([ids])
+            if len(written) < len(unicodedata.normalize("NFC", word)):
+                return None  # the tokenizer dropped some of it, as it does the digits of 1990s
+            word = written
         return self.rows.get(word)
 
     def vector(self, word: str) -> Tensor | None:

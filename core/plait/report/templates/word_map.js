@@ -39,7 +39,7 @@ function show() {
   found.replaceChildren(...labels(entry ? [entry, ...near] : []).reverse());
   answer.textContent = entry
     ? `${entry[0]}: ${near.map(([word]) => word).join(", ")}`
-    : typed && "Not on the map. “plait predict” knows every word.";
+    : typed && "Not on the map. “plait predict” knows rarer words too.";
   map.parentElement.scrollLeft = entry
     ? (entry[1] / map.viewBox.baseVal.width) * map.clientWidth - map.parentElement.clientWidth / 2
     : 0;
