@@ -3,7 +3,7 @@ extends: studies/embeddings
 recipe: classify/sst2-bilstm
 set:
   data.train.limit: 1000
-  tokenizer.min_count: 1
+  tokenizer.min_count: 2
   model.dim: 32
   train.epochs: 4
   train.batch_tokens: 512

@@ -4,7 +4,7 @@
 recipe: tag/pos-bilstm
 set:
   data.train.limit: 1000  # vectors matter most where labels are few
-  tokenizer: {type: word, split: whitespace, min_count: 1}
+  tokenizer: {type: word, split: whitespace, min_count: 2}  # so that the unknown word is trained
   model.dim: 64
   model.encoder.layers: 1
   train.epochs: 8
