@@ -1,14 +1,13 @@
 """Whatever stops a run, the same call finishes it with the weights of an unbroken one."""
 
-import errno
 import json
 import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 
 import plait
@@ -126,16 +125,16 @@ def test_a_damaged_checkpoint_is_named_and_the_one_before_is_used(
 def test_a_full_disk_keeps_the_previous_checkpoint(
     watched, unbroken, tmp_path, caplog, monkeypatch
 ):
-    write = Path.write_bytes
+    write = safetensors.torch.save_file
 
-    def run_out_of_space(path, data):
+    def run_out_of_space(tensors, path, header):
         if "step-000000006" in path.name:
-            write(path, data[:1000])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, data)
+            path.write_bytes(bytes(1000))
+            raise safetensors.SafetensorError("I/O error: No space left on device (os error 28)")
+        return write(tensors, path, header)
 
     with monkeypatch.context() as patch, pytest.raises(plait.PlaitError, match="No space left"):
-        patch.setattr(Path, "write_bytes", run_out_of_space)
+        patch.setattr(safetensors.torch, "save_file", run_out_of_space)
         plait.train(watched, tmp_path / "a")
     assert_same(plait.train(watched, tmp_path / "a"), unbroken)
     assert "from step 4" in caplog.text

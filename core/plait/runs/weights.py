@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.errors import PlaitError, explain
-from plait.files import atomic
+from plait.files import PARTIAL, atomic, remove
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
@@ -70,15 +71,25 @@ def write(
     file: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
 ) -> None:
     """Save atomically, with JSON `notes` and a checksum."""
-    # Copies, since safetensors refuses shared storage, such as cuDNN's flattened RNN weights.
-    copies = {
-        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+    # safetensors refuses shared storage, such as cuDNN's flattened RNN weights.
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    apart = {
+        name: tensor.to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
         for name, tensor in tensors.items()
     }
-    header = {"notes": json.dumps(notes or {}), "checksum": digest(copies)}
+    header = {"notes": json.dumps(notes or {}), "checksum": digest(apart)}
     with atomic(file) as partial:
-        # Written by Python, so that a full disk is an OSError.
-        partial.write_bytes(safetensors.torch.save(copies, header))
+        # safetensors writes a private file under a name of its own. Here, a kill leaves no litter.
+        scratch = partial.with_suffix(f".folder{PARTIAL}")
+        try:
+            scratch.mkdir(exist_ok=True)
+            safetensors.torch.save_file(apart, written := scratch / file.name, header)
+            written.chmod(scratch.stat().st_mode & 0o666)
+            written.replace(partial)
+        except safetensors.SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(str(error)) from error
+        finally:
+            remove(scratch)
 
 
 def read(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
