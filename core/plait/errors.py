@@ -3,21 +3,29 @@
 import difflib
 from collections.abc import Iterable
 
-__all__ = ["PlaitError", "explain", "suggest"]
+__all__ = ["DivergedError", "PlaitError", "explain", "suggest"]
 
 Key = tuple[str, ...]
 """A place in a recipe, such as ("model", "encoder", "heads")."""
 
 
 class PlaitError(Exception):
-    """A mistake that the user can mend. The command line prints it and exits with 2.
+    """A mistake that the user can fix. The command line prints it and exits with `exit_code`.
 
-    `message` gives the cause and then the mend; `file` and `line` say where.
+    `message` gives the cause and then the fix; `file` and `line` say where.
     """
+
+    exit_code = 2
 
     def __init__(self, message: str, *, file: object = None, line: int | None = None) -> None:
         place = ":".join(str(piece) for piece in (file, line) if piece is not None)
         super().__init__(f"{place}: {message}" if place else message)
+
+
+class DivergedError(PlaitError):
+    """Training diverged: its loss became NaN, or ended far worse than it began."""
+
+    exit_code = 1
 
 
 class OptionError(PlaitError):

@@ -128,6 +128,6 @@ def _reporting(debug: bool) -> Iterator[None]:
         if debug:
             raise
         print(f"error: {explain(error)}", file=sys.stderr)
-        raise typer.Exit(2) from None
+        raise typer.Exit(getattr(error, "exit_code", 2)) from None
     finally:
         log.removeHandler(notices)

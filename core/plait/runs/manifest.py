@@ -21,6 +21,8 @@ class Manifest(BaseModel):
     """Of Plait and torch, when training began."""
     resumed_with: list[dict[str, str]] = []
     """Any other versions that training went on with."""
+    precision: list[str] = []
+    """Each number type that gradient descent ran in, by its name in a recipe, in order of use."""
     parts: dict[Annotated[str, Field(pattern="/")], dict[str, Any]]
     """The package, version and source hash behind each "kind/name"."""
     data: dict[str, str] = {}

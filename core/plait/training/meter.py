@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from plait.errors import PlaitError
+from plait.errors import DivergedError
 from plait.model.model import Model
 from plait.model.tally import Tally
 
@@ -55,8 +55,8 @@ class Meter:
         return Reading(list(self.updates), losses, norms, self.tally.totals(), pace)
 
 
-def diverged(step: int) -> PlaitError:
-    return PlaitError(
+def diverged(step: int) -> DivergedError:
+    return DivergedError(
         f"training diverged at step {step}: the loss, its gradient or a weight is NaN or infinite. "
         "The last good checkpoint, if any, is kept. In a new folder, try a lower "
         "`train.optimizer.lr`, a longer `train.schedule.warmup` or `precision: float32`."
