@@ -25,7 +25,7 @@ class Classify(ReadingTask, name="classify"):
     """A class or a number for one text or a pair: a stack, a pooling and a linear layer."""
 
     votes = True
-    fixed = ("labels", "regression", "class_weights", "pooling", "dropout")
+    fixed = ("labels", "regression", "sigmoid", "class_weights", "pooling", "dropout")
     defaults = {"tokenizer": "bpe", "objectives": ["label"]}
 
     class Options(ClassifyOptions):
@@ -41,11 +41,13 @@ class Classify(ReadingTask, name="classify"):
         for name in ("labels", "class_weights"):
             if options.regression and getattr(options, name):
                 raise options.refuse(name, "`regression` has no classes. Remove one of the two.")
+        if options.sigmoid and not options.regression:
+            raise options.refuse("sigmoid", "applies only to `regression`. Set that too.")
 
     @property
     def _targets(self) -> Targets:
         if self.options.regression:
-            return Scale(self.learned)
+            return Scale(self.learned, sigmoid=self.options.sigmoid)
         return Classes(self.options.labels, self.options.class_weights, self.learned)
 
     @property
@@ -90,7 +92,6 @@ class Classify(ReadingTask, name="classify"):
         if isinstance(targets, Classes) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
         framed = reader.frame_texts([self._split(line) for line in inputs])
-        reader.count_truncated(framed)
         outputs = _outputs(reader, {n: framed[n] for n, line in enumerate(inputs) if line.strip()})
         outputs = self._joined(run, outputs, inputs)
         return [
@@ -124,7 +125,8 @@ class Classify(ReadingTask, name="classify"):
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
         framed = self._frame(reader, rows)
-        counts = {"unlabelled": count_unlabelled(rows), "truncated": reader.count_truncated(framed)}
+        truncated = reader.count_truncated([each.truncated for each in framed])
+        counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}
         found = _outputs(reader, dict(enumerate(framed)))
         found = self._joined(run, found, [self.line(row) for row in rows])
         outputs = torch.stack([found[number] for number in range(len(rows))])

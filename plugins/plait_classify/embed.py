@@ -35,6 +35,11 @@ class Embed(ReadingTask, name="embed"):
         )
         join: Literal["concat", "mean"] = option("concat", "How several layers' vectors join.")
         normalize: bool = option(False, "Scale each vector to length 1.")
+        truncate_dim: int | None = option(
+            None, "Keep only this many of a vector's first numbers, after any `normalize`.", ge=1
+        )
+        prompt: str = option("", "Text to put before each input, such as `query: `.")
+        include_prompt: bool = option(True, "Pool the prompt's tokens with those of the text.")
 
     options: Options
 
@@ -42,6 +47,8 @@ class Embed(ReadingTask, name="embed"):
         super().__init__(options, languages)
         if options.join != "concat" and len(options.layers) == 1:
             raise options.refuse("join", "one layer needs no joining. List more `layers`.")
+        if options.prompt and options.unit == "word":
+            raise options.refuse("prompt", "applies only to sentence vectors. Set it to ''.")
 
     @property
     def metrics(self) -> dict[str, bool]:
@@ -67,12 +74,11 @@ class Embed(ReadingTask, name="embed"):
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         reader = self.reader(run)
-        return [reader.example(each) for each in reader.frame_texts([[r["text"]] for r in rows])]
+        return [reader.example(each) for each in self._frame(reader, [r["text"] for r in rows])]
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
         reader = self.reader(run)
-        framed = reader.frame_texts([[text] for text in inputs])
-        reader.count_truncated(framed)
+        framed = self._frame(reader, inputs)
         answer = self._words if self.options.unit == "word" else self._sentences
         found = dict(answer(reader, inputs, framed))
         return [
@@ -89,6 +95,7 @@ class Embed(ReadingTask, name="embed"):
         unlabelled = count_unlabelled(rows)
         gold = np.array([correlation.number(row["label"]) for row in rows])
         answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])
+        truncated = self.reader(run).count_truncated([each["truncated"] for each in answers])
         first, second = torch.tensor([each["vector"] for each in answers]).double().chunk(2)
         cosines = nn.functional.cosine_similarity(first, second).numpy()
         records = [
@@ -96,16 +103,30 @@ class Embed(ReadingTask, name="embed"):
             for r, own in zip(rows, cosines, strict=True)
         ]
         statistics = correlation.statistics(cosines, gold)
-        details = {"unlabelled": unlabelled} if unlabelled else {}
+        counts = {"unlabelled": unlabelled, "truncated": truncated}
+        details = {name: count for name, count in counts.items() if count}
         return Assessment(records, {n: statistics[n] for n in self.metrics}, details=details)
 
     def score(self, metric: str, totals: Array) -> float:
         return correlation.score(metric, totals)
 
+    def _frame(self, reader: Reader, texts: Sequence[str]) -> list[Framed]:
+        return reader.frame_texts([[self.options.prompt + text] for text in texts])
+
+    def _prompt_length(self, reader: Reader) -> int:
+        """The number of leading positions that pooling skips: the start token and the prompt."""
+        if self.options.include_prompt or not self.options.prompt:
+            return 0
+        [framed] = self._frame(reader, [""])
+        return len(framed.ids) - (framed.owners[-1] is None)
+
     def _sentences(
         self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
+        skipped = self._prompt_length(reader)
         for numbers, layers in self._layers(reader, framed):
+            if skipped:
+                layers = [Memory(x.states[:, skipped:], x.mask[:, skipped:]) for x in layers]
             for n, vector in zip(numbers, self._pool(reader, layers), strict=True):
                 if texts[n].strip():
                     yield n, {"output": _spelt([vector]), "vector": vector}
@@ -115,7 +136,8 @@ class Embed(ReadingTask, name="embed"):
     def _words(
         self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
     ) -> Iterator[tuple[int, dict[str, Any]]]:
-        spans = reader.tokenizer.spans(texts)
+        texts = [reader.clip(text) for text in texts]
+        spans = [reader.truncate(own, reader.text_room()) for own in reader.tokenizer.spans(texts)]
         for numbers, layers in self._layers(reader, framed):
             for row, n in enumerate(numbers):
                 words = Words(texts[n], spans[n], framed[n])
@@ -150,7 +172,9 @@ class Embed(ReadingTask, name="embed"):
             vectors = torch.stack(pooled).mean(0)
         else:
             raise PlaitError("these `task.layers` differ in width. Set `task.join` to concat.")
-        return (nn.functional.normalize(vectors) if self.options.normalize else vectors).tolist()
+        if self.options.normalize:
+            vectors = nn.functional.normalize(vectors)
+        return vectors[:, : self.options.truncate_dim].tolist()
 
 
 def _spelt(vectors: Sequence[Sequence[float]]) -> str:

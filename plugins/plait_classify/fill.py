@@ -48,11 +48,10 @@ class Fill(ReadingTask, name="fill"):
         return [*passages(self.reader(run), rows), *["an empty text"] * empty]
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        guesser = Guesser(reader := self.reader(run))
+        guesser = Guesser(self.reader(run))
         texts = {n: guesser.marked(text) for n, text in enumerate(inputs) if MARKER.search(text)}
         if unmarked := sum(bool(text.strip()) for text in inputs) - len(texts):
             notice(f"{unmarked:,} input(s) hold no [MASK] or <mask>, and are given back unchanged.")
-        reader.count_truncated([each.framed for each in texts.values()])
         masks = self._candidates(guesser, texts)
         return [
             {
@@ -93,7 +92,7 @@ class Fill(ReadingTask, name="fill"):
         for n, ids in enumerate(reader.tokenizer.encode([row["text"] for row in rows])):
             gaps = self._choose(rows[n]["text"], ids[: guesser.room], guesser.vocabulary.control)
             texts[n], hidden[n] = guesser.hide(ids, gaps), [ids[gap] for gap in gaps]
-        truncated = reader.count_truncated([each.framed for each in texts.values()])
+        truncated = reader.count_truncated([each.framed.truncated for each in texts.values()])
         guessed = {n: shares.argmax(1).tolist() for n, shares in guesser.guess(texts)}
         counts = np.array(
             [[np.equal(guessed[n], right).sum(), len(right)] for n, right in hidden.items()], float

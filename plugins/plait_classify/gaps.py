@@ -59,7 +59,8 @@ class Guesser:
             owners = [None, *[0] * (len(kept) - 1)]
             framed = Framed(kept, owners, len(ids) > self.room, [0] * len(kept))
             return Gapped(framed, [gap + 1 for gap in gaps])
-        framed = self.reader.frame(ids)
+        framed = self.reader.frame(ids[: self.room])  # `gaps` count from the start
+        framed.truncated = len(ids) > self.room
         places = [framed.owners.index(0) + gap for gap in gaps]
         for place in places:
             framed.ids[place] = self.vocabulary.hidden

@@ -15,6 +15,7 @@ class ClassifyOptions(ReadingTask.Options):
         None, "The classes, in order. Those of the training data if not set.", min_length=2
     )
     regression: bool = option(False, "The label is a number to come close to, not a class.")
+    sigmoid: bool = option(False, "Pass a regression's output through a sigmoid, into 0 to 1.")
     class_weights: Weights = option(
         None, "Each class's weight in the loss, as {label: weight}, or balanced: by its rarity."
     )

@@ -24,7 +24,9 @@ def passages(reader: Reader, rows: Sequence[Row]) -> Iterator[Example]:
     Each example also has the places where its `sentences` start, and an id for its `document`.
     A record that names no document is one by itself.
     """
-    room = min(reader.text_room(pair=True), USUAL_LENGTH if reader.unlimited else reader.room)
+    room = min(
+        reader.text_room(pair=True), USUAL_LENGTH if reader.has_default_limit else reader.room
+    )
     for document, own in groupby(rows, lambda row: row.get("document", row["text"])):
         texts = (text.strip() for row in own for text in SENTENCE_END.split(row["text"]))
         for sentences in _packed(reader.tokenizer.encode([*filter(None, texts)]), room):

@@ -1,12 +1,21 @@
 """Takes texts through the one stack of a model."""
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from plait import PlaitError, Run, notice
 from plait.data import in_batches
-from plait.interfaces import Batch, Decoder, Example, Memory
+from plait.interfaces import Attention, Batch, Decoder, Example, Memory
+
+Token = TypeVar("Token")
+
+MAX_LENGTH_WITH_ATTENTION = 4096
+"""The default limit for a stack with no position table, if its cost is quadratic in the length."""
+MAX_LENGTH = 100_000
+"""The default limit for any other stack with no position table."""
+MAX_CHARACTERS_PER_TOKEN = 256
+"""Text beyond this many characters for each token of the limit is dropped before tokenizing."""
 
 
 @dataclass
@@ -27,26 +36,42 @@ class Reader:
         self.run = run
         self.stack, self.side = run.model.sole_stack(), run.model.input_side
         self.tokenizer = run.tokenizers[self.side]
-        self.room = min(self.stack.limit or sys.maxsize, max_length or sys.maxsize)
-        self.unlimited = self.room == sys.maxsize
+        limits = [each for each in (self.stack.limit, max_length) if each]
+        attends = any(isinstance(module, Attention) for module in self.stack.modules())
+        self.room = min(limits, default=MAX_LENGTH_WITH_ATTENTION if attends else MAX_LENGTH)
+        self.has_default_limit = not limits
 
     def frame_texts(self, inputs: Sequence[Sequence[str]]) -> list[Framed]:
         """Each input is one text or two."""
-        encoded = iter(self.tokenizer.encode([text for texts in inputs for text in texts]))
-        return [self.frame(*(next(encoded) for _ in texts)) for texts in inputs]
+        clipped = [[self.clip(text) for text in texts] for texts in inputs]
+        encoded = iter(self.tokenizer.encode([text for texts in clipped for text in texts]))
+        framed = [self.frame(*(next(encoded) for _ in texts)) for texts in clipped]
+        for each, kept, texts in zip(framed, clipped, inputs, strict=True):
+            each.truncated |= kept != list(texts)
+        return framed
+
+    def clip(self, text: str) -> str:
+        """Shorten a text that is far past the limit, so that tokenizing it stays cheap."""
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, MAX_LENGTH_WITH_ATTENTION)
+        from_left = (self.tokenizer.truncation_side == "left") != self.tokenizer.backward
+        return text[-length:] if from_left else text[:length]
+
+    def truncate(self, tokens: list[Token], length: int) -> list[Token]:
+        """Keep at most `length` tokens, dropping the rest on the tokenizer's truncation side."""
+        return tokens[-length:] if self.tokenizer.truncation_side == "left" else tokens[:length]
 
     def frame(self, first: list[int], second: list[int] | None = None) -> Framed:
-        """What does not fit is cut from the end, and in a pair from the longer text first."""
+        """Truncate to the limit, in a pair from the longer text first, and add control tokens."""
         room = self.text_room(pair=second is not None)
         truncated = len(first) + len(second or ()) > room
         if second is None:
-            first = first[:room]
+            first = self.truncate(first, room)
         elif len(first) > len(second):
-            second = second[: room // 2]
-            first = first[: room - len(second)]
+            second = self.truncate(second, room // 2)
+            first = self.truncate(first, room - len(second))
         else:
-            first = first[: room // 2]
-            second = second[: room - len(first)]
+            first = self.truncate(first, room // 2)
+            second = self.truncate(second, room - len(first))
         ids, owners = self.tokenizer.frame(first, second)
         # With no second text, every token is in the first segment.
         closed = len(ids) if second is None else len(self.tokenizer.frame(first)[0])
@@ -80,11 +105,11 @@ class Reader:
     def memories(self, inputs: Mapping[int, Framed]) -> Iterator[tuple[list[int], Memory]]:
         return ((numbers, self.read(batch)) for numbers, batch in self.batches(inputs))
 
-    def count_truncated(self, inputs: Sequence[Framed]) -> int:
-        """How many were cut, which is also said in a notice."""
-        if count := sum(each.truncated for each in inputs):
+    def count_truncated(self, truncated: Sequence[bool]) -> int:
+        """Count the truncated inputs of a split that is being scored, and give a notice."""
+        if count := sum(truncated):
             notice(
-                f"{count:,} of {len(inputs):,} inputs pass the limit of {self.room:,} tokens, "
+                f"{count:,} of {len(truncated):,} inputs pass the limit of {self.room:,} tokens, "
                 "and are truncated."
             )
         return count

@@ -14,7 +14,10 @@ class ReadingTask(Task):
 
     class Options(Task.Options):
         max_length: int | None = option(
-            None, "Truncate inputs to this many tokens. The stack's own limit always holds.", ge=3
+            None,
+            "Truncate inputs to this many tokens. A position table's limit always holds. With "
+            "neither, the limit is 4,096 for a stack with attention and 100,000 for any other.",
+            ge=3,
         )
 
     options: Options

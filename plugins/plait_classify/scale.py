@@ -9,20 +9,22 @@ from torch import Tensor, nn
 
 from plait_classify import correlation
 from plait_classify.correlation import number
-from plait_classify.targets import Array, LabelHead, Marks, Targets
+from plait_classify.targets import Array, LabelHead, Marks, SigmoidHead, Targets
 
 
 class Scale(Targets):
     metrics = {"pearson": True, "spearman": True, "mse": False}
 
-    def __init__(self, learned: Mapping[str, Any]) -> None:
-        self.learned = learned
+    def __init__(self, learned: Mapping[str, Any], *, sigmoid: bool = False) -> None:
+        self.learned, self.sigmoid = learned, sigmoid
 
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
         numbers = np.fromiter(map(number, labels), float)
         return {"mean": float(numbers.mean()), "deviation": float(numbers.std())}
 
     def head(self, input_dim: int, dropout: float) -> LabelHead:
+        if self.sigmoid:
+            return SigmoidHead(input_dim, 1, dropout)
         head = LabelHead(input_dim, 1, dropout)
         head.unit = 2.0 ** round(math.log2(self.learned.get("deviation") or 1))
         nn.init.constant_(head.bias, self.learned.get("mean", 0.0) / head.unit)

@@ -37,6 +37,13 @@ class LabelHead(nn.Linear):
             return self.unit * super().forward(self.dropout(input).float())
 
 
+class SigmoidHead(LabelHead):
+    """A regression head whose output lies between 0 and 1, as a cross-encoder's does."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input).sigmoid()
+
+
 @dataclass(frozen=True)
 class Marks:
     """References as the model would write them, and the rest of an `Assessment`."""

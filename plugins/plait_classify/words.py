@@ -16,7 +16,7 @@ WORD = rf"{LETTERS}(?:['’]{LETTERS})*|(?=\S)\X"
 
 
 class Words:
-    """The words of a text whose tokens have these `spans`, up to where `framed` cuts it.
+    """The words of a text, or of the part that truncation kept. `spans` are those of its tokens.
 
     Attributes:
         words: as the text spells them.
@@ -27,8 +27,8 @@ class Words:
         import regex  # type: ignore[import-untyped]
 
         own = [place for place, owner in enumerate(framed.owners) if owner is not None]
-        read = spans[len(own) - 1][1] if framed.truncated else len(text)
-        found = [word for word in regex.finditer(WORD, text) if word.start() < read]
+        first, last = (spans[0][0], spans[-1][1]) if framed.truncated and spans else (0, len(text))
+        found = [w for w in regex.finditer(WORD, text) if first < w.end() and w.start() < last]
         ends = [word.end() for word in found]
         self.words: list[str] = [word[0] for word in found]
         self.places: list[list[int]] = [[] for _ in found]

@@ -76,7 +76,6 @@ def test_a_pair_is_framed_with_segments_and_cut_from_its_longer_text(on_rows, ca
     records = run.predict(["a b c d e f\ta b", "a b c\ta b"], details=True)
     assert [each["truncated"] for each in records] == [True, False]
     assert records[0]["probabilities"] == pytest.approx(records[1]["probabilities"])
-    assert "1 of 2 inputs pass the limit of 8 tokens" in caplog.text
     with pytest.raises(PlaitError, match="one tab between"):
         run.predict(["a b"])
 

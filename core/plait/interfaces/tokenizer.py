@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Literal
 
 from plait.errors import PlaitError
 from plait.interfaces.part import Part
@@ -14,9 +15,11 @@ class Tokenizer(Part, kind="tokenizer"):
 
     Attributes:
         backward: whether `encode` gives the last token first, and `decode` takes them so.
+        truncation_side: the end that a task removes from a text that is too long.
     """
 
     backward = False
+    truncation_side: Literal["right", "left"] = "right"
 
     @abstractmethod
     def fit(self, texts: Iterable[str]) -> None:
