@@ -1,11 +1,12 @@
 """Comma-separated tables, and those that spreadsheets separate otherwise."""
 
-from collections import Counter
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
+from typing import Literal
 
-from plait import PlaitError
+from plait import PlaitError, notice
 from plait.data import read_lines
 from plait.interfaces import option
 from plait_formats.cells import Record, split_cells
@@ -13,6 +14,10 @@ from plait_formats.delimited import Delimited
 from plait_formats.tabular import HEADER_WITHIN
 
 DELIMITERS = ",;\t|"
+DECLARATION = re.compile(r'"?sep=(.)"?')
+"""Excel's way to declare the delimiter: a first line such as `sep=;`."""
+SAMPLE_LINES = 100
+SAMPLE_CHARACTERS = 100_000
 
 
 class Csv(Delimited, name="csv"):
@@ -29,43 +34,67 @@ class Csv(Delimited, name="csv"):
         delimiter: str | None = option(
             None, "The character between cells. By default, whichever of , ; | and tab fits."
         )
+        quote: Literal['"', "'"] | None = option(
+            None, "The quotation mark that encloses cells, if it is not the double one."
+        )
+        quoted: bool = option(True, "If false, a quotation mark is text like any other.")
 
     options: Options
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
+        self.quote = (options.quote or '"') if options.quoted else None
         given = options.delimiter
-        if given is not None and (len(given) != 1 or given in '" \r\n\0'):
+        if given is not None and (len(given) != 1 or given in f" \r\n\0{self.quote}"):
             raise options.refuse(
                 "delimiter",
                 'expected one character, not a space or a quotation mark. Write a tab as "\\t".',
             )
 
     def records(self) -> Iterator[Record]:
-        self.delimiter = self.options.delimiter or self._detect()
-        return self._split(self.delimiter)
-
-    def _split(self, delimiter: str) -> Iterator[Record]:
-        lines = read_lines(self.options.path, self.options.encoding)
-        records = split_cells(lines, delimiter, self.options.path, quoted=True)
-        # Excel's way to declare the delimiter is a first line such as `sep=;`.
+        path, encoding = self.options.path, self.options.encoding
+        sample = list(islice(read_lines(path, encoding), SAMPLE_LINES))
+        declared = DECLARATION.fullmatch(sample[0].strip(" ")) if sample else None
+        self.delimiter = self.options.delimiter or (
+            declared[1] if declared else self._sniff(sample)
+        )
+        if self.options.quoted and not self.options.quote:
+            self._warn_if_single_quoted(sample)
+        records = split_cells(read_lines(path, encoding), self.delimiter, path, quote=self.quote)
         return (row for row in records if row.line > 1 or row.cells[0] != "sep=")
 
-    def _detect(self) -> str:
-        fits = {delimiter: self._fit(delimiter) for delimiter in DELIMITERS}
-        named, alike = best = max(fits.values())
-        first, *rivals = (delimiter for delimiter, fit in fits.items() if fit == best)
-        if rivals and alike and not named:
+    def _sniff(self, sample: list[str]) -> str:
+        """Return the delimiter that reveals the header, or else the one that CleverCSV finds."""
+        from clevercsv import Detector
+
+        candidates = [each for each in DELIMITERS if self._has_header(each)] or list(DELIMITERS)
+        text = "\n".join(sample)[:SAMPLE_CHARACTERS]
+        present = [each for each in candidates if each in text]
+        if len(present) < 2:
+            return (present or candidates)[0]
+        if (dialect := Detector().detect(text, delimiters=present)) is None:
             raise PlaitError(
-                f"could be separated by {first!r} or by {rivals[0]!r}. Set `delimiter`.",
+                f"could be separated by {' or by '.join(map(repr, present))}. Set `delimiter`.",
                 file=self.options.path,
             )
-        return first
+        return str(dialect.delimiter or candidates[0])
 
-    def _fit(self, delimiter: str) -> tuple[bool, int]:
-        """Whether the columns' names appear, and how many of the first rows split alike."""
-        head: list[Record] = []
-        with suppress(PlaitError):  # a real fault is met again once the delimiter is chosen
-            head.extend(islice(self._split(delimiter), HEADER_WITHIN))
-        widths = Counter(len(row.cells) for row in head if len(row.cells) > 1)
-        return self.named_row(head) is not None, max(widths.values(), default=0)
+    def _has_header(self, delimiter: str) -> bool:
+        path, head = self.options.path, list[Record]()
+        lines = read_lines(path, self.options.encoding)
+        with suppress(PlaitError):  # A real fault is raised again once the delimiter is chosen.
+            rows = split_cells(lines, delimiter, path, quote=self.quote, warn=False)
+            head.extend(islice(rows, HEADER_WITHIN))
+        return self.named_row(head) is not None
+
+    def _warn_if_single_quoted(self, sample: list[str]) -> None:
+        """Only warn, since a text may itself begin and end with an apostrophe."""
+        from clevercsv import Detector
+
+        text = "\n".join(sample)[:SAMPLE_CHARACTERS]
+        dialect = Detector().detect(text, delimiters=[self.delimiter])
+        if dialect and dialect.quotechar == "'":
+            notice(
+                f"{self.options.path} seems to enclose cells in single quotation marks, which are "
+                'read as text. If it does, set `quote: "\'"`.'
+            )

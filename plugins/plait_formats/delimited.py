@@ -20,7 +20,7 @@ class Verbatim(str):
 
 class Delimited(Encoded, Tabular):
     delimiter: str
-    quoted = True
+    quote: str | None = '"'
     """With `delimiter`, the dialect to write: the file's own, once `records` has found it."""
 
     class Options(Encoded.Options, Tabular.Options):
@@ -32,7 +32,7 @@ class Delimited(Encoded, Tabular):
         return (([*map(Verbatim, cells)], row) for cells, row in super().table())
 
     def spell(self, cells: Sequence[str]) -> str:
-        return join_cells([*map(as_text, cells)], self.delimiter, quoted=self.quoted)
+        return join_cells([*map(as_text, cells)], self.delimiter, quote=self.quote)
 
     def save(self, rows: Iterable[Sequence[str]], path: Path, encoding: str) -> None:
         with path.open("w", encoding=encoding, newline="") as file:

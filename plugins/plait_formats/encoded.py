@@ -6,7 +6,7 @@ from pathlib import PurePath
 from pydantic import field_validator
 
 from plait import notice
-from plait.data import read_lines
+from plait.data import read_lines, uncompressed_name
 from plait.interfaces import Format, option
 
 
@@ -31,7 +31,7 @@ class Encoded(Format):
 
     def plain_lines(self, file: str) -> Iterator[str]:
         """For a format with no columns, which would take any table for lines of text."""
-        suffix = PurePath(file.lower().removesuffix(".gz")).suffix[1:]
+        suffix = PurePath(uncompressed_name(file)).suffix[1:].lower()
         if suffix in ("csv", "jsonl"):
             notice(
                 f"{file} looks like a table, but is read as `{self.name}`. If it is one, set "

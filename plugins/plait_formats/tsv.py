@@ -34,15 +34,18 @@ class Tsv(Delimited, name="tsv"):
 
     def records(self) -> Iterator[Record]:
         path, encoding, quoted = self.options.path, self.options.encoding, self.options.quoted
-        self.quoted = _is_quoted(read_lines(path, encoding)) if quoted is None else quoted
-        return split_cells(read_lines(path, encoding), self.delimiter, path, quoted=self.quoted)
+        if quoted is None:
+            quoted = _is_quoted(read_lines(path, encoding))
+        self.quote = '"' if quoted else None
+        return split_cells(read_lines(path, encoding), self.delimiter, path, quote=self.quote)
 
 
 def _is_quoted(lines: Iterable[str]) -> bool:
     """Whether a spreadsheet's quoting explains every quotation mark in the file.
 
     A spreadsheet quotes all text, or just the cells that hold a quotation mark or a line break.
-    A few plain quoted cells among unquoted ones are speech, and keep their marks.
+    A few plain quoted cells among unquoted ones are speech, and keep their marks. A sniffer
+    cannot replace this: from a sample, it takes such speech for quoting.
     """
     throughout, needed, swallows_tab = True, False, False
     row: list[str] = []

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from plait import PlaitError, Run, notice
-from plait.data import read_lines
+from plait.data import read_lines, uncompressed_name
 from plait.interfaces import Importer
 from plait_ngram.arpa import BOS, DATA, EOS, MEND, UNK, Reader, Section
 from plait_ngram.entries import LN_10
@@ -28,7 +28,7 @@ class ArpaImporter(Importer, name="arpa"):
     def accepts(cls, source: str) -> bool:
         if not Path(source).is_file():
             return False
-        if source.lower().endswith((".arpa", ".arpa.gz")):
+        if uncompressed_name(source).lower().endswith(".arpa"):
             return True  # so that a broken one is told what is wrong with it
         try:
             return DATA in map(str.strip, islice(read_lines(source), MOST_COMMENT_LINES))

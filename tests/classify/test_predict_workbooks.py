@@ -1,5 +1,7 @@
 """`plait predict` on workbooks, and text that a spreadsheet could take for a formula."""
 
+import bz2
+import lzma
 from datetime import datetime
 
 import openpyxl
@@ -33,17 +35,40 @@ def test_a_workbook_is_answered_in_a_workbook(predict, tickets):
         (datetime(2024, 5, 1), -7, "my refund", "hello", "billing", first),
         (None, "007", "the parcel", "=1+1", records[1]["output"], last),
     ]
-    assert (sheet["A2"].number_format, sheet["D3"].data_type) == ("dd.mm.yyyy", "s")
+    assert (sheet["A2"].number_format, sheet["D3"].data_type) == ("yyyy-mm-dd", "s")
 
 
 def test_a_workbook_is_printed_as_csv_in_which_text_stays_text(predict):
     result = predict("in.xlsx", "--sheet", "2", "--column", "title")
     assert [line.rpartition(",")[0] for line in result.stdout.splitlines()] == [
         "day,n,Title,Body,prediction",
-        "01.05.2024,-7,my refund,hello,billing",
+        "2024-05-01,-7,my refund,hello,billing",
         ",007,the parcel,'=1+1,delivery",
     ]
     assert "apostrophe" in result.stderr
+
+
+def test_a_full_disk_under_a_workbook_names_the_file(predict, tmp_path):
+    resource = pytest.importorskip("resource")
+    (tmp_path / "a.txt").write_text("".join(f"my refund {n}\n" for n in range(300)))
+    (tmp_path / "out.xlsx").write_text("earlier")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        result = predict("a.txt", "--out", "out.xlsx")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.exit_code == 2 and "out.xlsx: could not be written" in result.stderr
+    assert (tmp_path / "out.xlsx").read_text() == "earlier"
+    assert not list(tmp_path.glob(".*.partial"))
+
+
+@pytest.mark.parametrize(("suffix", "compress"), [("bz2", bz2.compress), ("xz", lzma.compress)])
+def test_a_compressed_table_is_answered_as_a_table(predict, tmp_path, suffix, compress):
+    (tmp_path / "a.csv").write_bytes(content := b"id,text\n1,my refund\n")
+    (tmp_path / f"a.csv.{suffix}").write_bytes(compress(content))
+    assert predict(f"a.csv.{suffix}").stdout == predict("a.csv").stdout
+    assert "1,my refund,billing" in predict("a.csv").stdout
 
 
 def test_a_tables_own_cells_are_copied_and_plain_lines_are_guarded(predict, tmp_path):

@@ -1,7 +1,9 @@
 """Every kind of file that Plait reads, in the ways that people and their programs save it."""
 
+import bz2
 import gzip
 import json
+import lzma
 import re
 import unicodedata
 
@@ -107,6 +109,8 @@ SAVED = {
     "cr": lambda text: text.replace("\n", "\r").encode(),
     "unended": lambda text: text[:-1].encode(),
     "gzip": lambda text: gzip.compress(text.encode()),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
     "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
 }

@@ -87,6 +87,7 @@ def test_parallel_refuses_other_fields(given):
     [
         ("csv", "source;target\na, b;c\n", {}, ""),
         ("csv", "sep=;\na, b;c\n", {"header": False, "delimiter": ";"}, ""),
+        ("csv", "sep=;\na, b;c\n", {"header": False}, ""),
         ("csv", 'target, source\nc, "a, b"\n', {}, ""),
         ("csv", '\n,,\nid, Source ,TARGET\n\n1,"a, b", c \n,,\n', {}, ""),
         ("csv", 'My "corpus";\n\nsource;target\na, b;c;\n', {}, ":3 is the header"),
@@ -150,6 +151,47 @@ def test_reads_what_the_csv_module_writes(write, rows, dialect, quoting):
     assert [tuple(row.values()) for row in reader.read()] == rows
 
 
+def test_csv_with_single_quotes(read, caplog):
+    content = "web;\"Gold\" tariff\nsport;'Late goal; fans \"glad\", it''s over'\nweb;A phone\n"
+    assert read("csv", content, header=False, quote="'") == [
+        ("web", '"Gold" tariff'),
+        ("sport", 'Late goal; fans "glad", it\'s over'),
+        ("web", "A phone"),
+    ]
+    assert not caplog.messages
+    read("csv", "'source','target'\n'a','b'\n", header=False)
+    assert 'set `quote: "\'"`' in caplog.text
+
+
+def test_csv_with_no_quoting(read):
+    content = 'source,target\n"wow,a\n12",b\n'
+    assert read("csv", content, quoted=False) == [('"wow', "a"), ('12"', "b")]
+
+
+@pytest.mark.parametrize("swallowed", [1, 3, 40])
+@pytest.mark.parametrize("row", ["{},good", "{};good", "7|{}|good"])
+def test_a_stray_quote_is_named_by_its_line(read, caplog, row, swallowed):
+    texts = ["text", *(f"soup {n}" for n in range(50))]
+    texts[5], texts[5 + swallowed] = '"wow it was big', 'the pan is 12"'
+    found = read("csv", "".join(row.format(text) + "\n" for text in texts), ("text",))
+    assert len(found) == 50 - swallowed
+    assert f"txt:6 opens a quoted cell that runs to line {6 + swallowed}," in caplog.text
+
+
+def test_a_stray_quote_in_one_column(read, caplog):
+    read("csv", 'text\na\n"wow\n' + "soup\n" * 40 + '12"\nb\n', ("text",))
+    assert "txt:3 opens a quoted cell" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["Hello, John\nthanks", "\nWhere is it?", "Dear Ann,\n\nno luck.\nYours,\nBo", "a\n" * 30],
+)
+def test_a_multiline_cell_is_no_stray_quote(read, caplog, cell):
+    assert read("csv", f'source,target\n"{cell}",x\na,b\n') == [(cell.strip(), "x"), ("a", "b")]
+    assert not caplog.messages
+
+
 def test_a_long_cell(read):
     assert read("csv", f"source,target\n{'a' * 200_000},b\n") == [("a" * 200_000, "b")]
 
@@ -172,7 +214,7 @@ def test_json_values_become_text(read):
         ("tsv", "a\tb\nc\n", {}, ":2: has 1 column"),
         ("tsv", "source,target\na,b\n", {}, ":1: has 1 column.*separator"),
         ("csv", 'source,target\na,b\n"c,d\ne,f\n', {}, ":3: a quoted cell"),
-        ("csv", "1,5;a\n2,5;b\n", {"header": False}, "`delimiter`"),
+        ("csv", "a, b;c\n", {"header": False}, "`delimiter`"),
         ("csv", "source,target\n", {}, "txt: no records"),
         ("tsv", "", {}, "txt: no records"),
         ("jsonl", '{"source": "a", "target": "b"}\n{"source"\n', {}, ":2: is not JSON"),

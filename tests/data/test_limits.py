@@ -19,7 +19,7 @@ SPARE_MEMORY = 600 << 20
 CPU_SECONDS = 30
 CAPPED = f"""
 import json, resource, sys
-import openpyxl, plait
+import plait
 from plait.cli.app import app
 from plait.registry.catalog import registry
 from plait.study import api
@@ -67,7 +67,7 @@ CASES = {
     "zip": (reading("xlsx", "zip.xlsx"), "would unpack to"),
     "rows": (reading("xlsx", "rows.xlsx"), "over 1,048,576 rows"),
     "cells": (reading("xlsx", "cells.xlsx"), "100,000,000 cells"),
-    "entities": (reading("xlsx", "entities.xlsx"), "cannot be read as an .xlsx"),
+    "entities": (reading("xlsx", "entities.xlsx"), "no records"),  # They are not expanded.
     "merged": (reading("xlsx", "merged.xlsx"), "no records"),
 }
 
@@ -100,12 +100,12 @@ def write_workbooks(folder):
     openpyxl.Workbook().save(folder / "empty.xlsx")
     header = '<row r="1"><c r="A1" t="inlineStr"><is><t>text</t></is></c></row>'
     merged = '<mergeCells><mergeCell ref="A1:XFD1048576"/></mergeCells>'
-    far = '<row><c r="XFD1"><v>1</v></c></row>'
+    far = '<row r="7000"><c r="XFD7000"><v>1</v></c></row>'
     entities = "".join(f'<!ENTITY e{n + 1} "&e{n};&e{n};">' for n in range(30))
     for name, body in {
         "zip": f"<sheetData>{' ' * 11_000_000}</sheetData>",
         "rows": f'<sheetData>{header}<row r="99999999999"/></sheetData>',
-        "cells": f"<sheetData>{far * 7000}</sheetData>",
+        "cells": f"<sheetData>{header}{far}</sheetData>",
         "entities": "<sheetData>&e30;</sheetData>",
         "merged": f"<sheetData>{header}</sheetData>{merged}",
     }.items():

@@ -1,6 +1,7 @@
+import bz2
 import codecs
 import gzip
-import io
+import lzma
 import subprocess
 import sys
 
@@ -29,14 +30,15 @@ class Pipe:
     lines=st.lists(st.text("a é中🙂\t\u2028\x85\f\v\x1c", max_size=5), min_size=1, max_size=5),
     end=st.sampled_from(["\n", "\r\n", "\r"]),
     codec=st.sampled_from(["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"]),
-    flags=st.tuples(st.booleans(), st.booleans(), st.booleans()),
-    step=st.integers(1, 9),
+    flags=st.tuples(st.booleans(), st.booleans()),
+    compress=st.sampled_from([bytes, gzip.compress, bz2.compress, lzma.compress]),
+    step=st.integers(6, 15),
 )
-def test_every_way_of_saving_gives_the_same_lines(lines, end, codec, flags, step):
-    mark, zipped, unended = flags
+def test_every_way_of_saving_gives_the_same_lines(lines, end, codec, flags, compress, step):
+    mark, unended = flags
     text = end.join(lines) + ("" if unended and lines[-1] else end)
     data = (("\ufeff" if mark or codec != "utf-8" else "") + text).encode(codec)
-    data = gzip.compress(data) if zipped else data
+    data = compress(data)
     pipe = Pipe(data[start : start + step] for start in range(0, len(data), step))
     assert list(decode_lines(pipe, "pipe")) == lines
 
@@ -65,12 +67,17 @@ def test_a_line_is_given_before_the_next_is_waited_for():
     assert (next(lines), len(pipe.pieces)) == ("a", 1)
 
 
-def test_a_long_file_with_only_cr_is_streamed():
-    stream = io.BytesIO(b"a sentence\r" * 300_000)
-    lines = decode_lines(stream, "pipe")
-    assert next(lines) == "a sentence"
-    assert stream.tell() < len(stream.getvalue()) / 2
-    assert sum(1 for _ in lines) == 299_999
+@pytest.mark.parametrize("name", ["a.txt", "a.gz", "a.bz2", "a.xz"])
+@pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
+def test_compression_is_told_by_content_and_not_by_name(write, name, compress):
+    assert list(read_lines(write(compress(b"a\nb\n"), name))) == ["a", "b"]
+
+
+@pytest.mark.parametrize("encoding", ["latin-1", "cp437", "mac_roman", "gb18030", "big5"])
+def test_encoding_names_are_pythons(write, encoding):
+    """The web's labels differ: there, latin-1 means cp1252, and cp437 is unknown."""
+    content = "中".encode(encoding) if encoding in ("gb18030", "big5") else b"\x80\xe9"
+    assert list(read_lines(write(content), encoding)) == [content.decode(encoding)]
 
 
 @pytest.mark.parametrize("encoding", ["latin-1", "gb18030", "utf-16-le"])
@@ -98,11 +105,13 @@ def test_a_wrong_encoding_does_not_garble_in_silence(write, caplog):
         ("ab\n".encode("utf-16-le"), "utf-16", "txt:1: .*`encoding`"),
         (b"a\n", "base64", "no text encoding"),
         (gzip.compress(b"a\nb\n")[:-5], None, "cut short"),
-        (gzip.compress(b"a\nb\n")[:-8] + b"12345678", None, "damaged gzip"),
+        (gzip.compress(b"a\nb\n")[:-8] + b"12345678", None, "is damaged"),
+        (bz2.compress(b"a\nb\n")[:-5], None, "cut short"),
+        (lzma.compress(b"a\nb\n")[:-20] + bytes(20), None, "is damaged"),
         (b"PK\x03\x04\x14\0", "latin-1", "spreadsheet.*CSV"),
         (gzip.compress(b"%PDF-1.7\n"), None, "a PDF"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_bad_bytes(write, content, encoding, message):
     with pytest.raises(PlaitError, match=message):

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import hashlib
+import lzma
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -26,15 +28,16 @@ def server(monkeypatch, write):
         def do_GET(self):
             server.requests += 1
             self.send_response(server.status)
-            self.send_header("Content-Length", str(len(ZIPPED)))
+            part = server.parts.get(self.path)
+            self.send_header("Content-Length", str(len(part or ZIPPED)))
             self.end_headers()
-            self.wfile.write(server.body)
+            self.wfile.write(part or server.body)
 
         def log_message(self, *_):
             pass
 
     server = HTTPServer(("127.0.0.1", 0), Handler)
-    server.requests, server.status, server.body = 0, 200, ZIPPED
+    server.requests, server.status, server.body, server.parts = 0, 200, ZIPPED, {}
     url = f"http://127.0.0.1:{server.server_port}/train.de.gz"
     listing = f"files:\n  train.de: {{url: '{url}', sha256: {hashlib.sha256(TEXT).hexdigest()}}}"
     corpora = {"toy": Path(write(listing, "toy.yaml"))}
@@ -65,7 +68,15 @@ def test_a_bad_download_is_never_kept(server, cache, status, body):
     assert {path.suffix for path in (cache / "downloads/toy").iterdir()} <= {".lock"}
 
 
-@pytest.mark.parametrize(("name", "content"), [("train.de", TEXT), ("train.de.gz", ZIPPED)])
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("train.de", TEXT),
+        ("train.de.gz", ZIPPED),
+        ("train.de.bz2", bz2.compress(TEXT)),
+        ("train.de.xz", lzma.compress(TEXT)),
+    ],
+)
 def test_plait_data_comes_first_and_is_checked(server, write, tmp_path, monkeypatch, name, content):
     monkeypatch.setenv("PLAIT_DATA", str(tmp_path))
     write(content, f"toy/{name}")
@@ -74,6 +85,24 @@ def test_plait_data_comes_first_and_is_checked(server, write, tmp_path, monkeypa
     with pytest.raises(PlaitError, match=r"is not the train\.de of toy"):
         list(read_lines(FILE))
     assert server.requests == 0
+
+
+def test_a_download_in_parts_is_joined_in_order(server, write):
+    server.parts = {"/0": TEXT[:3], "/1": TEXT[3:]}
+    urls = [f"http://127.0.0.1:{server.server_port}{path}" for path in server.parts]
+    entry = f"url: {urls}, sha256: {hashlib.sha256(TEXT).hexdigest()}"
+    write(f"files:\n  train.de: {{{entry}}}", "toy.yaml")
+    assert list(read_lines(FILE)) == ["eins", "zwei"]
+
+
+def test_every_shipped_file_has_a_download_at_a_fixed_commit():
+    listings = {name: YAML(typ="safe").load(file) for name, file in registry().corpora().items()}
+    for name, listing in listings.items():
+        for file in listing.get("files", {}).values():
+            for url in [file["url"]] if isinstance(file["url"], str) else file["url"]:
+                assert re.match("https://.*/[0-9a-f]{40}/", url), name
+    parts = [url for file in listings["enwiki-2018"]["files"].values() for url in file["url"]]
+    assert [url.rpartition("/AA/")[2] for url in parts] == [f"wiki_{n:02}" for n in range(50)]
 
 
 @pytest.mark.parametrize(("file", "near"), [("tyo/train.de", "toy"), ("toy/trian.de", "train.de")])

@@ -6,13 +6,9 @@ from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
-from hypothesis import given as for_all
-from hypothesis import settings
-from hypothesis import strategies as st
 
 from plait import PlaitError
 from plait_formats import Csv, Xlsx
-from plait_formats.appearance import shown
 
 HEADER = ["text", "label"]
 ROWS = [("Grüße\naus 北京", "pos"), ("NA", "007")]
@@ -60,7 +56,7 @@ def read(path, kind=Xlsx, **options):
         ([["Tickets"], [], HEADER, *ROWS], {"merged": ["A1:B1"]}, ":3 is the header"),
         ([HEADER, ROWS[0], [], ROWS[1]], {"merged": ["A2:A3", "B2:B3"]}, ""),
         ([[*HEADER, "by"], [None, None, "a"], *ROWS], {"merged": ["A1:A2", "B1:B2"]}, "repeats"),
-        ([[*HEADER, "sum"], *([*row, "=1+1"] for row in ROWS)], {}, ""),
+        ([[*HEADER, "sum"], *([*row, "=1+1"] for row in ROWS)], {}, "C2 is a formula"),
         ([HEADER, *ROWS], {"xml": ('ref="A1:B3"', 'ref="A1"')}, ""),
         ([HEADER, *ROWS], {"xml": ('ref="A1:B3"', 'ref="A1:XFD1048576"')}, ""),
         ([HEADER, *ROWS], {"xml": (r' r="\w+"', "")}, ""),
@@ -77,63 +73,45 @@ def test_a_merged_label_is_that_of_each_of_its_rows(book):
     assert found == [("a", "pos"), ("b", "pos"), ("c", ""), ("d", "neg")]
 
 
-def test_values_are_read_as_they_are_seen(book):
+def test_stored_values_become_text(book):
     rows = [HEADER, [date(2024, 2, 1), 1.0], [0.1 + 0.2, True], ["a_x000D_\nb", 0]]
     assert read(book(rows)) == [("2024-02-01", "1"), ("0.3", "TRUE"), ("a\r\nb", "0")]
 
 
-@pytest.mark.parametrize(
-    ("value", "format", "seen"),
-    [
-        (7, "000", "007"),
-        (7, "@", "7"),
-        (12345678901234567, "General", "12345678901234567"),
-        (2.5, "0", "3"),
-        (1.005, "0.00", "1.01"),
-        (-0.001, "0.00", "0.00"),
-        (1.5, "0.0##", "1.5"),
-        (0.256, "0.0%", "25.6%"),
-        (-1234.5, "#,##0.00", "-1,234.50"),
-        (-1234.5, '"$"#,##0_);[Red]\\("$"#,##0\\)', "($1,235)"),
-        (-1, "0;[Red]0", "-1"),
-        (-1, "0;[Red]-0", "-1"),
-        (3, "0.00\\ [$€-407]", "3.00 €"),
-        (1234.5, "0.00E+00", "1234.5"),
-        (0.5, "# ?/?", "0.5"),
-        (datetime(2024, 2, 1), "mm-dd-yy", "2024-02-01"),
-        (datetime(2024, 2, 1), "DD/MM/YYYY;@", "01/02/2024"),
-        (datetime(2024, 2, 1), "[$-409]dddd\\, d\\ mmm\\ yy", "Thursday, 1 Feb 24"),
-        (datetime(2024, 2, 1, 15, 4, 9), "m/d/yyyy h:mm AM/PM", "2/1/2024 3:04 PM"),
-        (time(0, 4, 9), "mm:ss", "04:09"),
+def test_a_number_format_does_not_change_the_stored_value(book, caplog):
+    cases = [
+        (0.46, "0", "0.46"),
+        (0.256, "0%", "0.256"),
+        (7, "000", "7"),
+        (1e-7, "0.00", "1e-07"),
+        (-1234.5, '"$"#,##0_);[Red]\\("$"#,##0\\)', "-1234.5"),
+        (1234567890123456, "0.00E+00", "1234567890123456"),
+        (datetime(2024, 2, 1), "DD/MM/YYYY", "2024-02-01"),
+        (datetime(2024, 2, 1, 15, 4, 9), "m/d/yyyy", "2024-02-01 15:04:09"),
+        (time(0, 4, 9), "mm:ss", "00:04:09"),
         (timedelta(hours=26, seconds=65), "[h]:mm:ss", "26:01:05"),
-    ],
-)
-def test_number_formats(value, format, seen):
-    assert shown(value, format) == seen
-
-
-@settings(derandomize=True, deadline=None, max_examples=100)
-@for_all(st.floats() | st.integers(), st.text('0#?,.%;"[]$\\_*E+ymdhs/', max_size=8))
-def test_any_number_format_gives_text(value, format):
-    assert isinstance(shown(value, format) + shown(datetime(2024, 2, 1), format), str)
-    if isinstance(value, int):
-        assert shown(value, "General") == str(value)
+    ]
+    path = book([HEADER, *(["a", value] for value, _, _ in cases)])
+    workbook = openpyxl.load_workbook(path)
+    for cell, (_, format, _) in zip(workbook.active["B"][1:], cases, strict=True):
+        cell.number_format = format
+    workbook.save(path)
+    assert [label for _, label in read(path)] == [text for _, _, text in cases]
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
     ("saved", "label"),
     [("><f>1+1</f><v>2</v>", "2"), (' t="str"><f>IF(1,"")</f><v></v>', "")],
 )
-def test_a_formula_gives_its_saved_result(book, saved, label):
+def test_a_formula_gives_its_saved_result(book, caplog, saved, label):
     file = book([HEADER, ["a", "=1+1"]], xml=(r'<c r="B2".*?</c>', f'<c r="B2"{saved}</c>'))
-    assert read(file) == [("a", label)]
+    assert read(file) == [("a", label)] and not caplog.messages
 
 
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        ([HEADER, ["a", "=1+1"]], {}, ":2: the cell B2 is a formula with no saved result"),
-        ([HEADER, ["a", "#N/A"]], {}, ":2: the cell B2 shows the error #N/A"),
         ([["text", "class"], *ROWS], {}, ":1: has no column 'label', only 'text', 'class'"),
         ([HEADER, *ROWS], {"label": 3}, "only 2 column"),
         ([HEADER, *ROWS], {"sheet": "Shete"}, "no sheet 'Shete'. Did you mean 'Sheet'"),
@@ -174,25 +152,27 @@ def test_the_wrong_kind_of_file_is_told_the_right_format(book, write):
 
 
 def test_text_that_is_written_stays_text(tmp_path):
-    rows = [("=1+1", "007"), ("#N/A", "0.50"), ("a\x1b[0m\rb", "TRUE")]
+    rows = [("=1+1", "007"), ("#N/A", "0.25"), ("a\x1b[0m\rb", "TRUE"), ("<r>a & b</r>", "{=1}")]
     Xlsx(Xlsx.Options(path="x"), ("text",)).save([HEADER, *rows], tmp_path / "a.xlsx", "utf-8")
     assert read(tmp_path / "a.xlsx") == rows
     sheet = openpyxl.load_workbook(tmp_path / "a.xlsx").active
-    assert ["".join(cell.data_type for cell in row) for row in sheet] == ["ss", "ss", "sn", "ss"]
+    assert ["".join(cell.data_type for cell in row) for row in sheet] == [
+        "ss",
+        "ss",
+        "sn",
+        "ss",
+        "ss",
+    ]
 
 
-def test_a_placeholder_is_not_a_formulas_result(book):
-    path = book([HEADER, ["a", "=1+1"]], xml=(r"<f>1\+1</f><v ?(/>|></v>)", "<f>1+1</f><v>0</v>"))
-    with pytest.raises(PlaitError, match="B2 is a formula with no saved result"):
-        read(path)
-
-
-def test_hidden_digits_are_told_of_once(book, caplog):
-    path = book([HEADER, ["a", 0.25], ["b", 3.75], ["c", 4.4], ["d", 1e-7]])
-    assert len(read(path)) == 4 and not caplog.messages
-    workbook = openpyxl.load_workbook(path)
-    for cell, format in zip(workbook.active["B"], ["@", "0%", "0", "0"], strict=False):
-        cell.number_format = format
-    workbook.save(path)
-    assert [label for _, label in read(path)] == ["25%", "4", "4", "1e-07"]
-    assert len(caplog.messages) == 1 and "B3 holds 3.75 but shows 4" in caplog.text
+@pytest.mark.parametrize(
+    ("value", "xml", "message"),
+    [
+        ("#N/A", None, "B2 shows an error"),
+        ("=1+1", None, "B2 is a formula with no saved result"),
+        ("=1+1", (r"</f><v ?(/>|></v>)", "</f><v>0</v>"), "B2 is a formula with no saved result"),
+    ],
+)
+def test_a_cell_with_no_stored_value_is_named(book, caplog, value, xml, message):
+    assert len(read(book([HEADER, ["a", value]], xml=xml))) == 1
+    assert message in caplog.text

@@ -40,7 +40,7 @@ def server(monkeypatch):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     server.body, server.may_end = HALF, threading.Event()
     url = f"http://127.0.0.1:{server.server_port}/train.txt"
-    server.file = ShippedFile("toy", "train.txt", url, hashlib.sha256(TEXT).hexdigest())
+    server.file = ShippedFile("toy", "train.txt", (url,), hashlib.sha256(TEXT).hexdigest())
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
     yield server

@@ -1,5 +1,7 @@
+import bz2
 import gzip
 import json
+import lzma
 
 import numpy as np
 import pytest
@@ -48,7 +50,7 @@ def test_the_last_fields_are_the_vector(tmp_path, content):
 
 
 @pytest.mark.parametrize("end", [b"", b"\n"])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_binary_files(tmp_path, end, pack):
     (file := tmp_path / "vectors").write_bytes(pack(binary(["the", "猫", "7"], end)))
     words, table = read(file)
@@ -68,7 +70,7 @@ def test_binary_files(tmp_path, end, pack):
         (b"3 2\n", "has no vectors"),
         ("a 0.1 0.2\ncafé 0.1 0.2".encode("latin-1"), r":2: .*Save the file as UTF-8\.$"),
         (binary(["a", "b", "c"])[:-5], "breaks off at word 3, 'c'"),
-        (gzip.compress(binary(["a", "b", "c"]))[:-8], "cannot be read past word"),
+        (gzip.compress(binary(["a", "b", "c"]))[:-8], "compressed file that was cut short"),
         ((793712314).to_bytes(4, "little") + bytes(40), r"Name the \.vec file"),
         (b"task: translate\nmodel: {dim: 64}\n", "nor in a format that can be imported"),
         (b"Sales\n2019 10 12\n2020 11 13\n", "nor in a format that can be imported"),
@@ -79,6 +81,31 @@ def test_a_bad_file_is_named_by_line_or_word(tmp_path, content, message):
     (file := tmp_path / "vectors.txt").write_bytes(content)
     with pytest.raises(PlaitError, match=message):
         plait.load(file)
+
+
+@pytest.mark.parametrize("cut", [("长" * 33).encode()[:98], "да".encode()[:3], b"a" * 97 + b"\xc3"])
+def test_a_word_cut_inside_a_character_reads_alike_in_text_and_binary(tmp_path, caplog, cut):
+    words = [cut, b"north", b"south"]
+    for name, encode in [("v.bin", np.ndarray.tobytes), ("v.txt", lambda r: b"%f %f %f" % (*r,))]:
+        rows = (word + b" " + encode(row) + b"\n" for word, row in zip(words, TABLE, strict=False))
+        (tmp_path / name).write_bytes(b"3 3\n" + b"".join(rows))
+        found, table = read(tmp_path / name)
+        assert found == [word.decode(errors="replace") for word in words]
+        assert np.array_equal(table, TABLE[:3])
+        assert f"1 word(s) of {tmp_path / name} are not UTF-8" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["saved.model", "saved.bin.gz"])
+def test_gensim_and_fasttext_models_are_refused_by_name(tmp_path, name):
+    models, file = pytest.importorskip("gensim.models"), str(tmp_path / name)
+    model = models.FastText([["a", "b"]], vector_size=4, min_count=1, bucket=10, epochs=1)
+    for saved in (model, model.wv, models.KeyedVectors(4), models.Word2Vec(vector_size=4)):
+        saved.save(file)
+        with pytest.raises(PlaitError, match=r"is a gensim model.*save_word2vec_format"):
+            plait.load(file)
+    models.fasttext.save_facebook_model(model, str(tmp_path / "cc.bin"))
+    with pytest.raises(PlaitError, match=r"fastText model.*\.vec file"):
+        plait.load(tmp_path / "cc.bin")
 
 
 def test_a_repeated_word_keeps_its_first_vector(tmp_path, caplog):

@@ -8,8 +8,8 @@ from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from plait.data.blocks import open_file, read_blocks
-from plait.data.decoding import ZIP
+from plait.data.lines import bom_encoding, open_decompressed, uncompressed_name
+from plait.data.shipped import locate
 from plait.errors import PlaitError
 from plait.interfaces import Format, Task
 from plait.messages import notice
@@ -29,7 +29,7 @@ class Table:
 
 def format_of(file: str | Path | None) -> type[Format] | None:
     """The format that reads and writes tables with this file's suffix, if one does."""
-    suffix = Path(str(file).lower().removesuffix(".gz")).suffix
+    suffix = Path(uncompressed_name(str(file))).suffix.lower()
     parts = registry().parts("format").values()
     return next((p for p in parts if issubclass(p, Format) and p.suffix == suffix), None)
 
@@ -133,9 +133,9 @@ def _trained_columns(run: Run) -> dict[str, object]:
 
 def _encoding(file: str, given: str | None) -> str:
     """A spreadsheet that wrote anything but plain UTF-8 needs a byte order mark to read UTF-8."""
-    with open_file(Path(file)) as stream:
-        start = next(read_blocks(stream, file), b"")
-    marked = start.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, ZIP))
+    with open_decompressed(locate(file)) as stream:
+        start = stream.read(4)
+    marked = bom_encoding(start) or start == b"PK\x03\x04"  # A workbook is a zip archive.
     return "utf-8-sig" if marked or codecs.lookup(given or "utf-8").name != "utf-8" else "utf-8"
 
 

@@ -4,10 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from plait.data.limits import Limits
-from plait.data.lines import read_lines
+from plait.data.lines import open_decompressed, read_lines, uncompressed_name
 from plait.data.shipped import locate
 
-__all__ = ["Limits", "in_batches", "locate", "read_lines", "unknown_words"]
+__all__ = [
+    "Limits",
+    "in_batches",
+    "locate",
+    "open_decompressed",
+    "read_lines",
+    "uncompressed_name",
+    "unknown_words",
+]
 
 if TYPE_CHECKING:
     from plait.data.batching import in_batches

@@ -21,7 +21,7 @@ class Limits:
         workbook_ratio: of its unpacked to its packed size, once that passes `workbook_small`.
         workbook_small: in bytes.
         sheet_rows: in one sheet. This is Excel's own limit.
-        sheet_cells: its rows that hold a value, times its columns up to the last that does.
+        sheet_cells: in one sheet, from A1 to the last row and column that hold a value.
     """
 
     line = 1 << 27

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from plait.data.blocks import open_file
+from plait.data.lines import open_file
 from plait.interfaces.options import FILE, Options, slots
 
 

@@ -2,12 +2,11 @@
 
 import hashlib
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from plait.data.blocks import open_file, read_blocks
 from plait.data.cache import locked
+from plait.data.lines import COMPRESSION_SUFFIXES, open_decompressed
 from plait.errors import PlaitError, explain, suggest
 from plait.files import atomic, cache_folder
 from plait.messages import notice
@@ -29,10 +28,10 @@ def locate(file: str | os.PathLike[str]) -> Path:
 class ShippedFile:
     corpus: str
     name: str
-    url: str
-    """Empty for a file that users must provide."""
+    urls: tuple[str, ...]
+    """The file is these downloads joined in order. With none, users must provide it."""
     sha256: str
-    """Of the uncompressed bytes, so that a gzip'd copy serves too."""
+    """Of the uncompressed bytes, so that a compressed copy serves too."""
 
     @classmethod
     def named(cls, reference: str) -> "ShippedFile":
@@ -49,7 +48,9 @@ class ShippedFile:
             files = YAML(typ="base").load(corpora[corpus])["files"]
             if name not in files:
                 raise PlaitError(f"the corpus {corpus} has no {name!r}. {suggest(name, files)}")
-            return cls(corpus, name, files[name].get("url", ""), files[name]["sha256"].lower())
+            url = files[name].get("url") or []
+            urls = (url,) if isinstance(url, str) else tuple(url)
+            return cls(corpus, name, urls, files[name]["sha256"].lower())
         except (YAMLError, AttributeError, KeyError, TypeError) as error:
             raise PlaitError(
                 f"must list its `files`, each with a `url` and a `sha256` ({explain(error)}).",
@@ -60,12 +61,13 @@ class ShippedFile:
         """The user's own copy. One that differs would give scores that compare with nobody's."""
         if not (folder := os.environ.get("PLAIT_DATA")):
             return None
-        copies = (Path(folder).expanduser() / self.corpus / f"{self.name}{z}" for z in ("", ".gz"))
+        plain = Path(folder).expanduser() / self.corpus / self.name
+        copies = (Path(f"{plain}{suffix}") for suffix in ("", *COMPRESSION_SUFFIXES))
         path = next(filter(Path.is_file, copies), None)
         if path and (found := _checksum(path)) != self.sha256:
             raise PlaitError(
                 f"is not the {self.name} of {self.corpus}: its SHA-256 is {found}, not "
-                f"{self.sha256}. Replace it with {self.url or 'the original'}, or name it by its "
+                f"{self.sha256}. Replace it with {self._source()}, or name it by its "
                 "path in `data` to use it as a corpus of your own.",
                 file=path,
             )
@@ -76,13 +78,13 @@ class ShippedFile:
         path = cache_folder() / "downloads" / self.corpus / self.name
         with locked(path):
             if not self._is_at(path):
-                if not self.url:
+                if not self.urls:
                     raise PlaitError(
                         f"{self.name} of {self.corpus} has no download. Use other text "
                         "(`data.train.path=FILE`, or `data=NAME` from `plait list corpora`), or "
                         f"save a copy as {self._place()}."
                     )
-                notice(f"Downloading {self.name} of {self.corpus} from {self.url}")
+                notice(f"Downloading {self.name} of {self.corpus} from {self._source()}")
                 with atomic(path) as partial:
                     self._download(partial)
         return path
@@ -94,14 +96,15 @@ class ShippedFile:
             return False
 
     def _download(self, path: Path) -> None:
-        from http.client import HTTPException
-        from urllib.request import urlopen
+        from pooch import HTTPDownloader
 
+        # `pooch.retrieve` would hash the bytes as served, but `sha256` is of the uncompressed ones.
+        download = HTTPDownloader(timeout=TIMEOUT, chunk_size=1 << 16)
         with path.open("wb") as copy:
             try:
-                with urlopen(self.url, timeout=TIMEOUT) as response:
-                    shutil.copyfileobj(response, copy)
-            except (OSError, HTTPException, ValueError) as error:
+                for url in self.urls:
+                    download(url, copy, None)
+            except (OSError, ValueError) as error:
                 raise self._failure(explain(error)) from error
         if not self._is_at(path):
             raise self._failure("what arrived is incomplete, or has the wrong SHA-256")
@@ -109,8 +112,13 @@ class ShippedFile:
     def _failure(self, cause: str) -> PlaitError:
         return PlaitError(
             f"{self.name} of {self.corpus} could not be downloaded ({cause}). "
-            f"Try again, or save {self.url} as {self._place()}."
+            f"Try again, or save {self._source()} as {self._place()}."
         )
+
+    def _source(self) -> str:
+        if len(self.urls) > 1:
+            return f"the {len(self.urls)} files {self.urls[0]} to {self.urls[-1]} (joined)"
+        return self.urls[0] if self.urls else "the original"
 
     def _place(self) -> str:
         """Where a copy of the user's own would be found."""
@@ -120,8 +128,5 @@ class ShippedFile:
 
 
 def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with open_file(path) as stream:
-        for block in read_blocks(stream, path):
-            digest.update(block)
-    return digest.hexdigest()
+    with open_decompressed(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

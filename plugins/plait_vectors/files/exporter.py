@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from plait import PlaitError, Run, notice
+from plait.data import uncompressed_name
 from plait.interfaces import Exporter
 
 
@@ -19,7 +20,7 @@ class Word2VecExporter(Exporter, name="word2vec"):
             )
         side = "target" if run.model.encoder is None else "source"
         words = _without_spaces(run.tokenizers[side].words())
-        binary = path.name.removesuffix(".gz").endswith(".bin")
+        binary = uncompressed_name(path).endswith(".bin")
         vectors = table.detach().float().cpu().numpy()
         numbers = " ".join(["%.9g"] * vectors.shape[1])  # nine digits give back the same float32
         with path.open("wb") as file:

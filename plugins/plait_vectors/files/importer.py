@@ -12,7 +12,7 @@ from plait import PlaitError, Run
 from plait.data import Limits
 from plait.interfaces import Importer
 from plait_vectors.files.binary import read_binary
-from plait_vectors.files.layout import FASTTEXT_MODEL, Layout, layout_of, start_of
+from plait_vectors.files.layout import Layout, layout_of, start_of, unsupported_model
 from plait_vectors.files.text import read_text
 from plait_vectors.files.vectors import Vectors
 
@@ -23,7 +23,7 @@ class VectorsImporter(Importer, name="word2vec"):
     @classmethod
     def accepts(cls, source: str) -> bool:
         start = start_of(Path(source)) if Path(source).is_file() else b""
-        return start.startswith(FASTTEXT_MODEL) or layout_of(start) is not None
+        return bool(unsupported_model(start) or layout_of(start))
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -55,11 +55,9 @@ class VectorsImporter(Importer, name="word2vec"):
 
     @cached_property
     def _layout(self) -> Layout:
-        if (layout := layout_of(start_of(Path(self.source)))) is None:
-            raise PlaitError(
-                "is a whole fastText model. Name the .vec file that comes with it.",
-                file=self.source,
-            )
+        start = start_of(Path(self.source))
+        if (reason := unsupported_model(start)) or (layout := layout_of(start)) is None:
+            raise PlaitError(reason or "is not a file of word vectors.", file=self.source)
         if layout.dim > Limits.vector_width or (layout.count or 0) > Limits.vector_words:
             raise PlaitError(
                 f"the header claims over {Limits.vector_words:,} words, or over "

@@ -1,21 +1,19 @@
 """Tells from the start of a file whether it holds word vectors, and in what form."""
 
-import codecs
-import gzip
+import json
 import re
-import zlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, cast
 
+from plait.data import open_decompressed
 from plait_vectors.files.text import fields, is_number
 
 SNIFFED = 1 << 16
 HEADER = re.compile(r"(\d{1,99})[ \t]+([1-9]\d{0,99})")
 NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
-FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
+FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 
 
 @dataclass(frozen=True)
@@ -26,27 +24,28 @@ class Layout:
     binary: bool = False
 
 
-def opened(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
-    return cast("IO[bytes]", gzip.open(path)) if packed else path.open("rb")
-
-
 def start_of(path: Path) -> bytes:
-    """As much as can be had. If the file is damaged, reading it says how."""
-    start = b""
-    try:
-        with opened(path) as file:
-            while len(start) < SNIFFED and (more := file.read1(SNIFFED)):  # type: ignore[attr-defined]
-                start += more
-    except (OSError, EOFError, zlib.error):
-        pass
-    return start
+    with open_decompressed(path) as file:
+        return file.read(SNIFFED)
+
+
+def unsupported_model(start: bytes) -> str | None:
+    """If these bytes start another tool's whole model, say which, and how to get its vectors."""
+    if start.startswith(FASTTEXT_MAGIC):
+        return (
+            "is a whole fastText model (.bin or .ftz), which Plait does not read. Name the .vec "
+            "file that comes with it."
+        )
+    if start.startswith(b"\x80") and b"gensim.models." in start[:200]:
+        return (
+            "is a gensim model, which Plait does not read because loading a pickle can run code. "
+            "Load it in gensim, write its vectors with `save_word2vec_format`, and name that file."
+        )
+    return None
 
 
 def layout_of(start: bytes) -> Layout | None:
-    wide = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = start.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    text = start.decode(json.detect_encoding(start), errors="replace")
     lines = [line for line in text.split("\n" if "\n" in text else "\r") if line.strip()]
     if not lines:
         return None

@@ -1,5 +1,6 @@
 """What any file of vectors is read into."""
 
+import re
 from array import array
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from numpy.typing import NDArray
 from plait import PlaitError, notice
 
 AGAIN = "Download or write the file again."
+INVALID_BYTE = re.compile("[\udc80-\udcff]")
+"""A byte that is not UTF-8, as Python's `surrogateescape` keeps it."""
 
 
 class Vectors:
@@ -19,11 +22,15 @@ class Vectors:
         self.words: dict[str, None] = {}
         self._numbers = array("f")
         self._repeats: list[str] = []
+        self._not_utf8: list[str] = []
 
     def __len__(self) -> int:
         return len(self.words) + len(self._repeats)
 
     def add(self, word: str, vector: NDArray[np.float32], line: int | None = None) -> None:
+        if INVALID_BYTE.search(word):
+            word = word.encode(errors="surrogateescape").decode(errors="replace")
+            self._not_utf8.append(word)
         if not np.isfinite(vector).all():
             raise PlaitError(
                 f"the vector of {word!r:.60} holds NaN or infinity. Remove it, or train it again.",
@@ -46,6 +53,11 @@ class Vectors:
                 f"its header promises {promised:,} words, but it has {len(self):,}, the last being "
                 f"{next(reversed(self.words))!r:.60}. {cause}",
                 file=self.file,
+            )
+        if self._not_utf8:
+            notice(
+                f"{len(self._not_utf8):,} word(s) of {self.file} are not UTF-8, such as "
+                f"{self._not_utf8[0]!r:.60}. Their invalid bytes are read as U+FFFD."
             )
         if self._repeats:
             notice(
