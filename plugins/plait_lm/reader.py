@@ -29,8 +29,13 @@ class Reader(Scorer):
         return self.stepper.start(batch)
 
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
-        tokens = tokens.masked_fill(tokens == self.vocabulary.bos, self.reading.start)
-        return self.stepper.step(tokens, mask, state)
+        return self.stepper.step(self._with_start(tokens), mask, state)
+
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.stepper.logits(self._with_start(tokens), mask, state)
+
+    def _with_start(self, tokens: Tensor) -> Tensor:
+        return tokens.masked_fill(tokens == self.vocabulary.bos, self.reading.start)
 
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         if not lines:

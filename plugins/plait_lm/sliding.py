@@ -21,15 +21,22 @@ class Sliding(Scorer):
         return self.inner.start(batch)
 
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.inner.step(*self._window(tokens, mask, state))
+
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.inner.logits(*self._window(tokens, mask, state))
+
+    def _window(self, tokens: Tensor, mask: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
+        """The tokens, mask and state to give the decoder."""
         own = state.child("sliding").per_hypothesis
         text = torch.cat([own.get("text", tokens[:, :0]), tokens.masked_fill(~mask, GAP)], dim=1)
         text = _sorted_by(text, text != GAP)
         own["text"] = window = text[:, -self.length :]
         if "slid" not in own and (text[:, : -self.length] == GAP).all():
-            return self.inner.step(tokens, mask, state)
+            return tokens, mask, state
         own["slid"] = mask[:, 0]  # the decoder's state falls behind, for the shorter rows too
         window = _sorted_by(window, window == GAP)
-        return self.inner.step(window.clamp(min=0), window != GAP, State(continues=False))
+        return window.clamp(min=0), window != GAP, State(continues=False)
 
 
 def _sorted_by(text: Tensor, last: Tensor) -> Tensor:

@@ -43,8 +43,15 @@ class LanguageModel(Task, name="language_model"):
             None, "Tokens that a window moves on by in scoring. Half of `length` if not set.", ge=1
         )
         new_tokens: int = option(50, "The most tokens added to a prompt.", ge=0, le=1_000_000)
+        total_tokens: int | None = option(
+            None,
+            "The most tokens in a prompt and its continuation, in place of `new_tokens`.",
+            ge=1,
+        )
+        max_input_length: int = option(100_000, "A prompt with more tokens is refused.", ge=1)
         begin_prompts: bool = option(True, "Put the start token before a prompt.")
         continue_empty: bool = option(False, "Write from nothing for an empty line.")
+        alternatives = ("new_tokens", "total_tokens")
 
     options: Options
 
@@ -92,14 +99,14 @@ class LanguageModel(Task, name="language_model"):
         return lengths["target"] - 1
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        return [record for record, _ in continuing.continue_all(run, self.options, inputs)]
+        return [record for record, _ in self._continue(run, inputs)]
 
     def stream(self, run: Run, text: str) -> Iterator[str]:
         return continuing.stream(run, self.options, text)
 
     def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        found = continuing.continue_all(run, self.options, inputs)
-        return [record | explanation(run, ids) for record, ids in found]
+        found, window = self._continue(run, inputs), self._window(run.model)
+        return [record | explanation(run, ids, window) for record, ids in found]
 
     def likelihoods(self, run: Run, texts: Sequence[str]) -> list[dict[str, Any]]:
         tokenizer, scorer = run.tokenizers["target"], run.scorer()
@@ -141,6 +148,15 @@ class LanguageModel(Task, name="language_model"):
         if metric == "perplexity":
             return _perplexity(nats, count)
         return float(nats / count / (math.log(2) if metric == "bits_per_byte" else 1))
+
+    def _continue(self, run: Run, texts: Sequence[str]) -> list[tuple[dict[str, Any], list[int]]]:
+        return continuing.continue_all(run, self.options, texts, self._window(run.model))
+
+    def _window(self, model: Model) -> int | None:
+        """How many of the latest tokens the model reads, if it does not read them all."""
+        if model.decoder is None or (reading := self._reading(model)).carries:
+            return None
+        return reading.length
 
     def _reading(self, model: Model) -> Reading:
         options, decoder = self.options, model.decoder

@@ -1,6 +1,7 @@
 """Beam search."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -8,7 +9,7 @@ from torch import Tensor
 from plait.interfaces import Hypothesis, Scorer, Search, State, option
 from plait_search.best import best_of_rows
 from plait_search.repetition import RepetitionOptions, discourage, history
-from plait_search.rules import allowed
+from plait_search.rules import RuleOptions, allowed, is_end, restrict, without_end
 
 
 class Beam(Search, name="beam"):
@@ -21,9 +22,14 @@ class Beam(Search, name="beam"):
     still outscore the `n_best` that have ended. It is also done once `patience` · `size` have
     ended and the best of them scores above all that go on, as they stand: by the mean, a long
     enough loop of likely words would beat any sentence. The best does not depend on `n_best`.
+
+    With `early_stopping`, the rules are those of transformers. A continuation that ends is replaced
+    at once, and one that reaches the length cap is scored without an end token. Once `size` have
+    ended, a sentence is done: at once (true), when none that goes on outscores the worst of them
+    as it stands (false), or when none could by the cap (never).
     """
 
-    class Options(RepetitionOptions, Search.Options):
+    class Options(RuleOptions, RepetitionOptions, Search.Options):
         size: int = option(5, "Hypotheses kept at each step.", ge=1)
         length_penalty: float = option(
             1.0,
@@ -35,6 +41,10 @@ class Beam(Search, name="beam"):
         patience: float = option(
             2.0, "May stop once this many times `size` have ended. Less is faster.", ge=1
         )
+        early_stopping: bool | Literal["never"] | None = option(
+            None, "Stop as transformers does with this setting, and not by `patience`."
+        )
+        alternatives = ("patience", "early_stopping")
 
     options: Options
 
@@ -44,14 +54,17 @@ class Beam(Search, name="beam"):
             raise options.refuse(
                 "n_best", f"a beam of {options.size} cannot give {options.n_best}. Raise `size`."
             )
+        self._like_transformers = options.early_stopping is not None
+        self._kept = options.size if self._like_transformers else options.n_best
 
     def search(
         self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
     ) -> list[list[Hypothesis]]:
         vocabulary, device = scorer.vocabulary, prompt.device
         size, penalty = self.options.size, self.options.length_penalty
-        enough = self.options.patience * size
+        considered = size * (1 + len(vocabulary.ends)) if self._like_transformers else size
         ended: list[list[Hypothesis]] = [[] for _ in prompt]
+        limits = max_lengths.tolist()
         # For the B sentences still open, each with K hypotheses (at first one):
         sentences = torch.arange(len(prompt), device=device)  # [B]
         totals = torch.zeros(len(prompt), 1, device=device)  # [B, K], -inf in an empty place
@@ -62,47 +75,75 @@ class Beam(Search, name="beam"):
         while True:
             count, width, step = written.shape
             caps = max_lengths[sentences]
-            log_probs = scorer.step(tokens, mask, state)
-            log_probs = allowed(log_probs, vocabulary, (caps <= step).repeat_interleave(width))
+            at_cap = (caps <= step).repeat_interleave(width)
+            log_probs = allowed(scorer.step(tokens, mask, state), vocabulary, at_cap)
             past = torch.cat(
                 [given[sentences].repeat_interleave(width, 0), written.flatten(0, 1)], 1
             )
-            gains, nexts = best_of_rows(discourage(log_probs, past, self.options), size)
+            scores = discourage(log_probs, past, self.options)
+            scores = restrict(scores, past, step, at_cap, vocabulary, self.options)
+            gains, nexts = best_of_rows(scores, considered)
+            if self._like_transformers:
+                gains[:, 0].masked_fill_(at_cap, 0)
             candidates = (gains + totals.view(-1, 1)).view(count, -1)
-            totals, picks = candidates.topk(min(size, candidates.size(1)))
+            totals, picks = candidates.topk(min(considered, candidates.size(1)))
             first = torch.arange(count, device=device).unsqueeze(1) * width
             parents, chosen = first + picks // nexts.size(1), nexts.view(count, -1).gather(1, picks)
             written = torch.cat([written.flatten(0, 1)[parents], chosen.unsqueeze(2)], dim=2)
             plain = plain.flatten()[parents] + log_probs[parents, chosen]
 
-            ending = (chosen == vocabulary.eos) & totals.isfinite()
+            ending = (is_end(chosen, vocabulary) | at_cap[parents]) & totals.isfinite()
+            scored = ending & (torch.arange(ending.size(1), device=device) < size)
             owners = sentences.unsqueeze(1).expand_as(ending)
             for sentence, ids, own, total in zip(
-                *(each[ending].tolist() for each in (owners, written, plain, totals)), strict=True
+                *(each[scored].tolist() for each in (owners, written, plain, totals)), strict=True
             ):
-                self._keep(ended[sentence], Hypothesis(ids[:-1], own, total / len(ids) ** penalty))
+                length = len(ids)
+                if self._like_transformers:
+                    length = max(min(length, limits[sentence]), 1)
+                found = Hypothesis(without_end(ids, vocabulary), own, total / length**penalty)
+                self._keep(ended[sentence], found)
             totals = totals.masked_fill(ending, -torch.inf)
+            if totals.size(1) > size:
+                totals, picks = totals.topk(size)
+                parents, chosen, plain = (x.gather(1, picks) for x in (parents, chosen, plain))
+                written = written.take_along_dim(picks.unsqueeze(2), 1)
 
-            endings = endings + ending.sum(1)
-            best, bars = totals.new_tensor([self._bars(ended[n]) for n in sentences.tolist()]).T
-            leading = totals.amax(1)
-            # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
-            hopeful = leading / (caps + 1) ** penalty > bars
-            outdone = (endings >= enough) & (leading / (step + 1) ** penalty <= best)
-            going = (hopeful & ~outdone).nonzero().squeeze(1)
+            endings = endings + scored.sum(1)
+            bars = totals.new_tensor([self._bars(ended[n]) for n in sentences.tolist()]).T
+            going = self._unfinished(totals.amax(1), bars, endings, step + 1, caps)
+            going = going.nonzero().squeeze(1)
             if len(going) == 0:
-                return ended
+                return [each[: self.options.n_best] for each in ended]
             state.reorder(parents[going].flatten(), going if len(going) < count else None)
             sentences, totals, written = sentences[going], totals[going], written[going]
             tokens, plain, endings = chosen[going].view(-1, 1), plain[going], endings[going]
             mask = torch.ones_like(tokens, dtype=torch.bool)
 
+    def _unfinished(
+        self, leading: Tensor, bars: Tensor, endings: Tensor, length: int, caps: Tensor
+    ) -> Tensor:
+        """Which sentences [B] go on, given the highest total of each beam at this `length`."""
+        options, (best, worst) = self.options, bars
+        as_it_stands = leading / length**options.length_penalty
+        if options.early_stopping is None:
+            # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
+            hopeful = leading / (caps + 1) ** options.length_penalty > worst
+            outdone = (endings >= options.patience * options.size) & (as_it_stands <= best)
+            return hopeful & ~outdone
+        if options.early_stopping == "never":
+            return torch.gt(leading / caps**options.length_penalty, worst)
+        hopeful = as_it_stands > worst
+        if options.early_stopping:  # those that have just reached the cap still have to be scored
+            hopeful &= (endings < options.size) | (caps == length)
+        return hopeful
+
     def _keep(self, best: list[Hypothesis], new: Hypothesis) -> None:
         best.append(new)
         best.sort(key=lambda hypothesis: -hypothesis.score)
-        del best[self.options.n_best :]
+        del best[self._kept :]
 
     def _bars(self, best: list[Hypothesis]) -> tuple[float, float]:
-        """The scores that a new hypothesis must pass to come first, and to be returned at all."""
-        scores = [each.score for each in best] + [-math.inf] * (self.options.n_best - len(best))
+        """The scores that a new hypothesis must pass to come first, and to be kept at all."""
+        scores = [each.score for each in best] + [-math.inf] * (self._kept - len(best))
         return scores[0], scores[-1]

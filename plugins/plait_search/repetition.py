@@ -26,7 +26,8 @@ def discourage(log_probs: Tensor, past: Tensor, options: RepetitionOptions) -> T
     """Lower log_probs [N, V] where they would repeat each row's past [N, L]."""
     if options.repetition_penalty > 1:  # Keskar et al. 2019
         seen = _among(past, log_probs.size(1))
-        log_probs = torch.where(seen, log_probs * options.repetition_penalty, log_probs)
+        penalty = options.repetition_penalty  # a logit can be positive, and is then divided
+        log_probs = torch.where(seen, (log_probs * penalty).minimum(log_probs / penalty), log_probs)
     if 0 < options.no_repeat <= past.size(1):  # Paulus et al. 2018
         runs = past.unfold(1, options.no_repeat, 1)
         latest = past[:, None, past.size(1) - options.no_repeat + 1 :]

@@ -18,11 +18,13 @@ FIELDS = (
 )
 
 
-def explanation(run: Run, text: str, read: list[int], written: list[int]) -> dict[str, Any]:
+def explanation(
+    run: Run, source: Side, target: Side, text: str, read: list[int], written: list[int]
+) -> dict[str, Any]:
     """Token scores, attention and word alignments for ids `read` from `text`, and `written`."""
     if not text.strip():  # the model never saw it
         return {name: [] for name in FIELDS}
-    model, source, target = run.model, Side(run, "source"), Side(run, "target")
+    model = run.model
     assert model.decoder is not None
     given, answer = source.frame(read), target.frame(written)
     batch = collate({"source": [given], "target": [answer[:-1]]})

@@ -1,18 +1,18 @@
 """Runs a search over many sources, in batches of like length."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 
 from plait import Run
 from plait.data import in_batches
-from plait.interfaces import Hypothesis
+from plait.interfaces import Hypothesis, Search
 
 
 def generate(
-    run: Run, sources: Mapping[int, list[int]], caps: Mapping[int, int]
+    run: Run, texts: Sequence[str], sources: Mapping[int, list[int]], caps: Mapping[int, int]
 ) -> dict[int, list[Hypothesis]]:
-    """The hypotheses for each numbered source, none longer than its cap."""
+    """The hypotheses for each source, by the number of its text, none longer than its cap."""
     scorer = run.scorer()
     found: dict[int, list[Hypothesis]] = {}
     assert run.search is not None
@@ -21,7 +21,7 @@ def generate(
     for numbers, batch in in_batches(examples, run.task.options.batch_tokens, run.device):
         hypotheses = run.search.search(
             scorer,
-            scorer.start(batch),
+            Search.seed_rows(scorer.start(batch), [texts[n] for n in numbers], run.device),
             batch["target"],
             batch["target.mask"],
             torch.tensor([caps[n] for n in numbers], device=run.device),

@@ -1,30 +1,38 @@
 """One side of a text-to-text model."""
 
-import sys
 from collections.abc import Sequence
 
-from plait import Run, notice
+from plait import Run
+
+MAX_CHARACTERS_PER_TOKEN = 256
+"""A text with more characters than this for each token of the limit is not tokenized whole."""
 
 
 class Side:
-    """The `source` or the `target` of a run: its tokenizer, and the room in its stack."""
+    """The `source` or the `target` of a run: its tokenizer, and the longest text that it takes.
 
-    def __init__(self, run: Run, name: str) -> None:
+    A position table sets the limit. For a stack that has none, it is `max_tokens`.
+    """
+
+    def __init__(self, run: Run, name: str, max_tokens: int) -> None:
         stack = run.model.encoder if name == "source" else run.model.decoder
         assert stack is not None
         self.name = name
         self.tokenizer = run.tokenizers[name]
         self.vocabulary = run.model.vocabularies[name]
-        self.room = (stack.limit or sys.maxsize) - 1  # one position goes to a control token
+        self.has_position_table = stack.limit is not None
+        self.room = stack.limit - 1 if stack.limit else max_tokens  # one goes to a control token
 
-    def cut(self, sequences: Sequence[list[int]]) -> list[list[int]]:
-        """Shorten, with a notice, what the stack has no room for."""
-        if count := sum(len(ids) > self.room for ids in sequences):
-            notice(
-                f"{count} {self.name} text(s) pass the model's limit of {self.room + 1} positions, "
-                "so the model sees only their beginnings."
-            )
-        return [ids[: self.room] for ids in sequences]
+    def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
+        """Each text's ids, truncated to the limit, and whether it was past the limit."""
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, 4096)
+        kept = slice(-length, None) if self.tokenizer.backward else slice(length)
+        sequences = self.tokenizer.encode([text[kept] for text in texts])
+        too_long = [
+            len(ids) > self.room or len(text) > length
+            for ids, text in zip(sequences, texts, strict=True)
+        ]
+        return [ids[: self.room] for ids in sequences], too_long
 
     def frame(self, ids: list[int]) -> list[int]:
         """Add the control tokens: a source is ended, and a target is begun too."""

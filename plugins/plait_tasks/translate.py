@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, Run, notice
+from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, option
 from plait_tasks.explanation import explanation
 from plait_tasks.generation import generate
@@ -16,6 +16,9 @@ from plait_tasks.side import Side
 
 NOTHING = Hypothesis([], 0.0, 0.0)
 """The translation of an empty line."""
+MAX_INPUT_LENGTH = 4096
+SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
+"""What `clean_up_spaces` joins to the word before it."""
 
 
 class Translate(Task, name="translate"):
@@ -30,10 +33,19 @@ class Translate(Task, name="translate"):
         source_lang: str | None = option(None, "The source's language. The corpus's if not set.")
         target_lang: str | None = option(None, "The target's language. The corpus's if not set.")
         max_length: int = option(256, "Training drops a pair with more tokens on a side.", ge=1)
+        max_input_length: int | None = option(
+            None,
+            "Predicting refuses a source with more tokens, unless a position table sets the limit. "
+            "If not set, 4,096, or `max_length` if that is more.",
+            ge=1,
+        )
         output_ratio: float = option(
             2.0, "Output tokens allowed for each source token.", ge=0, le=100
         )
         output_extra: int = option(10, "Output tokens allowed beyond those.", ge=0, le=100_000)
+        clean_up_spaces: bool = option(
+            False, "Remove an output's spaces before punctuation and English contractions."
+        )
         metrics: list[Metric.Options] = option(
             ["bleu", "chrf"], "The main one first.", min_length=1
         )
@@ -73,56 +85,102 @@ class Translate(Task, name="translate"):
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         examples: list[Example] = [{} for _ in rows]
         dropped: dict[int, str] = {}
-        for side in (Side(run, "source"), Side(run, "target")):
+        for side in self._sides(run):
             texts = [row[side.name] for row in rows]
-            sequences = side.tokenizer.encode(texts)
+            sequences, too_long = side.encode(texts)
             longest = min(side.room, self.options.max_length)
-            for number, ids in enumerate(sequences if training else side.cut(sequences)):
+            if not training:
+                _report_truncated(side, too_long)
+            for number, ids in enumerate(sequences):
                 examples[number][side.name] = side.frame(ids)
                 if training and not texts[number].strip():
                     dropped[number] = "an empty side"
-                elif training and len(ids) > longest:
+                elif training and (too_long[number] or len(ids) > longest):
                     dropped.setdefault(number, f"a {side.name} of over {longest} tokens")
         return [dropped.get(number, example) for number, example in enumerate(examples)]
 
     def frame(self, run: Run, ids: Sequence[int]) -> tuple[list[int], int]:
-        return Side(run, "source").frame(list(ids)), 0
+        return self._sides(run)[0].frame(list(ids)), 0
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1  # the start token is not predicted
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        return self._translate(run, inputs, explain=False)
+        return self._predict(run, inputs, explain=False)
 
     def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        return self._translate(run, inputs, explain=True)
+        return self._predict(run, inputs, explain=True)
 
-    def _translate(self, run: Run, inputs: Sequence[str], *, explain: bool) -> list[dict[str, Any]]:
-        source, target, options = Side(run, "source"), Side(run, "target"), self.options
-        whole = source.tokenizer.encode(inputs)
+    def _sides(self, run: Run) -> tuple[Side, Side]:
+        options = self.options
+        limit = options.max_input_length or max(MAX_INPUT_LENGTH, options.max_length)
+        target_limit = max(limit, int(options.output_ratio * limit) + options.output_extra)
+        return Side(run, "source", limit), Side(run, "target", target_limit)
+
+    def _predict(self, run: Run, inputs: Sequence[str], *, explain: bool) -> list[dict[str, Any]]:
+        source, _ = self._sides(run)
+        sequences, too_long = source.encode(inputs)
+        if any(too_long) and not source.has_position_table:
+            raise PlaitError(
+                f"the input {inputs[too_long.index(True)][:30]!r}… is past the limit of "
+                f"{source.room:,} tokens. Split it into sentences or paragraphs, or raise "
+                "`task.max_input_length`."
+            )
+        records = self._translate(run, inputs, sequences, too_long, explain=explain)
+        if any(record["finish_reason"] == "length" for record in records):
+            notice(
+                "An output reached the length cap and was cut off: its record's `finish_reason` "
+                "is length. `task.output_extra` raises the cap."
+            )
+        return records
+
+    def _translate(
+        self,
+        run: Run,
+        inputs: Sequence[str],
+        sequences: list[list[int]],
+        truncated: list[bool],
+        *,
+        explain: bool = False,
+    ) -> list[dict[str, Any]]:
+        (source, target), options = self._sides(run), self.options
         sources, caps = {}, {}
-        for number, ids in enumerate(source.cut(whole)):
+        for number, ids in enumerate(sequences):
             if inputs[number].strip():
                 sources[number] = source.frame(ids)
                 allowed = int(options.output_ratio * len(ids)) + options.output_extra
                 caps[number] = min(allowed, target.room)
-        found = generate(run, sources, caps)
+        found = generate(run, inputs, sources, caps)
         records = []
         for number, text in enumerate(inputs):
             hypotheses = found.get(number, [NOTHING])
-            ranked = [_record(each, target) for each in hypotheses]
-            truncated = len(whole[number]) > source.room
+            ranked = [self._record(each, target, caps.get(number, 1)) for each in hypotheses]
             records.append(
-                {"input": text, **ranked[0], "truncated": truncated, "hypotheses": ranked}
+                {"input": text, **ranked[0], "truncated": truncated[number], "hypotheses": ranked}
             )
             if explain:
-                read = whole[number][: source.room]
-                records[-1] |= explanation(run, text, read, hypotheses[0].tokens)
+                read, written = sequences[number], hypotheses[0].tokens
+                records[-1] |= explanation(run, source, target, text, read, written)
         return records
+
+    def _record(self, hypothesis: Hypothesis, target: Side, cap: int) -> dict[str, Any]:
+        [text] = target.tokenizer.decode([hypothesis.tokens])
+        for spaced in SPACED if self.options.clean_up_spaces else ():
+            text = text.replace(spaced, spaced.strip())
+        return {
+            "output": " ".join(text.splitlines()),  # always one line, whatever the model wrote
+            "score": hypothesis.score,
+            "log_probability": hypothesis.log_probability,
+            "finish_reason": hypothesis.finish_reason(cap, target.vocabulary),
+        }
 
     def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
         inputs, references = ([row[side] for row in rows] for side in self.fields)
-        outputs = [record["output"] for record in self.predict(run, inputs)]
+        # One long source must not end a training run, so here it is truncated and not refused.
+        source, _ = self._sides(run)
+        sequences, too_long = source.encode(inputs)
+        _report_truncated(source, too_long)
+        outputs = [each["output"] for each in self._translate(run, inputs, sequences, too_long)]
         return Assessment(
             [
                 {"input": text, "reference": reference, "output": output}
@@ -136,10 +194,9 @@ class Translate(Task, name="translate"):
         return self._metrics[metric].score(totals)
 
 
-def _record(hypothesis: Hypothesis, target: Side) -> dict[str, Any]:
-    [text] = target.tokenizer.decode([hypothesis.tokens])
-    return {
-        "output": " ".join(text.splitlines()),  # an answer is one line, whatever the model wrote
-        "score": hypothesis.score,
-        "log_probability": hypothesis.log_probability,
-    }
+def _report_truncated(side: Side, truncated: list[bool]) -> None:
+    if count := sum(truncated):
+        notice(
+            f"{count:,} {side.name} text(s) pass the model's limit of {side.room + 1:,} positions, "
+            "so the model sees only their beginnings."
+        )

@@ -50,14 +50,13 @@ def test_a_hypothesis_scores_what_teacher_forcing_gives_it(trained):
         assert each["score"] == pytest.approx(-loss.item(), abs=1e-4)
 
 
-def test_input_past_a_position_table_is_cut_with_a_notice(recipe, caplog):
+def test_input_past_a_position_table_is_truncated(recipe):
     table = {"type": "learned", "length": 8}
     run = plait.build(
         recipe.override({"model.encoder.position": table, "model.decoder.position": table})
     )
     long, short = run.predict(["eins " * 30, "eins " * 7], details=True)
     assert (long["truncated"], short["truncated"], long["output"]) == (True, False, short["output"])
-    assert "limit of 8 positions" in caplog.text
     with pytest.raises(plait.PlaitError, match=r"9 tokens .* limit of 8"):
         run.model.encoder(torch.zeros(1, 9, 16), torch.ones(1, 9, dtype=torch.bool))
 

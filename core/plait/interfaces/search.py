@@ -1,9 +1,12 @@
 """Finds the sequences that a scorer likes."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from plait.errors import PlaitError
@@ -26,6 +29,10 @@ class Scorer(ABC):
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
         """Take in tokens [N, T]; give log-probabilities [N, V] after each row's last real one."""
 
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        """Like `step`, but before the softmax. By default, the log-probabilities themselves."""
+        return self.step(tokens, mask, state)
+
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         """For a language model: the log-probability of each line's tokens and then of its end.
 
@@ -38,14 +45,36 @@ class Scorer(ABC):
 @dataclass(frozen=True)
 class Hypothesis:
     tokens: list[int]
-    """Without the prompt or the end token."""
+    """Without the prompt or the end token. A stop token that is text, such as ".", is kept."""
     log_probability: float
     """Of the tokens and the end token."""
     score: float
     """What the search ranked by."""
 
+    def finish_reason(self, max_length: int, vocabulary: Vocabulary) -> Literal["stop", "length"]:
+        """Whether the model ended the text itself, or was cut off after `max_length` tokens."""
+        stopped = bool(self.tokens) and self.tokens[-1] in vocabulary.ends
+        return "stop" if stopped or len(self.tokens) < max_length else "length"
+
 
 class Search(Part, kind="search"):
+    @staticmethod
+    def seed_rows(state: State, keys: Sequence[str | int], device: torch.device) -> State:
+        """Store each row's own random seed in `state.per_source["seeds"]`, and return the state.
+
+        A key is a number, or a text to be hashed. It stands for the part of an input that the
+        prompt does not show, such as a translator's source, so that different inputs get
+        independent samples.
+        """
+        seeds = [
+            int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:7])
+            if isinstance(key, str)
+            else key
+            for key in keys
+        ]
+        state.per_source["seeds"] = torch.tensor(seeds, device=device)
+        return state
+
     @abstractmethod
     def search(
         self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor

@@ -13,6 +13,13 @@ class Vocabulary:
     eos: int = 2
     unk: int | None = 3
     mask: int | None = None
+    stop: tuple[int, ...] = ()
+    """The tokens that end generation, if `eos` is not the only one."""
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """The tokens that end generation."""
+        return self.stop or (self.eos,)
 
     @property
     def control(self) -> frozenset[int]:
