@@ -1,13 +1,16 @@
 """Which columns of a table fill each of the task's fields."""
 
+import math
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from pydantic import ConfigDict
 
 from plait.errors import suggest
-from plait.interfaces import Row
+from plait.interfaces import Row, option
+from plait_formats.annotations import ANNOTATED, PER_WORD, annotation_cells, pack
 from plait_formats.numbered import Fault, Numbered
+from plait_formats.sentences import Entry, group_sentences
 
 Column = str | int
 """A name, or a number that counts from 1."""
@@ -20,18 +23,38 @@ class Columnar(Numbered):
         columns: for each field, the columns whose text is joined to fill it. By default, the one
             of its own name.
         chosen: the fields whose columns the recipe gives.
+        sentence_columns: the columns that the recipe names as identifying a row's sentence.
+        finds_sentences: whether rows of one word each are joined into sentences.
     """
 
     class Options(Numbered.Options):
         model_config = ConfigDict(extra="allow")
 
+        sentence: bool | str | int | list[str | int] = option(
+            True,
+            "Where each row holds one word: the column that identifies its sentence. By default, "
+            "one with a name such as `sentence_id`. With false, every row is a sentence.",
+        )
+
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        if options.classes and "label" not in fields:
-            raise options.refuse("classes", "this task reads no `label`. Remove it.")
+        if options.classes and not {"label", "tags"} & set(fields):
+            raise options.refuse("classes", "this task reads no `label` or `tags`. Remove it.")
+        sentence, annotated = options.sentence, "words" in fields and len(fields) > 1
+        self.finds_sentences = annotated and sentence is not False
+        self.sentence_columns: list[Column] = []
+        given = dict(options.model_extra or {})
+        if "sentence" in fields and not isinstance(sentence, bool):  # a plugin's task has the field
+            given["sentence"] = sentence
+        elif not isinstance(sentence, bool):
+            self.sentence_columns = sentence if isinstance(sentence, list) else [sentence]
+            if not annotated:
+                raise options.refuse("sentence", "this task reads no tagged words. Remove it.")
+            if not all(map(_is_column, self.sentence_columns)):
+                raise options.refuse("sentence", "expected a column's name, or its number from 1.")
         self.columns: dict[str, list[Column]] = {field: [field] for field in fields}
         self.chosen: set[str] = set()
-        for key, value in (options.model_extra or {}).items():
+        for key, value in given.items():
             if key not in fields:
                 hint = suggest(key, [*fields, *type(options).model_fields])
                 raise options.refuse(
@@ -49,16 +72,42 @@ class Columnar(Numbered):
             self.columns[key] = columns
             self.chosen.add(key)
 
-    def row(self, text_of: Callable[[Column], str], fault: Fault) -> Row:
-        row = {
-            field: " ".join(filter(None, map(text_of, columns)))
-            for field, columns in self.columns.items()
-        }
+    def row(self, value_of: Callable[[Column], object], fault: Fault) -> Row:
+        """Build a record from its columns' values. `fault` adds the record's place to a message."""
+        row, values = {}, {}
+        for field, columns in self.columns.items():
+            own = [value_of(column) for column in columns]
+            if field in ANNOTATED and len(own) == 1:
+                values[field] = own[0]
+            else:
+                row[field] = self._text(field, own, fault)
+        if values:
+            row |= annotation_cells(row | values, fault)
+            row |= {f: self._text(f, [value], fault) for f, value in values.items() if f not in row}
+            row = {field: row[field] for field in self.columns}
         return self.named(row, fault)
+
+    def _text(self, field: str, values: list[object], fault: Fault) -> str:
+        texts = []
+        for column, value in zip(self.columns[field], values, strict=True):
+            if field in PER_WORD and isinstance(value, list):
+                value = pack(value)
+            if isinstance(value, dict | list | bytes):
+                inside = next(iter(paths_in(value)), "")
+                example = f", such as `{column}.{inside}`" if inside else ""
+                raise fault(f"the column {column!r} is not text. Name one that is{example}.")
+            texts.append(as_text(value))
+        return " ".join(filter(None, texts))
+
+    def rows_of(self, entries: Iterable[Entry]) -> Iterator[Row]:
+        """Yield the records, with single words joined into sentences, and keep `place` current."""
+        for entry in group_sentences(entries) if self.finds_sentences else entries:
+            self.place = None if entry.line is None else (entry.file, entry.line)
+            yield entry.row
 
     def missing(self, column: Column, names: Iterable[str]) -> str:
         """The message for a `column` that is not among `names`."""
-        field = next(field for field, columns in self.columns.items() if column in columns)
+        field = next((field for field, own in self.columns.items() if column in own), "sentence")
         return (
             f"has no column {column!r}, only {', '.join(map(repr, names)):.300}. "
             f"Say which holds the {field}, as in `{field}: NAME`."
@@ -70,6 +119,23 @@ def matches(name: str, names: Iterable[str]) -> list[int]:
     spelt = list(names)
     exact = [index for index, each in enumerate(spelt) if each == name]
     return exact or [index for index, each in enumerate(spelt) if _plain(each) == _plain(name)]
+
+
+def as_text(value: object) -> str:
+    """Return a single value as text. None and NaN are empty."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else str(value)
+
+
+def paths_in(value: object) -> list[str]:
+    """Return some dotted paths that lead into a list or a dict, to suggest in a message."""
+    if isinstance(value, list):
+        return [str(index) for index in range(min(len(value), 3))]
+    paths = []
+    for key, item in value.items() if isinstance(value, dict) else []:
+        paths += [f"{key}.{inner}" for inner in item] if isinstance(item, dict) and item else [key]
+    return paths
 
 
 def _plain(name: str) -> str:

@@ -7,17 +7,23 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from plait import PlaitError
+from plait import PlaitError, notice
 from plait.errors import explain
 from plait.interfaces import File, Row, option
-from plait_formats.nested import Nested
+from plait_formats.columns import as_text
+from plait_formats.nested import Nested, find
+from plait_formats.numbered import Fault
+from plait_formats.sentences import Entry
 
 COMMIT = re.compile("[0-9a-f]{40}")
+MINUS_ONE = ("-1", "-1.0")
+LABELS_INSPECTED = 200_000
 
 
 class Hub(Nested, name="hub"):
@@ -35,6 +41,11 @@ class Hub(Nested, name="hub"):
         # With a default, forgetting it would score a model on its training data.
         split: str = option(..., "Which of the data set's splits, such as train or validation.")
         revision: str | None = option(None, "A commit, tag or branch. By default, the latest.")
+        unlabelled: bool | None = option(
+            None,
+            "Whether the label -1 means that a record has none. By default it does, unless the "
+            "training split's labels are -1, 0 and 1, or include other negative numbers.",
+        )
 
     options: Options
 
@@ -65,11 +76,50 @@ class Hub(Nested, name="hub"):
         return content.hexdigest()
 
     def read(self) -> Iterator[Row]:
+        return self.rows_of(self._entries())
+
+    def named(self, row: Row, fault: Fault) -> Row:
+        if row.get("label") in MINUS_ONE and self._minus_one_is_unlabelled:
+            row = row | {"label": ""}
+        return super().named(row, fault)
+
+    def _entries(self) -> Iterator[Entry]:
+        for number, record in enumerate(self._records(self.options.split), 1):
+            yield self.entry(record, f"{self.origin}, record {number}")
+
+    def _records(self, split: str, fallback: str | None = None) -> Iterator[Any]:
+        """Yield a split's records, or those of `fallback` if the data set has no such split."""
         with self._explained(), TemporaryDirectory() as scratch:
-            data = self._load(scratch)
-            for number, record in enumerate(data, 1):
-                fault = partial(PlaitError, file=f"{self.origin}, record {number}")
-                yield self.pick(_with_class_names(record, data.features), fault)
+            data = self._load(scratch, None if fallback else split)
+            if fallback:
+                data = data[split if split in data else fallback]
+            if data.features:
+                data = data.decode(False)  # images and sound stay bytes
+            for record in data:
+                yield _with_class_names(record, data.features)
+
+    @cached_property
+    def _minus_one_is_unlabelled(self) -> bool:
+        """The training split decides, so that -1 means the same in every split."""
+        if self.options.unlabelled is not None:
+            return self.options.unlabelled
+        if self.classes:
+            return not set(MINUS_ONE) & set(self.classes)
+        records = islice(self._records("train", self.options.split), LABELS_INSPECTED)
+        column = self.columns["label"][0]
+        labels = {as_text(find(record, column)).removesuffix(".0") for record in records} - {""}
+        if any(re.match(r"-\d", label) for label in labels - {"-1"}):
+            return False
+        if "-1" not in labels or labels == {"-1"}:
+            return True
+        unlabelled = not labels <= {"-1", "0", "1"}
+        if unlabelled or "0" in labels:
+            meaning = "no label" if unlabelled else "a label like any other"
+            notice(
+                f"{self.origin}: the label -1 is read as {meaning}. "
+                f"If that is wrong, set `unlabelled: {as_text(not unlabelled)}`."
+            )
+        return unlabelled
 
     @cached_property
     def _commit(self) -> str:
@@ -80,7 +130,7 @@ class Hub(Nested, name="hub"):
         with self._explained():
             return str(HfApi().dataset_info(self.origin, revision=revision, timeout=30).sha)
 
-    def _load(self, scratch: str) -> Any:
+    def _load(self, scratch: str, split: str | None) -> Any:
         import datasets
 
         datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = False  # or a folder, too, calls the network
@@ -90,15 +140,14 @@ class Hub(Nested, name="hub"):
             # The library would take the brackets in a folder's name for a pattern.
             origin = shutil.copytree(whole, f"{scratch}/data", copy_function=os.symlink)
         # Streamed, because the library's own cache would be a second copy that misses edits.
-        data = datasets.load_dataset(
+        return datasets.load_dataset(
             origin,
             self.options.config,
-            split=self.options.split,
+            split=split,
             revision=None if local else self._commit,
             streaming=True,
             cache_dir=scratch,
         )
-        return data.decode(False) if data.features else data  # images and sound stay bytes
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

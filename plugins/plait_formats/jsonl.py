@@ -1,52 +1,86 @@
-"""JSON Lines."""
+"""JSON Lines, and JSON arrays of records."""
 
 import json
 import re
 from collections.abc import Iterator
-from functools import partial
+from itertools import chain, dropwhile
 
 from plait import PlaitError
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
 from plait_formats.encoded import Encoded
+from plait_formats.literals import JSON
 from plait_formats.nested import Nested
+from plait_formats.sentences import Entry
 
-# Numbers keep their spelling, and NaN is how Python writes a missing value.
-DECODER = json.JSONDecoder(
-    parse_int=str, parse_float=str, parse_constant={"NaN": None}.get, strict=False
-)
 SURROGATE = re.compile("[\ud800-\udfff]")
-MEND = "Each line must hold one whole object; `jq -c '.[]'` turns a JSON array into such lines."
+SEPARATOR = re.compile(r"[\s,]*")
+FIX = "Write one whole object on each line, or one JSON array of objects."
 
 
 class Jsonl(Encoded, Nested, name="jsonl"):
-    """One JSON object a line.
+    """One JSON object a line, or one JSON array of objects.
 
     Each of the task's fields is an option that names its key: `source: translation.de` or
-    `text: [title, body]`. Where each line is an array, give numbers: `source: 1`.
+    `text: [title, body]`. Where each record is an array, give numbers: `source: 1`.
     """
 
     class Options(Encoded.Options, Nested.Options):
-        path: File = option(..., "The JSON Lines file.")
+        path: File = option(..., "The JSON Lines or JSON file.")
 
     options: Options
 
     def read(self) -> Iterator[Row]:
+        return self.rows_of(self._entries())
+
+    def _entries(self) -> Iterator[Entry]:
         numbered = any(isinstance(each, int) for group in self.columns.values() for each in group)
-        for number, line in enumerate(read_lines(self.options.path, self.options.encoding), 1):
-            if not line.strip():
-                continue
-            fault = partial(PlaitError, file=self.options.path, line=number)
-            try:
-                record = DECODER.decode(line)
-            except json.JSONDecodeError as error:
-                raise fault(f"is not JSON ({error.msg}, column {error.colno}). {MEND}") from error
-            except RecursionError as error:
-                raise fault(f"is nested too deeply. {MEND}") from error
+        for line, record in self._records(numbered):
             if not (isinstance(record, dict) or (numbered and isinstance(record, list))):
-                raise fault(f"is not a JSON object. {MEND}")
-            row = self.pick(record, fault)
-            if any(map(SURROGATE.search, row.values())):
-                raise fault("holds half of a character, an unpaired \\ud800-\\udfff. Remove it.")
-            self.place = self.options.path, number
-            yield row
+                raise self._error(f"is not a JSON object. {FIX}", line)
+            entry = self.entry(record, self.options.path, line)
+            if any(map(SURROGATE.search, entry.row.values())):
+                raise self._error(
+                    "holds half of a character, an unpaired \\ud800-\\udfff. Remove it.", line
+                )
+            yield entry
+
+    def _records(self, numbered: bool) -> Iterator[tuple[int, object]]:
+        """Yield each record with the line that it starts on. Only JSON Lines are streamed."""
+        lines = enumerate(read_lines(self.options.path, self.options.encoding), 1)
+        for number, first in dropwhile(lambda line: not line[1].strip(), lines):
+            opening = first.strip()
+            # Where columns have numbers, a line that starts with a bracket may be one record.
+            is_array = opening.startswith("[") and (not numbered or not opening.endswith("]"))
+            if is_array or opening == "{":
+                text = "\n".join(chain([first], (line for _, line in lines)))
+                yield from self._values(text, number, in_array=is_array)
+            else:
+                for start, line in chain([(number, first)], lines):
+                    yield from self._values(line, start, in_array=False)
+
+    def _values(self, text: str, line: int, *, in_array: bool) -> Iterator[tuple[int, object]]:
+        """Yield the values that follow one another in `text`, which starts on `line`."""
+        first_line, counted = line, 0
+        position = text.index("[") + 1 if in_array else 0
+        while True:
+            separator = SEPARATOR.match(text, position)
+            assert separator is not None
+            position = separator.end()
+            line, counted = line + text.count("\n", counted, position), position
+            if position == len(text) and not in_array:
+                return
+            if in_array and text.startswith("]", position):
+                position, in_array = position + 1, False
+                continue
+            try:
+                value, position = JSON.raw_decode(text, position)
+            except json.JSONDecodeError as error:
+                message = f"is not JSON ({error.msg}, column {error.colno}). {FIX}"
+                raise self._error(message, first_line + error.lineno - 1) from error
+            except RecursionError as error:
+                raise self._error(f"is nested too deeply. {FIX}", line) from error
+            yield line, value
+
+    def _error(self, message: str, line: int) -> PlaitError:
+        return PlaitError(message, file=self.options.path, line=line)

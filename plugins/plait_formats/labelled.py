@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
-from plait import PlaitError
+from plait import PlaitError, notice
+from plait.data import read_lines
 from plait.interfaces import File, Row, option
 from plait_formats.encoded import Encoded
 from plait_formats.numbered import Numbered
 
 FASTTEXT = "__label__"
+LINES_NAMED = 10
 
 
 class Labelled(Encoded, Numbered, name="labelled"):
@@ -29,6 +31,7 @@ class Labelled(Encoded, Numbered, name="labelled"):
             )
 
     def read(self) -> Iterator[Row]:
+        unlabelled = self._count_unlabelled()
         for number, line in enumerate(self.plain_lines(self.options.path), 1):
             if not line.strip():
                 continue
@@ -36,6 +39,27 @@ class Labelled(Encoded, Numbered, name="labelled"):
             fault = partial(PlaitError, file=self.options.path, line=number)
             if FASTTEXT in text:
                 raise fault(f"has {FASTTEXT} after its first word. Give one label, at the start.")
+            if unlabelled and not label.startswith(FASTTEXT):
+                label, text = "", line.strip()
             row = self.named({"text": text, "label": label.removeprefix(FASTTEXT)}, fault)
             self.place = self.options.path, number
             yield {field: row[field] for field in self.fields}
+
+    def _count_unlabelled(self) -> int:
+        """Count the lines of a fastText file that have no label, and name them in a notice."""
+        marked, unmarked, first_lines = 0, 0, []
+        for number, line in enumerate(read_lines(self.options.path, self.options.encoding), 1):
+            if line.lstrip().startswith(FASTTEXT):
+                marked += 1
+            elif line.strip() and (unmarked := unmarked + 1) <= LINES_NAMED:
+                first_lines.append(str(number))
+        # With `classes`, every first word is checked, so none can become a class by accident.
+        if not (marked and unmarked) or (self.classes and unmarked > marked):
+            return 0
+        more = f" and {unmarked - LINES_NAMED:,} more" if unmarked > LINES_NAMED else ""
+        notice(
+            f"{self.options.path}: line(s) {', '.join(first_lines)}{more} lack the {FASTTEXT} that "
+            "the others start with, so they are read as unlabelled. Label them or, if a text was "
+            "broken over two lines, join them."
+        )
+        return unmarked

@@ -11,6 +11,7 @@ from plait import PlaitError, notice
 from plait.interfaces import File, Row, option
 from plait_formats.cells import Record
 from plait_formats.columns import Column, Columnar, matches
+from plait_formats.sentences import SENTENCE_COLUMN, Entry
 
 HEADER_WITHIN = 20
 """The number of rows, empty ones aside, in which a header is looked for."""
@@ -33,7 +34,7 @@ class Tabular(Columnar):
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        self.wanted = list(dict.fromkeys(chain(*self.columns.values())))
+        self.wanted = list(dict.fromkeys(chain(*self.columns.values(), self.sentence_columns)))
         self.names = [column for column in self.wanted if isinstance(column, str)]
         if options.header is False and self.chosen and self.names:
             raise options.refuse(
@@ -47,11 +48,22 @@ class Tabular(Columnar):
         """The rows that are not empty."""
 
     def read(self) -> Iterator[Row]:
+        return self.rows_of(self._entries())
+
+    def _entries(self) -> Iterator[Entry]:
         last: list[str] = []
-        for cells, row in self._rows():
-            if row and any(row.values()):
-                last = cells
-                yield row
+        header: list[str] = []
+        id_places, last_line = None, None
+        for record, row in self._rows():
+            if row is None:
+                header = record.cells
+            elif any(row.values()):
+                if id_places is None:
+                    id_places = self._sentence_places(header)
+                ids = tuple("".join(record.cells[place : place + 1]) for place in id_places)
+                follows_blank = last_line is not None and record.line > last_line + 1
+                last, last_line = record.cells, record.line
+                yield Entry(row, self.options.path, record.line, ids, follows_blank)
         if TOTALS.fullmatch(spelt := " ".join(filter(None, last))):
             notice(
                 f"{self.options.path} ends with {spelt!r:.60}, which is read as a record. "
@@ -59,9 +71,22 @@ class Tabular(Columnar):
             )
 
     def table(self) -> Iterator[tuple[list[str], Row | None]]:
-        return self._rows()
+        return ((record.cells, row) for record, row in self._rows())
 
-    def _rows(self) -> Iterator[tuple[list[str], Row | None]]:
+    def _sentence_places(self, header: list[str]) -> list[int]:
+        """Return the indices of the columns that identify a word's sentence."""
+
+        def place(column: Column) -> list[int]:
+            return matches(column, header) if isinstance(column, str) else [column - 1]
+
+        if self.sentence_columns or not self.finds_sentences:
+            return [*chain(*map(place, self.sentence_columns))]
+        read = {*chain(*map(place, self.wanted))}
+        return [
+            n for n, name in enumerate(header) if SENTENCE_COLUMN.fullmatch(name) and n not in read
+        ]
+
+    def _rows(self) -> Iterator[tuple[Record, Row | None]]:
         records = self.records()
         if not (head := list(islice(records, HEADER_WITHIN))):
             return
@@ -71,13 +96,13 @@ class Tabular(Columnar):
         if header and header is not head[0]:
             self._notice(header, "is the header. What stands above it is skipped.")
         if header:
-            yield header.cells, None
+            yield header, None
         for record in chain(head[head.index(header) + 1 :] if header else head, records):
             if header and _repeats(record, header, places):
                 self._notice(record, "repeats the header, and is skipped.")
             else:
                 self.place = self.options.path, record.line
-                yield record.cells, self._pick(record, places, model)
+                yield record, self._pick(record, places, model)
 
     def named_row(self, head: list[Record]) -> Record | None:
         """The first row that has the names of all the columns to read, or of all the fields."""
@@ -101,6 +126,8 @@ class Tabular(Columnar):
 
     def _places_without_header(self, first: Record) -> dict[Column, int]:
         unsure = self.options.header is None
+        if any(isinstance(column, str) for column in self.sentence_columns):
+            raise self._error(first, self.missing(self.sentence_columns[0], first.cells))
         if unsure and self.names:
             resembles_header = any(matches(name, first.cells) for name in self.names)
             if self.chosen or resembles_header or not self.usually_headerless:
