@@ -5,12 +5,22 @@ import re
 import string
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from plait import PlaitError
 from plait.interfaces import Row
 from plait_structure.splitting import pattern
 
-ASCII_MARKS = str.maketrans("", "", string.punctuation)
+ASCII_PUNCTUATION = str.maketrans("", "", string.punctuation)
+ARTICLES = {
+    "en": r"\b(?:a|an|the)\b",
+    "de": r"\b(?:der|die|das|dem|den|des|ein|eine[mnrs]?)\b",
+    "es": r"\b(?:el|la|los|las|un|una|unos|unas)\b",
+    "vi": r"\b(?:cái|chiếc|của|là|những)\b",
+    "ar": "ال",  # MLQA removes these two letters wherever they stand, even inside a word
+}
+DAMAGED = re.compile(r"""\s*[\[{]+['"]""")
+CHINESE_TOKEN = re.compile(r"[\u4e00-\u9fa5]|[^\s\u4e00-\u9fa5]+")
 
 
 class Gold(NamedTuple):
@@ -25,20 +35,48 @@ def pack_answers(answers: Iterable[tuple[str, int]]) -> str:
 
 
 def answers_of(row: Row) -> list[Gold]:
-    """The cell is what `pack_answers` gave, or as in a table the text of one answer."""
+    """Return a row's answers. The cell holds JSON or, as in a table, the text of one answer."""
     cell, context = row["answers"], row["context"]
     try:
-        listed = json.loads(cell)
-        if isinstance(listed, dict):  # as the Hugging Face Hub has SQuAD
-            pairs = zip(listed["text"], listed["answer_start"], strict=True)
-            listed = [{"text": text, "answer_start": start} for text, start in pairs]
-        given = [(str(each["text"]), max(int(each["answer_start"]), 0)) for each in listed]
-    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        whole = re.search(rf"(?<!\w){re.escape(cell.strip())}(?!\w)", context)
-        given = [(cell, whole.start() if whole else 0)]
+        parsed = json.loads(cell) if cell == "[]" or cell not in context else None
+    except (ValueError, RecursionError):
+        parsed = None
+    try:
+        if parsed is None and DAMAGED.match(cell) and cell not in context:
+            raise ValueError("a list or a dict is cut short")
+        listed = _listed(parsed) if isinstance(parsed, list | dict) else [(cell, None)]
+        given = [(text, _start(context, text, start)) for text, start in listed]
+    except (ValueError, TypeError, KeyError, OverflowError) as error:
+        raise PlaitError(
+            f"the answers {cell!r:.80} cannot be read. Give one answer's text, a list of texts, "
+            'or {"text": [...], "answer_start": [...]}.'
+        ) from error
     return [
         Gold(text.strip(), locate(context, text.strip(), at)) for text, at in given if text.strip()
     ]
+
+
+def _listed(answers: list[Any] | dict[str, Any]) -> list[tuple[str, Any]]:
+    """Return each answer's text and any offset, from SQuAD's list or the Hub's dict of lists."""
+    if isinstance(answers, list):
+        items = (each if isinstance(each, dict) else {"text": [each]} for each in answers)
+        return [pair for item in items for pair in _listed(item)]
+    texts, starts = (
+        value if isinstance(value, list) else [] if value is None else [value]
+        for value in (answers["text"], answers.get("answer_start"))
+    )
+    if any(isinstance(text, list | dict) for text in texts):
+        raise TypeError("an answer's text is nested")
+    pairs = zip(texts, starts or [None] * len(texts), strict=True)
+    return [(str(text), start) for text, start in pairs if text is not None]
+
+
+def _start(context: str, text: str, given: Any) -> int:
+    """Without an offset, an answer is looked for as a whole word."""
+    if given is not None:
+        return max(int(float(given)), 0)
+    whole = re.search(rf"(?<!\w){re.escape(text.strip())}(?!\w)", context)
+    return whole.start() if whole else 0
 
 
 def locate(context: str, text: str, near: int) -> int | None:
@@ -47,28 +85,27 @@ def locate(context: str, text: str, near: int) -> int | None:
     return min((each for each in starts if each >= 0), key=lambda at: abs(at - near), default=None)
 
 
-def is_chinese(context: str) -> bool:
-    return len(pattern(r"\p{Han}").findall(context)) > len(context.split())
+def normalize(answer: str, language: str | None) -> list[str]:
+    """Return the tokens that MLQA's script compares in a language, or with None SQuAD's."""
+    text = answer.lower().translate(ASCII_PUNCTUATION)
+    if language is not None:
+        text = pattern(r"\p{P}").sub("", text)
+    if articles := ARTICLES.get(language or "en"):
+        text = re.sub(articles, " ", text)
+    return CHINESE_TOKEN.findall(text) if language in ("zh", "ja") else text.split()
 
 
-def normalize(answer: str, chinese: bool) -> list[str]:
-    """The tokens that SQuAD's script compares; for Chinese, those that MLQA's does."""
-    text = answer.lower().translate(ASCII_MARKS)
-    if chinese:
-        return pattern(r"\p{Han}|[^\s\p{Han}]+").findall(pattern(r"\p{P}").sub("", text))
-    return pattern(r"\b(?:a|an|the)\b").sub(" ", text).split()
-
-
-def compare(found: str, row: Row) -> dict[str, float]:
-    """Exact match and F1 from 0 to 1, each against the true answer that suits it best."""
-    chinese = is_chinese(row["context"])
-    ours = normalize(found, chinese)
-    gold = [normalize(each.text, chinese) for each in answers_of(row)]
-    gold = [tokens for tokens in gold if tokens] or [[]]
+def compare(found: str, row: Row, language: str | None) -> dict[str, float]:
+    """Return exact match and F1 from 0 to 1, each against the true answer that suits it best."""
+    ours = normalize(found, language)
+    gold = [normalize(each.text, language) for each in answers_of(row)]
+    if language is None:  # SQuAD 2.0's script ignores an answer of which nothing is left
+        gold = [tokens for tokens in gold if tokens]
+    if not gold:
+        return dict.fromkeys(("f1", "exact_match"), float(not ours))
     return {"f1": max(_f1(ours, each) for each in gold), "exact_match": float(ours in gold)}
 
 
 def _f1(ours: list[str], theirs: list[str]) -> float:
-    if not (ours and theirs):
-        return float(ours == theirs)
-    return 2 * (Counter(ours) & Counter(theirs)).total() / (len(ours) + len(theirs))
+    shared = (Counter(ours) & Counter(theirs)).total()
+    return 2 * shared / (len(ours) + len(theirs)) if shared else 0.0

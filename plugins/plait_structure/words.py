@@ -17,6 +17,8 @@ from plait_structure.splitting import Span
 Subword = Literal["first", "last", "both"]
 Word = dict[str, Any]
 """What is said of one word, JSON-ready."""
+LONGEST_WINDOW = 4096
+"""The tokens read at once by a stack with no limit of its own, since attention is quadratic."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ class WordReader(Reader):
         super().__init__(run)
         # At a word's first token, a decoder has not yet seen the word.
         self.subword = subword or ("first" if self.side == "source" else "last")
-        self.longest = self.room(1)
+        self.longest = self.room(1, run.model.sole_stack().limit or LONGEST_WINDOW)
 
     def tokenize(self, sentences: Sequence[Sequence[str]]) -> list[Sentence]:
         """Words are tokenised in their sentence, since a space before one changes its tokens."""

@@ -7,7 +7,7 @@ from plait import PlaitError
 from plait_structure import Conll, Conllu, Squad
 from plait_structure.answers import answers_of
 from plait_structure.cells import unpack
-from plait_structure.entities import find_entities
+from plait_structure.entities import Scheme
 
 ENTITIES = [[("PER", 0, 2), ("PER", 2, 3)], [("LOC", 1, 2)]]
 CLEAN = "Ada\tB-PER\nKing\tI-PER\nBo\tB-PER\n\n#\tO\nOslo\tB-LOC\n"
@@ -53,7 +53,7 @@ def asked(context, text="b", start=2):
 def test_every_kind_of_conll_gives_the_same_entities(write, content):
     rows = read(Conll, write(content))
     assert [unpack(row["words"]) for row in rows] == [["Ada", "King", "Bo"], ["#", "Oslo"]]
-    assert [find_entities(unpack(row["tags"])) for row in rows] == ENTITIES
+    assert [Scheme(["B-PER"]).entities(unpack(row["tags"])) for row in rows] == ENTITIES
 
 
 def test_conll_keeps_odd_words(write):

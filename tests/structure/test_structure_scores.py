@@ -4,11 +4,13 @@ from hypothesis import strategies as st
 
 from plait_structure import scores
 from plait_structure.answers import compare, pack_answers
-from plait_structure.entities import find_entities, marks_entities, respell
+from plait_structure.entities import Scheme
+from plait_structure.languages import detect_languages
 from plait_structure.splitting import RULES, find_words
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=60)
 TAG = st.sampled_from(["O", *(f"{role}-{kind}" for role in "BIES" for kind in ("X", "a-b"))])
+find_entities = Scheme(["B-X"]).entities
 
 
 @QUICK
@@ -28,7 +30,7 @@ def test_entity_f1_is_seqevals(sentences):
 @QUICK
 @given(st.lists(TAG), st.sampled_from(["BI", "BIES", "BILU", "BMES"]))
 def test_respelling_keeps_the_entities(tags, letters):
-    spelt = respell(tags, [f"{letter}-X" for letter in letters])
+    spelt = Scheme([f"{letter}-X" for letter in letters]).convert(tags)
     assert find_entities(spelt) == find_entities(tags)
     assert {tag[0] for tag in spelt} <= {"O", *letters}
 
@@ -39,12 +41,18 @@ def test_respelling_keeps_the_entities(tags, letters):
         ("O B-PER", True),
         ("O B I", True),
         ("O B-X I-X X", True),
+        ("O PER LOC", True),
+        ("o b-per", True),
+        ("_ SpaceAfter=No NE=B-PER", True),
+        ("0 1 2", False),
+        ("n v m b e i o s u l a d p q r c nr ns vn", False),
+        ("_ Case=I|Gender=M Case=Nom|Gender=F", False),
         ("NOUN VERB", False),
         ("N V O S L A D", False),
     ],
 )
 def test_entity_tags_are_told_from_parts_of_speech(labels, expected):
-    assert marks_entities(labels.split()) == expected
+    assert Scheme(labels.split()).marks_entities == expected
 
 
 @pytest.mark.parametrize(
@@ -63,7 +71,9 @@ def test_entity_tags_are_told_from_parts_of_speech(labels, expected):
 )
 def test_answers_are_scored_as_worked_out(context, found, gold, exact, f1):
     row = {"context": context, "answers": pack_answers((text, 0) for text in gold)}
-    assert compare(found, row) == pytest.approx({"exact_match": exact, "f1": f1})
+    [language] = detect_languages([context])
+    scored = compare(found, row, None if language == "en" else language)
+    assert scored == pytest.approx({"exact_match": exact, "f1": f1})
 
 
 def words(text, rule):

@@ -77,10 +77,10 @@ def test_another_scheme_and_an_unseen_label_are_scored(tagger, write, caplog):
 def test_labels_are_learned_or_given(toy, write, caplog):
     table = write("words,tags\na a,Pos pos\n", "t.csv")
     run = plait.build(toy("tag", "conll", {"data.train": {"type": "csv", "path": table}}))
-    assert run.task.learned == {"labels": ["Pos", "pos"]}
+    assert run.task.labels == ["Pos", "pos"]
     assert "differ only in case" in caplog.text
     assert "swapped" in caplog.text
-    assert list(run.task.metrics) == ["accuracy", "f1"]
+    assert list(run.task.metrics) == ["accuracy"]
     given = ["O", "S-PER", "S-LOC", "B-LOC", "I-LOC", "E-LOC"]
     run = plait.build(toy("tag", "conll", {"task.labels": given}))
     assert run.task.learned == {"labels": given}

@@ -2,14 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import dropwhile, groupby
 
 from plait.interfaces import Row, option
 from plait_structure.cells import pack
 from plait_structure.formats.annotated import Annotated, Line
 
-COMMENT = re.compile(r"# (?:\w[\w. -]* = |\w+=\S|\w+: |newdoc\b|newpar\b)")
-"""Other lines that start with # hold the word #, or a hashtag."""
+COMMENT = re.compile(
+    r"# (?:\w[\w. -]* = |\w+=\S|\w+: |id \S*\d|newdoc\b|newpar\b)|#(?:begin|end) document\b"
+)
+"""Comments that are known by their form. Others are known by their columns."""
 
 
 class Conll(Annotated, name="conll"):
@@ -23,6 +26,9 @@ class Conll(Annotated, name="conll"):
     class Options(Annotated.Options):
         words: int | None = option(None, "The words' column, from 1. The first if not set.", ge=1)
         tags: int | None = option(None, "The tags' column, from 1. The last if not set.", ge=1)
+        classes: list[str] | None = option(
+            None, "The names of the tags 0, 1, 2 and so on, in that order.", min_length=2
+        )
 
     options: Options
 
@@ -51,14 +57,50 @@ class Conll(Annotated, name="conll"):
                     "`tags` to their columns' numbers.",
                     lines[0][0],
                 )
-            yield {field: pack(cells[columns[field]] for cells in table) for field in self.fields}
+            row = {field: [cells[column] for cells in table] for field, column in columns.items()}
+            if self.options.classes:
+                row["tags"] = [*map(self._name, row["tags"], (number for number, _ in lines))]
+            self.place = self.options.path, lines[0][0]
+            yield {field: pack(row[field]) for field in self.fields}
+
+    def _name(self, tag: str, line: int) -> str:
+        classes = self.options.classes or []
+        if tag in classes:
+            return tag
+        if not re.fullmatch(r"\d{1,9}", tag) or int(tag) >= len(classes):
+            raise self.fault(
+                f"has the tag {tag!r:.60}, but `classes` names the numbers from 0 to "
+                f"{len(classes) - 1}. Correct one or the other.",
+                line,
+            )
+        return classes[int(tag)]
 
     def _sentences(self) -> Iterator[list[Line]]:
+        starts = ("#", "-DOCSTART-")
+        lines_of_words = (line for block in self.blocks() for _, line in block)
+        typical = next((_cells(line) for line in lines_of_words if not line.startswith(starts)), [])
         for block in self.blocks():
-            lines = dropwhile(lambda line: COMMENT.match(line[1]), block)
+            last_cells = {_cells(line)[-1] for _, line in block if not line.startswith("#")}
+            lines = dropwhile(partial(self._is_comment, typical, last_cells), block)
             for parts, group in groupby(lines, lambda line: "-DOCSTART-" in line[1].split()[:2]):
                 if not parts:
                     yield list(group)
+
+    def _is_comment(self, typical: list[str], last_cells: set[str], line: Line) -> bool:
+        """Whether a line above a sentence is a comment, and not the word # or a hashtag.
+
+        `typical` is a word's line, and `last_cells` are those that end this sentence's lines.
+        """
+        if not line[1].startswith("#"):
+            return False
+        cells = _cells(line[1])
+        if COMMENT.match(line[1]):
+            return True
+        if not typical or cells[0].split()[:1] != ["#"]:
+            return False
+        if (self.options.words or 1) > 1 and typical[0].isdecimal():
+            return True  # it stands where the words' numbers do, as in GermEval
+        return len(cells) != len(typical) and cells[-1] not in last_cells
 
     def _columns(self, cells: list[str], line: int) -> dict[str, int]:
         words, tags = self.options.words or 1, self.options.tags or len(cells)

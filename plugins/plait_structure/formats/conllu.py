@@ -36,6 +36,7 @@ class Conllu(Annotated, name="conllu"):
             if words := self._words(block):
                 if "heads" in self.fields:
                     self._check_heads(words)
+                self.place = self.options.path, next(iter(words))
                 yield {
                     field: pack(word[columns[field]] for word in words.values())
                     for field in self.fields

@@ -1,6 +1,7 @@
 """SQuAD's JSON."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -12,6 +13,8 @@ from plait_structure.answers import pack_answers
 from plait_structure.formats.annotated import Annotated
 
 LAYOUT = "SQuAD files hold `data` > `paragraphs` > `context` and `qas` > `question` and `answers`."
+CONTEXT_KEY = re.compile(r'"context"\s*:')
+RECORDS = "For records that each hold a question, use `type: jsonl`."
 
 
 class Layout(BaseModel):
@@ -32,6 +35,10 @@ class Question(Layout):
 class Paragraph(Layout):
     context: str
     qas: list[Question]
+
+
+Located = tuple[int, Paragraph]
+"""A paragraph, after the line that its context stands on."""
 
 
 class Article(Layout):
@@ -56,13 +63,14 @@ class Squad(Annotated, name="squad"):
         paragraphs = self._paragraphs(self.options.path)
         if self.options.exclude:
             paragraphs = self._without(paragraphs, self._paragraphs(self.options.exclude))
-        for paragraph in paragraphs:
+        for line, paragraph in paragraphs:
+            self.place = self.options.path, line
             for each in paragraph.qas:
                 answers = pack_answers((own.text, own.answer_start) for own in each.answers)
                 row = {"question": each.question, "context": paragraph.context, "answers": answers}
                 yield {field: row[field] for field in self.fields}
 
-    def _paragraphs(self, file: str) -> list[Paragraph]:
+    def _paragraphs(self, file: str) -> list[Located]:
         text = "\n".join(read_lines(file, self.options.encoding))
         try:
             content = Content.model_validate(json.loads(text, strict=False, parse_int=str))
@@ -79,11 +87,15 @@ class Squad(Annotated, name="squad"):
             first = invalid.errors()[0]
             place = ".".join(map(str, first["loc"])) or "the top level"
             cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
-            raise PlaitError(f"{place}: {cause}. {LAYOUT}", file=file) from invalid
-        return [paragraph for article in content.data for paragraph in article.paragraphs]
+            raise PlaitError(f"{place}: {cause}. {LAYOUT} {RECORDS}", file=file) from invalid
+        paragraphs = [paragraph for article in content.data for paragraph in article.paragraphs]
+        lines = (
+            n for n, line in enumerate(text.split("\n"), 1) for _ in CONTEXT_KEY.finditer(line)
+        )
+        return [(next(lines, 1), paragraph) for paragraph in paragraphs]
 
-    def _without(self, ours: list[Paragraph], theirs: list[Paragraph]) -> list[Paragraph]:
-        barred = {tuple(paragraph.context.split()) for paragraph in theirs}
-        kept = [paragraph for paragraph in ours if tuple(paragraph.context.split()) not in barred]
+    def _without(self, ours: list[Located], theirs: list[Located]) -> list[Located]:
+        barred = {tuple(paragraph.context.split()) for _, paragraph in theirs}
+        kept = [(line, each) for line, each in ours if tuple(each.context.split()) not in barred]
         notice(f"`exclude` leaves out {len(ours) - len(kept):,} of {len(ours):,} paragraphs.")
         return kept

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from plait import Model, PlaitError, Run
 from plait.data import in_batches
 from plait.interfaces import Assessment, Example, Row, Task, option
 from plait_structure.answers import answers_of, compare
+from plait_structure.languages import detect_languages
 from plait_structure.objectives.span import log_probabilities
 from plait_structure.passages import Passage, PassageReader
 from plait_structure.reader import require_forward
@@ -45,8 +46,21 @@ class Answer(Task, name="answer"):
         )
         max_answer: int = option(30, "The most tokens in an answer.", ge=1)
         abstain: bool = option(False, "Allow no answer, and train on questions that have none.")
+        max_characters: int = option(
+            1_000_000, "Refuse a question and context that are longer together.", ge=1, neutral=True
+        )
+        scoring: Literal["auto", "squad", "mlqa"] = option(
+            "auto",
+            "Whose normalisation answers are compared by: SQuAD's, which is for English, or "
+            "MLQA's, in the context's language. `auto` takes SQuAD's for English only.",
+            neutral=True,
+        )
 
     options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        super().__init__(options, languages)
+        self.language = languages.get("answers") or languages.get("context")
 
     @property
     def metrics(self) -> dict[str, bool]:
@@ -55,9 +69,14 @@ class Answer(Task, name="answer"):
     def check(self, run: Run) -> None:
         require_forward(run)
 
+    def check_row(self, row: Row) -> None:
+        self._check_length(len(row["question"]) + len(row["context"]))
+        answers_of(row)
+
     def check_input(self, text: str) -> None:
         if text.strip() and "\t" not in text:
             raise PlaitError(f"{text!r:.60} has no tab. Give a question, a tab and the context.")
+        self._check_length(len(text) - 1)
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": f"{row['question']} {row['context']}"}
@@ -96,15 +115,35 @@ class Answer(Task, name="answer"):
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
         outputs = [record["output"] for record in self._answer(run, questions, contexts)]
         records, scores = [], []
-        for row, output in zip(rows, outputs, strict=True):
+        languages = self._scoring_languages(contexts)
+        for row, output, language in zip(rows, outputs, languages, strict=True):
             reference = " | ".join(dict.fromkeys(each.text for each in answers_of(row)))
             records.append({"input": self.line(row), "reference": reference, "output": output})
-            scores.append(compare(output, row))
+            scores.append(compare(output, row, language))
         counts = {name: np.array([(own[name], 1.0) for own in scores]) for name in self.metrics}
-        return Assessment(records, counts)
+        used = " ".join(sorted({f"mlqa:{each}" if each else "squad" for each in languages}))
+        return Assessment(records, counts, signatures=dict.fromkeys(self.metrics, used))
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return percent(*totals)
+
+    def _check_length(self, characters: int) -> None:
+        if characters > (limit := self.options.max_characters):
+            raise PlaitError(
+                f"the question and its context have {characters:,} characters, over the limit of "
+                f"{limit:,}. Divide the context, or raise `task.max_characters`."
+            )
+
+    def _scoring_languages(self, contexts: list[str]) -> Sequence[str | None]:
+        """Return the language that MLQA's rules take for each context, or None for SQuAD's."""
+        if self.options.scoring == "squad":
+            return [None] * len(contexts)
+        if self.language:
+            languages = [self.language.lower().replace("_", "-").partition("-")[0]] * len(contexts)
+        else:
+            languages = detect_languages(contexts)
+        english = "en" if self.options.scoring == "mlqa" else None
+        return [english if language == "en" else language for language in languages]
 
     def _reader(self, run: Run) -> PassageReader:
         return PassageReader(run, self.options.window, self.options.overlap)

@@ -6,15 +6,17 @@ from typing import Any, ClassVar
 
 from pydantic import field_validator
 
-from plait import Run
+from plait import PlaitError, Run
 from plait.interfaces import Row, Task, option
 from plait_structure.cells import unpack
 from plait_structure.reader import require_forward
-from plait_structure.splitting import Rule, find_words
+from plait_structure.splitting import Rule, Span, find_words
 from plait_structure.words import Subword, Word, WordReader
 
 UNLEARNED = ["?", "??"]
 """Stands for the labels while a recipe is only being checked."""
+CHARACTERS_PER_WORD = 20
+"""Times `max_words`, the limit on characters. A few endless words make many tokens too."""
 
 
 class ByWord(Task):
@@ -37,6 +39,8 @@ class ByWord(Task):
             neutral=True,
         )
 
+        max_words: int = option(20_000, "Refuse a text with more words.", ge=1, neutral=True)
+
         @field_validator("labels")
         @classmethod
         def _distinct(cls, labels: list[str] | None) -> list[str] | None:
@@ -54,11 +58,21 @@ class ByWord(Task):
     def check(self, run: Run) -> None:
         require_forward(run)
 
+    def check_row(self, row: Row) -> None:
+        self._check_characters(row["words"])
+        self._check_words(len(self.words(row)))
+
+    def check_input(self, text: str) -> None:
+        self._find_words(text)
+
+    def words(self, row: Row) -> list[str]:
+        return unpack(row["words"])
+
     def reader(self, run: Run) -> WordReader:
         return WordReader(run, self.options.subword)
 
     def line(self, row: Row) -> str:
-        return " ".join(unpack(row["words"]))
+        return " ".join(self.words(row))
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": self.line(row)}
@@ -75,7 +89,7 @@ class ByWord(Task):
         """The `output` for a text whose words are annotated, and any other findings."""
 
     def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        spans = [find_words(text, self.options.split) for text in inputs]
+        spans = [self._find_words(text) for text in inputs]
         sentences = [[text[a:b] for a, b in own] for text, own in zip(inputs, spans, strict=True)]
         records = []
         for text, own, answers in zip(inputs, spans, self.annotate(run, sentences), strict=True):
@@ -85,3 +99,22 @@ class ByWord(Task):
             ]
             records.append({"input": text, **self.present(text, words), "words": words})
         return records
+
+    def _find_words(self, text: str) -> list[Span]:
+        self._check_characters(text)
+        words = find_words(text, self.options.split)
+        self._check_words(len(words))
+        return words
+
+    def _check_characters(self, text: str) -> None:
+        self._check_limit(len(text), CHARACTERS_PER_WORD * self.options.max_words, "characters")
+
+    def _check_words(self, count: int) -> None:
+        self._check_limit(count, self.options.max_words, "words")
+
+    def _check_limit(self, count: int, limit: int, unit: str) -> None:
+        if count > limit:
+            raise PlaitError(
+                f"a sentence has {count:,} {unit}, over the limit of {limit:,} for the task "
+                f"{self.name}. Split the text into sentences, or raise `task.max_words`."
+            )

@@ -32,6 +32,12 @@ class Parse(ByWord, name="parse"):
     defaults = {"tokenizer": "bpe", "objectives": ["tree"]}
 
     class Options(ByWord.Options):
+        max_words: int = option(
+            1000,
+            "Refuse a sentence with more words. Memory grows with their square.",
+            ge=1,
+            neutral=True,
+        )
         tags: bool = option(True, "Learn each word's part of speech too.")
         arc_dim: int = option(256, "Width of the vectors that score arcs.", ge=1)
         relation_dim: int = option(64, "Width of the vectors that score relations.", ge=1)
@@ -54,6 +60,7 @@ class Parse(ByWord, name="parse"):
         return {"relations": self.labels, **tags}
 
     def check_row(self, row: Row) -> None:
+        super().check_row(row)
         trees.words_of(row)
 
     def labels_in(self, row: Row) -> Sequence[str]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -10,71 +11,114 @@ from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Row
+from plait.interfaces import Assessment, Example, Row, option
 from plait_structure import scores
 from plait_structure.cells import by_word, unpack
-from plait_structure.entities import TAG, Entity, find_entities, marks_entities, respell
+from plait_structure.entities import OUTSIDE, Entity, Scheme
 from plait_structure.labels import learn_labels, listed, note_unseen
 from plait_structure.objectives.tags import Tagging, likeliest
+from plait_structure.spans import has_spans, tag_spans
+from plait_structure.splitting import Rule
 from plait_structure.tasks.by_word import UNLEARNED, ByWord
 from plait_structure.words import Word
 
 
 class Tag(ByWord, name="tag"):
-    """A tag for each word: parts of speech, or named entities spelt as B-PER, I-PER and O."""
+    """A tag for each word: parts of speech, or named entities written as B-PER, I-PER and O."""
 
     fields = ("words", "tags")
     defaults = {"tokenizer": "bpe", "objectives": ["tags"]}
+    _selects_by_f1 = False
+
+    class Options(ByWord.Options):
+        entities: bool | None = option(
+            None,
+            "Whether the tags mark entities, which `f1` scores. If not set, the labels decide.",
+            neutral=True,
+        )
+
+    options: Options
+
+    @property
+    def scheme(self) -> Scheme:
+        return _scheme_of(tuple(self.labels))
 
     @property
     def finds_entities(self) -> bool:
-        return marks_entities(self.labels)
+        if self.options.entities is not None:
+            return self.options.entities
+        return bool(self.learned.get("entities", self.scheme.marks_entities))
 
     @property
     def metrics(self) -> dict[str, bool]:
-        # F1 is the safe choice before the labels are known: without entities, it is the accuracy.
-        plain = self.labels is not UNLEARNED and not self.finds_entities
-        return dict.fromkeys(("accuracy", "f1") if plain else ("f1", "accuracy"), True)
+        if self._is_legacy:  # its checkpoints were compared by accuracy, and must go on being so
+            has_f1 = self.finds_entities or self._selects_by_f1 or not _are_numbers(self.labels)
+            return {"accuracy": True} | ({"f1": True} if has_f1 else {})
+        # Until the labels are known, a recipe may ask for either.
+        has_f1 = self.finds_entities or self.labels is UNLEARNED
+        return ({"f1": True} if has_f1 else {}) | {"accuracy": True}
+
+    @property
+    def _is_legacy(self) -> bool:
+        """Whether Plait 0.1 learned these labels and took them for plain classes.
+
+        It recognised only the standard notation. For any other, later releases store `entities`.
+        """
+        return bool(self.learned) and "entities" not in self.learned and not self.scheme.is_standard
+
+    def check(self, run: Run) -> None:
+        super().check(run)
+        self._selects_by_f1 = getattr(run.recipe.options.train, "metric", None) == "f1"
 
     def check_row(self, row: Row) -> None:
-        by_word(row, "tags")
+        super().check_row(row)
+        self.labels_in(row)
+
+    def words(self, row: Row) -> list[str]:
+        return tag_spans(row, self._split)[0] if has_spans(row) else unpack(row["words"])
 
     def labels_in(self, row: Row) -> Sequence[str]:
-        return by_word(row, "tags")
+        return tag_spans(row, self._split)[1] if has_spans(row) else by_word(row, "tags")
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
         given, rows = self.options.labels, list(rows)
-        sentences = [by_word(row, "tags") for row in rows]
-        written = {tag for tags in sentences for tag in tags}
-        if len(written) > len({word for row in rows for word in unpack(row["words"])}):
-            notice("There are more distinct tags than words. Are `words` and `tags` swapped?")
-        if marks_entities(given or written):
-            sentences = [respell(tags, given or ()) for tags in sentences]
-            if strays := [tag for tag in written - {"O"} if not TAG.fullmatch(tag)]:
+        sentences = [list(self.labels_in(row)) for row in rows]
+        written = Counter(tag for tags in sentences for tag in tags)
+        scheme, entities = Scheme(given or written), self.options.entities
+        if entities is None:
+            commonest = max(written, key=written.__getitem__, default="")
+            entities = scheme.marks_entities or commonest in OUTSIDE
+        if entities:
+            sentences = [*map(scheme.convert, sentences)] if given else scheme.normalize(sentences)
+            if strays := [t for t in written if not (scheme.parse(t) or scheme.is_outside(t))]:
                 notice(f"Unlike the other tags, these mark no entity: {listed(strays)}.")
-        seen = Counter(tag for tags in sentences for tag in tags)
-        if (
-            not marks_entities(given or written)
-            and max(seen, key=seen.__getitem__, default="") == "O"
-        ):
+        elif _are_numbers(written):
             notice(
-                "The commonest tag is O, but the others do not begin with B- or I-, so no entities "
-                "are found, and `f1` is just the accuracy. Write them as B-PER and I-PER."
+                "The tags are numbers, so they are scored by accuracy alone. If they stand for "
+                "entity tags, name them in each split, as in `classes: [O, B-PER, I-PER]`."
             )
+        seen = Counter(tag for tags in sentences for tag in tags)
+        if len(seen) > len({word for row in rows for word in self.words(row)}):
+            notice("There are more distinct tags than words. Are `words` and `tags` swapped?")
         labels = learn_labels(seen, self.options, given)
         if len(labels) < 2:
             raise PlaitError(
                 f"data.train has no tag but {listed(labels) or 'none'}, so there is nothing to "
                 "learn. Check which column `tags` names."
             )
-        return {"labels": labels}
+        learned: dict[str, Any] = {"labels": labels}
+        if not Scheme(labels).is_standard:
+            learned["entities"] = entities
+        if any(map(has_spans, rows)):
+            learned["split"] = self._split
+        return learned
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         return {"tags": nn.Linear(model.sole_stack().output_dim, len(self.labels))}
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         reader, ids = self.reader(run), {label: id_ for id_, label in enumerate(self.labels)}
-        sentences = reader.tokenize([unpack(row["words"]) for row in rows])
+        sentences = reader.tokenize([self.words(row) for row in rows])
         examples: list[Example | str] = []
         for sentence, tags in zip(sentences, self._gold(rows), strict=True):
             if training and not tags:
@@ -103,12 +147,19 @@ class Tag(ByWord, name="tag"):
         tags = [word["tag"] for word in words]
         record: dict[str, Any] = {"output": _line([word["text"] for word in words], tags)}
         if self.finds_entities:
-            found = find_entities(tags)
+            found = self.scheme.entities(tags)
             record["entities"] = [_entity(text, kind, words[a:b]) for kind, a, b in found]
         return record
 
     def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
-        sentences, gold = [unpack(row["words"]) for row in rows], self._gold(rows)
+        sentences, gold = [self.words(row) for row in rows], self._gold(rows)
+        written = [self.labels_in(row) for row in rows]
+        distinct = {tag for tags in written for tag in tags}
+        if _are_numbers(distinct) and distinct.isdisjoint(self.labels):
+            raise PlaitError(
+                f"this split's tags are numbers, but the model's are {listed(self.labels)}. Name "
+                "the numbers, in order from 0, with the format's `classes`."
+            )
         note_unseen((tag for tags in gold for tag in tags), set(self.labels))
         found = [[word["tag"] for word in words] for words in self.annotate(run, sentences)]
         records = [
@@ -119,20 +170,42 @@ class Tag(ByWord, name="tag"):
             }
             for words, right, ours in zip(sentences, gold, found, strict=True)
         ]
-        units = find_entities if self.finds_entities else _each_word
-        written = [units(by_word(row, "tags")) for row in rows]  # `labels` may not spell them all
-        counts, classes = scores.overlaps([*map(units, found)], written)
+        by_entity = self.finds_entities and not (self._is_legacy and self._selects_by_f1)
+        if self.finds_entities and not by_entity:
+            notice(
+                "This run chose its checkpoints by the `f1` of Plait 0.1, which for these tags "
+                "counts words, not entities. Evaluate with `train.metric=accuracy` for entity F1."
+            )
+        # Entities come from the tags as written, since the model's labels may not express them all.
+        units = self.scheme.entities if by_entity else _each_word
+        counts, classes = scores.overlaps([*map(units, found)], [*map(units, written)])
         statistics = {"f1": counts, "accuracy": scores.matches(found, gold)}
-        overall = scores.shares(counts.sum(0)) if self.finds_entities else {}
+        overall = scores.shares(counts.sum(0)) if by_entity else {}
         ordered = {name: statistics[name] for name in self.metrics}
         return Assessment(records, ordered, details={**overall, "classes": classes})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return scores.f1(totals) if metric == "f1" else scores.percent(*totals)
 
-    def _gold(self, rows: Sequence[Row]) -> list[list[str]]:
-        gold = [by_word(row, "tags") for row in rows]
-        return [respell(tags, self.labels) for tags in gold] if self.finds_entities else gold
+    @property
+    def _split(self) -> Rule:
+        """The rule that divides a text with spans into words."""
+        rule: Rule = self.learned.get("split", self.options.split)
+        return rule
+
+    def _gold(self, rows: Sequence[Row]) -> list[Sequence[str]]:
+        """Return each row's tags, written with the model's labels."""
+        gold = [self.labels_in(row) for row in rows]
+        if self._is_legacy or not self.finds_entities:
+            return gold
+        return [self.scheme.convert(tags) for tags in gold]
+
+
+_scheme_of = lru_cache(maxsize=16)(Scheme)
+
+
+def _are_numbers(tags: Iterable[str]) -> bool:
+    return {tag.removeprefix("-").removesuffix(".0").isdecimal() for tag in tags} == {True}
 
 
 def _each_word(tags: Sequence[str]) -> list[Entity]:
