@@ -64,10 +64,18 @@ class Csv(Delimited, name="csv"):
         return (row for row in records if row.line > 1 or row.cells[0] != "sep=")
 
     def _sniff(self, sample: list[str]) -> str:
-        """Return the delimiter that reveals the header, or else the one that CleverCSV finds."""
+        """Return the delimiter that reveals the header, or else the one that CleverCSV finds.
+
+        It chooses among those that the reader can split the first rows by.
+        """
         from clevercsv import Detector
 
-        candidates = [each for each in DELIMITERS if self._has_header(each)] or list(DELIMITERS)
+        heads = {each: self._first_rows(each) for each in DELIMITERS}
+        candidates = (
+            [each for each, head in heads.items() if self.named_row(head)]
+            or [each for each, head in heads.items() if _is_table(head)]
+            or list(DELIMITERS)
+        )
         text = "\n".join(sample)[:SAMPLE_CHARACTERS]
         present = [each for each in candidates if each in text]
         if len(present) < 2:
@@ -79,13 +87,14 @@ class Csv(Delimited, name="csv"):
             )
         return str(dialect.delimiter or candidates[0])
 
-    def _has_header(self, delimiter: str) -> bool:
+    def _first_rows(self, delimiter: str) -> list[Record]:
+        """Return the rows before any fault, which is raised again if this delimiter is chosen."""
         path, head = self.options.path, list[Record]()
         lines = read_lines(path, self.options.encoding)
-        with suppress(PlaitError):  # A real fault is raised again once the delimiter is chosen.
+        with suppress(PlaitError):
             rows = split_cells(lines, delimiter, path, quote=self.quote, warn=False)
             head.extend(islice(rows, HEADER_WITHIN))
-        return self.named_row(head) is not None
+        return head
 
     def _warn_if_single_quoted(self, sample: list[str]) -> None:
         """Only warn, since a text may itself begin and end with an apostrophe."""
@@ -98,3 +107,8 @@ class Csv(Delimited, name="csv"):
                 f"{self.options.path} seems to enclose cells in single quotation marks, which are "
                 'read as text. If it does, set `quote: "\'"`.'
             )
+
+
+def _is_table(rows: list[Record]) -> bool:
+    """Whether most rows have several cells. A title or a footnote may have one."""
+    return 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)

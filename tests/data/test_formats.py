@@ -163,6 +163,11 @@ def test_csv_with_single_quotes(read, caplog):
     assert 'set `quote: "\'"`' in caplog.text
 
 
+def test_the_delimiter_of_a_headerless_table_of_multiline_cells(read):
+    cell = "well, yes, it works\n" * 150 + "end"
+    assert read("csv", f'"{cell}";x\n' * 3, header=False) == [(cell, "x")] * 3
+
+
 def test_csv_with_no_quoting(read):
     content = 'source,target\n"wow,a\n12",b\n'
     assert read("csv", content, quoted=False) == [('"wow', "a"), ('12"', "b")]
