@@ -4,6 +4,7 @@ import gzip
 import lzma
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 from hypothesis import given as for_all
@@ -116,6 +117,16 @@ def test_a_wrong_encoding_does_not_garble_in_silence(write, caplog):
 def test_bad_bytes(write, content, encoding, message):
     with pytest.raises(PlaitError, match=message):
         list(read_lines(write(content), encoding))
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress])
+def test_a_flipped_byte_in_a_compressed_file_is_never_misread(compress):
+    lines = [f"line {n * n}" for n in range(60)]
+    content = compress("\n".join(lines).encode())
+    for at in range(6, len(content)):
+        damaged = content[:at] + bytes([content[at] ^ 0x55]) + content[at + 1 :]
+        with suppress(PlaitError):
+            assert list(decode_lines(Pipe([damaged]), "pipe")) == lines
 
 
 def test_a_line_past_the_limit(write, monkeypatch):

@@ -129,9 +129,11 @@ def _decompressed(stream: BinaryIO, name: str) -> Iterator[io.BufferedReader]:
 
     try:
         yield cast("io.BufferedReader", xopen(io.BufferedReader(_Unnamed(stream)), "rb", threads=0))
-    except (PlaitError, MemoryError):
-        raise
-    except Exception as error:  # Each decompressor has an error class of its own.
+    except Exception as error:
+        # Each decompressor that xopen may choose has an error class of its own.
+        from_decompressor = re.search("zlib|Isal|LZMA|Zstd", str(type(error)))
+        if not (from_decompressor or isinstance(error, OSError | EOFError)):
+            raise
         if isinstance(error, OSError) and error.errno:
             raise _unreadable(name, error) from error
         state = "was cut short" if isinstance(error, EOFError) else f"is damaged ({explain(error)})"
