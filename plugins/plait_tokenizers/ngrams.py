@@ -1,56 +1,95 @@
 """Overlapping runs of words or characters."""
 
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
+
+from pydantic import field_validator
 
 from plait import PlaitError
 from plait.interfaces import option
-from plait_tokenizers.counted import CountedTokenizer
+from plait_tokenizers.segmenting import SegmentingTokenizer
 from plait_tokenizers.spans import Span
+from plait_tokenizers.text import pattern
+
+# Here \w includes combining marks and zero-width joiners. An emoji is a word by itself.
+WORD = r"[\w\p{N}]+|(?=[\p{So}\p{Extended_Pictographic}])\X"
+LEGACY_WORD = r"\b\w\w+\b"
 
 
-class Ngrams(CountedTokenizer, name="ngrams"):
-    """Every n-gram of words or characters, as scikit-learn cuts them: features for a `bag`.
+class Ngrams(SegmentingTokenizer, name="ngrams"):
+    """Every n-gram of words or characters: features for a `bag`.
 
-    The tokens overlap, so they suit no model that reads them in order, and do not decode to a text.
+    In text without spaces, such as Chinese or Thai, every short run of characters is taken for a
+    word. The tokens overlap, so they suit no model that reads them in order, and do not decode to
+    a text.
     """
 
-    class Options(CountedTokenizer.Options):
+    class Options(SegmentingTokenizer.Options):
         unit: Literal["word", "char"] = option("word", "What an n-gram is made of.")
         shortest: int = option(1, "Units in the shortest n-gram.", ge=1)
         longest: int = option(2, "Units in the longest.", ge=1)
-        word: str = option(r"\b\w\w+\b", "The regular expression that a word matches.")
+        word: str | None = option(
+            None,
+            "The regular expression that a word matches. If not set, a run of letters, digits and "
+            "combining marks, or an emoji.",
+        )
+
+        @field_validator("word")
+        @classmethod
+        def _former_default(cls, word: str | None) -> str | None:
+            """The recipes that Plait 0.1 stored spell out its default, and must still resume."""
+            return None if word == LEGACY_WORD else word
 
     options: Options
 
     def __init__(self, options: Options) -> None:
+        import regex  # type: ignore[import-untyped]
+
         super().__init__(options)
         if options.longest < options.shortest:
             raise options.refuse(
                 "longest", f"is below `shortest`. Give {options.shortest} or more."
             )
-        if options.unit == "char" and options.word != type(options).model_fields["word"].default:
+        if options.unit == "char" and options.word is not None:
             raise options.refuse("word", "n-grams of characters have no words. Remove it.")
         try:
-            re.compile(options.word)
-        except re.error as error:
+            pattern(options.word or WORD)
+        except regex.error as error:
             raise options.refuse("word", f"is no regular expression: {error}.") from error
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         raise PlaitError("n-grams overlap, so they have no places in a text. Use `word` or `bpe`.")
 
     def _split(self, text: str) -> Iterable[str]:
-        options = self.options
-        if options.unit == "char":
-            units, between = list(re.sub(r"\s\s+", " ", text)), ""
-        else:
-            units, between = [found[0] for found in re.finditer(options.word, text)], " "
+        word = self.options.word
+        if self.options.unit == "char":
+            return self._ngrams(list(re.sub(r"\s\s+", " ", text)), "")
+        if self._legacy:
+            return self._ngrams([each[0] for each in re.finditer(word or LEGACY_WORD, text)], " ")
+        if self.options.normalize == "none":  # é is one feature, however it is encoded
+            text = unicodedata.normalize("NFC", text)
+        words = [each[0] for each in pattern(word or WORD).finditer(text)]
+        if not self._units.occur_in(text):
+            return self._ngrams(words, " ")
+        units = [piece for each in words for piece, _ in self._units.split(each)]
+        return [*self._ngrams(units, " "), *self._longer_ngrams(units)]
+
+    def _ngrams(self, units: list[str], between: str) -> list[str]:
         return [
             between.join(units[start : start + n])
-            for n in range(options.shortest, min(options.longest, len(units)) + 1)
+            for n in range(self.options.shortest, min(self.options.longest, len(units)) + 1)
             for start in range(len(units) - n + 1)
         ]
+
+    def _longer_ngrams(self, units: list[str]) -> Iterator[str]:
+        """Runs of unspaced characters that are longer than `longest`, but may be so many words."""
+        longest, lengths = self.options.longest, [self._units.word_length(each) for each in units]
+        for start, length in enumerate(lengths):
+            for end in range(start + longest + 1, min(start + longest + length, len(units) + 1)):
+                if all(lengths[start:end]):
+                    yield " ".join(units[start:end])
 
     def _decode(self, ids: list[int]) -> str:
         return " ".join(self._written(ids))

@@ -4,29 +4,34 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from plait import PlaitError, notice
+from plait import notice
 from plait.interfaces import option
-from plait_tokenizers.counted import CountedTokenizer
+from plait_tokenizers.segmenting import SegmentingTokenizer
 from plait_tokenizers.spans import Span, locate
-from plait_tokenizers.text import UNSPACED, pattern
+from plait_tokenizers.text import pattern
 
 # A word, which may hold an apostrophe or be a number such as 1,000.5; or else one mark.
 WORD_OR_MARK = r"(\w+(?:(?:['’]|(?<=\d)[.,](?=\d))\w+)*)|(\X)"
 # Stands on the side of a mark that had no space. As whitespace, it can be in no token otherwise.
 JOINER = "\t"
-LONGEST_MEAN_WORD = 4
-LETTERS = r"\p{L}[\p{L}\p{M}]*"
+# The token for a space beside a character of a script that is written without spaces.
+SPACE = " "
+# Persian and the Indic scripts write zero-width joiners and non-joiners inside words.
+LETTERS = r"\p{L}(?:[\p{L}\p{M}]+|[\u200c\u200d]+(?=[\p{L}\p{M}]))*"
+LEGACY_LETTERS = r"\p{L}[\p{L}\p{M}]*"
 # For `bytes.translate`, which is many times faster than an expression.
 BLANK_ASCII_MARKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256))
 
 
-class Word(CountedTokenizer, name="word"):
+class Word(SegmentingTokenizer, name="word"):
     """One token a word or punctuation mark.
 
     A mark remembers which neighbours it touched, so decoding restores the spacing round it.
+    Chinese, Japanese, Thai and the like are split into characters, unless the corpus is already
+    segmented into words.
     """
 
-    class Options(CountedTokenizer.Options):
+    class Options(SegmentingTokenizer.Options):
         split: Literal["punctuation", "whitespace", "letters"] = option(
             "punctuation",
             "`whitespace` keeps punctuation in words, for text already tokenised. `letters` keeps "
@@ -47,39 +52,62 @@ class Word(CountedTokenizer, name="word"):
                 "unknown", "is for text that is already tokenised. Add `split: whitespace`."
             )
 
+    @property
+    def _min_share(self) -> float:
+        # A few foreign names do not change how a tokenised corpus such as WikiText is counted.
+        return 0.0 if self.options.split == "punctuation" else 0.01
+
+    @property
+    def _letters(self) -> str:
+        return LEGACY_LETTERS if self._legacy else LETTERS
+
     def _split(self, text: str) -> Iterable[str]:
+        if not self._units.occur_in(text):
+            return self._split_spaced(text)
+        tokens: list[str] = []
+        pieces = list(self._units.split(text.strip()))
+        keeps_spaces = self.options.split != "letters"
+        for piece, is_unit in pieces:
+            words = [piece] if is_unit else self._split_spaced(piece)
+            before = keeps_spaces and piece[0].isspace()
+            after = keeps_spaces and piece[-1].isspace() and bool(words)
+            tokens += [SPACE] * before + words + [SPACE] * after
+        return tokens
+
+    def _split_spaced(self, text: str) -> list[str]:
         if self.options.split == "whitespace":
             return text.split()
         if self.options.split == "letters":
-            return _split_letters(text)
+            return _split_letters(text, self._letters)
         return [token for chunk in text.split() for token in _split_marks(chunk)]
 
     def _count(self, texts: Iterable[str]) -> Counter[str]:
         counts = super()._count(texts)
         if self.options.unknown:
             del counts[self._normalized(self.options.unknown)]
-        if _lacks_spaces(counts):
-            advice = (
-                "This text has no spaces between its words, so the `word` tokenizer takes whole "
-                "phrases for words. For Chinese words, set `tokenizer.type=jieba`. Otherwise use "
-                "`bpe` or `char`, or segment the text first and set `tokenizer.split=whitespace`."
+        if self.options.split != "punctuation" and self._units.scripts:
+            notice(
+                "This text has no spaces between its words, so each character is a token. For "
+                "Chinese words, set `tokenizer.type=jieba`, or segment the text first."
             )
-            if self.options.split == "letters":
-                raise PlaitError(advice)
-            notice(advice)
         return counts
 
     def _prepare(self) -> None:
         super()._prepare()
         # A known mark with spacing never seen in training is better respaced than unknown.
         for token, id_ in list(self._ids.items()):
-            if self.options.split == "punctuation" and not token.isalnum():
+            if self.options.split == "punctuation" and not token.isalnum() and token != SPACE:
                 mark = token.strip(JOINER)
                 for variant in mark, JOINER + mark, mark + JOINER, JOINER + mark + JOINER:
                     self._ids.setdefault(variant, id_)
 
     def _decode(self, ids: list[int]) -> str:
-        text = " ".join(self._written(ids))
+        tokens = self._written(ids)
+        unspaced = [token == SPACE or self._units.word_length(token) > 0 for token in tokens]
+        text = "".join(
+            token if not at or unspaced[at - 1] or unspaced[at] else f" {token}"
+            for at, token in enumerate(tokens)
+        )
         return pattern(f" ?{JOINER} ?").sub("", text)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
@@ -87,24 +115,31 @@ class Word(CountedTokenizer, name="word"):
 
     def words(self) -> dict[str, int]:
         self._check_ready()  # without marks there is nothing to decode, which is slow for millions
-        return super().words() if self.options.split == "punctuation" else dict(self._ids)
+        words = super().words() if self.options.split == "punctuation" else dict(self._ids)
+        words.pop(SPACE, None)
+        return words
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         if self.options.split != "letters":
             return super().spans(texts)
         found = []
+        words_and_rest = pattern(rf"({self._letters})|([^\s\p{{L}}]+)").findall
         for text in texts:  # what is dropped is located too, so that it can be stepped over
-            runs = pattern(rf"({LETTERS})|([^\s\p{{L}}]+)").findall(self._normalized(text))
+            runs = [
+                run
+                for piece, is_unit in self._units.split(self._normalized(text))
+                for run in ([(piece, "")] if is_unit else words_and_rest(piece))
+            ]
             spans = locate(text, ((word or rest).encode() for word, rest in runs))
             found.append([span for span, (word, _) in zip(spans, runs, strict=True) if word])
         return found
 
 
-def _split_letters(text: str) -> list[str]:
+def _split_letters(text: str, letters: str) -> list[str]:
     chunks = text.encode().translate(BLANK_ASCII_MARKS).decode().split()
     if text.isascii():
         return chunks
-    rest = pattern(LETTERS).findall
+    rest = pattern(letters).findall
     return [word for chunk in chunks for word in ((chunk,) if chunk.isalpha() else rest(chunk))]
 
 
@@ -116,12 +151,3 @@ def _split_marks(chunk: str) -> Iterator[str]:
     for place, (word, mark) in enumerate(found):
         before_word = place + 1 < len(found) and found[place + 1][0] != ""
         yield word or JOINER * (place > 0) + mark + JOINER * before_word
-
-
-def _lacks_spaces(counts: Counter[str]) -> bool:
-    """Whether much of the text is Chinese, Japanese or Thai, in runs too long to be words."""
-    unspaced = pattern(rf"[{UNSPACED}\p{{Thai}}]")
-    runs = {token: count for token, count in counts.items() if unspaced.search(token)}
-    length = sum(len(token) * count for token, count in runs.items())
-    whole = sum(len(token) * count for token, count in counts.items())
-    return length > max(LONGEST_MEAN_WORD * sum(runs.values()), whole / 10)

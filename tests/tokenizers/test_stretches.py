@@ -10,8 +10,10 @@ from plait_tokenizers.text import pattern
 
 texts = st.lists(st.text("ab1,猫    \t\n\x1c\x85\xa0\u180e\u3000", max_size=12), max_size=5)
 
+PIECE_WORD = word_piece._word(word_piece.MARK + word_piece.SOUTHEAST_ASIAN).pattern
 
-@pytest.mark.parametrize(("kind", "word"), [(Bpe, bpe.WORD), (WordPiece, word_piece.WORD)])
+
+@pytest.mark.parametrize(("kind", "word"), [(Bpe, bpe.WORD), (WordPiece, PIECE_WORD)])
 def test_cutting_at_spaces_changes_no_count_and_no_id(kind, word, monkeypatch):
     monkeypatch.setattr(stretches, "REMEMBERED", 20)
     tokenizer = kind(kind.Options())

@@ -32,7 +32,9 @@ def test_unknown_words_and_unseen_spacing():
 
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(
-    st.text() | st.text("ab1'.,-\"( \t￭\u0301\u200d🙂²_हि"),
+    st.text()
+    | st.text("ab1'.,-\"( \t￭\u0301\u200d🙂²_हि")
+    | st.text("好のーก้ཀ་한a1，。 \u200b\ufe0f"),
     st.sampled_from(["punctuation", "whitespace"]),
 )
 def test_only_whitespace_is_lost(text, split):
@@ -53,10 +55,3 @@ def test_a_corpus_may_declare_its_unknown_word():
     assert tokenizer.vocabulary.size == 3 + len(set(TREEBANK.split()))
     with pytest.raises(PlaitError, match="split: whitespace"):
         Word(Word.Options(unknown="<unk>"))
-
-
-def test_text_without_spaces_gets_advice(caplog):
-    fitted(["我们 明天 去 北京 看 朋友 。", TREEBANK])
-    assert not caplog.text
-    fitted(["我们明天去北京看朋友。"])
-    assert "`bpe` or `char`" in caplog.text

@@ -16,11 +16,12 @@ from plait import PlaitError
 from plait.interfaces import collate
 from plait_tokenizers import Jieba, Word, chinese
 
+EVERY_WORD = {"token_pattern": r"\w+"}
 TEXTS = [
     "A good,  good film: Good!",
     "a bad film",
     "not bad, not   bad at all",
-    "坏 电影 naïve",
+    "坏 电影 naïve 5",
     "?",
 ]
 
@@ -35,11 +36,12 @@ def recipe(tmp_path, name, changes):
 @pytest.mark.parametrize(
     ("changes", "theirs"),
     [
-        ({}, {}),
-        ({"model.embedding.tf": "log"}, {"sublinear_tf": True}),
+        ({}, EVERY_WORD),
+        ({"tokenizer.word": TfidfVectorizer().token_pattern}, {}),
+        ({"model.embedding.tf": "log"}, EVERY_WORD | {"sublinear_tf": True}),
         (
             {"model.embedding.tf": "binary", "model.embedding.idf": False},
-            {"binary": True, "use_idf": False},
+            EVERY_WORD | {"binary": True, "use_idf": False},
         ),
         (
             {"tokenizer.unit": "char", "tokenizer.longest": 3},
@@ -82,13 +84,13 @@ def test_letters_are_what_an_expression_finds(text):
     assert [text[start:end].lower() for start, end in tokenizer.spans([text])[0]] == expected
 
 
-def test_text_with_no_spaces_gets_advice_that_works(small, tmp_path):
+def test_text_with_no_spaces_gets_advice_that_works(small, tmp_path, caplog):
     (file := tmp_path / "zh.txt").write_text(
         "我们明天去北京看朋友。\n朋友喜欢 New York！\n" * 5, "utf-8"
     )
     unspaced = small("skipgram", {"data.train.path": file})
-    with pytest.raises(PlaitError, match=r"no spaces.*tokenizer\.type=jieba"):
-        plait.build(unspaced)
+    assert {"朋", "友", "york"} <= plait.build(unspaced).tokenizers["source"].words().keys()
+    assert "tokenizer.type=jieba" in caplog.text
     tokenizer = plait.build(unspaced.override({"tokenizer.type": "jieba"})).tokenizers["source"]
     [ids] = tokenizer.encode([text := "朋友喜欢 New York！"])
     assert tokenizer.pieces(ids) == ["朋友", "喜欢", "new", "york", "！"]
