@@ -51,6 +51,7 @@ class Slot:
     types: frozenset[object]
     default: Any
     neutral: bool
+    annotation: object = Any
 
 
 class Options(BaseModel):
@@ -126,6 +127,7 @@ def slots(options: type[Options]) -> dict[str, Slot]:
             types=types,
             default=None if field.is_required() else field.default,
             neutral=NEUTRAL in field.metadata,
+            annotation=field.annotation,
         )
     return found
 

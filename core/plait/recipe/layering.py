@@ -1,6 +1,7 @@
 """Builds a recipe's tree from its layers: parents, the file itself, then overrides."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -157,8 +158,18 @@ def edits_in(overrides: Overrides) -> list[Edit]:
             if not equals:
                 raise PlaitError(f"{text!r} is not an override. Write KEY=VALUE: train.epochs=3.")
             origin = replace(batch, source=f"override {text:.200}")
-            nodes[key.strip()] = yaml_io.parse(value, origin, lines=False)
+            nodes[key.strip()] = _parse_override(key.strip(), value, origin)
     for key, node in nodes.items():
         if key.count(".") >= Limits.recipe_nesting:
             raise node.origin.error(f"the key is over {Limits.recipe_nesting} levels deep.")
     return [(tuple(key.split(".")), node.ranked(batch.rank)) for key, node in nodes.items()]
+
+
+def _parse_override(key: str, value: str, origin: Origin) -> Node:
+    """A value that is not YAML, such as `[a-z]+`, may still suit an option that takes text."""
+    try:
+        return yaml_io.parse(value, origin, lines=False)
+    except PlaitError as error:
+        if not value.strip() or re.fullmatch(r"[^.]*|stages(\.[^.]*){1,2}", key):  # a section
+            raise
+        return Node(value.strip(), origin, syntax_error=error)

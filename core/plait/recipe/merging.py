@@ -3,17 +3,24 @@
 from dataclasses import replace
 
 from plait.errors import Key, PlaitError
-from plait.interfaces.options import Options, Slot, slots
+from plait.interfaces.options import FILE, Options, Slot, slots
 from plait.messages import notice
+from plait.recipe.literal_text import as_typed, item_annotation
 from plait.recipe.nodes import Node, Origin
 from plait.registry.catalog import registry
+
+_UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int | list[str | int])
+"""An option that a part accepts without declaring it, as a table's format accepts columns."""
 
 
 def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
     """`new` laid over `base`, where `slot` says what stands here. None means the default."""
     if new.value is None:
         return None
-    if slot is None or slot.options is None:
+    if slot is None:
+        return new
+    new = as_typed(new, slot.annotation, is_file=FILE in slot.types)
+    if slot.options is None:
         return new
     if slot.many:
         items = new.value if isinstance(new.value, list) else [new]
@@ -102,8 +109,12 @@ def _type_of(node: Node, slot: Slot) -> object:
 
 
 def _slot(options: type[Options] | None, name: str) -> Slot | None:
-    return slots(options).get(name) if options else None
+    if options is None:
+        return None
+    takes_any = options.model_config.get("extra") == "allow"
+    return slots(options).get(name, _UNDECLARED if takes_any else None)
 
 
 def item_slot(slot: Slot) -> Slot:
-    return replace(slot, many=False, default=None)
+    item = item_annotation(slot.annotation)
+    return replace(slot, many=False, default=None, annotation=item)

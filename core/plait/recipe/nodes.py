@@ -56,6 +56,10 @@ class Node:
     value: Any
     """A dict of nodes, a list of nodes, or a scalar."""
     origin: Origin
+    text: str | None = field(default=None, kw_only=True)
+    """What was typed, where YAML read it as something other than text."""
+    syntax_error: PlaitError | None = field(default=None, kw_only=True)
+    """Why an override is not YAML. It is raised unless the option takes the value as text."""
 
     @classmethod
     def of(cls, value: object, origin: Origin) -> "Node":
@@ -100,7 +104,8 @@ class Node:
             value = {name: child.ranked(rank) for name, child in value.items()}
         elif isinstance(value, list):
             value = [child.ranked(rank) for child in value]
-        return Node(value, replace(self.origin, rank=rank))
+        origin = replace(self.origin, rank=rank)
+        return Node(value, origin, text=self.text, syntax_error=self.syntax_error)
 
     def trail(self, key: Key) -> list["Node"]:
         """This node, and those along `key` as far as they exist."""

@@ -10,6 +10,7 @@ from typing import Any
 from ruamel import yaml
 from ruamel.yaml.composer import Composer
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.representer import SafeRepresenter
 
 from plait.data.limits import Limits
 from plait.data.lines import read_lines
@@ -18,6 +19,11 @@ from plait.recipe.nodes import Node, Origin
 
 _EMPTY = "there is no value here. Give one, remove the key, or write null for the default."
 _TAG = "tag:yaml.org,2002:"
+# A value on the command line has no comments, anchors, tags or blocks. While it is parsed,
+# private-use characters stand in for the characters that would start them.
+_INDICATOR = re.compile(r"[#&*!@`%|>?]|-(?![^\s,\]}])")
+_PRIVATE_USE = 0x10FF00
+_RESTORE = {_PRIVATE_USE + code: code for code in range(128)}
 
 
 def read(file: Path, origin: Origin) -> Node:
@@ -33,18 +39,30 @@ def read(file: Path, origin: Origin) -> Node:
 
 
 def parse(text: str, origin: Origin, *, lines: bool = True) -> Node:
-    """Read one document. With `lines`, each node's origin gets its line."""
+    """Read one document. With `lines` it is a file, and each node's origin gets its line."""
     return _Reader(text, origin, lines).read()
 
 
 def to_yaml(data: dict[str, Any]) -> str:
     writer = yaml.YAML(typ="safe", pure=True)
+    writer.Representer = _EscapingRepresenter
     writer.default_flow_style = False
     writer.width = 1000
     writer.representer.sort_base_mapping_type_on_output = False
     text = io.StringIO()
     writer.dump(data, text)
     return text.getvalue()
+
+
+class _EscapingRepresenter(SafeRepresenter):
+    """Escapes line breaks and invisible characters, some of which would be read back as spaces."""
+
+    def represent_scalar(self, tag: Any, value: Any, style: Any = None, anchor: Any = None) -> Any:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"', anchor)
+
+
+def _hide_indicators(text: str) -> str:
+    return _INDICATOR.sub(lambda found: chr(_PRIVATE_USE + ord(found[0])), text)
 
 
 class _TooLarge(Exception):
@@ -74,12 +92,13 @@ def _composed(text: str) -> Any:
 class _Reader:
     def __init__(self, text: str, origin: Origin, lines: bool) -> None:
         self.text, self.origin, self.lines = text, origin, lines
+        self.inline = not lines and "\n" not in text
         self.yaml = yaml.YAML(typ="safe", pure=True)
         self.values = self.characters = 0
 
     def read(self) -> Node:
         try:
-            root = _composed(self.text)
+            root = _composed(_hide_indicators(self.text) if self.inline else self.text)
         except MarkedYAMLError as error:
             raise self._syntax_error(error) from error
         except YAMLError as error:
@@ -105,18 +124,33 @@ class _Reader:
             raise self._too_large(origin)
         tag = str(node.tag).removeprefix(_TAG)
         if tag == "map" and isinstance(node, yaml.MappingNode):
-            return Node(self._mapping(node, depth), origin)
+            return Node(self._mapping(node, depth), origin, text=self._source(node))
         if tag == "seq" and isinstance(node, yaml.SequenceNode):
-            return Node([self._convert(item, depth + 1) for item in node.value], origin)
+            items = [self._convert(item, depth + 1) for item in node.value]
+            return Node(items, origin, text=self._source(node))
         if isinstance(node, yaml.ScalarNode):
-            if tag in ("str", "timestamp", "value", "merge"):
-                return Node(node.value, origin)
+            text = self._scalar(node)
+            if tag in ("str", "timestamp", "value", "merge", "yaml"):
+                return Node(text, origin)
             if tag in ("int", "float", "bool", "null"):
                 try:
-                    return Node(self.yaml.constructor.construct_object(node), origin)
-                except (ValueError, KeyError, IndexError):
-                    raise origin.error(f"{node.value!r} is no {tag}. Put it in quotes.") from None
+                    return Node(self.yaml.constructor.construct_object(node), origin, text=text)
+                except (ValueError, KeyError, IndexError):  # such as `0x_`
+                    return Node(text, origin)
         raise origin.error(f"the tag {tag!r} is not allowed: a recipe is plain data. Remove it.")
+
+    def _scalar(self, node: Any) -> str:
+        return str(node.value.translate(_RESTORE) if self.inline else node.value)
+
+    def _source(self, node: Any) -> str | None:
+        """The text of a mapping or list that may have been meant as text, such as `a: b`."""
+        start, end = node.start_mark, node.end_mark
+        is_pair = isinstance(node, yaml.MappingNode) and len(node.value) == 1
+        if is_pair and not self.text.startswith("{", start.index):
+            end = node.value[0][1].end_mark  # a block's own end lies on the next line
+        elif not self.inline:
+            return None
+        return self.text[start.index : end.index].strip() if end.line == start.line else None
 
     def _mapping(self, node: Any, depth: int) -> dict[str, Node]:
         merged: dict[str, Node] = {}
@@ -127,21 +161,21 @@ class _Reader:
                 raise origin.error(_EMPTY)
             if not isinstance(key, yaml.ScalarNode):
                 raise origin.error("a key must be a plain name. Check the brackets on this line.")
-            self.characters += len(key.value)
+            self.characters += len(name := self._scalar(key))
             if str(key.tag) == f"{_TAG}merge":
                 for source in value.value if isinstance(value.value, list) else [value]:
                     if not isinstance(source.value, dict):
                         raise origin.error("`<<` merges mappings only. Point it at one.")
                     merged = source.value | merged
-            elif key.value in own:
-                first = own[key.value].origin.line
+            elif name in own:
+                first = own[name].origin.line
                 raise origin.error(
-                    f"the key {key.value!r} is repeated"
+                    f"the key {name!r} is repeated"
                     + (f" (first on line {first})" if first else "")
                     + ". Keep one, or join the two."
                 )
             else:
-                own[key.value] = replace(value, origin=origin)
+                own[name] = replace(value, origin=origin)
         return merged | own
 
     def _syntax_error(self, error: MarkedYAMLError) -> PlaitError:
