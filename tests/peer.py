@@ -80,8 +80,6 @@ def greedy_texts(name, texts, *, tokens):
             # A random model, unlike a trained one, may choose padding or the unknown token.
             suppress_tokens=sorted(vocabulary.control - {vocabulary.eos}) or None,
         )
-        written = tokenizer.decode(
-            ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
+        written = tokenizer.decode(ids, skip_special_tokens=True)
         theirs.append(" ".join(written.splitlines()))
     return run.predict(texts), theirs

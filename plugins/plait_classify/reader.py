@@ -10,7 +10,7 @@ from plait.interfaces import Attention, Batch, Decoder, Example, Memory
 
 Token = TypeVar("Token")
 
-MAX_LENGTH_WITH_ATTENTION = 4096
+MAX_LENGTH_WITH_ATTENTION = 2048
 """The default limit for a stack with no position table, if its cost is quadratic in the length."""
 MAX_LENGTH = 100_000
 """The default limit for any other stack with no position table."""

@@ -16,7 +16,7 @@ class ReadingTask(Task):
         max_length: int | None = option(
             None,
             "Truncate inputs to this many tokens. A position table's limit always holds. With "
-            "neither, the limit is 4,096 for a stack with attention and 100,000 for any other.",
+            "neither, the limit is 2,048 for a stack with attention and 100,000 for any other.",
             ge=3,
         )
 

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from plait import PlaitError, notice
+from plait import PlaitError
 from plait.errors import explain
 
 SCHEME = "hf:"
@@ -18,23 +18,32 @@ GIVE_A_FOLDER = (
 Config = dict[str, Any]
 
 
+class NotCached(PlaitError):
+    """Offline, the cache neither has a file nor knows that the checkpoint lacks it."""
+
+
 class Checkpoint:
-    """`source` is a folder, or `hf:` and a folder or a name. A name may end in `@revision`."""
+    """`source` is a folder, or `hf:` and a folder or a name. A name may end in `@revision`.
+
+    Attributes:
+        unknown_fields: by file, the fields read so far whose meaning Plait does not know.
+    """
 
     def __init__(self, source: str) -> None:
         self.source, self.name = source, source.removeprefix(SCHEME)
         home = self.name.startswith("~/")
         self._path = Path(self.name).expanduser() if home else Path(self.name)
         self._local = bool(self.name) and self._path.is_dir()
+        self.unknown_fields: dict[str, list[str]] = {}
 
     @cached_property
     def folder(self) -> Path:
         """Where the files are. Those of the Hub arrive in it as they are asked for."""
         if self._local:
             return self._path.absolute()
-        if not self.name or self.name[0] in "./~" or self.name.count("/") > 1:
-            raise self.error("no such folder. Name a checkpoint's folder, or hf:OWNER/MODEL.")
         repository, _, revision = self.name.partition("@")
+        if not repository or repository[0] in "./~" or repository.count("/") > 1:
+            raise self.error("no such folder. Name a checkpoint's folder, or hf:OWNER/MODEL.")
         if (config := _fetch(repository, revision or "main", CONFIG)) is None:
             raise self.error(f"has no {CONFIG}, so it is no model of the transformers library.")
         return config.parent
@@ -56,6 +65,13 @@ class Checkpoint:
         # The folder is named for its commit, so all files come from the same one.
         return _fetch(self.name.partition("@")[0], self.folder.name, name)
 
+    def find_alternative(self, name: str) -> Path | None:
+        """Like `find`, for a file that another can replace. Offline, it need not be cached."""
+        try:
+            return self.find(name)
+        except NotCached:
+            return None
+
     def need(self, name: str) -> Path:
         if (file := self.find(name)) is None:
             raise self.error(f"has no {name}. Add it to the checkpoint, or choose another.")
@@ -69,6 +85,13 @@ class Checkpoint:
             return json.loads(file.read_bytes())
         except (OSError, ValueError, RecursionError) as error:
             raise damaged(file, error) from error
+
+    def fields(self, name: str) -> Config:
+        """The content of a file that holds a JSON object. Empty if there is no such file."""
+        content = self.json(name)
+        if not isinstance(content, dict | None):
+            raise damaged(self.need(name), ValueError("it holds no JSON object"))
+        return content or {}
 
     def error(self, message: str) -> PlaitError:
         return PlaitError(message, file=self.source)
@@ -101,5 +124,10 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
                 file=SCHEME + repository,
             ) from error
         if not absent:
-            notice(f"Offline, so {repository} is taken to have no {name}: the cache has none.")
+            raise NotCached(
+                f"the Hub is offline (HF_HUB_OFFLINE), and the cache does not say whether this "
+                f"checkpoint has a {name}. Open it once with the network on. If the cache holds "
+                "all of its files, give the folder of its snapshot there: hf:path/to/folder.",
+                file=SCHEME + repository,
+            ) from error
     return Path(known) if isinstance(known, str) else None

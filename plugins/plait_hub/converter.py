@@ -1,15 +1,38 @@
 """The kind of part that knows one family of the transformers library."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 from plait import Run
 from plait.interfaces import Part
-from plait_hub.checkpoint import CONFIG, Checkpoint, Config
+from plait_hub import generation_config, tokenizer_config
+from plait_hub.checkpoint import CONFIG, Checkpoint, Config, NotCached
 from plait_hub.errors import UnsupportedHead
+from plait_hub.fields import Fields, cannot_follow, names, unsupported
 from plait_hub.links import Link
-from plait_hub.settings import Places, Setting, flat, nested, only, spelt
+from plait_hub.settings import Places, Setting, flat, nested, spelt
+
+FOLLOWED = names(
+    """model_type architectures vocab_size id2label label2id num_labels _num_labels problem_type
+    tokenizer_class sentence_transformers sbert_ce_default_activation_function"""
+)
+"""The fields of any family's config.json that code outside its table reads."""
+HARMLESS = names(
+    """_name_or_path name_or_path finetuning_task task_specific_params prefix dtype torch_dtype
+    initializer_range gradient_checkpointing classifier_dropout chunk_size_feed_forward
+    _attn_implementation_autoset attn_implementation return_dict output_past torchscript
+    use_bfloat16 tf_legacy_loss sep_token_id eos_token_ids cross_attention_hidden_size"""
+)
+"""Provenance, initialisation, dropout and speed, and what only a pipeline's caller can ask for."""
+FIXED = {
+    "quantization_config": None,
+    "per_layer_config": None,
+    "pruned_heads": None,
+    "transformers_weights": None,
+    "tie_encoder_decoder": False,
+    "add_cross_attention": False,
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +67,12 @@ class Converter(Part, kind="converter"):
     """The options of `model` that every checkpoint of the family has."""
     settings: ClassVar[Mapping[str, Setting]]
     """By key of config.json, the options of `model` that it decides."""
+    aliases: ClassVar[Mapping[str, str]] = {}
+    """Other keys that transformers accepts for those of `settings`."""
+    fixed_fields: ClassVar[Mapping[str, Any]] = {}
+    """The family's keys that Plait supports at one value only, and does not export."""
+    known_fields: ClassVar[Collection[str]] = ()
+    """The family's other keys that its code reads, or that cannot change the output."""
     controls: ClassVar[Mapping[str, tuple[str, int]]] = {}
     """For pad, bos or eos, the key that holds its id, and that key's default."""
     prefix: ClassVar[str] = ""
@@ -64,17 +93,29 @@ class Converter(Part, kind="converter"):
             yield from family.known()
 
     def recipe(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        config = self.completed(checkpoint.config)
-        if unsupported := self.unsupported(config):
-            raise checkpoint.error(
-                f"Plait cannot follow its {CONFIG}: {'; '.join(unsupported)}. "
-                "Choose another checkpoint."
-            )
+        config = self.read_config(checkpoint)
+        known = {*FOLLOWED, *HARMLESS, *generation_config.ALL}
+        known |= {*self.settings, *self.aliases, *self.known_fields}
+        problems = Fields(known, {**FIXED, **self.fixed_fields}).check(
+            checkpoint, CONFIG, checkpoint.config
+        )
+        if problems := problems + self.unsupported(config):
+            raise checkpoint.error(f"{cannot_follow(CONFIG, problems)} Choose another checkpoint.")
         try:
             task = self.task(checkpoint)
-        except UnsupportedHead:  # which is raised again unless only the body is wanted
+        except (UnsupportedHead, NotCached):  # `check` raises it, unless only the body is wanted
             task = {"task": next(iter(self.heads))}
         return {"model": self.model(config), **task, **self.tokenizers(checkpoint)}
+
+    def check(self, checkpoint: Checkpoint, run: Run) -> None:
+        """Refuse a checkpoint that Plait can build on, but cannot run as its library does."""
+        self.task(checkpoint)
+
+    def read_config(self, checkpoint: Checkpoint) -> Config:
+        """config.json under the keys of `settings`, with what other files change in it."""
+        config = checkpoint.config
+        aliased = {key: config[alias] for alias, key in self.aliases.items() if alias in config}
+        return self.completed(config | aliased)
 
     def completed(self, config: Config) -> Config:
         """`config` with any defaults that follow from its other keys."""
@@ -82,10 +123,9 @@ class Converter(Part, kind="converter"):
 
     def unsupported(self, config: Config) -> list[str]:
         """A clause for each value that the table has no meaning for."""
-        settings = {**self.settings, "quantization_config": only(None)}
         return [
-            f"`{key}` is {spelt(config[key]):.60}, not {expected}"
-            for key, setting in settings.items()
+            unsupported(key, config[key], expected)
+            for key, setting in self.settings.items()
             if config.get(key) is not None and (expected := setting.expects(config[key]))
         ]
 
@@ -108,14 +148,22 @@ class Converter(Part, kind="converter"):
                 f"are: {', '.join(served)}.",
             )
         task = served[architecture]
-        if self.heads[task].unmet(self.model(self.completed(checkpoint.config))):
+        if self.heads[task].unmet(self.model(self.read_config(checkpoint))):
             task = next(iter(self.heads))  # the body is still worth having
         return {"task": {"type": task, **nested(self.heads[task].options)}}
 
     def tokenizers(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        checkpoint.find("tokenizer_config.json")
-        if not checkpoint.find("tokenizer.json"):
-            if checkpoint.find("merges.txt"):
+        # The tokenizer reads the folder, so each file that it may use is fetched here.
+        older: tuple[str, ...] = ("special_tokens_map.json", "added_tokens.json")
+        if "added_tokens_decoder" in tokenizer_config.read(checkpoint):
+            older = ()
+        if checkpoint.find_alternative("tokenizer.json"):
+            for name in older:  # transformers saves these tokens in tokenizer.json too
+                checkpoint.find_alternative(name)
+        else:
+            for name in older:
+                checkpoint.find(name)
+            if checkpoint.find_alternative("merges.txt"):
                 checkpoint.need("vocab.json")
             elif not checkpoint.find("vocab.txt"):
                 raise checkpoint.error(
@@ -123,9 +171,8 @@ class Converter(Part, kind="converter"):
                     "first into a folder with the model: `AutoTokenizer.from_pretrained(NAME)"
                     ".save_pretrained(FOLDER)`."
                 )
-            checkpoint.find("added_tokens.json")
         named = {"type": "file", "path": str(checkpoint.folder)}
-        return {"tokenizer": named | self.vocabulary(checkpoint.config)}
+        return {"tokenizer": named | self.vocabulary(self.read_config(checkpoint))}
 
     def vocabulary(self, config: Config) -> dict[str, Any]:
         """The tokenizer's options that config.json decides."""

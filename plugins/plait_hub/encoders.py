@@ -3,7 +3,7 @@
 from typing import Any
 
 from plait import PlaitError, Run
-from plait_hub import sentence_transformers
+from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config
 from plait_hub.converter import Converter
 from plait_hub.errors import UnsupportedHead
@@ -29,29 +29,31 @@ def first_token(activation: str) -> Places:
 class EncoderConverter(Converter):
     """Adds the options of a task that a checkpoint decides: its labels, or its pooling."""
 
+    fixed_fields = {"is_causal": False}
     constants = ("position_ids", "token_type_ids")
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         task = super().task(checkpoint)["task"]
         if task["type"] in ("embed", "fill") and (own := sentence_transformers.read(checkpoint)):
-            return {"task": {"type": "embed", **own}}
+            task = {"type": "embed", **own}
         if task["type"] in ("classify", "tag"):
             labels = _labels(checkpoint)
             task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
         if task["type"] == "classify":
-            length = (checkpoint.json("tokenizer_config.json") or {}).get("model_max_length")
-            # Two of RoBERTa's positions are never used.
-            if (
-                type(length) is int
-                and 2 < length < checkpoint.config.get("max_position_embeddings", 512) - 2
-            ):
-                task["max_length"] = length
+            task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
+        if task["type"] in ("classify", "embed", "fill") and not task.get("max_length"):
+            length = tokenizer_config.max_length(checkpoint)
+            positions = self.model(self.read_config(checkpoint))["encoder"]["position"]["length"]
+            task["max_length"] = length if length and 2 < length < positions else None
         return {"task": task}
 
     def config(self, run: Run, places: Places) -> Config:
         config, options = super().config(run, places), run.task.options.dump()
         if options.get("regression"):
-            return config | {"id2label": {"0": "LABEL_0"}, "problem_type": "regression"}
+            config["id2label"] = {"0": "LABEL_0"}
+            config["sentence_transformers"] = sentence_transformers.activation(options["sigmoid"])
+            # With no `problem_type`, the pipeline of transformers applies a sigmoid to one output.
+            return config if options["sigmoid"] else config | {"problem_type": "regression"}
         if labels := options.get("labels") or run.task.learned.get("labels"):
             config["id2label"] = dict(enumerate(labels))
             config["label2id"] = {label: id_ for id_, label in enumerate(labels)}
@@ -78,4 +80,9 @@ def _labels(checkpoint: Checkpoint) -> list[str]:
         )
     named = config.get("id2label") or {}
     count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
+    if config.get("problem_type") == "regression" and count > 1:
+        raise UnsupportedHead(
+            checkpoint,
+            f"`problem_type` is regression with {count} outputs, and Plait predicts only one.",
+        )
     return [str(named.get(str(id_), f"LABEL_{id_}")) for id_ in range(count)]

@@ -21,6 +21,11 @@ class HubExporter(Exporter, name="hf"):
     def write(self, run: Run, path: Path) -> None:
         from safetensors.torch import save
 
+        if run.recipe.options.combine is not None:
+            raise PlaitError(
+                "a checkpoint holds one model, so it cannot express `combine`. Export with "
+                "`--set combine=null`."
+            )
         converter = fitting.family_of(run, tokenizer_files.model_type(run))
         head = converter.heads[run.task.name]
         config = converter.config(run, fitting.places_of(run))

@@ -15,6 +15,7 @@ from plait_hub.errors import UnsupportedHead
 from plait_hub.links import matches
 from plait_hub.stored import read_tensors, tensor_files
 
+ADAPTER = "adapter_config.json"
 OLD_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
@@ -42,6 +43,11 @@ class HubImporter(Importer, name="hf"):
         return known[family]
 
     def recipe(self) -> dict[str, Any]:
+        if self.checkpoint.find_alternative(ADAPTER):
+            raise self.checkpoint.error(
+                f"has an {ADAPTER}, and Plait does not apply adapters. Merge it into the weights "
+                "with peft's `merge_and_unload`, and save the result in a new folder."
+            )
         return self.converter.recipe(self.checkpoint)
 
     def stored_bytes(self) -> int:
@@ -49,7 +55,7 @@ class HubImporter(Importer, name="hf"):
 
     def weights(self, run: Run) -> Mapping[str, Tensor]:
         converter = self.converter
-        converter.task(self.checkpoint)  # `recipe` let a head pass that Plait cannot follow
+        converter.check(self.checkpoint, run)
         head = converter.heads.get(run.task.name)
         if head and (unmet := head.unmet(run.model.options.dump())):
             raise self.checkpoint.error(
@@ -85,7 +91,7 @@ class HubImporter(Importer, name="hf"):
         """The tensors that it has of the run's model, and its names for those that it lacks."""
         converter, tensors = self.converter, read_tensors(self.checkpoint)
         stored = {_plain(name, converter): tensor for name, tensor in tensors.items()}
-        links = converter.links(run.task.name, converter.completed(self.checkpoint.config))
+        links = converter.links(run.task.name, converter.read_config(self.checkpoint))
         wanted = own_tensors(run.model)
         weights, used, missing = {}, set(), {}
         for ours in wanted:
@@ -101,6 +107,17 @@ class HubImporter(Importer, name="hf"):
             else:
                 missing[ours] = next(iter(rows), ours)
         unused = [key for key in _unused(stored, used) if not key.endswith(converter.constants)]
+        output = {_plain(theirs, converter) for _, theirs in matches(links, "heads.tokens.weight")}
+        if "tokens" in run.model.heads and (untied := sorted(output.intersection(unused))):
+            raise self.checkpoint.error(
+                f"its {CONFIG} ties the output layer to the embedding, but {untied[0]} differs "
+                "from it. Set `tie_word_embeddings` to false there, or remove that weight."
+            )
+        for file, fields in self.checkpoint.unknown_fields.items():
+            notice(
+                f"Plait does not know these fields in the {file} of {self.source}, and ignores "
+                f"them: {summary(fields)}."
+            )
         if unused:
             notice(f"These weights of {self.source} are unused: {summary(unused)}.")
         return weights, missing

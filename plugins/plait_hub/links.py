@@ -108,3 +108,10 @@ class Row(Link):
 
     def write(self, ours: Tensor, earlier: Tensor | None) -> Tensor:
         return ours.unsqueeze(0)
+
+
+class FirstRowOnly(Link):
+    """A table of which the checkpoint only ever reads the first row."""
+
+    def read(self, theirs: Tensor) -> Tensor:
+        return theirs[:1].repeat(len(theirs), 1)

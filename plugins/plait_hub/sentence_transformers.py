@@ -3,11 +3,16 @@
 from typing import Any
 
 from plait import PlaitError
-from plait_hub.checkpoint import Checkpoint
+from plait_hub.checkpoint import Checkpoint, Config, damaged
 from plait_hub.errors import UnsupportedHead
+from plait_hub.fields import Fields, cannot_follow, names, unsupported
 
 MODULES = "modules.json"
 SETTINGS = "sentence_bert_config.json"
+OLDER_SETTINGS = [
+    f"sentence_{name}_config.json" for name in ("roberta", "distilbert", "xlm-roberta")
+]
+MODEL = "config_sentence_transformers.json"
 POOLINGS = {
     "first": ("cls", "cls_token"),
     "mean": ("mean", "mean_tokens"),
@@ -15,37 +20,159 @@ POOLINGS = {
     "last": ("lasttoken", "lasttoken"),
 }
 """By Plait's name: the value of `pooling_mode`, and the end of the older `pooling_mode_*` flag."""
+OTHER_FLAGS = ("mean_sqrt_len_tokens", "weightedmean_tokens")
+ACTIVATIONS = {
+    True: "torch.nn.modules.activation.Sigmoid",
+    False: "torch.nn.modules.linear.Identity",
+}
+
+MODEL_FIELDS = Fields(
+    names(
+        """prompts default_prompt_name truncate_dim activation_fn model_type __version__
+        similarity_fn_name keep_in_fp32_modules"""
+    )
+)
+POOLING_FIELDS = Fields(
+    names("pooling_mode include_prompt embedding_dimension word_embedding_dimension")
+    | {f"pooling_mode_{flag}" for flag in (*OTHER_FLAGS, *(flag for _, flag in POOLINGS.values()))}
+)
+NORMALIZE_FIELDS = Fields(
+    (), dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
+)
+PASSED_ON = """model_args model_kwargs tokenizer_args processor_kwargs config_args config_kwargs
+    processing_kwargs tokenizer_name_or_path query_expansion"""
+"""Fields of sentence_bert_config.json that override the other files or the call to the model."""
 
 
 def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
     """The options of `embed`, if the checkpoint has such files."""
-    listed = checkpoint.json(MODULES) or ()
-    modules = {each["type"].rpartition(".")[2]: each["path"] for each in listed}
-    if others := modules.keys() - {"Transformer", "Pooling", "Normalize"}:
-        raise UnsupportedHead(
-            checkpoint, f"{MODULES} lists {', '.join(sorted(others))}, which Plait lacks."
-        )
-    if "Pooling" not in modules:
+    modules = _modules(checkpoint)
+    if not modules:
         return None
-    asked = checkpoint.json(f"{modules['Pooling']}/config.json") or {}
-    flags = [key for key, on in asked.items() if key.startswith("pooling_mode_") and on]
-    mode = str(asked.get("pooling_mode") or " and ".join(flags)).replace("pooling_mode_", "")
-    pooling = next((ours for ours, theirs in POOLINGS.items() if mode in theirs), None)
-    if pooling is None:
+    kinds = [kind for kind, _ in modules]
+    if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        others = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
         raise UnsupportedHead(
             checkpoint,
-            f"its pooling mode is {mode or 'not given'}, and Plait takes only one of "
-            f"{', '.join(theirs for theirs, _ in POOLINGS.values())}.",
+            f"{MODULES} lists {', '.join(others or kinds)}, and Plait follows only a Transformer, "
+            "a Pooling and an optional Normalize, in that order.",
         )
-    settings = checkpoint.json(SETTINGS) or {}
-    cased = not (checkpoint.json("tokenizer_config.json") or {}).get("do_lower_case")
-    if settings.get("do_lower_case") and cased:
-        raise checkpoint.error(
-            f"{SETTINGS} sets `do_lower_case`, and the tokenizer does not. "
-            "Set it in tokenizer_config.json too, or choose another checkpoint."
+    folders = dict(modules)
+    if "Normalize" in folders:  # which has a file only if a recent release saved it
+        file = f"{folders['Normalize']}/config.json"
+        if checkpoint.find_alternative(file):
+            _fields(checkpoint, file, NORMALIZE_FIELDS)
+    checkpoint.need(file := f"{folders['Pooling']}/config.json")
+    pooling, model = _fields(checkpoint, file, POOLING_FIELDS), _fields(checkpoint, MODEL)
+    return {
+        "pooling": _pooling(checkpoint, pooling),
+        "include_prompt": pooling.get("include_prompt", True),
+        "normalize": "Normalize" in folders,
+        "max_length": _max_length(checkpoint, "feature-extraction"),
+        "prompt": _prompt(checkpoint, model),
+        "truncate_dim": model.get("truncate_dim"),
+    }
+
+
+def read_cross_encoder(checkpoint: Checkpoint, regression: bool) -> dict[str, Any]:
+    """The options of `classify` that a checkpoint saved as a CrossEncoder decides."""
+    config, options = checkpoint.config, {}
+    own = config.get("sentence_transformers") or {}
+    name = own.get("activation_fn") or config.get("sbert_ce_default_activation_function")
+    # Other classifiers seldom have this file, so offline the cache need not know of it.
+    find = checkpoint.find if regression and not name else checkpoint.find_alternative
+    if find(MODULES):
+        if others := [kind for kind, _ in _modules(checkpoint) if kind != "Transformer"]:
+            raise UnsupportedHead(
+                checkpoint, f"{MODULES} lists {', '.join(others)} after a classifier."
+            )
+        model = _fields(checkpoint, MODEL)
+        if _prompt(checkpoint, model):
+            raise UnsupportedHead(
+                checkpoint, f"{MODEL} sets `default_prompt_name`, and `classify` has no prompt."
+            )
+        name = model.get("activation_fn") or name
+        options["max_length"] = _max_length(checkpoint, "sequence-classification")
+    function = str(name or "Identity").rpartition(".")[2]
+    supported = ("Identity", "Sigmoid" if regression else "Softmax")
+    if function not in supported:
+        problem = unsupported("activation_fn", name, " or ".join(supported))
+        raise UnsupportedHead(
+            checkpoint, cannot_follow("sentence-transformers settings", [problem])
         )
-    length = settings.get("max_seq_length")
-    return {"pooling": pooling, "normalize": "Normalize" in modules, "max_length": length}
+    return {**options, "sigmoid": function == "Sigmoid"}
+
+
+def activation(sigmoid: bool) -> Config:
+    """The `sentence_transformers` field of a regression's config.json."""
+    return {"activation_fn": ACTIVATIONS[sigmoid]}
+
+
+def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
+    """Each module that acts at inference, with its folder. The library's own lose their package."""
+    try:
+        listed = [(each["type"], each["path"]) for each in checkpoint.json(MODULES) or ()]
+        modules = [
+            (kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, path)
+            for kind, path in listed
+        ]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise damaged(checkpoint.need(MODULES), error) from error
+    if path := dict(modules).get("Transformer"):
+        raise UnsupportedHead(checkpoint, f"{MODULES} has its Transformer in the folder {path}.")
+    return [(kind, path) for kind, path in modules if kind != "Dropout"]
+
+
+def _fields(checkpoint: Checkpoint, file: str, fields: Fields = MODEL_FIELDS) -> Config:
+    content = checkpoint.fields(file)
+    if problems := fields.check(checkpoint, file, content):
+        raise UnsupportedHead(checkpoint, cannot_follow(file, problems))
+    return content
+
+
+def _pooling(checkpoint: Checkpoint, config: Config) -> str:
+    flags = [key for key, on in config.items() if key.startswith("pooling_mode_") and on]
+    modes = config.get("pooling_mode") or flags or "mean"
+    mode = (modes if isinstance(modes, str) else " and ".join(modes)).replace("pooling_mode_", "")
+    for ours, theirs in POOLINGS.items():
+        if mode in theirs:
+            return ours
+    raise UnsupportedHead(
+        checkpoint,
+        f"its pooling mode is {mode}, and Plait takes only one of "
+        f"{', '.join(theirs for theirs, _ in POOLINGS.values())}.",
+    )
+
+
+def _max_length(checkpoint: Checkpoint, task: str) -> int | None:
+    """Checks sentence_bert_config.json, whose `do_lower_case` the tokenizer follows."""
+    embeds = task == "feature-extraction"
+    output = {
+        "method": "forward",
+        "method_output_name": "last_hidden_state" if embeds else "logits",
+    }
+    fields = Fields(
+        # The last two lengths apply only to callers who ask for a query or a document.
+        names("max_seq_length do_lower_case unpad_inputs backend query_length document_length"),
+        {
+            "transformer_task": task,
+            "modality_config": {"text": output},
+            "module_output_name": "token_embeddings" if embeds else "scores",
+            **dict.fromkeys(PASSED_ON.split()),
+        },
+    )
+    file = next(filter(checkpoint.find, (SETTINGS, *OLDER_SETTINGS)), SETTINGS)
+    settings = _fields(checkpoint, file, fields)
+    if file != SETTINGS and settings.get("do_lower_case"):
+        raise UnsupportedHead(checkpoint, f"{file} sets `do_lower_case`. Rename it {SETTINGS}.")
+    return settings.get("max_seq_length")
+
+
+def _prompt(checkpoint: Checkpoint, model: Config) -> str:
+    name, prompts = model.get("default_prompt_name"), model.get("prompts") or {}
+    if name is not None and name not in (*prompts, "query", "document"):
+        raise UnsupportedHead(checkpoint, f"`default_prompt_name` in {MODEL} names no prompt.")
+    return prompts.get(name) or ""
 
 
 def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, Any]:
@@ -69,8 +196,13 @@ def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, A
     ]
     flags = {f"pooling_mode_{flag}": ours == name for ours, (_, flag) in POOLINGS.items()}
     length = min(filter(None, [options["max_length"], limit]), default=None)
+    model: Config = {"truncate_dim": options["truncate_dim"]} if options["truncate_dim"] else {}
+    if options["prompt"]:
+        model |= {"prompts": {"default": options["prompt"]}, "default_prompt_name": "default"}
+        flags["include_prompt"] = options["include_prompt"]
     return {
         MODULES: modules,
+        MODEL: model,
         "1_Pooling/config.json": {"word_embedding_dimension": width, **flags},
         SETTINGS: {"max_seq_length": length, "do_lower_case": False},
     }

@@ -21,9 +21,10 @@ def read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
 def tensor_files(checkpoint: Checkpoint) -> list[Path]:
     """One file, or shards."""
     for name in SAFETENSORS, PICKLE:
-        if file := checkpoint.find(name):
+        if file := checkpoint.find_alternative(name):
             return [file]
-        if index := checkpoint.json(listing := f"{name}.index.json"):
+        if checkpoint.find_alternative(listing := f"{name}.index.json"):
+            index = checkpoint.json(listing)
             try:
                 shards = sorted(set(map(str, index["weight_map"].values())))
             except (KeyError, TypeError, AttributeError) as error:

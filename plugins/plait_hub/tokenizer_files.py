@@ -20,17 +20,24 @@ def files(run: Run, config: Config) -> Files:
     if _marian(run) and config["model_type"] == "marian":
         return _marian_files(run)
     specification, tokenizer = _specification(run), run.tokenizers["source"]
+    if _cleans_up(run) and specification["model"].get("type") == "BPE":
+        raise PlaitError(
+            "transformers does not apply `task.clean_up_spaces` to a BPE tokenizer. Export with "
+            "`--set task.clean_up_spaces=false`."
+        )
     names = {token["id"]: token["content"] for token in specification["added_tokens"]}
     ids = {role: config[f"{role}_token_id"] for role in ("pad", "bos", "eos")}
     ids |= {"unk": tokenizer.vocabulary.unk, "mask": tokenizer.vocabulary.mask}
     segmented = config.get("type_vocab_size", 1) > 1
     stack = run.model.encoder or run.model.decoder
-    own = run.task.options.dump().get("max_length") if run.task.name == "classify" else None
+    truncates = run.task.name in ("classify", "embed", "fill")
+    own = run.task.options.dump()["max_length"] if truncates else None
     limits = [each for each in (own, stack.limit if stack else None) if each]
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", *["token_type_ids"] * segmented, "attention_mask"],
-        "clean_up_tokenization_spaces": False,
+        "clean_up_tokenization_spaces": _cleans_up(run),
+        "truncation_side": tokenizer.truncation_side,
         **{f"{role}_token": names[id_] for role, id_ in ids.items() if id_ is not None},
         **({"model_max_length": min(limits)} if limits else {}),
     }
@@ -54,6 +61,10 @@ def files(run: Run, config: Config) -> Files:
         },
     }
     return {"tokenizer.json": specification, "tokenizer_config.json": settings}
+
+
+def _cleans_up(run: Run) -> bool:
+    return bool(run.task.options.dump().get("clean_up_spaces"))
 
 
 def _specification(run: Run) -> dict[str, Any]:
@@ -99,5 +110,6 @@ def _marian_files(run: Run) -> Files:
         "tokenizer_config.json": {
             "tokenizer_class": "MarianTokenizer",
             "separate_vocabs": separate,
+            "clean_up_tokenization_spaces": _cleans_up(run),
         },
     }

@@ -44,6 +44,9 @@ class Beam(Search, name="beam"):
         early_stopping: bool | Literal["never"] | None = option(
             None, "Stop as transformers does with this setting, and not by `patience`."
         )
+        renormalize: bool = option(
+            False, "Make each step's probabilities sum to 1 again after penalties and bans."
+        )
         alternatives = ("patience", "early_stopping")
 
     options: Options
@@ -82,6 +85,8 @@ class Beam(Search, name="beam"):
             )
             scores = discourage(log_probs, past, self.options)
             scores = restrict(scores, past, step, at_cap, vocabulary, self.options)
+            if self.options.renormalize:
+                scores = scores.log_softmax(1)
             gains, nexts = best_of_rows(scores, considered)
             if self._like_transformers:
                 gains[:, 0].masked_fill_(at_cap, 0)
@@ -128,8 +133,8 @@ class Beam(Search, name="beam"):
         as_it_stands = leading / length**options.length_penalty
         if options.early_stopping is None:
             # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
-            hopeful = leading / (caps + 1) ** options.length_penalty > worst
-            outdone = (endings >= options.patience * options.size) & (as_it_stands <= best)
+            hopeful: Tensor = leading / (caps + 1) ** options.length_penalty > worst
+            outdone: Tensor = (endings >= options.patience * options.size) & (as_it_stands <= best)
             return hopeful & ~outdone
         if options.early_stopping == "never":
             return torch.gt(leading / caps**options.length_penalty, worst)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from plait import Run
 
+MAX_INPUT_LENGTH = 2048
+"""The default limit on a source, in tokens. Attention's cost is quadratic in the length."""
 MAX_CHARACTERS_PER_TOKEN = 256
 """A text with more characters than this for each token of the limit is not tokenized whole."""
 
@@ -25,7 +27,7 @@ class Side:
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
         """Each text's ids, truncated to the limit, and whether it was past the limit."""
-        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, 4096)
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, MAX_INPUT_LENGTH)
         kept = slice(-length, None) if self.tokenizer.backward else slice(length)
         sequences = self.tokenizer.encode([text[kept] for text in texts])
         too_long = [

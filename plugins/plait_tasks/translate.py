@@ -12,11 +12,10 @@ from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task,
 from plait_tasks.explanation import explanation
 from plait_tasks.generation import generate
 from plait_tasks.languages import same_language
-from plait_tasks.side import Side
+from plait_tasks.side import MAX_INPUT_LENGTH, Side
 
 NOTHING = Hypothesis([], 0.0, 0.0)
 """The translation of an empty line."""
-MAX_INPUT_LENGTH = 4096
 SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
 """What `clean_up_spaces` joins to the word before it."""
 
@@ -36,7 +35,7 @@ class Translate(Task, name="translate"):
         max_input_length: int | None = option(
             None,
             "Predicting refuses a source with more tokens, unless a position table sets the limit. "
-            "If not set, 4,096, or `max_length` if that is more.",
+            "If not set, 2,048, or `max_length` if that is more.",
             ge=1,
         )
         output_ratio: float = option(

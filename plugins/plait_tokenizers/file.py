@@ -47,7 +47,7 @@ class FileTokenizer(Tokenizer, name="file"):
         path = _locate(Path(self.options.path))
         named = self.options.named()
         if path.name != saving.NAME:
-            self._loaded = _read_hugging_face(path, named)
+            self._read_hugging_face(path, named)
         elif named:
             raise self.options.refuse(
                 next(iter(named)), "a Plait run's tokenizer has its control tokens. Remove this."
@@ -57,14 +57,24 @@ class FileTokenizer(Tokenizer, name="file"):
 
     def grow(self, texts: Iterable[str], most: int) -> None:
         if isinstance(inner := self._inner, HuggingFace):
-            self._loaded = grown(inner, texts, most)
+            larger = grown(inner, texts, most)
+            self._loaded = HuggingFace(larger.specification, larger.named, inner.markers)
         else:
             inner.grow(texts, most)
 
     def save(self, folder: Path) -> None:
         inner = self._inner
         if isinstance(inner, HuggingFace):
-            content = {"type": self.name, "named": inner.named, "tokenizer": inner.specification}
+            content: dict[str, Any] = {
+                "type": self.name,
+                "named": inner.named,
+                "tokenizer": inner.specification,
+            }
+            # A study recognises a tokenizer by this file's hash, so defaults are left out.
+            if inner.markers:
+                content["markers"] = inner.markers
+            if self.truncation_side != "right":
+                content["truncation_side"] = self.truncation_side
             saving.write(folder, content)
         else:
             inner.save(folder)
@@ -76,7 +86,8 @@ class FileTokenizer(Tokenizer, name="file"):
             self._loaded.load(folder)
             self.backward = self._loaded.backward
         elif saved["type"] == self.name:
-            self._loaded = HuggingFace(saved["tokenizer"], saved["named"])
+            self._loaded = HuggingFace(saved["tokenizer"], saved["named"], saved.get("markers", ()))
+            self.truncation_side = saved.get("truncation_side", "right")
         else:
             raise PlaitError(
                 f"holds a {saved['type']} tokenizer, which `file` cannot read. Take it with "
@@ -112,6 +123,28 @@ class FileTokenizer(Tokenizer, name="file"):
     def as_tokenizer_json(self) -> dict[str, Any]:
         return self._inner.as_tokenizer_json()
 
+    def _read_hugging_face(self, path: Path, named: Named) -> None:
+        try:
+            if path.is_dir():
+                content, settings = checkpoint_folder.read(path)
+            else:
+                content, settings = json.loads(path.read_bytes()), {}
+            named = {**checkpoint_folder.unusual_roles(content, settings), **named}
+            self._loaded = HuggingFace(content, named, checkpoint_folder.markers(content, settings))
+            self.truncation_side = checkpoint_folder.truncation_side(content, settings)
+        except PlaitError as error:
+            raise PlaitError(str(error), file=path) from error
+        except OSError as error:
+            raise PlaitError(
+                f"cannot be read ({error.strerror}). Check `path`.", file=path
+            ) from error
+        except Exception as error:  # The library raises the base class.
+            raise PlaitError(
+                f"is damaged, or is not a Hugging Face tokenizer.json ({type(error).__name__}: "
+                f"{error}). The transformers library writes one with `save_pretrained`.",
+                file=path,
+            ) from error
+
 
 def _locate(path: Path) -> Path:
     if not path.is_dir():
@@ -123,19 +156,3 @@ def _locate(path: Path) -> Path:
     below = " or ".join(str(file.parent) for file in sorted(path.rglob(saving.NAME)))
     mend = f"Point `path` at {below or 'a tokenizer.json, or the tokenizer folder of a run'}."
     raise PlaitError(f"is not a tokenizer's folder. {mend}", file=path)
-
-
-def _read_hugging_face(path: Path, named: Named) -> HuggingFace:
-    try:
-        content = checkpoint_folder.read(path) if path.is_dir() else json.loads(path.read_bytes())
-        return HuggingFace(content, named)
-    except PlaitError as error:
-        raise PlaitError(str(error), file=path) from error
-    except OSError as error:
-        raise PlaitError(f"cannot be read ({error.strerror}). Check `path`.", file=path) from error
-    except Exception as error:  # The library raises the base class.
-        raise PlaitError(
-            f"is damaged, or is not a Hugging Face tokenizer.json ({type(error).__name__}: "
-            f"{error}). The transformers library writes one with `save_pretrained`.",
-            file=path,
-        ) from error

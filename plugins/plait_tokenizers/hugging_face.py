@@ -23,9 +23,15 @@ BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
 
 
 class HuggingFace:
-    """Keeps the file's ids."""
+    """Keeps the file's ids.
 
-    def __init__(self, specification: dict[str, Any], named: Named) -> None:
+    `markers` are the special tokens that users type, such as [E1]. Any other is read as plain text.
+    """
+
+    def __init__(
+        self, specification: dict[str, Any], named: Named, markers: Sequence[str] = ()
+    ) -> None:
+        self.markers = list(markers)
         self.specification = specification
         self.named = dict(named)
         model, added = specification["model"], specification.get("added_tokens") or []
@@ -37,11 +43,13 @@ class HuggingFace:
         self.templates = templates(processor) if processor else None
         self._added = {token["id"] for token in added}
         self._shown = set(self._tokens) - {getattr(self.vocabulary, role) for role in USUAL_NAMES}
+        self._shown -= {ids[token] for token in special} & set(self.vocabulary.stop)
 
         # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
         # vocabulary. So the engine knows special tokens only by names that no text holds.
         self._secret = uuid.uuid4().hex
-        hidden = {ids[token] for token in special} | (self.vocabulary.control & set(ids.values()))
+        hidden = {ids[token] for token in special.difference(markers)}
+        hidden |= self.vocabulary.control & set(ids.values())
         aliases = {self._tokens[id_]: f"{self._secret}x{id_}x" for id_ in hidden}
         self._engine = Engine(_renamed(specification, aliases))
         self._byte_level = "ByteLevel" in str(specification.get("decoder"))

@@ -1,6 +1,7 @@
 """Which tokens of another tool's vocabulary serve as Plait's control tokens."""
 
 from collections.abc import Collection, Mapping
+from typing import Any
 
 from plait import PlaitError
 from plait.interfaces import Tokenizer, Vocabulary, option
@@ -12,18 +13,22 @@ USUAL_NAMES = {
 }
 MASKS = ("<mask>", "[MASK]")
 
-Named = Mapping[str, str | int]
-"""The options below that are set."""
+Named = Mapping[str, Any]
+"""The options below that are set, and `mask` if a checkpoint names an unusual mask token."""
 
 
 class RoleOptions(Tokenizer.Options):
     pad: int | str | None = option(None, "The padding token or its id. Found or added if not set.")
     bos: int | str | None = option(None, "The start token or its id. Found or added if not set.")
     eos: int | str | None = option(None, "The end token or its id. Found or added if not set.")
+    stop: list[int] | None = option(
+        None, "The ids of the tokens that end generation. Only `eos` if not set.", min_length=1
+    )
     size: int | None = option(None, "Add unused ids up to this many, to fit a model's table.", ge=1)
 
     def named(self) -> Named:
-        return {n: value for n, value in self if n in (*USUAL_NAMES, "size") and value is not None}
+        names = (*USUAL_NAMES, "stop", "size")
+        return {name: value for name, value in self if name in names and value is not None}
 
 
 def assign(
@@ -53,5 +58,8 @@ def assign(
             f"has {needed:,} tokens, which a table of {size:,} has no room for. "
             "Use the tokenizer that belongs with the model, or raise `size`."
         )
-    mask = next((ids[token] for token in MASKS if token in special), None)
-    return Vocabulary(size, **control, unk=unk, mask=mask), tokens
+    stop = tuple(named.get("stop", ()))
+    if strangers := [id_ for id_ in stop if not 0 <= id_ < size]:
+        raise PlaitError(f"the stop token {strangers[0]} is not in the vocabulary. Remove it.")
+    mask = next((ids[token] for token in (named.get("mask", ""), *MASKS) if token in special), None)
+    return Vocabulary(size, **control, unk=unk, mask=mask, stop=stop), tokens

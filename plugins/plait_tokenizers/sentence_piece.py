@@ -1,6 +1,7 @@
 """A SentencePiece model that already exists."""
 
 import base64
+import io
 import json
 import re
 from collections.abc import Iterable, Sequence
@@ -17,6 +18,12 @@ from plait_tokenizers.text import checked
 
 LANGUAGE = re.compile(r">>\S+?<<")
 """Begins a source, to tell a multilingual Marian model which language to write."""
+PRIVATE = {(4,), (2, 1), (2, 2), (2, 54), (3, 6), (5, 6)}
+"""The fields of a model's file, by their numbers, that hold sample sentences or paths.
+
+They are `self_test_data`; the trainer's `input`, `model_prefix` and `seed_sentencepieces_file`;
+and each normalizer's `normalization_rule_tsv`. Tokenizing reads none of them.
+"""
 
 
 class SentencePiece(Tokenizer, name="sentencepiece"):
@@ -82,9 +89,9 @@ class SentencePiece(Tokenizer, name="sentencepiece"):
         ]
 
     def as_sentencepiece(self) -> tuple[bytes, dict[str, int]]:
-        """The model's file, and each piece's id."""
+        """The model's file, without the paths and sentences of its training, and the ids."""
         ids = {token: id_ for id_, token in self._tokens.items()}
-        return base64.b64decode(self._state["model"]), ids
+        return _without(base64.b64decode(self._state["model"]), PRIVATE), ids
 
     def _split(self, text: str) -> list[str]:
         language = LANGUAGE.match(text)
@@ -114,3 +121,32 @@ class SentencePiece(Tokenizer, name="sentencepiece"):
     def _check_ready(self) -> None:
         if not self._state:
             raise PlaitError("The sentencepiece tokenizer is empty. Call `fit` or `load` first.")
+
+
+def _without(message: bytes, fields: set[tuple[int, ...]]) -> bytes:
+    """A protocol buffer message less these fields, each given as a path of field numbers."""
+    stream, kept = io.BytesIO(message), []
+    while (start := stream.tell()) < len(message):
+        number, wire_type = divmod(_read_varint(stream), 8)
+        key = message[start : stream.tell()]
+        if wire_type == 0:
+            value = _varint(_read_varint(stream))
+        elif wire_type == 2:
+            value = stream.read(_read_varint(stream))
+            if inner := {path[1:] for path in fields if path[0] == number and path[1:]}:
+                value = _without(value, inner)
+            value = _varint(len(value)) + value
+        else:
+            value = stream.read(8 if wire_type == 1 else 4)
+        if (number,) not in fields:
+            kept += [key, value]
+    return b"".join(kept)
+
+
+def _read_varint(stream: io.BytesIO) -> int:
+    [byte] = stream.read(1)
+    return byte if byte < 128 else byte - 128 + 128 * _read_varint(stream)
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number % 128 + 128]) + _varint(number // 128)

@@ -9,7 +9,7 @@ ROTARY = {"type": "transformer", "layers": 1, "position": "rotary", "self_attent
 
 
 @pytest.mark.parametrize("task", ["classify", "embed"])
-@pytest.mark.parametrize(("encoder", "limit"), [(ROTARY, 4096), ("bag", 100_000)])
+@pytest.mark.parametrize(("encoder", "limit"), [(ROTARY, 2048), ("bag", 100_000)])
 def test_the_default_input_limit_truncates(on_rows, tmp_path, task, encoder, limit):
     plait.build(on_rows(ROWS, model={"dim": 4, "encoder": encoder})).save(tmp_path / "run")
     run = plait.load(tmp_path / "run", {"task": task})
@@ -20,9 +20,9 @@ def test_the_default_input_limit_truncates(on_rows, tmp_path, task, encoder, lim
 
 
 def test_max_length_raises_the_default_input_limit(on_rows):
-    task = {"type": "classify", "max_length": 4200}
+    task = {"type": "classify", "max_length": 2200}
     run = plait.build(on_rows(ROWS, task=task, model={"dim": 4, "encoder": ROTARY}))
-    assert not run.predict(["a " * 4100], details=True)[0]["truncated"]
+    assert not run.predict(["a " * 2100], details=True)[0]["truncated"]
 
 
 def test_fill_reads_the_text_around_a_mask_within_the_input_limit(on_rows):

@@ -51,6 +51,19 @@ def test_ids_outputs_and_spans_agree(peer, name):
                 assert text[slice(*ours)] == text[slice(*other)].strip()
 
 
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small"])
+def test_t5_sentinels_are_markers(peer, name):
+    texts = ["The <extra_id_0> walks in <extra_id_1> park "]
+    theirs = peer.AutoTokenizer.from_pretrained(name)(texts, add_special_tokens=False)
+    assert plait.load(f"hf:{name}").tokenizers["source"].encode(texts) == theirs["input_ids"]
+
+
+def test_the_default_length_cap_lets_a_long_answer_end():
+    run = plait.load("hf:google/flan-t5-small")
+    [record] = run.predict(["Write a long story about a cat."], details=True)
+    assert record["finish_reason"] == "stop" and len(record["output"].split()) > 120
+
+
 @pytest.mark.parametrize(
     ("name", "texts"),
     [

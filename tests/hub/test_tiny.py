@@ -197,7 +197,7 @@ def test_sentence_transformers_files_are_followed_and_written(saved, tmp_path):
     assert record["vector"] == pytest.approx((largest / largest.norm()).tolist(), abs=1e-5)
     modules = json.loads((out / "modules.json").read_text())
     (out / "modules.json").write_text(json.dumps([*modules, {"type": "x.Dense", "path": "3"}]))
-    with pytest.raises(PlaitError, match="lists Dense"):
+    with pytest.raises(PlaitError, match=r"lists x\.Dense"):
         plait.load(f"hf:{out}")
 
 

@@ -92,7 +92,7 @@ def test_min_tokens_and_banned_sequences(build, search):
 
 
 @pytest.mark.parametrize("position", ["sinusoidal", "rotary", "relative", "none"])
-@pytest.mark.parametrize(("task", "limit"), [("translate", 4096), ("language_model", 100_000)])
+@pytest.mark.parametrize(("task", "limit"), [("translate", 2048), ("language_model", 100_000)])
 def test_an_input_past_the_limit_is_refused(build, task, limit, position):
     stack = {"type": "transformer", "layers": 1, "position": position}
     run = build(task, cap=1, end=0, stack=stack | {"self_attention": {"heads": 1}})

@@ -3,13 +3,16 @@
 from typing import Any
 
 from plait import PlaitError, Run
-from plait_hub.checkpoint import Checkpoint
+from plait_hub import tokenizer_config
+from plait_hub.checkpoint import Checkpoint, Config
 from plait_hub.converter import Head
 from plait_hub.encoders import GELU, POST_NORM, TOP_LAYER, EncoderConverter, first_token
-from plait_hub.links import Link, attention, within
+from plait_hub.fields import names
+from plait_hub.links import FirstRowOnly, Link, attention, within
 from plait_hub.settings import Number, activation, only
 
 POSITIONS = Link("encoder.position.vectors", "embeddings.position_embeddings")
+SEGMENTS = Link("embedding.segments", "embeddings.token_type_embeddings")
 POOLER = Link("heads.pooling.dense", "bert.pooler.dense")
 PAIRS = [POOLER, Link("heads.pairs", "cls.seq_relationship")]
 LABELS = Link("heads.labels", "classifier")
@@ -34,13 +37,16 @@ class Bert(EncoderConverter, name="bert"):
         "attention_probs_dropout_prob": Number(0.1, "encoder.self_attention.dropout"),
         "position_embedding_type": only("absolute"),
         "is_decoder": only(False),
-        "add_cross_attention": only(False),
         "tie_word_embeddings": only(True),
     }
+    known_fields = names(
+        """is_encoder_decoder embedding_size directionality pooler_type pooler_fc_size
+        pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head"""
+    )
     prefix = "bert."
     body = [
         Link("embedding.vectors", "embeddings.word_embeddings"),
-        Link("embedding.segments", "embeddings.token_type_embeddings"),
+        SEGMENTS,
         POSITIONS,
         Link("encoder.input_norm", "embeddings.LayerNorm"),
         *within(
@@ -79,6 +85,20 @@ class Bert(EncoderConverter, name="bert"):
         "answer": Head(["BertForQuestionAnswering"], [SPAN]),
     }
     tokenizer_model = "WordPiece"
+
+    def read_config(self, checkpoint: Checkpoint) -> Config:
+        config = super().read_config(checkpoint)
+        named = config.get("architectures") or [""]
+        reads_pairs = named[0].endswith(("ForSequenceClassification", "ForQuestionAnswering"))
+        if reads_pairs and not tokenizer_config.gives_token_types(checkpoint):
+            config["first_segment_only"] = True
+        return config
+
+    def links(self, task: str, config: Config) -> list[Link]:
+        links = super().links(task, config)
+        if config.get("first_segment_only"):
+            return [FirstRowOnly(x.ours, x.theirs) if x.ours == SEGMENTS.ours else x for x in links]
+        return links
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         sections = super().task(checkpoint)

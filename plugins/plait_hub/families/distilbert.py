@@ -3,6 +3,7 @@
 from plait_hub.converter import Head
 from plait_hub.encoders import GELU, POST_NORM, TOP_LAYER, EncoderConverter, first_token
 from plait_hub.families.bert import LABELS, POSITIONS, SPAN, TAGS
+from plait_hub.fields import names
 from plait_hub.links import Link, attention, within
 from plait_hub.settings import Number, activation, only
 
@@ -23,6 +24,15 @@ class DistilBert(EncoderConverter, name="distilbert"):
         "attention_dropout": Number(0.1, "encoder.self_attention.dropout"),
         "tie_word_embeddings": only(True),
     }
+    aliases = {
+        "hidden_size": "dim",
+        "num_attention_heads": "n_heads",
+        "num_hidden_layers": "n_layers",
+    }
+    known_fields = names(
+        """sinusoidal_pos_embds qa_dropout seq_classif_dropout tie_weights_ is_decoder
+        is_encoder_decoder hidden_act"""
+    )
     prefix = "distilbert."
     body = [
         Link("embedding.vectors", "embeddings.word_embeddings"),

@@ -3,8 +3,11 @@
 from typing import Any
 
 from plait import Run
+from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config
 from plait_hub.converter import Head
+from plait_hub.errors import UnsupportedHead
+from plait_hub.fields import names
 from plait_hub.generating import GeneratingConverter
 from plait_hub.links import Link, Third, Transposed, within
 from plait_hub.settings import Choice, Number, Places, activation, only
@@ -34,8 +37,19 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         ),
         "tie_word_embeddings": Choice(True, {True: {"tie": "auto"}, False: {"tie": "none"}}),
         "scale_attn_by_inverse_layer_idx": only(False),
-        "add_cross_attention": only(False),
     }
+    aliases = {
+        "hidden_size": "n_embd",
+        "max_position_embeddings": "n_positions",
+        "num_attention_heads": "n_head",
+        "num_hidden_layers": "n_layer",
+    }
+    fixed_fields = {"is_causal": True, "is_encoder_decoder": False}
+    known_fields = names(
+        """n_ctx embd_pdrop reorder_and_upcast_attn is_decoder n_special predict_special_tokens
+        summary_type summary_use_proj summary_activation summary_proj_to_labels
+        summary_first_dropout"""
+    )
     controls = {"bos": ("bos_token_id", 50256), "eos": ("eos_token_id", 50256)}
     prefix = "transformer."
     body = [
@@ -64,14 +78,35 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         return config | {"n_inner": config.get("n_inner") or 4 * config.get("n_embd", 768)}
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        sections, ids = super().task(checkpoint), self.vocabulary(checkpoint.config)
-        begun = bool((checkpoint.json("tokenizer_config.json") or {}).get("add_bos_token"))
+        sections, config = super().task(checkpoint), self.read_config(checkpoint)
+        ids, (begun, _) = self.vocabulary(config), _added_to_prompt(checkpoint)
         sections["task"] |= {
             "context": "sentence" if begun and ids["bos"] != ids["eos"] else "running",
-            "length": checkpoint.config.get("n_positions", self.settings["n_positions"].default),
+            "length": config.get("n_positions", self.settings["n_positions"].default),
             "begin_prompts": begun,
         }
         return sections | {"objectives": ["next_token"]}  # whatever task it is opened for
+
+    def check(self, checkpoint: Checkpoint, run: Run) -> None:
+        super().check(checkpoint, run)
+        headless = checkpoint.config.get("architectures") == ["GPT2Model"]
+        if run.task.name not in self.heads:
+            return
+        if headless and checkpoint.find(sentence_transformers.MODULES):
+            problem = (
+                f"its {sentence_transformers.MODULES} makes it a sentence-transformers model, "
+                "which Plait follows only for BERT and its relatives."
+            )
+        elif _added_to_prompt(checkpoint)[1]:
+            problem = (
+                "its tokenizer ends each prompt with a control token (`add_eos_token`, or the "
+                "`post_processor` of tokenizer.json), which Plait does not."
+            )
+        elif self.cleans_up_spaces(checkpoint):
+            problem = "Plait cannot follow `clean_up_tokenization_spaces` in a language model."
+        else:
+            return
+        raise UnsupportedHead(checkpoint, problem)
 
     def vocabulary(self, config: Config) -> dict[str, Any]:
         named, pad = super().vocabulary(config), config.get("pad_token_id")
@@ -83,3 +118,15 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         if run.task.options.dump()["context"] == "running":  # a line begins where another ends
             config["bos_token_id"] = config["eos_token_id"]
         return config
+
+
+def _added_to_prompt(checkpoint: Checkpoint) -> tuple[bool, bool]:
+    """Whether the tokenizer puts a control token before a prompt, and whether after it."""
+    if not checkpoint.find_alternative("tokenizer.json"):
+        config = tokenizer_config.read(checkpoint)
+        return bool(config.get("add_bos_token")), bool(config.get("add_eos_token"))
+    processor = tokenizer_config.post_processor(checkpoint)
+    if "single" not in processor:  # BERT's or RoBERTa's, or none
+        return bool(processor), bool(processor)
+    first, last = ({"Sequence", "seq"}.isdisjoint(processor["single"][place]) for place in (0, -1))
+    return first, last

@@ -1,29 +1,18 @@
 """T5 (Raffel et al. 2020)."""
 
-from typing import Any
-
-from plait_hub.checkpoint import Checkpoint, Config
+from plait import Run
+from plait_hub.checkpoint import Config
 from plait_hub.converter import Head
+from plait_hub.fields import names
 from plait_hub.generating import GeneratingConverter
 from plait_hub.links import Link, Scaled, attention, within
-from plait_hub.settings import Choice, Number, Places, both
+from plait_hub.settings import Choice, Number, Places, activation, both
 
 ATTENTIONS = (*both("self_attention"), "decoder.attention")
-NETWORKS = {
-    "relu": ("relu", False),
-    "gelu": ("gelu", False),
-    "gated-gelu": ("gelu_tanh", True),
-    "gated-silu": ("silu", True),
-    "gated-relu": ("relu", True),
-}
 
 
 def _attentions(name: str) -> list[str]:
     return [f"{each}.{name}" for each in ATTENTIONS]
-
-
-def _network(activation: str, gated: bool) -> Places:
-    return dict.fromkeys(both("activation"), activation) | dict.fromkeys(both("gated"), gated)
 
 
 def _stack(name: str, *attentions: tuple[str, str]) -> list[Link]:
@@ -65,7 +54,10 @@ class T5(GeneratingConverter, name="t5"):
         "num_heads": Number(8, *_attentions("heads")),
         "d_kv": Number(64, *_attentions("head_dim")),
         "d_ff": Number(2048, *both("feed_forward")),
-        "feed_forward_proj": Choice("relu", {k: _network(*each) for k, each in NETWORKS.items()}),
+        "dense_act_fn": activation("relu", *both("activation")),
+        "is_gated_act": Choice(
+            False, {on: dict.fromkeys(both("gated"), on) for on in (True, False)}
+        ),
         "relative_attention_num_buckets": Number(32, *both("position.buckets")),
         "relative_attention_max_distance": Number(128, *both("position.max_distance")),
         "layer_norm_epsilon": Number(1e-6, *both("norm_eps")),
@@ -80,6 +72,16 @@ class T5(GeneratingConverter, name="t5"):
             },
         ),
     }
+    aliases = {
+        "hidden_size": "d_model",
+        "num_attention_heads": "num_heads",
+        "num_hidden_layers": "num_layers",
+        "head_dim": "d_kv",
+    }
+    fixed_fields = {"is_causal": None, "is_encoder_decoder": True}
+    known_fields = names(
+        "feed_forward_proj scale_decoder_outputs n_positions initializer_factor is_decoder"
+    )
     controls = {
         "pad": ("pad_token_id", 0),
         "bos": ("decoder_start_token_id", 0),
@@ -103,16 +105,22 @@ class T5(GeneratingConverter, name="t5"):
         # From its version 5, transformers calls every T5 tied, and keeps the fact in another key.
         tied = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
         layers = config.get("num_decoder_layers") or config.get("num_layers")
-        return config | {"tie_word_embeddings": tied, "num_decoder_layers": layers}
+        # `feed_forward_proj` only gives the defaults of the two keys that the model reads.
+        network = str(config.get("feed_forward_proj") or "relu")
+        defaults = {
+            "dense_act_fn": "gelu_new" if network == "gated-gelu" else network.split("-")[-1],
+            "is_gated_act": network.startswith("gated-"),
+        }
+        return defaults | config | {"tie_word_embeddings": tied, "num_decoder_layers": layers}
 
-    def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        sections = super().task(checkpoint)
-        sections["task"]["output_extra"] = 100  # an answer can be far longer than its instruction
-        return sections
+    def config(self, run: Run, places: Places) -> Config:
+        config = super().config(run, places)
+        name = "gated-" * config["is_gated_act"] + config["dense_act_fn"]
+        return config | {"feed_forward_proj": name.replace("gated-gelu_new", "gated-gelu")}
 
     def links(self, task: str, config: Config) -> list[Link]:
         table = Scaled if config["tie_word_embeddings"] else Link
         links = [table("embedding.vectors", "shared"), *super().links(task, config)]
-        if not config.get("feed_forward_proj", "").startswith("gated"):
+        if not config["is_gated_act"]:
             return links
         return [Link(x.ours, f"{x.theirs}_0") if x.theirs.endswith(".wi") else x for x in links]
