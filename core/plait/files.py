@@ -16,20 +16,24 @@ PARTIAL = ".partial"
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a temporary path to fill, as a file or a folder, which then becomes `path` at once.
 
-    A file replaces an existing one. A folder must be new.
+    A file replaces an existing one, and takes over its permissions. A folder must be new. A link is
+    replaced and not followed, since it may have come with someone else's run: see `output_path`.
     """
-    is_stream = path.exists() and not (path.is_file() or path.is_dir())
-    if is_stream or path.absolute().parent in (Path("/dev"), Path("/dev/fd")):
-        raise PlaitError("is a device or a pipe. Name an ordinary file.", file=path)
+    _refuse_stream(path)
     # A random name: two machines may share a folder, and nobody can have put a link there.
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        replaces_file = path.is_file() and not path.is_symlink()
+        if replaces_file:
+            partial.touch(0o600)  # the old file may be private
         yield partial
         for file in [partial] if partial.is_file() else partial.rglob("*"):
             if file.is_file():
                 with file.open("rb+") as written:
                     os.fsync(written.fileno())
+        if replaces_file:
+            shutil.copymode(path, partial)
         partial.replace(path)
         _flush_names(path.parent)
     except OSError as error:
@@ -40,6 +44,20 @@ def atomic(path: Path) -> Iterator[Path]:
         ) from error
     finally:
         remove(partial)
+
+
+def output_path(path: Path) -> Path:
+    """Return the file to write for a path that the user named: the target, if it is a link."""
+    _refuse_stream(path)
+    if path.is_file() and not os.access(path, os.W_OK):
+        raise PlaitError("is read-only. Name another file, or make it writable.", file=path)
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+def _refuse_stream(path: Path) -> None:
+    is_stream = path.exists() and not (path.is_file() or path.is_dir())
+    if is_stream or path.absolute().parent in (Path("/dev"), Path("/dev/fd")):
+        raise PlaitError("is a device or a pipe. Name an ordinary file.", file=path)
 
 
 def _flush_names(folder: Path) -> None:

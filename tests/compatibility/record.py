@@ -23,7 +23,8 @@ import plait
 from compatibility import kinds, observing, surface
 from plait.interfaces import Listener
 from plait.registry.catalog import registry
-from plait_vectors.compiled import checkpoint, loop
+from plait.runs.folder import RunFolder
+from plait_vectors.compiled import loop
 
 
 class Interruption(BaseException):
@@ -110,18 +111,18 @@ def write_checkpoint(folder):
 
 
 def interrupt(recipe, folder):
-    save = checkpoint.Checkpoint.save
+    save = loop.Loop._save
 
-    def save_and_stop(self, events):
-        save(self, events)
-        if events[-1].epoch == 2:
+    def save_and_stop(self):
+        save(self)
+        if self.epoch == 2:
             raise Interruption
 
     if recipe.options.train.part.name == "gradient":
         recipe = recipe.override({"train.listeners": [plait.register(Interrupt)]})
     with (
         mock.patch.object(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0),
-        mock.patch.object(checkpoint.Checkpoint, "save", save_and_stop),
+        mock.patch.object(loop.Loop, "_save", save_and_stop),
         suppress(Interruption),
     ):
         plait.train(recipe, folder)
@@ -135,9 +136,9 @@ def make_portable(folder):
             continue
         if file.name == "recipe.yaml":
             text = file.read_text("utf-8").replace(f"{folder}/recipes/..", str(folder))
-            file.write_text(
-                text.replace(str(folder), os.path.relpath(folder, file.parent)), "utf-8"
-            )
+            with RunFolder(file.parent).writing(file):
+                text = text.replace(str(folder), os.path.relpath(folder, file.parent))
+                file.write_text(text, "utf-8")
         assert bytes(folder.parent) not in file.read_bytes(), f"{file} names this machine's paths"
 
 

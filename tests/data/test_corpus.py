@@ -85,15 +85,14 @@ def test_a_format_that_gives_no_text(given, table, monkeypatch):
         given(**table(numbered(2)))
 
 
-def test_datasets_opens_the_cache_and_damage_is_named(given, table, cache):
+def test_datasets_opens_the_cache_and_a_damaged_one_is_rebuilt(given, table, cache):
     import datasets
 
     rows = list(given(**table(numbered(3))))
     [file] = cache.rglob("*.arrow")
     assert datasets.Dataset.from_file(str(file)).to_list() == rows
     file.write_bytes(file.read_bytes()[:-30])
-    with pytest.raises(PlaitError, match=r"damaged.*Delete"):
-        given(**table(numbered(3)))
+    assert list(given(**table(numbered(3)))) == rows
 
 
 def test_a_cache_that_cannot_be_written(given, table, write, monkeypatch):

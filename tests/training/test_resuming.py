@@ -86,6 +86,21 @@ def test_a_stop_at_any_step(watched, unbroken, tmp_path, step, number):
     assert_same(plait.train(watched, tmp_path / "a"), unbroken)
 
 
+@pytest.mark.parametrize("name", ["SIGHUP", "SIGUSR1", "SIGUSR2"])
+def test_a_hangup_or_a_schedulers_signal_saves(watched, unbroken, tmp_path, caplog, name):
+    before = signal.signal(number := signal.Signals[name], signal.SIG_DFL)
+    stopped(watched, tmp_path / "a", step=5, signal=number)
+    assert signal.signal(number, before) == signal.SIG_DFL and "Saved at step 5" in caplog.text
+    assert_same(plait.train(watched, tmp_path / "a"), unbroken)
+
+
+def test_a_signal_that_nohup_ignores_does_not_stop_training(watched, unbroken, tmp_path):
+    before = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    hanging_up = watched.override({"train.listeners": [Stop.Options(signal=signal.SIGHUP)]})
+    assert_same(plait.train(hanging_up, tmp_path / "a"), unbroken)
+    signal.signal(signal.SIGHUP, before)
+
+
 def test_a_real_kill(watched, unbroken, tmp_path):
     (tmp_path / "recipe.yaml").write_text(watched.to_yaml())
     killer = f"train.listeners=[{{type: stop, step: 5, signal: {signal.SIGKILL:d}}}]"
@@ -96,9 +111,9 @@ def test_a_real_kill(watched, unbroken, tmp_path):
 
 
 def test_patience_survives(watched, tmp_path):
-    """A huge rate makes validation worse."""
+    """A high learning rate makes validation worse at times."""
     unruly = {
-        "train.optimizer": {"type": "sgd", "lr": 50},
+        "train.optimizer": {"type": "sgd", "lr": 2},
         "train.steps": 60,
         "train.metric": "loss",
     }

@@ -9,7 +9,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +17,7 @@ import typer
 
 from plait.errors import PlaitError, explain
 from plait.messages import log
+from plait.terminal import tolerant
 
 PluginsOption = Annotated[
     list[Path] | None,
@@ -118,16 +119,28 @@ def _reporting(debug: bool) -> Iterator[None]:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     log.addHandler(notices := _Notices())
-    try:
-        yield
-    except KeyboardInterrupt as interrupt:
-        raise typer.Exit(getattr(interrupt, "exit_code", 130)) from None
-    except BrokenPipeError:  # the reader, such as `head`, has had enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (PlaitError, OSError) as error:
-        if debug:
-            raise
-        print(f"error: {explain(error)}", file=sys.stderr)
-        raise typer.Exit(getattr(error, "exit_code", 2)) from None
-    finally:
-        log.removeHandler(notices)
+    with redirect_stderr(tolerant(sys.stderr)):
+        try:
+            yield
+            sys.stdout.flush()
+        except KeyboardInterrupt as interrupt:
+            raise typer.Exit(getattr(interrupt, "exit_code", 130)) from None
+        except BrokenPipeError:  # the reader, such as `head`, has had enough
+            pass
+        except (PlaitError, OSError) as error:
+            if debug:
+                raise
+            print(f"error: {explain(error)}", file=sys.stderr)
+            raise typer.Exit(getattr(error, "exit_code", 2)) from None
+        finally:
+            log.removeHandler(notices)
+            _drop_unwritable_output()
+
+
+def _drop_unwritable_output() -> None:
+    """Python would otherwise try to flush it on exit, and replace the exit code with 120."""
+    for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

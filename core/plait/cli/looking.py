@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from plait.cli.common import JsonOption, OverridesArgument, RunArgument, command, print_json
-from plait.files import atomic
+from plait.files import atomic, output_path
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -51,7 +51,7 @@ def report(
     """Write report.html, one page that opens offline, in a run's or a study's folder."""
     from plait.report import write
 
-    print(write(subject, text, out))
+    print(write(subject, text, out and output_path(out)))
 
 
 def inspect(
@@ -126,7 +126,7 @@ def receptive_field(
 
 
 def _save(figure: "Figure", file: Path) -> None:
-    with atomic(file) as partial, warnings.catch_warnings():
+    with atomic(output_path(file)) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a notice has said so, once
         figure.savefig(partial, format=file.suffix[1:].lower(), dpi=150)
     print(file)

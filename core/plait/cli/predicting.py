@@ -10,6 +10,7 @@ import typer
 
 import plait
 from plait.cli.common import RunArgument, print_json
+from plait.terminal import tolerant
 
 Answer = tuple[list[str], dict[str, Any]]
 """An input's cells, with its record."""
@@ -67,7 +68,7 @@ def predict(
 
     An --input that is a .csv, .tsv or .xlsx table is printed with the answers added to its rows.
     """
-    from plait.cli import tables, writing
+    from plait.cli import overwriting, tables, writing
     from plait.data.checking import checked_lines
 
     kind, array = tables.format_of(input), out is not None and out.suffix.lower() == ".npy"
@@ -78,8 +79,10 @@ def predict(
             "--column, --no-header and --sheet need a .csv, .tsv or .xlsx file as --input."
         )
     if out:
-        _check_out(out, input)
+        _check_out(out)
     loaded = _load(run, overrides, texts, input)
+    if out:
+        overwriting.refuse_files_in_use(out, run, loaded, input)
     found = None
     if input and kind:
         found = tables.read(
@@ -98,7 +101,7 @@ def predict(
 
     answers = _answers(loaded, table.rows, size, explain)
     if json and (array or tables.format_of(out)):  # the records are printed as well
-        answers = _printed(answers, sys.stdout)
+        answers = _printed(answers, tolerant(sys.stdout))
     if out and array:
         writing.write_array(loaded.task, answers, out)
     elif tables.format_of(out) or (found and not json and not out):
@@ -143,16 +146,17 @@ def _load(
 
 
 def _stream(run: "plait.Run", text: str) -> None:
+    run._refuse_nan_weights()
     with run._scoring():
         for piece in run.task.stream(run, text):
             print(piece, end="", flush=True)
     print()
 
 
-def _check_out(out: Path, input: str | None) -> None:
-    if input and out.resolve() == Path(input).resolve():
-        raise plait.PlaitError("is the input too. Give --out another name.", file=out)
-    if out.is_dir() or out.suffix.lower() in (".gz", ".npz", ".xls"):
+def _check_out(out: Path) -> None:
+    from plait.data.lines import COMPRESSION_SUFFIXES
+
+    if out.is_dir() or out.suffix.lower() in (*COMPRESSION_SUFFIXES, ".npz", ".xls"):
         raise plait.PlaitError(
             "cannot be written. Give --out a .csv, .tsv, .xlsx, .npy or plain text file.", file=out
         )
@@ -162,11 +166,17 @@ def _answers(
     run: "plait.Run", rows: Iterator[tuple[list[str], str]], size: int, explain: bool
 ) -> Iterator[Answer]:
     from plait.data.entries import chunks
+    from plait.runs.run import note_truncated
 
+    truncated = total = 0
     for chunk in chunks(rows, size):
         cells, lines = zip(*chunk, strict=True)
-        yield from zip(cells, run.predict(lines, details=True, explain=explain), strict=True)
-        sys.stdout.flush()
+        records = run._records(list(lines), explain)
+        truncated += sum(bool(each.get("truncated")) for each in records)
+        total += len(records)
+        yield from zip(cells, records, strict=True)
+        tolerant(sys.stdout).flush()
+    note_truncated(truncated, total)
 
 
 def _print(record: dict[str, Any], json: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from plait.cli import tables
-from plait.files import atomic
+from plait.files import atomic, output_path
 from plait.interfaces import Task
 
 Answers = Iterable[tuple[list[str], dict[str, Any]]]
@@ -23,7 +23,7 @@ def printing_to(out: Path | None) -> Iterator[None]:
         yield
         return
     with (
-        atomic(out) as partial,
+        atomic(output_path(out)) as partial,
         partial.open("w", encoding="utf-8", newline="") as file,
         redirect_stdout(file),
     ):
@@ -42,7 +42,7 @@ def write_table(task: Task, table: tables.Table, answers: Answers, out: Path | N
         for cells in rows:
             print(writer.spell(cells))
         return
-    with atomic(out) as partial:
+    with atomic(output_path(out)) as partial:
         writer.save(rows, partial, table.encoding)
     print(f"Wrote {out}.", file=sys.stderr)
 
@@ -50,7 +50,7 @@ def write_table(task: Task, table: tables.Table, answers: Answers, out: Path | N
 def write_array(task: Task, answers: Answers, out: Path) -> None:
     """Rows are written as they come. The header has room for any count, so it is mended last."""
     count = width = 0
-    with atomic(out) as partial, partial.open("wb") as file:
+    with atomic(output_path(out)) as partial, partial.open("wb") as file:
         _write_header(file, count, width)
         for _, record in answers:
             if len(vectors := task.vectors(record)):

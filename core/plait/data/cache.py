@@ -2,15 +2,18 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from plait.errors import PlaitError
 from plait.files import PARTIAL, atomic, cache_folder, remove
 
-VERSION = 1
+VERSION = 2
 """Raise this when the same files and options would give another entry than before."""
+CHECKSUM = ".checksum"
 
 
 def digest(*pieces: object) -> str:
@@ -19,15 +22,40 @@ def digest(*pieces: object) -> str:
 
 
 def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
-    """The folder that is kept for `key`. If there is none, `fill` is given an empty one."""
+    """Return the folder that is kept for `key`. If it is missing or damaged, `fill` makes it."""
     folder = cache_folder() / kind / digest(VERSION, key)
-    if not folder.exists():
+    if not _is_intact(folder):
         with locked(folder):
-            if not folder.exists():  # or another process filled it while this one waited
+            if not _is_intact(folder):  # another process may have filled it meanwhile
+                remove(folder)
                 with atomic(folder) as partial:
                     partial.mkdir()
                     fill(partial)
+                    (partial / CHECKSUM).write_bytes(_checksum(partial))
     return folder
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return (folder / CHECKSUM).read_bytes() == _checksum(folder)
+    except OSError:
+        return False
+
+
+def _checksum(folder: Path) -> bytes:
+    files = sorted(each for each in folder.rglob("*") if each.is_file() and each.name != CHECKSUM)
+    sums = [(file.name, _crc32(file, file.stat().st_ctime_ns)) for file in files]
+    return digest(sums).encode()
+
+
+@lru_cache(maxsize=256)
+def _crc32(file: Path, _changed: int) -> int:
+    """Remembered until the file changes, since one run opens a large entry several times."""
+    checksum = 0
+    with file.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from plait.data.entries import Facts, chunks, damaged, entry
+from plait.data.entries import Facts, chunks, entry
 from plait.interfaces.batch import Row
 from plait.messages import log, notice
 
@@ -29,9 +29,9 @@ class Split:
 
         self.name = name
         with _overheard() as said:
-            self._folder, facts = entry("splits", key, lambda empty: _write(empty, read(), said))
+            folder, facts = entry("splits", key, lambda empty: _write(empty, read(), said))
         # Kept open, so that the cache can be deleted meanwhile. Mapped, it would fill memory.
-        self._file = pa.OSFile(str(self._folder / ROWS))
+        self._file = pa.OSFile(str(folder / ROWS))
         self._count: int = facts["count"]
         self.fingerprint: str = facts["fingerprint"]
         for message in facts["notices"]:  # what a format said of a file still holds
@@ -47,11 +47,8 @@ class Split:
     def __iter__(self) -> Iterator[Row]:
         import pyarrow as pa
 
-        try:
-            for batch in pa.ipc.open_stream(self._file.get_stream(0, self._file.size())):
-                yield from batch.to_pylist()
-        except (OSError, ValueError) as error:
-            raise damaged(self._folder, error) from error
+        for batch in pa.ipc.open_stream(self._file.get_stream(0, self._file.size())):
+            yield from batch.to_pylist()
 
 
 def _write(folder: Path, rows: Iterable[Row], notices: list[str]) -> Facts:

@@ -61,7 +61,8 @@ def _refuse_differences(run: Run, training_type: str, bf16: bool) -> None:
             "only some of the machines have bf16 hardware, so their weights would drift apart. "
             "Use machines of one kind."
         )
-    if (own := str(run._placement.training_type)) != training_type:
+    run._placement.resume_in(training_type)
+    if (own := run._placement.training_precision) != training_type:
         raise PlaitError(
             f"this machine would train in {own}, and process 0 in {training_type}. Set a "
             "`precision` that all of them have."

@@ -26,7 +26,7 @@ def send(team: Team, run: Run, purpose: str) -> None:
         "purpose": purpose,
         "device": run.device.type,
         "has_bf16": has_bf16(run.device),
-        "training_type": str(run._placement.training_type),
+        "training_type": run._placement.training_precision,
         "frozen": model.frozen,
         "learning": [name for name, each in model.named_parameters() if each.requires_grad],
         "folder": str(run.folder),

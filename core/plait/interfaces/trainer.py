@@ -1,7 +1,10 @@
 """Fits a model to a corpus."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, ClassVar
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from torch import Tensor
 
 from plait.interfaces.listener import Event
 from plait.interfaces.options import option
@@ -34,6 +37,24 @@ class Trainer(Part, kind="trainer"):
     @abstractmethod
     def fit(self, run: "Run") -> None:
         """Leave the final weights in `run.model`, going on from what `run.folder` holds."""
+
+    def save_checkpoint(
+        self, run: "Run", step: int, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]
+    ) -> None:
+        """Save what resuming needs, atomically and with a checksum. `notes` must be JSON-ready."""
+        from plait.runs.folder import RunFolder
+        from plait.training import checkpoints
+
+        assert run.folder is not None
+        checkpoints.save(RunFolder(run.folder).checkpoints, step, tensors, notes)
+
+    def load_checkpoint(self, run: "Run") -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+        """Return the tensors and notes of the newest checkpoint that is not damaged, if any."""
+        from plait.runs.folder import RunFolder
+        from plait.training import checkpoints
+
+        assert run.folder is not None
+        return checkpoints.load(RunFolder(run.folder).checkpoints)
 
     def record(self, run: "Run", event: Event) -> None:
         """Show an event of `fit`, and add it to the run's metrics. `start` begins them anew.

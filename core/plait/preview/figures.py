@@ -13,6 +13,7 @@ from plait.data.entries import chunks
 from plait.data.split import Split
 from plait.interfaces import Task, Tokenizer
 from plait.interfaces.vocabulary import Unknown
+from plait.runs.leakage import input_hash
 from plait.runs.run import Run
 
 SAMPLED = 100_000
@@ -36,10 +37,9 @@ def labels(task: Task, split: Split) -> dict[str, int]:
     return dict(Counter(label for row in split for label in task.labels_in(row)).most_common())
 
 
-def hashes(split: Split, fields: Sequence[str]) -> NDArray[np.int64]:
+def hashes(split: Split, fields: tuple[str, ...]) -> NDArray[np.int64]:
     """One for each record whose `fields` are not empty. Case and spacing do not count."""
-    inputs = (tuple(" ".join(row[each].casefold().split()) for each in fields) for row in split)
-    return np.fromiter(map(hash, filter(any, inputs)), np.int64)
+    return np.fromiter(filter(None, (input_hash(row, fields) for row in split)), np.int64)
 
 
 def repeats(own: NDArray[np.int64], train: NDArray[np.int64] | None) -> dict[str, int | None]:

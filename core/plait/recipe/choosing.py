@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic_core import PydanticCustomError
 
+from plait.data.lines import uncompressed_name
 from plait.errors import PlaitError
 from plait.interfaces.options import Options, slots
 from plait.interfaces.part import Part
@@ -48,7 +49,7 @@ def with_default_types(options: type[Options], given: Any) -> Any:
 
 def as_format(file: str) -> str:
     """How a recipe might name a corpus's file, for a message."""
-    suffix = PurePath(file.lower().removesuffix(".gz")).suffix[1:]
+    suffix = PurePath(uncompressed_name(file)).suffix[1:].lower()
     return f"{{type: {suffix if suffix in registry().parts('format') else 'FORMAT'}, path: {file}}}"
 
 

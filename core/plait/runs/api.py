@@ -8,7 +8,7 @@ from plait.errors import PlaitError
 from plait.messages import notice
 from plait.recipe.layering import Overrides
 from plait.recipe.recipe import Recipe
-from plait.runs import assembly, fitting, loading, pipelines, preparing
+from plait.runs import changes, fitting, loading, pipelines, preparing
 from plait.runs.folder import RunFolder
 from plait.runs.run import Run
 
@@ -50,7 +50,7 @@ def _train(recipe: Recipe | Run, out: AnyPath | None) -> Run:
     name = (recipe.recipe if isinstance(recipe, Run) else recipe).name
     path = Path("runs", name) if out is None else Path(out)
     if isinstance(recipe, Run):
-        assembly.adopt_changes(run := recipe)
+        changes.adopt(run := recipe)
         preparing.require_trainable(run)
     elif recipe._stages:
         return pipelines.train_stages(recipe, path, _train)

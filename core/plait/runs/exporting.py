@@ -1,6 +1,5 @@
 """Writes a run in another tool's format."""
 
-import gzip
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from plait.data.lines import COMPRESSION_SUFFIXES
 from plait.errors import PlaitError
-from plait.files import atomic
+from plait.files import PARTIAL, atomic
 from plait.interfaces import Exporter
 from plait.registry.catalog import registry
+from plait.runs import changes, weights
 
 if TYPE_CHECKING:
     from plait.runs.run import Run
@@ -22,16 +23,29 @@ if TYPE_CHECKING:
 def export(run: "Run", to: str, path: Path) -> None:
     exporter = Exporter.build(registry().find("exporter", to).Options())
     _refuse_taken(path)
-    with atomic(path) as partial, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+    changes.adopt(run)  # an exporter may describe the model by its recipe
+    weights.refuse_nan(weights.weights_of(run.model))
+    with (
+        atomic(path) as partial,
+        tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch,
+    ):
         written = Path(scratch, path.name)
         with _plainly(run):
             exporter.write(run, written)
-        if path.suffix == ".gz" and written.is_file():
-            with written.open("rb") as plain, gzip.open(partial, "wb", compresslevel=6) as packed:
-                shutil.copyfileobj(plain, packed)
-        else:
-            written.replace(partial)
+        if path.suffix.lower() in COMPRESSION_SUFFIXES and written.is_file():
+            written = _compressed(written)
+        written.replace(partial)
         _refuse_taken(path)  # an export can take minutes
+
+
+def _compressed(file: Path) -> Path:
+    """Return a copy of the file that is compressed as its suffix says."""
+    from xopen import xopen
+
+    copy = file.with_name(f"compressed-{file.name.lower()}")
+    with file.open("rb") as plain, xopen(copy, "wb", threads=0) as packed:
+        shutil.copyfileobj(plain, packed)
+    return copy
 
 
 def _refuse_taken(path: Path) -> None:

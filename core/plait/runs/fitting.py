@@ -2,17 +2,21 @@
 
 from collections.abc import Sequence
 
+import torch
+
 from plait.distributed import leading
 from plait.files import remove
 from plait.messages import notice
-from plait.runs import feed, identity, preparing, storing, weights
+from plait.runs import feed, identity, leakage, preparing, storing, weights
 from plait.runs.claiming import locked
 from plait.runs.folder import RunFolder
 from plait.runs.manifest import Manifest
 from plait.runs.provenance import files_used
 from plait.runs.run import Run
+from plait.training import divergence
 
 
+@torch.inference_mode(False)  # which also undoes a caller's `no_grad`
 def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -> None:
     """Do what is missing, and score those of `splits` that exist.
 
@@ -22,6 +26,9 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
     leading.processes(run)
     if stored := folder.manifest():
         storing.refuse_other_recipe(run, folder, stored)
+    run._trained_on = storing.data_hashes(run)
+    if not stored and "test" in run._trained_on:
+        leakage.refuse_copy_of_train(run)
     manifest = _prepare(run, sketched)
 
     with locked(folder.path):
@@ -39,8 +46,8 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
                 weights.fill(run.model, weights.read(folder.weights_file)[0], folder.weights_file)
             else:
                 with run._alone():
-                    run._trainer.fit(run)
-                storing.finish(run, folder, stored)
+                    _train(run, folder, stored)
+                storing.finish(run, folder)
             remove(folder.checkpoints)
             run.model.eval()
             # A standalone task would give every split the same scores.
@@ -48,23 +55,34 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
             _score(run, folder, [split for split in splits if split in present])
 
 
+def _train(run: Run, folder: RunFolder, stored: Manifest) -> None:
+    # Measured when resuming too, so that cached features come from the same batches as before.
+    loss = divergence.training_loss(run)
+    if stored.initial_loss is None:
+        folder.update_manifest(initial_loss=loss)
+    run._trainer.fit(run)
+    divergence.check(run)
+
+
 def _score(run: Run, folder: RunFolder, splits: Sequence[str]) -> None:
     """A trainer that has just scored a split leaves its outputs, and its figures in `scores`."""
     fresh, run.scores = run.scores, folder.scores()
     for split in splits:
-        if split in fresh:
-            run.scores[split] = fresh[split]
-        elif split in run.scores and folder.outcome_file(split).is_file():
+        outputs = folder.outcome_file(split)
+        stored = split in run.scores and outputs.is_file() and not folder.changed(outputs)
+        if stored and split not in fresh:
             continue
-        else:
-            run.scores[split], outcome = run._evaluate(split)
-            outcome.write(folder.outcome_file(split))
-        folder.write_scores(run.scores)
+        scores, outcome = (fresh[split], None) if split in fresh else run._evaluate(split)
+        run.scores[split] = scores | leakage.overlap(run, split)
+        with folder.writing(outputs, folder.scores_file):
+            if outcome:
+                outcome.write(outputs)
+            folder.write_scores(run.scores)
 
 
 def _prepare(run: Run, sketched: bool) -> Manifest:
     manifest = storing.describe(run)
-    manifest.data = run._trained_on = storing.data_hashes(run)
+    manifest.data = run._trained_on
     manifest.files = files_used(run.recipe.options)
     if sketched:
         preparing.complete(run)

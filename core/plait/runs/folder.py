@@ -1,9 +1,10 @@
 """A run on disk."""
 
+import hashlib
 import json
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib import metadata
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import Any
 from plait.data.named import hash_file
 from plait.errors import PlaitError
 from plait.files import write_text
+from plait.messages import notice
 from plait.recipe import layering, stages
 from plait.recipe.nodes import Node
 from plait.recipe.recipe import Recipe
@@ -51,6 +53,48 @@ class RunFolder:
         refuse_other_files(self.path, "run")
         return None
 
+    def update_manifest(self, **fields: object) -> None:
+        Manifest.read(self.manifest_file).model_copy(update=fields).write(self.manifest_file)
+
+    @contextmanager
+    def writing(self, *paths: Path) -> Iterator[None]:
+        """Record in the manifest the checksums of these files or folders, once they are written.
+
+        Their old checksums are removed first, so that a kill in between does not look like damage.
+        """
+        manifest = Manifest.read(self.manifest_file)
+        if stale := [name for path in paths for name in self._checked(manifest, path)]:
+            manifest.checksums = {k: v for k, v in manifest.checksums.items() if k not in stale}
+            manifest.write(self.manifest_file)
+        yield
+        for file in sorted(each for path in paths for each in (path, *path.rglob("*"))):
+            if file.is_file():
+                manifest.checksums[file.relative_to(self.path).as_posix()] = _checksum(file)
+        manifest.write(self.manifest_file)
+
+    def changed(self, path: Path) -> Path | None:
+        """Return a file at or under `path` that is not what Plait wrote, if there is one."""
+        if not self.manifest_file.is_file():
+            return None
+        manifest = Manifest.read(self.manifest_file)
+        for name in self._checked(manifest, path):
+            if _checksum(self.path / name) != manifest.checksums[name]:
+                return self.path / name
+        return None
+
+    def verify(self, path: Path) -> None:
+        """Raise if a file at or under `path` is not what Plait wrote."""
+        if file := self.changed(path):
+            raise PlaitError(
+                "is missing or damaged: it does not match its checksum. Restore it from a copy, or "
+                "train again. If you edited it on purpose, delete its line in manifest.json.",
+                file=file,
+            )
+
+    def _checked(self, manifest: Manifest, path: Path) -> list[str]:
+        names = (name for name in manifest.checksums if ".." not in Path(name).parts)
+        return [name for name in names if (self.path / name).is_relative_to(path)]
+
     def recipe(self, manifest: Manifest) -> Recipe:
         manifest.require_plugins(self.manifest_file)
         file = self.recipe_file
@@ -65,6 +109,8 @@ class RunFolder:
             raise PlaitError(
                 f"{error}\nPlait {then} saved this run, and this is {now}. If older, upgrade it."
             ) from error
+        if self.changed(file):  # only a notice, since editing a path in it is harmless
+            notice(f"{file} has been edited or damaged since Plait wrote it.")
         return recipe
 
     def size(self) -> int:
@@ -78,12 +124,15 @@ class RunFolder:
         return total
 
     def learned(self) -> dict[str, Any]:
+        self.verify(self.learned_file)
         return _read(self.learned_file, "Restore it from a copy, or train again.")
 
     def write_learned(self, learned: dict[str, Any]) -> None:
         write_text(self.learned_file, json.dumps(learned, indent=2, ensure_ascii=False) + "\n")
 
     def scores(self) -> dict[str, dict[str, Any]]:
+        if self.scores_file.is_file() and self.changed(self.scores_file):
+            raise PlaitError("is damaged. Delete it to score again.", file=self.scores_file)
         return _read(self.scores_file, "Delete it to score again.")
 
     def write_scores(self, scores: dict[str, dict[str, Any]]) -> None:
@@ -93,6 +142,13 @@ class RunFolder:
         """Over all sittings, validation included."""
         lines = self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []
         return float(json.loads(lines[-1])["seconds"]) if lines else 0.0
+
+
+def _checksum(file: Path) -> str | None:
+    """Line ends do not count, since git on Windows changes them."""
+    if not file.is_file():
+        return None
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 @lru_cache(maxsize=32)

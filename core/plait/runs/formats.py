@@ -6,8 +6,11 @@ from typing import Any, Literal
 
 from plait.errors import PlaitError
 
-FORMAT = 1
-"""Raise this when an earlier release would misread what is stored."""
+FORMAT = 2
+"""Raise this when an earlier release would misread what is stored.
+
+In format 2, the checksum of a file of weights also covers its notes, shapes and types.
+"""
 
 Kind = Literal["run", "weights", "pipeline", "study"]
 Stored = dict[str, Any]

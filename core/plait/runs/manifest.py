@@ -34,6 +34,11 @@ class Manifest(BaseModel):
     start: str | None = None
     """A hash of the first weights, if they were handed over instead of drawn from the seed."""
 
+    initial_loss: float | None = None
+    """The loss of the first weights on a few training batches, by which divergence is judged."""
+    checksums: dict[str, str] = {}
+    """A hash of each of the run's own files that has no checksum inside, by its relative path."""
+
     @field_validator("parts")
     @classmethod
     def _whole(cls, parts: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:

@@ -45,6 +45,22 @@ class Placement:
                 elif int8:
                     raise options.refuse("precision", _NO_INT8)
 
+    @property
+    def training_precision(self) -> str:
+        """The name that a recipe has for the type that training computes in."""
+        return next(name for name, dtype in _TYPES.items() if dtype == self.training_type)
+
+    def resume_in(self, precision: str) -> None:
+        """Keep the type that a run was trained in so far, unless this hardware lacks it."""
+        lacking = {"bf16": not has_bf16(self.device), "fp16": self.device.type == "cpu"}
+        if precision != self.training_precision and lacking.get(precision):
+            notice(
+                f"This run was trained in {precision}, which this {self.device.type} lacks, so it "
+                f"goes on in {self.training_precision}. Its manifest records both."
+            )
+        else:
+            self.training_type = _TYPES.get(precision, self.training_type)
+
     @contextmanager
     def autocast(self, *, training: bool) -> Iterator[None]:
         dtype = self.training_type if training else self.scoring_type

@@ -1,5 +1,6 @@
 """A model with all that it needs to read and write text."""
 
+import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,9 +17,10 @@ from plait.data.options import SPLITS
 from plait.data.split import Split
 from plait.errors import PlaitError, suggest
 from plait.interfaces import Batch, Combination, Row, Scorer, Search, Task, Tokenizer, Trainer
+from plait.messages import notice
 from plait.model.model import Model
 from plait.recipe.recipe import Recipe
-from plait.runs import evaluating
+from plait.runs import evaluating, leakage, weights
 from plait.runs.extracting import Extractor
 from plait.runs.feed import Feed
 from plait.runs.memory import short_of_memory
@@ -66,6 +68,7 @@ class Run:
         self._combination = Combination.build(options.combine) if options.combine else None
         self._combined: Scorer | None = None
         self._extractor: Extractor | None = None
+        self._checked_weights: object = None
 
     @overload
     def predict(
@@ -89,18 +92,21 @@ class Run:
         With `details`, records that also hold scores. With `explain`, records that hold token
         scores, attention weights and word alignments too.
         """
-        with self._scoring():
-            records = (self.task.explain if explain else self.task.predict)(self, _texts(inputs))
+        records = self._records(_texts(inputs), explain)
+        note_truncated(sum(bool(each.get("truncated")) for each in records), len(records))
         return records if details or explain else [record["output"] for record in records]
 
     def score(self, texts: Iterable[str]) -> list[dict[str, Any]]:
         """For a language model: each text's `log_probability`, and that of each of its `tokens`."""
         with self._scoring():
-            return self.task.likelihoods(self, _texts(texts))
+            return self._checked(self.task.likelihoods(self, _texts(texts)))
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """`examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""
-        return self._evaluate(split)[0]
+        weights.refuse_nan(weights.weights_of(self.model), self.folder)
+        if split == "test" and self._scored_on(split) != self._trained_on.get(split):
+            leakage.refuse_copy_of_train(self)
+        return self._evaluate(split)[0] | leakage.overlap(self, split)
 
     def rows(self, split: str = "train") -> Iterator[Row]:
         """A split's records as they were read, in order, by the task's fields."""
@@ -153,6 +159,32 @@ class Run:
         with self.recipe._locating():
             return Placement(self.recipe.options)
 
+    def _records(self, inputs: Sequence[str], explain: bool = False) -> list[dict[str, Any]]:
+        self._refuse_nan_weights()
+        answer = self.task.explain if explain else self.task.predict
+        with self._scoring():
+            return self._checked(answer(self, inputs))
+
+    def _refuse_nan_weights(self) -> None:
+        """Read the weights again only after they have changed, since that takes a while."""
+        tensors = weights.weights_of(self.model)
+        versions = [(t.data_ptr(), t.is_inference() or t._version) for t in tensors.values()]
+        if versions != self._checked_weights:
+            weights.refuse_nan(tensors, self.folder)
+            self._checked_weights = versions
+
+    def _checked(self, records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        for record in records:
+            if any(isinstance(each, float) and math.isnan(each) for each in record.values()):
+                raise PlaitError(
+                    f"the model gives NaN for {record.get('input')!r:.80}. A weight may be NaN or "
+                    "infinite, or an activation may have overflowed: try `precision=float32`."
+                )
+        if any(each.get("output") == "" and each.get("input") for each in records):
+            # A search finds nothing among NaNs, and an edit through `.data` changes no version.
+            weights.refuse_nan(weights.weights_of(self.model), self.folder)
+        return records
+
     def _split(self, name: str) -> Split:
         if name not in SPLITS:
             raise PlaitError(f"there is no split named {name!r}. {suggest(name, SPLITS)}")
@@ -182,8 +214,10 @@ class Run:
 
     @contextmanager
     def _scoring(self) -> Iterator[None]:
-        was_training = self.model.training
-        self.model.eval()
+        # A model that is in eval mode is left untouched, so that threads can share it.
+        training = [module for module in self.model.modules() if module.training]
+        if training:
+            self.model.eval()
         try:
             with (
                 short_of_memory("scoring or predicting", _MEND_MEMORY),
@@ -191,7 +225,8 @@ class Run:
             ):
                 yield
         finally:
-            self.model.train(was_training)
+            for module in training:
+                module.training = True
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
@@ -204,6 +239,13 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.folder or self.recipe.name}>"
+
+
+def note_truncated(count: int, total: int) -> None:
+    if count:
+        notice(
+            f"{count:,} of {total:,} inputs pass the model's limit on length, and are truncated."
+        )
 
 
 def _texts(texts: Iterable[str]) -> list[str]:

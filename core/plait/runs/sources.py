@@ -15,12 +15,16 @@ def folder_of(source: str) -> RunFolder:
     return RunFolder(last_stage(Path(source)))
 
 
+def is_stored_run(source: str) -> bool:
+    return folder_of(source).manifest_file.is_file()
+
+
 def is_run(source: str) -> bool:
-    return folder_of(source).manifest_file.is_file() or importer_of(source) is not None
+    return is_stored_run(source) or importer_of(source) is not None
 
 
 def importer_of(source: str) -> Importer | None:
-    if folder_of(source).manifest_file.is_file():
+    if is_stored_run(source):
         return None
     importers: Any = registry().parts("importer").values()
     chosen = next((each for each in importers if each.accepts(source)), None)

@@ -9,8 +9,9 @@ from plait.errors import PlaitError
 from plait.files import remove, write_text
 from plait.messages import notice
 from plait.recipe.differences import differences
+from plait.recipe.starting import TOKENIZERS
 from plait.recipe.yaml_io import to_yaml
-from plait.runs import assembly, identity, preparing, tokenizers, weights
+from plait.runs import assembly, changes, identity, preparing, tokenizers, weights
 from plait.runs.claiming import locked
 from plait.runs.folder import RunFolder
 from plait.runs.manifest import PLAIT, Manifest
@@ -34,8 +35,9 @@ def begin(run: Run, folder: RunFolder, manifest: Manifest) -> None:
     """Write all but the weights. The manifest comes first, to mark what a kill leaves as ours."""
     manifest.write(folder.manifest_file)
     write_recipe(run, folder)
-    tokenizers.save(run, folder.path)
-    folder.write_learned(run.task.learned)
+    with folder.writing(folder.learned_file, *(folder.path / name for name in TOKENIZERS)):
+        tokenizers.save(run, folder.path)
+        folder.write_learned(run.task.learned)
     if run._extractor is not None:
         remove(folder.features)
         save(run._extractor.backbone, folder.features)
@@ -54,16 +56,18 @@ def write_recipe(run: Run, folder: RunFolder) -> None:
             return [relative(each) for each in value]
         return beside.get(value, value) if isinstance(value, str) else value
 
-    write_text(folder.recipe_file, to_yaml(relative(run.recipe.to_dict())))
+    with folder.writing(folder.recipe_file):
+        write_text(folder.recipe_file, to_yaml(relative(run.recipe.to_dict())))
 
 
-def finish(run: Run, folder: RunFolder, manifest: Manifest) -> None:
+def finish(run: Run, folder: RunFolder) -> None:
     weights.write(folder.weights_file, weights.weights_of(run.model))
-    manifest.model_copy(update={"status": "finished"}).write(folder.manifest_file)
+    folder.update_manifest(status="finished")
 
 
 def save(run: Run, path: Path) -> None:
-    assembly.adopt_changes(run)
+    changes.adopt(run)
+    weights.refuse_nan(weights.weights_of(run.model))
     folder = RunFolder(path)
     folder.manifest()  # before locking, which would leave a file in someone else's folder
     with locked(folder.path):
@@ -71,7 +75,7 @@ def save(run: Run, path: Path) -> None:
             raise PlaitError("already holds a run. Name another folder, or delete it.", file=path)
         manifest = describe(run).model_copy(update={"data": run._trained_on})
         begin(run, folder, manifest)
-        finish(run, folder, manifest)
+        finish(run, folder)
 
 
 def refuse_other_recipe(run: Run, folder: RunFolder, stored: Manifest) -> None:
@@ -92,35 +96,36 @@ def take_up(run: Run, folder: RunFolder, stored: Manifest, current: Manifest) ->
             preparing.survey(run)
     else:
         refuse_other_inputs(folder, stored, current)
+    for name in (folder.learned_file.name, *TOKENIZERS):
+        folder.verify(folder.path / name)
     write_recipe(run, folder)  # its files may have moved
     known = [stored.versions, *stored.resumed_with]
     if stored.status == "training" and current.versions not in known:
-        stored.resumed_with.append(current.versions)
-        stored.write(folder.manifest_file)
+        folder.update_manifest(resumed_with=[*stored.resumed_with, current.versions])
 
 
 def refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest) -> None:
-    changes = identity.changed_code(stored.parts, current.parts)
-    changes += [
+    found = identity.changed_code(stored.parts, current.parts)
+    found += [
         f"the {name} split's content has changed"
         for name in SPLITS
         if stored.data.get(name) != current.data.get(name)
     ]
-    changes += [
+    found += [
         f"what {key} names has changed"
         for key, content in stored.files.items()
         if current.files.get(key, content) != content
     ]
-    if not changes and len({stored.tokenizers, current.tokenizers} - {None}) > 1:
-        changes.append("the tokenizer's vocabulary has changed")
+    if not found and len({stored.tokenizers, current.tokenizers} - {None}) > 1:
+        found.append("the tokenizer's vocabulary has changed")
     if current.start and current.start != stored.start:
-        changes.append("it started from other weights (seed torch before building parts by hand)")
-    _refuse(folder, changes)
+        found.append("it started from other weights (seed torch before building parts by hand)")
+    _refuse(folder, found)
 
 
-def _refuse(folder: RunFolder, changes: list[str]) -> None:
-    if changes:
-        listed = "".join(f"\n  {change}" for change in changes)
+def _refuse(folder: RunFolder, found: list[str]) -> None:
+    if found:
+        listed = "".join(f"\n  {change}" for change in found)
         raise PlaitError(
             f"holds a different run, which is left alone:{listed}\n"
             "Name another folder with --out, or delete this one.",

@@ -12,6 +12,7 @@ from plait.data.named import files_in
 from plait.files import atomic, remove
 from plait.interfaces import Tokenizer
 from plait.messages import notice
+from plait.runs.folder import RunFolder
 from plait.runs.provenance import cache_key
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ def save(run: "Run", folder: Path) -> None:
 
 def load(run: "Run", folder: Path) -> None:
     for section, tokenizer in _by_section(run).items():
+        RunFolder(folder).verify(folder / section)
         tokenizer.load(folder / section)
 
 

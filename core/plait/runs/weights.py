@@ -53,6 +53,7 @@ def fill(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> None:
             "A trained model's shape cannot be overridden.",
             file=file,
         )
+    refuse_nan(weights, file)
     for name in _unsized(model):
         model.get_buffer(name).resize_(weights[name].shape)
     model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
@@ -72,6 +73,25 @@ def digest(tensors: Mapping[str, Tensor]) -> str:
     return hashed.hexdigest()[:16]
 
 
+def _checksum(version: int, tensors: Mapping[str, Tensor], notes: object) -> str:
+    if version == 1:
+        return digest(tensors)
+    layout = [[name, str(each.dtype), each.shape] for name, each in sorted(tensors.items())]
+    return hashlib.sha256(json.dumps([digest(tensors), layout, notes]).encode()).hexdigest()[:16]
+
+
+def refuse_nan(tensors: Mapping[str, Tensor], file: object = None) -> None:
+    """Raise if a weight is NaN. Infinity is allowed, since it may be the logarithm of zero."""
+    floats = ((name, each) for name, each in tensors.items() if each.is_floating_point())
+    if broken := [name for name, each in floats if each.numel() and each.amax().isnan()]:
+        raise PlaitError(
+            f"these weights hold NaN, so the model's answers would mean nothing: {listed(broken)}. "
+            "Its training has probably diverged. Use earlier weights, or train it again with a "
+            "lower learning rate.",
+            file=file,
+        )
+
+
 def write(
     file: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
 ) -> None:
@@ -82,7 +102,8 @@ def write(
         name: tensor.to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
         for name, tensor in tensors.items()
     }
-    facts = {"format": FORMAT, "checksum": digest(apart), "notes": notes or {}}
+    notes = json.loads(json.dumps(notes or {}))
+    facts = {"format": FORMAT, "checksum": _checksum(FORMAT, apart, notes), "notes": notes}
     header = {HEADER: json.dumps(facts)}
     with atomic(file) as partial:
         # safetensors writes a private file under a name of its own. Here, a kill leaves no litter.
@@ -103,12 +124,12 @@ def read(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safetensors.safe_open(file, "pt") as opened:
             tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
-            header = (opened.metadata() or {}).get(HEADER)
-        if header is None:  # another tool wrote it
-            return tensors, {}
-        facts = dict(json.loads(header))
+            metadata = opened.metadata() or {}
+        if not any('"checksum"' in each or key == HEADER for key, each in metadata.items()):
+            return tensors, metadata  # another tool wrote it
+        facts = dict(json.loads(metadata[HEADER]))
         stored = upgraded("weights", facts | {"tensors": tensors}, file)
-        if facts["checksum"] != digest(tensors):
+        if facts["checksum"] != _checksum(facts["format"], tensors, facts["notes"]):
             raise ValueError("its checksum is wrong")
         return stored["tensors"], stored["notes"]
     except _DAMAGE as error:

@@ -1,49 +1,48 @@
-"""Everything that resuming needs, in one file. The two newest are kept."""
+"""A run's checkpoints. Each holds all that resuming needs, and the two newest are kept."""
 
-from dataclasses import asdict
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from torch import Tensor
 
 from plait.errors import PlaitError
 from plait.files import remove
 from plait.messages import notice
 from plait.runs import weights
 from plait.runs.formats import LaterFormat
-from plait.training.meter import diverged
-from plait.training.progress import Progress
-from plait.training.updater import Updater
 
 KEPT = 2
 
 
-class Checkpoints:
-    def __init__(self, folder: Path, updater: Updater) -> None:
-        self.folder = folder
-        self.updater = updater
+def save(folder: Path, step: int, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    weights.write(folder / f"step-{step:09d}.safetensors", tensors, notes)
+    for old in _newest_first(folder)[KEPT:]:
+        remove(old)
 
-    def save(self, progress: Progress) -> None:
-        tensors, notes = self.updater.state()
-        own = (each for key, each in tensors.items() if key.startswith("model/"))
-        if not all(each.isfinite().all() for each in own):
-            raise diverged(progress.step)
-        notes = {"progress": asdict(progress), **notes}
-        weights.write(self.folder / f"step-{progress.step:09d}.safetensors", tensors, notes)
-        for old in self._files()[KEPT:]:
-            remove(old)
 
-    def restore(self) -> Progress:
-        """Load the newest checkpoint that is whole. With none, training starts at step 0."""
-        for file in self._files():
-            try:
-                tensors, notes = weights.read(file)
-            except LaterFormat:
-                raise
-            except PlaitError:
-                notice(f"{file} is damaged, so training goes back to what was saved before it.")
-                file.replace(file.with_suffix(".damaged"))
-                continue
-            self.updater.restore(tensors, notes, str(file))
-            return Progress(**notes["progress"])
-        return Progress()
+def load(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    """Return the tensors and notes of the newest checkpoint that is not damaged, if any."""
+    for file in _newest_first(folder):
+        try:
+            tensors, notes = weights.read(file)
+            # The checksum of format 1 does not cover the notes.
+            if "progress" not in notes or notes["progress"].get("step") == _step(file):
+                return tensors, notes
+        except LaterFormat:
+            raise
+        except PlaitError:
+            pass
+        notice(f"{file} is damaged, so training goes back to what was saved before it.")
+        file.replace(file.with_suffix(".damaged"))
+    return None
 
-    def _files(self) -> list[Path]:
-        return sorted(self.folder.glob("step-*.safetensors"), reverse=True)
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), key=_step, reverse=True)
+
+
+def _step(file: Path) -> int:
+    """In format 1, word vectors had one checkpoint, `step-latest`."""
+    number = file.stem.removeprefix("step-")
+    return int(number) if number.isdecimal() else 0

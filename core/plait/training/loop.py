@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
@@ -13,7 +14,8 @@ from plait.messages import notice
 from plait.runs import weights
 from plait.runs.feed import Feed
 from plait.runs.folder import RunFolder
-from plait.training.checkpoints import Checkpoints
+from plait.runs.manifest import Manifest
+from plait.training import checkpoints, divergence
 from plait.training.display import Display
 from plait.training.gradient import GradientTrainer
 from plait.training.journal import Journal
@@ -35,10 +37,20 @@ def fit(run: "Run", trainer: GradientTrainer) -> None:
         for name in {"valid", "test"} & run._trained_on.keys():
             Feed(run, run._split(name), training=False)  # which may be refused: now, not later
     selection, stop = Selection(run, trainer, RunFolder(run.folder)), StopRequests()
+    _record_precision(run, selection.folder)
     all_threads = torch.get_num_threads()
     with updater_of(run, trainer, stop) as updater:
         progress = Loop(trainer, updater, selection, stop, all_threads).run()
+    divergence.check(run)  # the last weights, before the best ones take their place
     selection.finish(progress)
+
+
+def _record_precision(run: "Run", folder: RunFolder) -> None:
+    used = Manifest.read(folder.manifest_file).precision
+    if used:
+        run._placement.resume_in(used[-1])
+    if (current := run._placement.training_precision) not in used[-1:]:
+        folder.update_manifest(precision=[*used, current])
 
 
 class Loop:
@@ -57,8 +69,11 @@ class Loop:
         self.folder, self.stop = selection.folder, stop
         self.steps_per_epoch = updater.pieces.steps_per_epoch
         self.bounds = Bounds(self.options, self.steps_per_epoch)
-        self.checkpoints = Checkpoints(self.folder.checkpoints, updater)
-        self.progress = self.checkpoints.restore()
+        self.progress = Progress()
+        if saved := checkpoints.load(self.folder.checkpoints):
+            tensors, notes = saved
+            updater.restore(tensors, notes, str(self.folder.checkpoints))
+            self.progress = Progress(**notes["progress"])
         self.journal = Journal(self.folder.metrics_file, self.progress.logged_bytes)
         self.display = Display()
         self.listeners = list(trainer.listeners)
@@ -120,7 +135,12 @@ class Loop:
     def _checkpoint(self) -> None:
         self._report()  # which also refuses to go on from a loss that is NaN
         self.progress.logged_bytes = self.journal.size
-        self.checkpoints.save(self.progress)
+        tensors, notes = self.updater.state()
+        model = (each for key, each in tensors.items() if key.startswith("model/"))
+        if not all(each.isfinite().all() for each in model):
+            raise divergence.not_finite(self.progress.step)
+        notes = {"progress": asdict(self.progress), **notes}
+        checkpoints.save(self.folder.checkpoints, self.progress.step, tensors, notes)
 
     def _save_on_leaving(self) -> None:
         self._checkpoint()

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from plait.errors import DivergedError
 from plait.model.model import Model
 from plait.model.tally import Tally
+from plait.training.divergence import not_finite
 
 
 @dataclass
@@ -26,7 +26,7 @@ class Reading:
         """With a `scaled` loss an overflowing gradient is routine: that update is skipped."""
         for step, loss, norm in zip(self.steps, self.losses, self.norms, strict=True):
             if not (math.isfinite(loss) and (scaled or math.isfinite(norm))):
-                raise diverged(step)
+                raise not_finite(step)
 
     @property
     def mean_norm(self) -> float:
@@ -53,11 +53,3 @@ class Meter:
         seconds = self.seconds + time.monotonic() - began  # in which a GPU caught up
         pace = self.tokens / max(seconds, 1e-9)
         return Reading(list(self.updates), losses, norms, self.tally.totals(), pace)
-
-
-def diverged(step: int) -> DivergedError:
-    return DivergedError(
-        f"training diverged at step {step}: the loss, its gradient or a weight is NaN or infinite. "
-        "The last good checkpoint, if any, is kept. In a new folder, try a lower "
-        "`train.optimizer.lr`, a longer `train.schedule.warmup` or `precision: float32`."
-    )

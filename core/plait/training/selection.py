@@ -13,8 +13,8 @@ from plait.messages import notice
 from plait.runs import weights
 from plait.runs.folder import RunFolder
 from plait.runs.outcome import Outcome
+from plait.training.divergence import not_finite
 from plait.training.gradient import GradientTrainer
-from plait.training.meter import diverged
 from plait.training.progress import Progress
 
 if TYPE_CHECKING:
@@ -47,7 +47,7 @@ class Selection:
     def record(self, progress: Progress, validation: Validation) -> None:
         scores = validation.scores
         if not math.isfinite(scores["loss"]):
-            raise diverged(progress.step)
+            raise not_finite(progress.step)
         best = None if self.keeps_last else progress.best
         improved = best is None or self._beats(scores, best["scores"])
         current = weights.weights_of(self.run.model)
@@ -56,7 +56,9 @@ class Selection:
         if improved:
             weights.write(self.folder.weights_file, current)
             self._best = validation
-        progress.validations.append({"step": progress.step, "scores": scores, "improved": improved})
+        # Every checkpoint holds these, so details such as a confusion matrix are left out.
+        kept = {name: scores[name] for name in (self.metric, "loss")}
+        progress.validations.append({"step": progress.step, "scores": kept, "improved": improved})
         # Either checkpoint on disk may be resumed from, and they lag by up to two validations.
         lagging = [replace(progress, validations=progress.validations[:end]) for end in (-2, -1)]
         needed = {file for each in (progress, *lagging) for file in self._needed(each)}

@@ -1,4 +1,4 @@
-"""Turns Ctrl-C and SIGTERM into a request to stop where it is safe to save."""
+"""Turns Ctrl-C, and the signals that end a job, into a request to stop where it is safe to save."""
 
 import signal
 import threading
@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+SIGNALS = tuple(signal.Signals[name] for name in _NAMES if hasattr(signal, name))
+"""A closed terminal sends SIGHUP, and schedulers send the last three ahead of a time limit."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -27,7 +29,10 @@ class StopRequests:
     def __enter__(self) -> "StopRequests":
         if threading.current_thread() is threading.main_thread():
             for number in SIGNALS:
-                self._handlers[number] = signal.signal(number, self._handle)
+                # Under nohup, or with a handler of the caller's, the others do not end the process.
+                always = number in (signal.SIGINT, signal.SIGTERM)
+                if always or signal.getsignal(number) == signal.SIG_DFL:
+                    self._handlers[number] = signal.signal(number, self._handle)
         return self
 
     def __exit__(self, *_: object) -> None:

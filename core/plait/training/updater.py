@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from plait.errors import PlaitError
 from plait.model.carry import Carry
 from plait.runs import weights
 from plait.runs.feed import Feed
@@ -54,6 +55,11 @@ class Updater:
     def training(self) -> Iterator[None]:
         """Updates are made in here. The caller's generators and settings are then put back."""
         device = self.placement.device
+        if any(each.is_inference() for each in self.parameters):
+            raise PlaitError(
+                "some weights were created under `torch.inference_mode`, so they cannot be "
+                "trained. Build the part outside it."
+            )
         self.model.train().zero_grad()
         try:
             with (
@@ -125,7 +131,7 @@ class Updater:
                 optimizer.setdefault(int(index), {})[name] = value
         weights.fill(self.model, model, file)
         self.optimizer.load_state_dict({"state": optimizer, "param_groups": notes["groups"]})
-        if notes["scaler"]:
+        if notes["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(notes["scaler"])
 
     def _differentiate(self, pieces: list[Piece]) -> Tensor:

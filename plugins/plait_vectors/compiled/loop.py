@@ -1,18 +1,19 @@
 """The epochs of `hogwild`."""
 
+import json
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
-from plait import PlaitError, Run
-from plait.interfaces import Event
-from plait_vectors.compiled.checkpoint import Checkpoint
+from plait import Run, notice
+from plait.errors import DivergedError
+from plait.interfaces import Event, Trainer
 from plait_vectors.compiled.descent import Descent
 from plait_vectors.compiled.glove_descent import GloveDescent
 from plait_vectors.compiled.options import HogwildOptions
@@ -25,10 +26,10 @@ SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
 class Loop:
-    def __init__(self, run: Run, options: HogwildOptions, record: Callable[[Event], None]) -> None:
-        self.subject, self.options, self.record = run, options, record
+    def __init__(self, run: Run, options: HogwildOptions, trainer: Trainer) -> None:
+        self.subject, self.options, self.trainer = run, options, trainer
         [objective] = run.model.terms.values()
-        assert run.folder is not None and isinstance(objective, Glove | Windowed)
+        assert isinstance(objective, Glove | Windowed)
         self.descent: Descent = (
             GloveDescent(run.model, objective)
             if isinstance(objective, Glove)
@@ -36,23 +37,36 @@ class Loop:
         )
         self.first_rate = options.lr or objective.usual_rate
         self.threads = options.threads or torch.get_num_threads()
-        self.checkpoint = Checkpoint(run.folder, run.model.state_dict() | self.descent.state)
+        self.tensors = run.model.state_dict() | self.descent.state
         self.events = [Event("start", 0, 0, 0, 0, {})]
-        self.events = self.checkpoint.restore() or self.events
+        self._resume()
         last = self.events[-1]
         self.step, self.epoch, self.began = last.step, last.epoch, time.monotonic() - last.seconds
 
     def run(self) -> None:
         for event in self.events:
-            self.record(event)
+            self.trainer.record(self.subject, event)
         saved, data = self.seconds, self.subject.recipe.options.data
         while self.progress < 1:
             if self.seconds - saved >= SECONDS_BETWEEN_CHECKPOINTS:
-                self.checkpoint.save(self.events)
+                self._save()
                 saved = self.seconds
             self._emit(event := self._train_epoch())
             if data.valid or data.split.valid:
                 self._emit(replace(event, name="valid", values={"loss": self._held_out_loss()}))
+
+    def _save(self) -> None:
+        notes = {"events": json.dumps(list(map(asdict, self.events)))}
+        self.trainer.save_checkpoint(self.subject, self.step, self.tensors, notes)
+
+    def _resume(self) -> None:
+        if (saved := self.trainer.load_checkpoint(self.subject)) is None:
+            return
+        tensors, notes = saved
+        for name, tensor in self.tensors.items():
+            tensor.copy_(tensors[name])
+        self.events = [Event(**each) for each in json.loads(notes["events"])]
+        notice(f"Resuming {self.subject.folder} after epoch {self.events[-1].epoch:.0f}.")
 
     @property
     def seconds(self) -> float:
@@ -76,7 +90,7 @@ class Loop:
         finally:
             self.descent.end()
         if not math.isfinite(loss):
-            raise PlaitError(
+            raise DivergedError(
                 f"training diverged in epoch {math.ceil(self.epoch)}: the loss is NaN or infinite. "
                 f"In a new folder, try a `train.lr` below {self.first_rate:g}."
             )
@@ -117,4 +131,4 @@ class Loop:
 
     def _emit(self, event: Event) -> None:
         self.events.append(event)
-        self.record(event)
+        self.trainer.record(self.subject, event)

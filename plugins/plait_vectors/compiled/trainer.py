@@ -53,6 +53,6 @@ class Hogwild(Trainer, name="hogwild"):
     def fit(self, run: Run) -> None:
         run.model.cpu()
         try:
-            Loop(run, self.options, lambda event: self.record(run, event)).run()
+            Loop(run, self.options, self).run()
         finally:
             run.model.to(run.device)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from plait import PlaitError, notice
-from plait.data import read_lines
+from plait.data import read_lines, uncompressed_name
 from plait.interfaces import Assessment
 from plait_vectors.tasks.space import Space
 
@@ -28,7 +28,7 @@ class Answers:
 
 
 def name_of(file: str) -> str:
-    return PurePath(PurePath(file).name.removesuffix(".gz")).stem
+    return PurePath(uncompressed_name(file)).stem
 
 
 def available(files: Sequence[str], key: str) -> bool:
