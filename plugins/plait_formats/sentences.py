@@ -86,5 +86,8 @@ def _joined(group: list[Entry]) -> Entry:
                 line=entry.line,
             )
     first = group[0]
+    if len(group) > 1 and not any(entry.row["words"] for entry in group):
+        message = "this sentence's words are all empty. Check which column `words` names."
+        raise PlaitError(message, file=first.file, line=first.line)
     row = {field: pack([each.row[field].strip("\t") for each in group]) for field in first.row}
     return first._replace(row=row)

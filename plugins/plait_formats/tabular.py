@@ -61,7 +61,8 @@ class Tabular(Columnar):
                 if id_places is None:
                     id_places = self._sentence_places(header)
                 ids = tuple("".join(record.cells[place : place + 1]) for place in id_places)
-                follows_blank = last_line is not None and record.line > last_line + 1
+                skipped = record.line - (last_line or record.line) - 1
+                follows_blank = skipped > 0 and skipped > "".join(last).count("\n")
                 last, last_line = record.cells, record.line
                 yield Entry(row, self.options.path, record.line, ids, follows_blank)
         if TOTALS.fullmatch(spelt := " ".join(filter(None, last))):

@@ -53,7 +53,6 @@ class Answer(Task, name="answer"):
             "auto",
             "Whose normalisation answers are compared by: SQuAD's, which is for English, or "
             "MLQA's, in the context's language. `auto` takes SQuAD's for English only.",
-            neutral=True,
         )
 
     options: Options

@@ -34,7 +34,6 @@ class Tag(ByWord, name="tag"):
         entities: bool | None = option(
             None,
             "Whether the tags mark entities, which `f1` scores. If not set, the labels decide.",
-            neutral=True,
         )
 
     options: Options
@@ -170,11 +169,13 @@ class Tag(ByWord, name="tag"):
             }
             for words, right, ours in zip(sentences, gold, found, strict=True)
         ]
-        by_entity = self.finds_entities and not (self._is_legacy and self._selects_by_f1)
-        if self.finds_entities and not by_entity:
+        # A resumed run must compare its checkpoints by the figure that it began with.
+        keeps_old_f1 = self._is_legacy and self._selects_by_f1
+        by_entity = self.finds_entities and not keeps_old_f1
+        if keeps_old_f1 and self.finds_entities:
             notice(
-                "This run chose its checkpoints by the `f1` of Plait 0.1, which for these tags "
-                "counts words, not entities. Evaluate with `train.metric=accuracy` for entity F1."
+                "This run goes on choosing checkpoints by the `f1` of Plait 0.1, which for these "
+                "tags counts words. `plait evaluate` gives its entity F1."
             )
         # Entities come from the tags as written, since the model's labels may not express them all.
         units = self.scheme.entities if by_entity else _each_word
