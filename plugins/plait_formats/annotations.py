@@ -17,6 +17,11 @@ PER_WORD = ("words", "tags", "heads", "relations")
 """The fields that have one item for each word."""
 ANNOTATED = (*PER_WORD, "answers")
 QUOTED_LIST = re.compile(r"""\[(u?['"][^\s\]].*|\s*\d+,?\s.*\.\.\..*\])""", re.DOTALL)
+QUOTED_ITEM = re.compile(r"""\[u?['"‘’“”][^\s\[]+['"‘’“”][, ]""")
+DAMAGED = (
+    "its {field} look like a printed list that is cut short or damaged: {cell!r:.60}. Save the "
+    "whole list, or save the data as JSON Lines."
+)
 BARE_LIST = re.compile(r"\[\S(.*\S)?\]")
 SPAN_KEYS = (
     ("start", "start_offset", "begin"),
@@ -58,35 +63,26 @@ def _lists(values: Mapping[str, object], fault: Fault) -> dict[str, list[Any]]:
     """Return the values that are lists. A sentence that merely stands in brackets is none."""
     lists = {field: value for field, value in values.items() if isinstance(value, list)}
     texts = {field: value.strip() for field, value in values.items() if isinstance(value, str)}
-    words = texts.pop("words", "")
+    words, is_printed = texts.pop("words", ""), False
     for field, text in texts.items():
         if isinstance(parsed := parse_literal(text), list) and (parsed or text == "[]"):
-            lists[field] = parsed
+            lists[field], is_printed = parsed, True
         elif QUOTED_LIST.fullmatch(text):
-            raise fault(
-                f"its {field} look like a printed list that is cut short or damaged: {text!r:.60}. "
-                "Save the whole list, or save the data as JSON Lines."
-            )
+            raise fault(DAMAGED.format(field=field, cell=text))
         elif BARE_LIST.fullmatch(text) and BARE_LIST.fullmatch(words):  # as Spark prints lists
             lists[field] = text[1:-1].split(", ")
-    if not words.startswith(("[", "(", "array(")):
+    has_spans = all(isinstance(item, list | dict) for item in lists.get("tags", [""]))
+    if "words" in lists or (has_spans and words != "[]"):
         return lists
     others = [*lists.values(), *(texts[field].split() for field in texts if field not in lists)]
-    tags = lists.get("tags", [""])
-    if words != "[]" and all(isinstance(item, list | dict) for item in tags):
-        return lists  # the text that spans refer to
-    parsed = parse_literal(words)
-    if isinstance(parsed, list) and (lists or re.search("['\"]", words)):
-        if not others or len(parsed) == len(others[0]) or len(words.split()) != len(others[0]):
+    count = len(others[0]) if others else None
+    if isinstance(parsed := parse_literal(words), list) and (lists or re.search("['\"]", words)):
+        if count is None or len(parsed) == count or len(words.split()) != count:
             lists["words"] = parsed
-    elif others and BARE_LIST.fullmatch(words) and lists and not QUOTED_LIST.fullmatch(words):
-        if len(items := words[1:-1].split(", ")) == len(others[0]) > 0:
-            lists["words"] = items
-    elif lists and others[0] and QUOTED_LIST.fullmatch(words):
-        raise fault(
-            f"its words look like a printed list that is cut short or damaged: {words!r:.60}. "
-            "Save the whole list, or save the data as JSON Lines."
-        )
+    elif is_printed and QUOTED_ITEM.search(words):
+        raise fault(DAMAGED.format(field="words", cell=words))
+    elif lists and BARE_LIST.fullmatch(words) and len(items := words[1:-1].split(", ")) == count:
+        lists["words"] = items
     return lists
 
 

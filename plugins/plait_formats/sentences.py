@@ -35,7 +35,10 @@ def group_sentences(entries: Iterable[Entry]) -> Iterator[Entry]:
         if _holds_sentence(entry.row):
             yield from chain(head, entries)
             return
-    single_words = sum(not re.search(r"\s", entry.row["words"]) for entry in head)
+    single_words = sum(
+        not re.search(r"\s", entry.row["words"] + " ".join(entry.row.get("tags", "").split()))
+        for entry in head
+    )
     marked = any(any(entry.ids) or entry.follows_blank for entry in head)
     if len(head) < 2 or 2 * single_words <= len(head):
         yield from chain(head, entries)

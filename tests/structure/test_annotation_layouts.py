@@ -83,7 +83,13 @@ def test_printed_lists_keep_any_word(tmp_path_factory, words, printer):
 
 
 @pytest.mark.parametrize(
-    "row", [["['a', 'b', ...]", "['O', 'O']"], ["a b", "[0 0 ... 0]"], ["a b", "['O', 'O"]]
+    "row",
+    [
+        ["['a', 'b', ...]", "['O', 'O']"],
+        ["a b", "[0 0 ... 0]"],
+        ["a b", "['O', 'O"],
+        ["[‘a’, ‘b’]", "[0, 0]"],
+    ],
 )
 def test_a_printed_list_that_is_cut_short_is_refused(tmp_path, row):
     with pytest.raises(PlaitError, match=r"csv:2: .*cut short"):
