@@ -2,14 +2,22 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, get_args
 
 from plait import PlaitError, notice
-from plait.interfaces import Tokenizer
-from plait_export.common import NOTES, Files
+from plait.interfaces import File, Options, Tokenizer
+from plait_export.common import NOTES, Files, require
 
 Frame = list[int | str]
 """The ids of control tokens, with "A" and "B" where the texts go."""
+
+SENTENCEPIECE_PRIVATE = (
+    "input",
+    "model_prefix",
+    "normalization_rule_tsv",
+    "seed_sentencepieces_file",
+    "self_test_data",
+)
 
 
 class Portable:
@@ -46,7 +54,7 @@ class Portable:
         if self.specification is not None:
             return {f"{prefix}tokenizer.json": self.specification}
         if hasattr(self.tokenizer, "as_sentencepiece"):
-            return {f"{prefix}tokenizer.spm": self.tokenizer.as_sentencepiece()[0]}
+            return {f"{prefix}tokenizer.spm": _without_corpus(self.tokenizer.as_sentencepiece()[0])}
         notice(
             f"A tokenizer.json cannot express the `{self.tokenizer.name}` tokenizer, so the export "
             f"has its vocabulary, and its options in {NOTES}. Split text as it does."
@@ -57,7 +65,7 @@ class Portable:
         """The tokenizer's type, and its options unless a file of its own says it all."""
         if self.specification is not None or hasattr(self.tokenizer, "as_sentencepiece"):
             return {"type": self.tokenizer.name}
-        return self.tokenizer.options.dump()
+        return _without_files(self.tokenizer.options)
 
     def frames(self) -> dict[str, Frame]:
         return {"single": self._frame([0]), "pair": self._frame([0], [0])}
@@ -106,6 +114,38 @@ def _specification(tokenizer: Tokenizer) -> dict[str, Any] | None:
         with suppress(PlaitError):  # which says that the format cannot express it
             return {**tokenizer.as_tokenizer_json(), "post_processor": None}
     return None
+
+
+def _without_files(options: Options) -> dict[str, Any]:
+    """Return the options, less those that name files on this machine."""
+    kept = options.dump()
+    for name, value in options:
+        field = type(options).model_fields.get(name)
+        if field is not None and _is_file(field.rebuild_annotation()):
+            del kept[name]
+        elif isinstance(value, Options):
+            kept[name] = _without_files(value)
+        elif isinstance(value, list) and all(isinstance(each, Options) for each in value):
+            kept[name] = list(map(_without_files, value))
+    return kept
+
+
+def _is_file(annotation: object) -> bool:
+    return annotation == get_args(File)[1] or any(map(_is_file, get_args(annotation)))
+
+
+def _without_corpus(serialized: bytes) -> bytes:
+    """A SentencePiece model records its training files, and may keep sentences from them."""
+    require("sentencepiece", "google.protobuf")
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+    model = ModelProto.FromString(serialized)
+    for message in (model, model.trainer_spec, model.normalizer_spec, model.denormalizer_spec):
+        for field, _ in message.ListFields():
+            if field.name in SENTENCEPIECE_PRIVATE:
+                message.ClearField(field.name)
+    model.DiscardUnknownFields()  # later versions of the library no longer name `self_test_data`
+    return bytes(model.SerializeToString())
 
 
 def _special(id_: int, token: str) -> dict[str, Any]:

@@ -45,9 +45,18 @@ def trace(graph: Graph, example: Tensors) -> Any:
     for output in model.graph.output:
         for axis, name in graph.outputs[output.name].items():
             output.type.tensor_type.shape.dim[axis].dim_param = name
-    for each in [model.graph, *model.graph.node]:  # tracebacks, with this machine's paths
-        each.ClearField("metadata_props")
+    _clear_metadata(model)
     return model
+
+
+def _clear_metadata(message: Any) -> None:
+    """Remove stack traces, which hold this machine's paths, from subgraphs and functions too."""
+    for field, value in message.ListFields():
+        if field.name in ("metadata_props", "doc_string"):
+            message.ClearField(field.name)
+        elif field.message_type is not None:
+            for each in [value] if hasattr(value, "ListFields") else value:
+                _clear_metadata(each)
 
 
 @contextmanager
