@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Literal
 
 from torch import Tensor
@@ -27,7 +28,11 @@ class Classes(Targets):
     ) -> None:
         self.given, self.weights, self.learned = given, weights, learned
         self.names: list[str] = given or learned.get("labels", [])
-        self.index = Index(self.names)
+
+    @cached_property
+    def index(self) -> Index:
+        """Built on first use, since scoring a study's resamples makes thousands of `Classes`."""
+        return Index(self.names)
 
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
         spelt = Counter(labels)

@@ -1,5 +1,6 @@
 """Scores for classes, from 0 to 100. A gold class of None leaves its example out."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,16 +10,26 @@ from plait_classify.targets import Array
 
 Gold = Sequence[int | None]
 
+MOST_DENSE = 256
+"""With more classes than this, only the counts that are not 0 are kept."""
 
-def statistics(gold: Gold, answers: Sequence[int], classes: int) -> dict[str, Array]:
+
+def statistics(gold: Gold, answers: Sequence[int], classes: int) -> dict[str, Any]:
     """A row an example. F1's holds each class's hits, then its answers plus its references."""
-    counts = np.zeros((len(gold), 2, classes))
-    for (hits, mentions), right, answer in zip(counts, gold, answers, strict=True):
-        if right is not None:
-            hits[right] = right == answer
-            mentions[right] += 1
-            mentions[answer] += 1
-    return {"accuracy": counts.sum(2) / [1, 2], "f1": counts.reshape(len(gold), -1)}
+    from scipy.sparse import csr_array
+
+    references = np.array([-1 if each is None else each for each in gold])
+    given = np.array(answers)
+    labelled, correct = references >= 0, references == given
+    rows = np.concatenate([np.flatnonzero(each) for each in (correct, labelled, labelled)])
+    columns = np.concatenate(
+        [given[correct], classes + given[labelled], classes + references[labelled]]
+    )
+    f1 = csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(gold), 2 * classes))
+    return {
+        "accuracy": np.column_stack([correct, labelled]).astype(float),
+        "f1": f1 if classes > MOST_DENSE else f1.toarray(),
+    }
 
 
 def accuracy(totals: Array) -> float:
@@ -33,12 +44,17 @@ def macro_f1(totals: Array) -> float:
 
 
 def details(gold: Gold, answers: Sequence[int], names: Sequence[str]) -> dict[str, Any]:
-    """Each class's figures, and the confusion matrix: a row a reference, a column an answer."""
-    matrix = np.zeros((len(names), len(names)), dtype=np.int64)
+    """Each class's figures, and the confusion matrix: a row a reference, a column an answer.
+
+    Past `MOST_DENSE` classes, the matrix is `{reference: {answer: count}}`, with no count of 0.
+    """
+    matrix: dict[str, Counter[str]] = {name: Counter() for name in names}
+    predicted: Counter[str] = Counter()
     for right, answer in zip(gold, answers, strict=True):
         if right is not None:
-            matrix[right, answer] += 1
-    counts = np.stack([matrix.diagonal(), matrix.sum(0), matrix.sum(1)], axis=1).tolist()
+            matrix[names[right]][names[answer]] += 1
+            predicted[names[answer]] += 1
+    counts = [(row[name], predicted[name], row.total()) for name, row in matrix.items()]
     classes = {
         name: {
             "precision": 100 * hits / max(answered, 1),
@@ -48,4 +64,6 @@ def details(gold: Gold, answers: Sequence[int], names: Sequence[str]) -> dict[st
         }
         for name, (hits, answered, support) in zip(names, counts, strict=True)
     }
-    return {"classes": classes, "confusion": matrix.tolist()}
+    if len(names) > MOST_DENSE:
+        return {"classes": classes, "confusion": {n: dict(row) for n, row in matrix.items() if row}}
+    return {"classes": classes, "confusion": [[row[n] for n in names] for row in matrix.values()]}

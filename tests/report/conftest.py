@@ -18,7 +18,9 @@ def marked_run(recipe, corpus, markup, tmp_path_factory):
     folder = tmp_path_factory.mktemp("marked")
     for name in ("train.de", "train.en"):
         (folder / name).write_text(f"{markup}\neins zwei\n", encoding="utf-8")
-    data = {f"data.{split}": files(folder, "train") for split in ("train", "valid", "test")}
+        (folder / name.replace("train", "test")).write_text(f"{markup} !\nzwei eins\n", "utf-8")
+    data = {f"data.{split}": files(folder, "train") for split in ("train", "valid")}
+    data["data.test"] = files(folder, "test")
     changes = {"tokenizer.split": "whitespace", "train.steps": 4, "train.log_every": 1}
     return plait.train(recipe.override(data | changes), folder / "<b>run").folder
 

@@ -176,7 +176,7 @@ def test_an_infinite_perplexity_is_shown_and_not_compared(write, cli, tmp_path):
 
     backwards = "model.predictor.smoothing=maximum_likelihood,add_k"
     study = plait.ablate(file, [backwards], seeds=1, out="s")
-    assert study.arms[1].p_value is None and "Put another arm first" in study.notes[-1]
+    assert study.arms[1].p_value is None and "Put another arm first" in "".join(study.notes)
 
 
 def test_a_combination_borrows_its_weights_and_tokens_set_the_scale(write, tmp_path):
@@ -190,10 +190,9 @@ def test_a_combination_borrows_its_weights_and_tokens_set_the_scale(write, tmp_p
     assert joined.mean == pytest.approx(
         plait.load(study.folder / joined.runs[0]).evaluate("valid")["perplexity"]
     )
-    for metric, notes in (("perplexity", 2), ("bits_per_byte", 1)):
+    for metric in ("perplexity", "bits_per_byte"):
         study = plait.ablate(file, ["tokenizer=word,char"], seeds=1, metric=metric, out="s")
-        assert len(study.notes) == notes
-    assert "another scale" not in study.notes[-1]
+        assert ("another scale" in "".join(study.notes)) == (metric == "perplexity")
 
 
 def test_edited_questions_are_scored_anew(write, tmp_path):

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +16,13 @@ from plait.interfaces.part import Part
 from plait.interfaces.search import Scorer
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from plait.model.model import Model
     from plait.runs.run import Run
+
+Statistics: TypeAlias = "NDArray[np.float64] | csr_array"
+"""One row of counts an example: [examples, K]."""
 
 
 @dataclass(frozen=True)
@@ -26,16 +31,27 @@ class Assessment:
 
     Attributes:
         records: one an example, JSON-ready, with `input`, `reference` and `output` as text.
-        statistics: for each metric, one row of counts an example: [examples, K].
+        statistics: for each metric, one row of counts an example: [examples, K]. Where K is large
+            and most counts are 0, give a `scipy.sparse.csr_array`.
         signatures: for a metric, what someone else needs to reproduce it.
         details: anything else to report beside the scores, JSON-ready, such as counts. A `loss`
             here spares the pass that would measure the objectives.
+        groups: one id an example, shared by examples that are not independent. A study resamples
+            whole groups. If None, it groups by document, and by equal `together` or `inputs`.
     """
 
     records: list[dict[str, Any]]
-    statistics: dict[str, NDArray[np.float64]]
+    statistics: Mapping[str, Statistics]
     signatures: dict[str, str] = field(default_factory=dict)
     details: dict[str, Any] = field(default_factory=dict)
+    groups: Sequence[str | int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.groups is not None and len(self.groups) != len(self.records):
+            raise ValueError(
+                f"an Assessment has {len(self.records)} records and {len(self.groups)} `groups`. "
+                "Give one id for each record."
+            )
 
 
 class Task(Part, kind="task"):
@@ -51,7 +67,10 @@ class Task(Part, kind="task"):
     inputs: tuple[str, ...]
     """The fields that the model is given. Carving keeps records with equal inputs together."""
     together: tuple[str, ...] = ()
-    """The fields that carving compares in place of `inputs`, such as a question's context."""
+    """The fields that carving compares in place of `inputs`, such as a question's context.
+
+    A study resamples the records that share them as one group.
+    """
     reads_documents: ClassVar[bool] = False
     """Whether rows also get a `document` id, if the format has one. Carving keeps them whole."""
     label: str | None = None

@@ -49,7 +49,10 @@ def by_length(scored: Sequence[Scored], metric: str) -> ByLength | None:
         for each in scored
         if each.outcomes
         and not each.task.standalone  # its questions are no sentences
-        and all(len(o.statistics.get(metric, ())) == len(o.records) > 0 for o in each.outcomes)
+        and all(
+            metric in o.statistics and o.statistics[metric].shape[0] == len(o.records) > 0
+            for o in each.outcomes
+        )
     ]
     if not scored:
         return None

@@ -1,17 +1,19 @@
 """What a run's report holds."""
 
-from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from plait.errors import PlaitError
+from plait.recipe.yaml_io import to_yaml
 from plait.report import axes, samples
 from plait.report.charts import Series, by_step
 from plait.report.confusion import confusion_in
 from plait.report.evidence import Evidence
 from plait.report.heat import heat_maps
 from plait.report.lengths import Scored, by_length
+from plait.report.paths import Paths
 from plait.report.word_map import word_map
+from plait.runs.evaluating import describe_overlap
 from plait.runs.run import Run
 
 MOST_LAYERS, MOST_HEADS = 6, 16
@@ -19,9 +21,10 @@ SPLITS = ("test", "valid")
 """In order of preference."""
 
 
-def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
+def run_page(evidence: Evidence, text: str | None, recipe: dict[str, Any]) -> dict[str, Any]:
     run, folder = evidence.run, evidence.folder
-    scores = _scores(evidence)
+    paths = Paths([folder.path], [recipe])
+    scores = _scores(evidence, paths)
     split, outcome = next(
         ((name, found) for name in SPLITS if (found := evidence.outcome(name))), ("valid", None)
     )
@@ -32,13 +35,11 @@ def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
     lengths = None
     if run and outcome and metrics and not run.task.standalone:
         lengths = by_length([Scored("this run", 0, run.task, [outcome])], metrics[0])
-    recipe = ""
-    with suppress(OSError):
-        recipe = folder.recipe_file.read_text("utf-8", errors="replace")
     return {
         "title": folder.path.resolve().name,
         "verdict": _verdict(evidence, scores),
         "overfitting": _overfitting(evidence),
+        "overlaps": [own["overlap"] for own in scores.values() if own["overlap"]],
         "facts": _facts(evidence),
         "parts": _parts(run) if run else [],
         "scores": scores,
@@ -50,13 +51,13 @@ def run_page(evidence: Evidence, text: str | None) -> dict[str, Any]:
         "samples": samples.samples({"output": records}),
         "explanation": explanation,
         "maps": heat_maps(explanation, MOST_LAYERS, MOST_HEADS),
-        "recipe": recipe,
-        "problems": evidence.problems,
+        "recipe": recipe and to_yaml(paths.shorten_options(recipe)),
+        "problems": list(map(paths.shorten_message, evidence.problems)),
     }
 
 
-def _scores(evidence: Evidence) -> dict[str, dict[str, Any]]:
-    """By split, the `examples`, the `figures`, their `signatures` and any `confusion`."""
+def _scores(evidence: Evidence, paths: Paths) -> dict[str, dict[str, Any]]:
+    """By split, the `examples`, the `figures`, `signatures`, and any `confusion` or `overlap`."""
     try:
         stored = evidence.folder.scores()
     except PlaitError as error:
@@ -66,8 +67,12 @@ def _scores(evidence: Evidence) -> dict[str, dict[str, Any]]:
         split: {
             "examples": own["examples"],
             "figures": {name: value for name, value in own.items() if isinstance(value, float)},
-            "signatures": own.get("signatures", {}),
+            "signatures": {
+                name: paths.shorten_message(each)
+                for name, each in own.get("signatures", {}).items()
+            },
             "confusion": confusion_in(own),
+            "overlap": describe_overlap(own, split),
         }
         for split in SPLITS
         if (own := stored.get(split))

@@ -9,6 +9,7 @@ from plait.report.charts import Chart, Series, by_step
 from plait.report.evidence import Evidence
 from plait.report.heat import heat_maps
 from plait.report.lengths import Scored, by_length
+from plait.report.paths import Paths
 from plait.report.wording import verdict
 from plait.study import tables
 from plait.study.results import StudyResult
@@ -29,18 +30,21 @@ class Arm:
 
 
 def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
+    paths = Paths.of_study(study)
+    study = _without_paths(study, paths)
     having_runs = [arm for arm in study.arms if arm.runs]
     arms = [
         Arm(arm.name, style, [Evidence(study.folder / run) for run in arm.runs])
         for style, arm in enumerate(having_runs[:MOST_ARMS])
     ]
+    failed = {arm.name for arm in study.arms if arm.status == "failed"}
     scored, records, attention = [], {}, []
     for arm in arms:
         first = arm.seeds[0]
         if outcomes := [found for seed in arm.seeds if (found := seed.outcome(study.split))]:
             records[arm.name] = outcomes[0].records
             text = text or samples.legible(outcomes[0].records)
-        if first.run:
+        if first.run and arm.name not in failed:  # its surviving seeds are a biased sample
             scored.append(Scored(arm.name, arm.style, first.run.task, outcomes))
         if explanation := first.explanation(text):
             maps = heat_maps(explanation, MOST_LAYERS, MOST_HEADS)
@@ -50,7 +54,12 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
     # A loss has no counts by example among the outputs, so the task's main metric stands in.
     known = list(scored[0].task.metrics) if scored else []
     metric = study.metric if study.metric in known else next(iter(known), study.metric)
-    problems = [f"{a.name}: {problem}" for a in arms for s in a.seeds for problem in s.problems]
+    problems = [
+        f"{arm.name}: {paths.shorten_message(problem)}"
+        for arm in arms
+        for seed in arm.seeds
+        for problem in seed.problems
+    ]
     if len(having_runs) > MOST_ARMS:
         problems.append(f"Only the table holds every arm. The rest shows the first {MOST_ARMS}.")
     header, *rows = tables.cells(study)
@@ -58,6 +67,7 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
         "title": study.name,
         "study": study,
         "verdict": verdict(study),
+        "groups": tables.describe_groups(study),
         "header": header,
         "rows": list(zip(study.arms, rows, strict=True)),
         "significant": significant,
@@ -72,6 +82,21 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
         "attention": attention if any(a["maps"] or "token_weights" in a for a in attention) else [],
         "problems": problems,
     }
+
+
+def _without_paths(study: StudyResult, paths: Paths) -> StudyResult:
+    arms = [
+        arm.model_copy(
+            update={
+                "name": paths.shorten(arm.name),
+                "reason": arm.reason and paths.shorten_message(arm.reason),
+                "overrides": paths.shorten_options(arm.overrides),
+                "differences": list(map(paths.shorten, arm.differences)),
+            }
+        )
+        for arm in study.arms
+    ]
+    return study.model_copy(update={"arms": arms, "notes": list(map(paths.shorten, study.notes))})
 
 
 def _scale(study: StudyResult) -> Axis | None:

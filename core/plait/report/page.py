@@ -13,6 +13,7 @@ from plait.messages import notice
 from plait.report.evidence import Evidence
 from plait.report.of_run import run_page
 from plait.report.of_study import study_page
+from plait.report.paths import Paths, stored_recipe
 from plait.runs import api, sources
 from plait.runs.folder import RunFolder, last_stage
 from plait.runs.run import Run
@@ -33,7 +34,7 @@ def write(subject: Path | Run, text: str | None = None, out: Path | None = None)
         template, content = "study.html", study_page(results.StudyResult.read(folder), text)
     elif RunFolder(folder).manifest_file.is_file():
         evidence = Evidence(folder, subject if isinstance(subject, Run) else None)
-        template, content = "run.html", run_page(evidence, text)
+        template, content = "run.html", run_page(evidence, text, stored_recipe(folder))
     elif sources.is_run(str(folder)):
         if out is None:
             raise PlaitError("has no run folder for a report. Add --out FILE.html.", file=folder)
@@ -64,9 +65,9 @@ def attempt(subject: Path | Run) -> Path | None:
 def _imported_page(source: str, text: str | None) -> dict[str, Any]:
     run = api.load(source)
     with tempfile.TemporaryDirectory() as empty:
-        content = run_page(Evidence(Path(empty), run), text)
+        content = run_page(Evidence(Path(empty), run), text, run.recipe.to_dict())
     verdict = "It was trained elsewhere, so it has no curves and no stored scores."
-    return content | {"title": source, "verdict": verdict, "recipe": run.recipe.to_yaml()}
+    return content | {"title": Paths([], [{"from": source}]).shorten(source), "verdict": verdict}
 
 
 @cache

@@ -1,6 +1,7 @@
 """Scores a run on a split of its data."""
 
 import time
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from plait.data.options import SPLITS
@@ -25,7 +26,8 @@ def evaluate(run: "Run", split: str) -> tuple[dict[str, Any], Outcome]:
     began = time.monotonic()
     with run._scoring():
         found = task.assess(run, list(rows))
-    outcome = Outcome(found.records, found.statistics, time.monotonic() - began)
+    groups = None if found.groups is None else list(map(str, found.groups))
+    outcome = Outcome(found.records, found.statistics, time.monotonic() - began, groups)
     scores = {name: task.score(name, each.sum(0)) for name, each in found.statistics.items()}
     signed = {"signatures": found.signatures} if found.signatures else {}
     measured = scores | found.details
@@ -48,6 +50,16 @@ def losses(run: "Run", split: str) -> dict[str, float]:
             with carry.through(model, batch) as state:
                 tally.add(model(batch, state), model.counts(batch))
     return tally.means()
+
+
+def describe_overlap(scores: Mapping[str, Any], split: str) -> str | None:
+    """Return a sentence on the scores' `overlap`, or None if they have none."""
+    if not (count := scores.get("overlap")):
+        return None
+    return (
+        f"{count:,} of the {scores['examples']:,} {split} examples {'is' if count == 1 else 'are'} "
+        "also in the training split, so the scores may be better than they would be on new text."
+    )
 
 
 def _check_provenance(run: "Run", split: Split) -> None:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +13,15 @@ from plait.messages import notice
 from plait.recipe import validation
 from plait.recipe.nodes import Node, Origin
 from plait.recipe.recipe import Recipe
+from plait.report.paths import Paths
 from plait.runs import preparing, storing
 from plait.runs.claiming import locked, refuse_other_files
 from plait.runs.formats import LaterFormat
-from plait.study import stages, tables, timing, workers
+from plait.study import earlier, stages, tables, timing, workers
 from plait.study.arms import Arm, choose_metric, plan
 from plait.study.design import Axes, StudyOptions, design
 from plait.study.jobs import Job, Jobs
+from plait.study.precision import common_precision, has_unrecorded
 from plait.study.results import FILE, StudyResult
 from plait.study.verdict import judge
 from plait.terminal import console
@@ -38,8 +41,9 @@ def ablate(
     """Train each arm of a study, or of a recipe varied along `axes`, and compare it with the first.
 
     `seeds`, `metric` and `split` default to the study's, or else to 3, the task's main metric and
-    `valid`. Called again with the same `out`, it does only what is missing. An arm that fails is
-    marked in the result, and does not stop the others.
+    `valid`. Called again with the same `out`, it does only what is missing, and keeps the results
+    of any other study there in `out/earlier`. An arm that fails or diverges is marked in the
+    result, and does not stop the others.
     """
     chosen = design(subject, axes)
     given = {"seeds": seeds, "metric": metric, "split": split}
@@ -56,16 +60,34 @@ def ablate(
         _attempt(partial(_read, split=options.split), arm, vital=arm is arms[0])
 
     with nullcontext() if dry_run else locked(folder):
-        earlier = stages.Stages(folder, trains=not dry_run)
+        pretraining = stages.Stages(folder, trains=not dry_run)
         for arm in arms:
-            _attempt(partial(_learn, earlier=earlier), arm, vital=arm is arms[0])
+            _attempt(partial(_learn, pretraining=pretraining), arm, vital=arm is arms[0])
         study = _planned(chosen.name, arms, options, folder)
         source = Jobs(folder, study.split, study.metric)
-        by_arm = [source.of(a.result.name, a.ready, options.seeds) if a.ready else [] for a in arms]
-        if releases := sorted(earlier.folders.releases | source.folders.releases):
+        paths = Paths.of_study(study)  # a run's folder is the title of its report
+        by_arm = [
+            source.of(paths.shorten(arm.result.name), arm.ready, options.seeds) if arm.ready else []
+            for arm in arms
+        ]
+        trained = [
+            (arm.ready, job.path)
+            for arm, own in zip(arms, by_arm, strict=True)
+            for job in own
+            if arm.ready and not job.lender
+        ]
+        precision = common_precision(trained)
+        by_arm = [[replace(job, precision=precision) for job in own] for own in by_arm]
+        if releases := sorted(pretraining.folders.releases | source.folders.releases):
             study.notes.append(
                 f"Some runs were trained by Plait {' and '.join(releases)}, and are used as they "
                 "stand. Name another folder to train them all with this release."
+            )
+            _keep_stored_metrics(study, arms, by_arm, options.metric)
+        if has_unrecorded(trained):
+            study.notes.append(
+                "Some runs have no record of their number type. If they were trained on other "
+                "hardware than the rest, add `precision=float32` to train them all alike."
             )
         if dry_run:
             _estimate(arms, by_arm)
@@ -106,20 +128,56 @@ def _planned(name: str, arms: list[Arm], options: StudyOptions, folder: Path) ->
     )
 
 
+def _keep_stored_metrics(
+    study: StudyResult, arms: list[Arm], by_arm: list[list[Job]], asked: str | None
+) -> None:
+    """Compare the runs of an earlier release by the metrics that their stored labels give.
+
+    A task may now have another main metric for the same data, as a tagger with lower-case tags
+    has. The stored runs' figure of that name is then not the one that new runs report.
+    """
+    for arm, own in zip(arms, by_arm, strict=True):
+        if arm.sketch is None or not (done := [job for job in own if job.is_done()]):
+            continue
+        task = arm.sketch.task
+        new_main = next(iter(task.metrics), None)
+        task.learned = done[0].folder.learned()
+        if asked == new_main != (old_main := next(iter(task.metrics), None)):
+            raise PlaitError(
+                f"its runs were scored by a release that measured {asked!r} differently. Compare "
+                f"them by {old_main!r}, or name another folder to train them again.",
+                file=study.folder,
+            )
+    study.metric, study.higher_is_better = choose_metric(arms, asked)
+
+
 def _complete(study: StudyResult, arms: list[Arm], by_arm: list[list[Job]], at_once: int) -> None:
     if not (study.folder / FILE).is_file():
         study.write()  # marks the folder as a study's, should this be killed
     failures = dict(_run(_missing(by_arm), at_once, study.folder))
     for arm, own in zip(arms, by_arm, strict=True):
         if own:
-            arm.result.reason = next(filter(None, map(failures.get, own)), None)
+            arm.result.reason = _first_failure(own, failures)
             arm.result.status = "failed" if arm.result.reason else "done"
             finished = [job for job in own if not failures.get(job)]
             arm.result.runs = [job.path.relative_to(study.folder).as_posix() for job in finished]
     judge(study, arms, by_arm)
+    earlier.keep_other_than(study)
     study.write()
     tables.save(study)
     report.attempt(study.folder)
+
+
+def _first_failure(jobs: list[Job], failures: dict[Job, str | None]) -> str | None:
+    """One failed seed fails its arm, since the seeds that survive are a biased sample."""
+    if not (failed := [job for job in jobs if failures.get(job)]):
+        return None
+    if len(jobs) == 1:
+        return failures[failed[0]]
+    return (
+        f"{len(failed)} of {len(jobs)} seeds failed, so it has no score. "
+        f"With seed {failed[0].recipe.options.train.seed}: {failures[failed[0]]}"
+    )
 
 
 def _introduce(arms: list[Arm]) -> None:
@@ -142,10 +200,10 @@ def _read(arm: Arm, split: str) -> None:
     storing.data_hashes(arm.sketch)
 
 
-def _learn(arm: Arm, earlier: stages.Stages) -> None:
+def _learn(arm: Arm, pretraining: stages.Stages) -> None:
     assert arm.sketch is not None
     if preparing.untrained_stages(arm.sketch.recipe):
-        if (recipe := earlier.before(arm.sketch.recipe)) is None:
+        if (recipe := pretraining.before(arm.sketch.recipe)) is None:
             console().print(f"{arm.result.name} is not timed: an earlier stage must train first.")
             return
         arm.sketch = preparing.plan(recipe)
@@ -181,7 +239,10 @@ def _run(jobs: list[Job], at_once: int, folder: Path) -> Iterator[tuple[Job, str
     if at_once > 1 and not all(map(workers.can_send, jobs)):
         notice("Other processes cannot see a class given to plait.register, so arms run in turn.")
         at_once = 1
-    for count, (job, reason) in enumerate(_ended(jobs, at_once, folder), 1):
+    reasons: dict[Path, str | None] = {}
+    for count, (job, own) in enumerate(_ended(jobs, at_once, folder), 1):
+        # A job that borrows weights fails for its lender's reason, such as divergence.
+        reason = reasons[job.path] = own and (reasons.get(job.trained_in) or own)
         state = f"failed: {reason}" if reason else "is done"
         console().print(f"[{count}/{len(jobs)}] {job.path.name} {state}", style="bold")
         yield job, reason

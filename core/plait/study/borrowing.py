@@ -28,5 +28,7 @@ def borrow(run: Run, lender: RunFolder, folder: RunFolder) -> None:
     with atomic(folder.path) as partial:
         shutil.copytree(lender.path, partial, ignore=shutil.ignore_patterns(*_NOT_TRAINING))
         copy = RunFolder(partial)
-        write_text(copy.recipe_file, run.recipe.to_yaml())
-        manifest.model_copy(update=own).write(copy.manifest_file)
+        copied = {k: v for k, v in manifest.checksums.items() if (partial / k).exists()}
+        manifest.model_copy(update=own | {"checksums": copied}).write(copy.manifest_file)
+        with copy.writing(copy.recipe_file):
+            write_text(copy.recipe_file, run.recipe.to_yaml())

@@ -1,7 +1,6 @@
 """One seed of one arm, in a folder that is named by all that it depends on."""
 
 import json
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +17,8 @@ from plait.runs.folder import RunFolder
 from plait.runs.provenance import cache_key, files_used
 from plait.runs.run import Run
 from plait.study.borrowing import borrow, training_of
-from plait.study.naming import Folders, number_of
+from plait.study.naming import Folders, label_of, number_of
+from plait.study.precision import train_in
 from plait.study.settings import scoring_hash
 
 
@@ -33,6 +33,8 @@ class Job:
     """A hash of the options, code and data, as they were when the study began."""
     lender: Path | None = None
     """The run whose weights it takes, in place of training."""
+    precision: str | None = None
+    """The number type that it trains in, if its recipe leaves that to the hardware."""
 
     @property
     def trained_in(self) -> Path:
@@ -52,7 +54,8 @@ class Job:
             self.folder.outcome_file(self.split),
             *([self.losses_file] if self.by_loss else []),
         ]
-        return self.split in self.folder.scores() and all(file.is_file() for file in needed)
+        whole = all(file.is_file() and not self.folder.changed(file) for file in needed)
+        return self.split in self.folder.scores() and whole
 
     def needs_training(self) -> bool:
         manifest = self.folder.manifest()
@@ -64,6 +67,8 @@ class Job:
             raise PlaitError("its data or code has changed since the study began. Run it again.")
         if self.lender and not self.path.exists():
             borrow(run, RunFolder(self.lender), self.folder)
+        if self.needs_training():
+            train_in(run, self.precision)
         fitting.fit(run, self.folder, [self.split], sketched=True)
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
@@ -93,7 +98,7 @@ class Jobs:
         read, data = _read(sketch), storing.data_hashes(sketch)
         vocabulary = identity.vocabulary(sketch)
         training_files = files_used(training_of(sketch.recipe.options))
-        label = re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
+        label = label_of(name)
         by_loss = self.metric not in sketch.task.metrics
         first, jobs = sketch.recipe.options.train.seed, []
         for seed in range(first, first + seeds):

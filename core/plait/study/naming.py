@@ -58,5 +58,10 @@ class Folders:
         return self.home / (f"{label}-{key}" if number == 1 else f"{label}-{key}+{number}")
 
 
+def label_of(name: str) -> str:
+    """Return what of an arm's or a study's name can stand in the name of a folder."""
+    return re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
+
+
 def number_of(path: Path) -> int:
     return int(path.name.partition("+")[2] or 1)

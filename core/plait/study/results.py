@@ -37,6 +37,9 @@ class ArmResult(BaseModel):
     """95% for `delta`, over seeds and examples, not corrected for the number of comparisons."""
     p_value: float | None = None
     """Corrected for the number of comparisons."""
+    examples: int | None = None
+    groups: int | None = None
+    """The independent groups, such as documents, that the `examples` were resampled in."""
     parameters: int | None = None
     train_seconds: float | None = None
     examples_per_second: float | None = None

@@ -1,5 +1,6 @@
 """The earlier stages of a study's pipelines, each trained once for all the arms that need it."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from plait.data.cache import digest
@@ -7,7 +8,9 @@ from plait.recipe.recipe import Recipe
 from plait.runs import fitting, identity, preparing, storing
 from plait.runs.folder import RunFolder
 from plait.runs.provenance import files_used
+from plait.runs.run import Run
 from plait.study.naming import Folders
+from plait.study.precision import common_precision, train_in
 from plait.terminal import console
 
 FOLDER = "stages"
@@ -19,6 +22,7 @@ class Stages:
     def __init__(self, study: Path, *, trains: bool) -> None:
         self.folders, self.trains = Folders(study.absolute() / FOLDER), trains
         self._met: dict[str, Path | None] = {}
+        self._versions: defaultdict[str, list[tuple[Run, Path]]] = defaultdict(list)
 
     def before(self, recipe: Recipe) -> Recipe | None:
         """`recipe` with its earlier stages trained, or None if one is not and may not be."""
@@ -40,10 +44,14 @@ class Stages:
         read = storing.data_hashes(run), files_used(stage.options)
         preparing.learn(run)
         path = self.folders.of(stage.name, stage.options, read, identity.vocabulary(run))
+        # Where arms differ in a stage, its versions are compared, and so need one number type.
+        self._versions[stage.name].append((preparing.plan(stage), path))
+        precision = common_precision(self._versions[stage.name])
         if not _is_done(folder := RunFolder(path)):
             if not self.trains:
                 return None
             console().print(f"Stage {path.name}, for every arm that needs it", style="bold")
+            train_in(run, precision)
             fitting.fit(run, folder, ["valid"], sketched=True)
         return path
 

@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.interfaces.task import Statistics
+
 RESAMPLES = 1000
 LEVEL = 0.05
+FEW_GROUPS = 10
 NOTHING = 1e-20
 """A variance this small is rounding error."""
 Array = NDArray[np.float64]
+Groups = NDArray[np.intp]
+"""Each example's group, numbered from 0 with no gap."""
 
 
 @dataclass(frozen=True)
@@ -20,23 +25,34 @@ class Sample:
 
     observed: Array
     resampled: Array
+    groups: float = math.inf
+    """The effective number of independent groups of examples: (Σ size)² / Σ size² (Kish)."""
 
     @classmethod
-    def draw(cls, runs: Sequence[Array], score: Callable[[Array], float], seed: int) -> "Sample":
-        """`runs` holds each seed's statistics [examples, K].
+    def draw(
+        cls,
+        runs: Sequence[Statistics],
+        score: Callable[[Array], float],
+        seed: int,
+        groups: Groups | None = None,
+    ) -> "Sample":
+        """Bootstrap whole `groups`, or else examples. `runs` holds each seed's statistics.
 
-        Arms that are given the same `seed` get the same resamples, which pairs them.
+        Arms that are given the same `seed` and `groups` get the same resamples, which pairs them.
         """
-        generator, examples = np.random.default_rng(seed), len(runs[0])
+        groups = np.arange(runs[0].shape[0]) if groups is None else groups
+        generator, count = np.random.default_rng(seed), len(sizes := np.bincount(groups))
         resampled = np.empty((len(runs), RESAMPLES))
         for column in range(RESAMPLES):
-            times = np.bincount(generator.integers(examples, size=examples), minlength=examples)
+            times = np.bincount(generator.integers(count, size=count), minlength=count)[groups]
             with np.errstate(all="ignore"):
                 resampled[:, column] = [score(times @ rows) for rows in runs]
-        return cls(np.array([score(rows.sum(0)) for rows in runs]), resampled)
+        observed = np.array([score(rows.sum(0)) for rows in runs])
+        return cls(observed, resampled, float(sizes.sum() ** 2 / np.square(sizes).sum()))
 
     def __sub__(self, other: "Sample") -> "Sample":
-        return Sample(self.observed - other.observed, self.resampled - other.resampled)
+        groups = min(self.groups, other.groups)
+        return Sample(self.observed - other.observed, self.resampled - other.resampled, groups)
 
     @property
     def seed_variance(self) -> float:
@@ -62,13 +78,15 @@ class Comparison:
 def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Comparison:
     """Welch's t-test on the seeds, with the variance widened by a bootstrap of the examples.
 
-    If each seed has the same weights in both arms, the seeds are `paired`, and their luck cancels.
+    The variance is V_seeds + max(0, V_examples - V_joint), where V_joint is what both terms hold:
+    the seeds' disagreement on single examples. If each seed has the same weights in both arms, the
+    seeds are `paired`, and their luck cancels.
     """
     from scipy import stats
 
     # A resample may have no score, as a correlation has none when all its values are equal.
     scored = np.isfinite(np.concatenate([arm.resampled, baseline.resampled])).all(0)
-    arm, baseline = (Sample(each.observed, each.resampled[:, scored]) for each in (arm, baseline))
+    arm, baseline = (replace(each, resampled=each.resampled[:, scored]) for each in (arm, baseline))
     if paired:
         arm, baseline = arm - baseline, baseline - baseline
     both = (arm, baseline)
@@ -78,14 +96,18 @@ def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Compariso
     variance = by_seeds = sum(each.seed_variance for each in both)
     # But seeds that tie by chance, as accuracies do, show none of it.
     counted = sum(each.joint_variance for each in both) if by_seeds > NOTHING else 0.0
-    variance += max(0.0, by_examples - counted)
+    # A bootstrap of G groups finds only (G - 1) / G of their variance.
+    group_freedom = max(min(each.groups for each in both) - 1, 1)
+    by_examples = max(0.0, by_examples - counted) * (1 + 1 / group_freedom)
+    variance += by_examples
     if variance < NOTHING:
         return Comparison(delta, (delta, delta), float(abs(delta) < 1e-10))
-    if paired and by_seeds > NOTHING:
-        return _banerjee(delta, by_seeds, len(arm.observed) - 1, variance - by_seeds)
 
-    # Satterthwaite's degrees of freedom. The examples are many, so only the seeds limit them.
+    # Satterthwaite's degrees of freedom are variance² / doubt.
     doubt = sum(each.seed_variance**2 / max(len(each.observed) - 1, 1) for each in both)
+    if by_seeds > NOTHING and (paired or group_freedom < FEW_GROUPS - 1):
+        return _banerjee(delta, (by_seeds, by_seeds**2 / doubt), (by_examples, group_freedom))
+    doubt += by_examples**2 / group_freedom
     distribution = stats.t(variance**2 / doubt) if doubt else stats.norm()
     error = math.sqrt(variance)
     margin = float(distribution.ppf(1 - LEVEL / 2)) * error
@@ -93,18 +115,17 @@ def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Compariso
     return Comparison(delta, (delta - margin, delta + margin), p_value)
 
 
-def _banerjee(delta: float, by_seeds: float, freedom: int, by_examples: float) -> Comparison:
-    """Each variance takes its own quantile (Banerjee's interval).
+def _banerjee(delta: float, *terms: tuple[float, float]) -> Comparison:
+    """Each term, a variance and its degrees of freedom, takes its own quantile (Banerjee 1961).
 
-    One sample of a few seeds has too few degrees of freedom for Satterthwaite's rule, which would
-    then find up to 13% of true nulls significant.
+    One sample of a few seeds or groups has too few degrees of freedom for Satterthwaite's rule,
+    which would then find up to 13% of true nulls significant.
     """
     from scipy import optimize, stats
 
     def margin(level: float) -> float:
         return math.hypot(
-            stats.t.isf(level / 2, freedom) * math.sqrt(by_seeds),
-            stats.norm.isf(level / 2) * math.sqrt(by_examples),
+            *(stats.t.isf(level / 2, freedom) * math.sqrt(variance) for variance, freedom in terms)
         )
 
     least, p_value = 1e-12, 0.0

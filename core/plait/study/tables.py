@@ -10,7 +10,7 @@ from rich.text import Text
 
 from plait.files import write_text
 from plait.study.results import ArmResult, StudyResult
-from plait.study.statistics import significant
+from plait.study.statistics import FEW_GROUPS, significant
 from plait.terminal import console
 
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
@@ -152,4 +152,16 @@ def _footnotes(study: StudyResult) -> list[str]:
     reasons = [
         f"{arm.status.capitalize()}: {arm.name}: {arm.reason}" for arm in study.arms if arm.reason
     ]
-    return [method, *study.notes, *reasons]
+    return [method, *filter(None, [describe_groups(study)]), *study.notes, *reasons]
+
+
+def describe_groups(study: StudyResult) -> str | None:
+    """Say how the baseline's examples were resampled, unless it was one by one."""
+    examples, groups = study.arms[0].examples, study.arms[0].groups
+    if not groups or groups == examples:
+        return None
+    return (
+        f"The {examples:,} examples are resampled in {groups:,} groups, since those that share a "
+        "document or an input are not independent."
+        + (" So few groups give wide intervals: hold out more." if groups < FEW_GROUPS else "")
+    )

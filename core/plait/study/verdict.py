@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -10,10 +11,13 @@ from statistics import fmean, stdev
 import numpy as np
 
 from plait.data.cache import digest
+from plait.interfaces.task import Statistics
 from plait.model.tally import Tally
 from plait.runs import assembly
+from plait.runs.evaluating import describe_overlap
 from plait.runs.outcome import Outcome
 from plait.runs.run import Run
+from plait.study import groups
 from plait.study.arms import Arm
 from plait.study.jobs import Job
 from plait.study.results import ArmResult, StudyResult
@@ -48,6 +52,11 @@ def judge(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
         if arm.sketch and arm.result.status == "done"
         if (found := _measure(arm.result, arm.sketch, own, study))
     ]
+    _compare(study, arms, measured)
+    study.notes += _overlaps(measured, study.split)
+
+
+def _compare(study: StudyResult, arms: list[Arm], measured: list[_Measured]) -> None:
     if not measured or measured[0].result is not arms[0].result:
         failed = arms[0].result.status != "done"
         study.notes.append(
@@ -75,6 +84,19 @@ def judge(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
             study.notes.append(f"{result.name} {caveat}")
 
 
+def _overlaps(measured: list[_Measured], split: str) -> list[str]:
+    """Return a note for each distinct count of held-out examples that were trained on."""
+    names = defaultdict(list)
+    for arm in measured:
+        scores = arm.jobs[0].folder.scores()[split]
+        if sentence := describe_overlap(scores, split):
+            names[sentence].append(arm.result.name)
+    return [
+        sentence if len(own) == len(measured) else f"For {'; '.join(own)}: {sentence}"
+        for sentence, own in names.items()
+    ]
+
+
 def _measure(
     result: ArmResult, sketch: Run, jobs: list[Job], study: StudyResult
 ) -> _Measured | None:
@@ -96,7 +118,7 @@ def _measure(
         study.notes.append(f"{result.name} is not compared: its {study.metric} is {state}.")
         return None
     result.spread = stdev(result.scores) if len(jobs) > 1 else None
-    if len(runs[0]) < 2 and not result.spread:
+    if (count := runs[0].shape[0]) < 2 and not result.spread:
         study.notes.append(
             f"{result.name} is not compared: one example and no spread over seeds leave its "
             "uncertainty unknown."
@@ -104,7 +126,13 @@ def _measure(
         return None
     # Arms that were scored on the same examples get the same resamples, and so are paired.
     examples = digest([(each["input"], each["reference"]) for each in outcomes[0].records])
-    return _Measured(result, sketch, jobs, examples, Sample.draw(runs, score, int(examples, 16)))
+    if jobs[0].by_loss:
+        grouped = groups.of_losses(sketch, study.split, count)
+    else:
+        grouped = groups.of_answers(sketch, study.split, outcomes[0])
+    result.examples, result.groups = count, len(np.unique(grouped))
+    sample = Sample.draw(runs, score, int(examples, 16), grouped)
+    return _Measured(result, sketch, jobs, examples, sample)
 
 
 def _parameters(sketch: Run) -> int:
@@ -115,7 +143,7 @@ def _parameters(sketch: Run) -> int:
 
 def _statistics(
     sketch: Run, jobs: list[Job], outcomes: list[Outcome], metric: str
-) -> tuple[list[Array], Callable[[Array], float]]:
+) -> tuple[list[Statistics], Callable[[Array], float]]:
     """For each seed a row an example, and what turns a sum of rows into a score."""
     if metric in sketch.task.metrics:
         return [each.statistics[metric] for each in outcomes], partial(sketch.task.score, metric)
