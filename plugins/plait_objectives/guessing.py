@@ -42,4 +42,4 @@ class Guessing(Objective):
             bias.copy_((counts / counts.sum()).log())
 
     def count(self, batch: Batch) -> int:
-        return len(batch[f"{self.name}.labels"])
+        return int((batch[f"{self.name}.labels"] >= 0).sum())  # the label -100 is ignored

@@ -49,7 +49,7 @@ class NextToken(Objective, name="next_token"):
         return batch | {"next_token.places": places, "next_token.labels": labels}
 
     def count(self, batch: Batch) -> int:
-        return len(batch["next_token.labels"])
+        return int((batch["next_token.labels"] >= 0).sum())  # the label -100 is ignored
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
         states, labels = self.predicting(outputs, batch), batch["next_token.labels"]

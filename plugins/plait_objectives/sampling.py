@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import Batch, Vocabulary
-from plait.nn import cross_entropy
+from plait.nn import cross_entropy, sampled_logits
 
 SURVEYED_BATCHES = 500
 """About ten million tokens, which is enough to tell the common ones."""
@@ -48,10 +48,5 @@ def loss(name: str, head: nn.Module, states: Tensor, batch: Batch) -> tuple[Tens
     """`cross_entropy`, over the batch's sample if it has one."""
     if (sample := batch.get(f"{name}.sample")) is None:
         return cross_entropy(head(states), batch[f"{name}.labels"])
-    bias = dict(head.named_parameters()).get("bias")
-    logits = nn.functional.linear(
-        head.get_submodule("fit")(states),
-        head.get_parameter("weight").index_select(0, sample),
-        (0 if bias is None else bias.index_select(0, sample)) - batch[f"{name}.log_chances"],
-    )
+    logits = sampled_logits(head, states, sample, -batch[f"{name}.log_chances"])
     return cross_entropy(logits, batch[f"{name}.labels"])

@@ -1,6 +1,5 @@
 """One recurrent layer, on torch's fused kernels."""
 
-from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
@@ -11,7 +10,7 @@ from plait.interfaces import State
 from plait.nn import Dropout, last_real
 
 
-class Cell(nn.Module, ABC):
+class Cell(nn.Module):
     """Reads x [N, T, I] from left to right, and gives each token's h [N, T, dim].
 
     What passes from token to token is the carry [N, vectors · dim], which begins with h. It starts
@@ -41,11 +40,8 @@ class Cell(nn.Module, ABC):
         dtype = self.weights[0].dtype
         x, before = x.to(dtype), before.to(dtype)
         with _no_autocast(x.device):
-            if x.size(1) == 1 and not self._drops_weights:
-                after = self.step(x.squeeze(1), before)
-                outputs = self.hidden(after)
-            else:
-                outputs, after = self.scan(x, before, mask if state.continues else None)
+            padded = state.continues and x.size(1) > 1
+            outputs, after = self.scan(x, before, mask if padded else None)
         state.per_hypothesis["carry"] = advance(before, after, mask, state)
         return outputs
 
@@ -58,10 +54,6 @@ class Cell(nn.Module, ABC):
         """The h in a carry, as one token: [N, 1, dim]."""
         return (carry if self.vectors == 1 else carry[:, : self.dim]).unsqueeze(1)
 
-    @abstractmethod
-    def step(self, x: Tensor, carry: Tensor) -> Tensor:
-        """The carry after one token x [N, I]."""
-
     def scan(self, x: Tensor, carry: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         """Every h, and the carry after the last real token, or with no mask after the last of all.
 
@@ -71,14 +63,10 @@ class Cell(nn.Module, ABC):
         return outputs, last.squeeze(0) if mask is None else last_real(outputs, mask)
 
     def run_kernel(self, *inputs: object) -> Any:
-        if not self._drops_weights:
+        if not (self.training and self.weight_dropout.p > 0):
             return self.kernel(*inputs)
         dropped = {"weight_hh_l0": self.weight_dropout(self.weights[1])}  # Merity et al. 2018
         return torch.func.functional_call(self.kernel, dropped, inputs)
-
-    @property
-    def _drops_weights(self) -> bool:
-        return self.training and self.weight_dropout.p > 0
 
 
 def advance(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from plait.nn import is_batched
+
 
 def gru_scan(inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Every h [T, N, D], from inputs W x + b [T, N, 3D], the first h [N, D], U and its bias."""
@@ -39,7 +41,7 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, given: Tensor) -> Any:
         gates, candidates, states, inputs, first, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled():  # a second derivative is wanted
+        if torch.is_grad_enabled() or is_batched(given):  # a second derivative, or a Jacobian
             return torch.func.vjp(_plain, inputs, first, weight, bias)[1](given)
         reset, update, recalled = gates.chunk(3, -1)
         # What each pre-activation gets for a unit of gradient on the next h.

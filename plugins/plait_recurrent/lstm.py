@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from plait_recurrent import kernels
 from plait_recurrent.cell import Cell
 from plait_recurrent.decoder import RecurrentDecoder
 from plait_recurrent.encoder import RecurrentEncoder
@@ -15,16 +16,13 @@ class LstmCell(Cell):
     The carry is [h; c].
     """
 
-    fused = nn.LSTM
+    fused = kernels.LSTM
     vectors = 2
 
     def __init__(self, input_dim: int, dim: int, weight_dropout: float = 0.0) -> None:
         super().__init__(input_dim, dim, weight_dropout)
         # The forget gate starts open, so that gradients reach far back (Gers et al. 2000).
         nn.init.ones_(self.weights[3].detach().chunk(4)[1])
-
-    def step(self, x: Tensor, carry: Tensor) -> Tensor:
-        return torch.cat(torch.lstm_cell(x, carry.chunk(2, dim=-1), *self.weights), dim=-1)
 
     def scan(self, x: Tensor, carry: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
         first = tuple(each.contiguous() for each in carry[None].tensor_split([self.dim], dim=-1))

@@ -3,7 +3,7 @@
 import warnings
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from plait.interfaces import option
 from plait_recurrent.decoder import RecurrentDecoder
@@ -19,9 +19,6 @@ class ProjectedCell(LstmCell):
     def new_kernel(self, input_dim: int) -> nn.RNNBase:
         cells = (self.vectors - 1) * self.dim
         return nn.LSTM(input_dim, cells, batch_first=True, proj_size=self.dim)
-
-    def step(self, x: Tensor, carry: Tensor) -> Tensor:
-        return self.scan(x.unsqueeze(1), carry, None)[1]
 
     def run_kernel(self, *inputs: object) -> Any:
         with warnings.catch_warnings():

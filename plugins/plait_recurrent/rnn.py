@@ -1,8 +1,6 @@
 """The simple recurrent network (Elman 1990)."""
 
-import torch
-from torch import Tensor, nn
-
+from plait_recurrent import kernels
 from plait_recurrent.cell import Cell
 from plait_recurrent.decoder import RecurrentDecoder
 from plait_recurrent.encoder import RecurrentEncoder
@@ -11,10 +9,7 @@ from plait_recurrent.encoder import RecurrentEncoder
 class RnnCell(Cell):
     """h′ = tanh(W x + U h + b)"""
 
-    fused = nn.RNN
-
-    def step(self, x: Tensor, carry: Tensor) -> Tensor:
-        return torch.rnn_tanh_cell(x, carry, *self.weights)
+    fused = kernels.RNN
 
 
 class RnnEncoder(RecurrentEncoder, name="rnn"):

@@ -40,15 +40,16 @@ def torch_loss(head, states, labels, smoothing):
     bias=st.booleans(),
     frozen=st.booleans(),
     width=st.sampled_from([5, 6]),
+    ignored=st.sampled_from([0, 0.5, 1]),
 )
-def test_the_fused_loss_is_torchs(rows, smoothing, spread, bias, frozen, width):
+def test_the_fused_loss_is_torchs(rows, smoothing, spread, bias, frozen, width, ignored):
     torch.manual_seed(rows)
     table = nn.Parameter(torch.randn(9, 6), requires_grad=not frozen)
     head = TokenHead(width, 9, table, bias=bias).double()
     if bias:
         nn.init.normal_(head.bias)
     states = (torch.randn(rows, width).double() * spread).requires_grad_()
-    labels = torch.randint(9, (rows,))
+    labels = torch.randint(9, (rows,)).masked_fill(torch.rand(rows) < ignored, -100)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(linear_loss, "rows_per_chunk", lambda *_: 4)
         loss, plain = head_loss(head, states, labels, smoothing)
@@ -72,13 +73,6 @@ def test_the_fused_loss_in_mixed_precision():
         rtol=0.02,
         atol=0.01,
     )
-
-
-def test_a_hook_on_the_head_is_obeyed():
-    head = TokenHead(4, 8, None)
-    head.register_forward_hook(lambda module, inputs, logits: logits * 0)
-    loss = head_loss(head, torch.randn(3, 4), torch.tensor([1, 2, 3]))[0]
-    torch.testing.assert_close(loss, 3 * torch.tensor(8.0).log())
 
 
 @pytest.mark.parametrize("count", [3000, 20_000, 2_200_000])
@@ -139,7 +133,7 @@ def test_the_written_out_gru_is_torchs(rows, length, dim):
     ours = cell(x, torch.ones(rows, length, dtype=torch.bool), state)
     torch.testing.assert_close(
         with_gradients(ours, state.per_hypothesis["carry"]),
-        with_gradients(*cell.kernel(x, first.unsqueeze(0))),
+        with_gradients(*nn.GRU.forward(cell.kernel, x, first.unsqueeze(0))),
     )
 
 

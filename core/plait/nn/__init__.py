@@ -2,9 +2,10 @@
 
 from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
 from plait.nn.bridge import Bridge
-from plait.nn.loss import head_loss
+from plait.nn.loss import head_loss, sampled_logits
 from plait.nn.recording import record_attention
 from plait.nn.windows import causal_windows, centred_windows
+from plait.ops.autograd import allows_custom_backward, is_batched
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis, projection
@@ -15,15 +16,18 @@ __all__ = [
     "CrossAttention",
     "Dropout",
     "SelfAttention",
+    "allows_custom_backward",
     "causal_mask",
     "causal_windows",
     "centred_windows",
     "cross_entropy",
     "has_bf16",
     "head_loss",
+    "is_batched",
     "last_real",
     "masked_softmax",
     "per_hypothesis",
     "projection",
     "record_attention",
+    "sampled_logits",
 ]

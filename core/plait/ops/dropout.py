@@ -5,6 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
+from plait.ops.autograd import is_under_vmap
 from plait.ops.hardware import runs_eagerly_on_cpu
 
 _LEVELS = 2**16
@@ -22,7 +23,7 @@ class Dropout(nn.Dropout):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or self.p == 0:
             return input
-        if not runs_eagerly_on_cpu(input):
+        if self.p == 1 or not runs_eagerly_on_cpu(input) or is_under_vmap():
             return super().forward(input)
         count = input.numel()
         if _SMALL < count <= _POOL // 2:

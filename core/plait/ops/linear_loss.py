@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plait.ops.cross_entropy import of_logits
+from plait.ops.cross_entropy import of_logits, split_ignored, summed
 
 
 def linear_cross_entropy(
@@ -21,7 +21,7 @@ def linear_cross_entropy(
     dtype = torch.get_autocast_dtype(device) if mixed else weight.dtype
     function: Any = _LinearCrossEntropy
     with torch.autocast(device, enabled=False):
-        loss, plain = function.apply(x, weight, bias, labels.unsqueeze(1), smoothing, dtype)
+        loss, plain = function.apply(x, weight, bias, *split_ignored(labels), smoothing, dtype)
     return loss, plain
 
 
@@ -38,6 +38,7 @@ class _LinearCrossEntropy(torch.autograd.Function):
         weight: Tensor,
         bias: Tensor | None,
         labels: Tensor,
+        ignored: Tensor | None,
         smoothing: float,
         dtype: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
@@ -54,7 +55,8 @@ class _LinearCrossEntropy(torch.autograd.Function):
             rows = slice(start, start + step)
             chunk = torch.nn.functional.linear(x[rows], weight, bias).to(exact)
             chunk = torch.log_softmax(chunk, 1, out=chunk if chunk.is_cpu else None)
-            losses += _become_gradient(chunk, labels[rows], smoothing)
+            skipped = None if ignored is None else ignored[rows]
+            losses += _become_gradient(chunk, labels[rows], skipped, smoothing)
             if of_bias is not None:
                 of_bias += chunk.sum(0)
             chunk = chunk.to(dtype)
@@ -63,36 +65,45 @@ class _LinearCrossEntropy(torch.autograd.Function):
                 of_weight.addmm_(chunk.T, x[rows])
             elif of_weight is not None:
                 of_weight += chunk.T @ x[rows]
-        ctx.save_for_backward(labels, *given, of_x, of_weight, of_bias)
+        ctx.save_for_backward(labels, ignored, *given, of_x, of_weight, of_bias)
         loss, plain = (each.clone() for each in losses)
         ctx.mark_non_differentiable(plain)
         return loss, plain
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-        labels, x, weight, bias, *gradients = ctx.saved_tensors
+        labels, ignored, x, weight, bias, *gradients = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
-            gradients = _differentiable(x, weight, bias, labels, ctx.smoothing)
+            gradients = _differentiable(x, weight, bias, labels, ignored, ctx.smoothing)
         scaled = (None if each is None else each * scale for each in gradients)
-        return *scaled, None, None, None
+        return *scaled, None, None, None, None
 
 
-def _become_gradient(log_probs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
+def _become_gradient(
+    log_probs: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float
+) -> Tensor:
     """Overwrite log_probs [M, V] with the logits' gradient. Gives the smoothed and plain loss."""
-    own = log_probs.gather(1, labels).sum()
-    mean = log_probs.sum() / log_probs.size(1) if smoothing else own
+    own = summed(log_probs.gather(1, labels), ignored)
+    mean = summed(log_probs, ignored) / log_probs.size(1) if smoothing else own
     gradient = log_probs.exp_()
     if smoothing:
         gradient -= smoothing / gradient.size(1)
     gradient.scatter_add_(1, labels, gradient.new_full(labels.shape, smoothing - 1))
+    if ignored is not None:
+        gradient.masked_fill_(ignored, 0)
     return -torch.stack([own.lerp(mean, smoothing), own])
 
 
 def _differentiable(
-    x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    labels: Tensor,
+    ignored: Tensor | None,
+    smoothing: float,
 ) -> list[Tensor | None]:
     """The three gradients again, from whole logits, by operations that autograd follows."""
     x = x.to(weight.dtype)
-    gradient = of_logits(torch.nn.functional.linear(x, weight, bias), labels, smoothing)
+    gradient = of_logits(torch.nn.functional.linear(x, weight, bias), labels, ignored, smoothing)
     gradient = gradient.to(weight.dtype)
     return [gradient @ weight, gradient.T @ x, None if bias is None else gradient.sum(0)]
