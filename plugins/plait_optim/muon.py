@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim.adamw import adamw
 
-from plait.interfaces import Optimizer, Pooling, option
+from plait.interfaces import Embedding, Objective, Optimizer, Pooling, PositionalEncoding, option
 from plait_optim.groups import by_decay, can_fuse, trainable
 from plait_optim.newton_schulz import orthogonalise
 
@@ -31,33 +31,68 @@ class Muon(Optimizer, name="muon"):
     options: Options
 
     def create(self, model: nn.Module) -> torch.optim.Optimizer:
-        tables = {
-            parameter
-            for name, module in model.named_modules()
-            if isinstance(module, nn.Embedding | nn.EmbeddingBag) or name == "heads"
-            for parameter in module.parameters()
-        }
-        poolings = (each for each in model.modules() if isinstance(each, Pooling))
-        tables -= {parameter for each in poolings for parameter in each.parameters()}
+        tables = _tables_and_heads(model)
         hidden: list[nn.Parameter] = []
         rest: list[nn.Parameter] = []
         for parameter in trainable(model):
             is_matrix = parameter.dim() > 1 and 1 < len(parameter) < parameter.numel()
             (hidden if is_matrix and parameter not in tables else rest).append(parameter)
+        # Checkpoints number the parameters by their place in the groups, so a table that is a bare
+        # Parameter stays in the first group, where Plait 0.1 put it, although it takes AdamW.
         decay = self.options.weight_decay
-        groups = [group | {"muon": True} for group in by_decay(hidden, decay)]
-        defaults = {"lr": self.options.lr, "momentum": self.options.momentum, "muon": False}
-        return _MuonWithAdamW(groups + by_decay(rest, decay), defaults)
+        groups = by_decay(hidden, decay) + by_decay(rest, decay)
+        defaults = {"lr": self.options.lr, "momentum": self.options.momentum}
+        return _MuonWithAdamW(groups, defaults, set(hidden) - _bare_tables(model))
+
+
+def _tables_and_heads(model: nn.Module) -> set[nn.Parameter]:
+    found = {
+        parameter
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Embedding | nn.EmbeddingBag) or name == "heads"
+        for parameter in module.parameters()
+    }
+    poolings = (each for each in model.modules() if isinstance(each, Pooling))
+    return found - {parameter for each in poolings for parameter in each.parameters()}
+
+
+def _bare_tables(model: nn.Module) -> set[nn.Parameter]:
+    """What an embedding, position or objective holds outside its linear layers and the like."""
+    layers = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.RNNBase, nn.MultiheadAttention)
+    found: set[nn.Parameter] = set()
+    for part in model.modules():
+        if isinstance(part, Embedding | PositionalEncoding | Objective):
+            inner = (each for each in part.modules() if isinstance(each, layers))
+            found |= set(part.parameters()).difference(*(each.parameters() for each in inner))
+        if isinstance(part, Embedding) and part.table is not None:
+            found.add(part.table)
+    return found
 
 
 class _MuonWithAdamW(torch.optim.Optimizer):
+    def __init__(
+        self, groups: list[dict[str, Any]], defaults: dict[str, Any], hidden: set[nn.Parameter]
+    ) -> None:
+        super().__init__(groups, defaults)
+        self.hidden = hidden
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"hidden": self.hidden}
+
+    def _takes_muon(self, parameter: nn.Parameter) -> bool:
+        """A resumed parameter goes on with the method whose state it has."""
+        state = self.state[parameter]
+        return "velocity" in state if state else parameter in self.hidden
+
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> Any:
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
             parameters = [each for each in group["params"] if each.grad is not None]
-            (self._muon if group["muon"] else self._adamw)(parameters, group)
+            self._muon([each for each in parameters if self._takes_muon(each)], group)
+            if others := [each for each in parameters if not self._takes_muon(each)]:
+                self._adamw(others, group)
         return loss
 
     def _muon(self, parameters: list[Any], group: dict[str, Any]) -> None:

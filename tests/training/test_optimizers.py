@@ -4,7 +4,10 @@ import pytest
 import torch
 from torch import nn
 
+import plait
+from plait.interfaces import Vocabulary
 from plait_optim import AdamW, Constant, Cosine, InverseSqrt, Linear, Muon, Plateau, Sgd
+from plait_vectors.embeddings.tfidf import TfIdf
 
 
 def network():
@@ -80,3 +83,27 @@ def test_plateau_equals_torchs():
         theirs.step(loss)
         improved.append(all(loss < earlier for earlier in losses[:index]))
         assert curve(Plateau, 20, improved, patience=2)[-1] == optimizer.param_groups[0]["lr"]
+
+
+@pytest.mark.parametrize("embedding", ["lookup", "tfidf", {"type": "fasttext", "buckets": 50}])
+def test_muon_gives_embedding_tables_adamw(embedding, tmp_path):
+    (file := tmp_path / "a.csv").write_text("text,label\ngood film,a\nbad film,b\n")
+    data = {"train": {"type": "csv", "path": file}, "valid": {"type": "csv", "path": file}}
+    recipe = plait.Recipe.load("classify/sst2-tfidf", {"data": data, "model.embedding": embedding})
+    ours = plait.build(recipe).model
+    theirs = copy.deepcopy(ours)
+    expected = descend(theirs, AdamW(AdamW.Options(lr=0.01)).create(theirs))
+    changes = descend(ours, Muon(Muon.Options(lr=0.01)).create(ours))
+    tables = len(list(ours.embedding.parameters()))
+    torch.testing.assert_close(changes[:tables], expected[:tables])
+
+
+def test_muon_resumes_a_table_with_the_method_whose_state_it_has():
+    """Plait 0.1 orthogonalised a table that was a bare Parameter, as it still does elsewhere."""
+    options, vocabulary = TfIdf.Options(), Vocabulary(6, 0, 1, 2, 3)
+    now, then = TfIdf(options, vocabulary, 4), nn.ParameterList([torch.zeros(6, 4)])
+    resumed, stored = (Muon(Muon.Options()).create(each) for each in (now, then))
+    descend(then, stored)
+    now.weight.data.copy_(then[0])
+    resumed.load_state_dict(copy.deepcopy(stored.state_dict()))
+    torch.testing.assert_close(descend(now, resumed), descend(then, stored))
