@@ -15,7 +15,7 @@ def explanation(reader: Reader, framed: Framed | None) -> dict[str, Any]:
     with record_attention(model) as recorded:
         [(_, memory)] = reader.memories({0: framed})
     square = [
-        (name, each[0].double().round(decimals=5).tolist())
+        (name, each[0].cpu().double().round(decimals=5).tolist())
         for name, passes in recorded.items()
         for each in passes
         if each.shape[2:] == (len(tokens), len(tokens))

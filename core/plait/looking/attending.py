@@ -1,5 +1,6 @@
 """A run's attention on one input, whether or not its task explains itself."""
 
+import threading
 from typing import Any
 
 from torch import nn
@@ -22,9 +23,11 @@ def explained(run: Run, text: str) -> dict[str, Any]:
         raise PlaitError("this model does not attend, so there is nothing to draw.")
     kind, side = ("decoder", "target") if run.model.encoder is None else ("encoder", "source")
     read: list[Batch] = []
+    thread = threading.get_ident()
 
     def note(_: nn.Module, given: tuple[Any, ...]) -> None:
-        read.append(given[0])
+        if threading.get_ident() == thread:
+            read.append(given[0])
 
     with run.model.embedding_of(side).register_forward_pre_hook(note):
         [record] = run.predict([text], details=True)
