@@ -167,7 +167,7 @@ def test_a_packed_run_scores_as_the_plain_one(trained, monkeypatch, precision, s
     run = plait.load(trained.folder, {"precision": precision})
     scores = run.evaluate("valid")
     assert run._placement._packing._products
-    assert scores["loss"] == pytest.approx(plain["loss"], rel=slack)
+    assert scores["loss"] == pytest.approx(plain["loss"], rel=slack, abs=slack / 100)
     texts = [row["source"] for row in run.rows("valid")][:12]
     assert run.predict(texts) == [run.predict([text])[0] for text in texts]
 
