@@ -8,7 +8,7 @@ has kept, is left to the caller. So nothing here needs to know how a module can 
 
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -28,12 +28,10 @@ class PendingLinear(NamedTuple):
 
 def call_deferring_linear(module: nn.Module, input: Tensor) -> Tensor | PendingLinear:
     """`module(input)`, or the arguments of the call of `linear` that would give it."""
-    output: Tensor
     if not allows_custom_backward():
-        output = module(input)
-        return output
+        return cast(Tensor, module(input))
     with _Deferring(input.device.type) as mode:
-        output = module(input)
+        output: Tensor = module(input)
     if not isinstance(output, _Placeholder) or output.result is not None:
         mode.compute_latest()
         return output.compute() if isinstance(output, _Placeholder) else output
@@ -116,7 +114,9 @@ class _Placeholder(Tensor):
         return func(*args, **kwargs)
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         """Reached from C++ alone, below autograd, so a value computed here is not kept."""
 
         def value(each: _Placeholder) -> Tensor:
