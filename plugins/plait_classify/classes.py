@@ -1,7 +1,7 @@
 """Labels that name classes."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,7 +10,7 @@ from torch import Tensor
 from plait import PlaitError, notice
 from plait_classify import confusion
 from plait_classify.spelling import Index, classes_among, listed, quoted
-from plait_classify.targets import Array, LabelHead, Marks, Targets
+from plait_classify.targets import PLACEHOLDERS, Array, LabelHead, Marks, Targets
 
 Weights = Literal["balanced"] | dict[str, float] | None
 
@@ -64,6 +64,17 @@ class Classes(Targets):
         given = {index.find(label): weight for label, weight in self.weights.items()}
         return [given.get(number, 1.0) for number in range(len(names))]
 
+    def placeholders(self, labels: Collection[str]) -> set[str]:
+        unseen = {label for label in labels if self.index.find(label) is None}
+        hidden = {label for label in unseen if label.strip().casefold() in PLACEHOLDERS}
+        if len(unseen) == len(labels) and unseen != hidden:
+            raise PlaitError(
+                f"the data's labels are {quoted(sorted(unseen))}, but the model's are "
+                f"{quoted(self.names)}. Check the `label` column, and if it holds numbers, name "
+                "them with the format's `classes`."
+            )
+        return hidden
+
     def head(self, input_dim: int, dropout: float) -> LabelHead:
         return LabelHead(input_dim, len(self.names) or 2, dropout, self.learned.get("weights"))
 
@@ -81,12 +92,6 @@ class Classes(Targets):
     def mark(self, outputs: Tensor, labels: Sequence[str]) -> Marks:
         spelt = Counter(label for label in labels if label.strip())
         unseen = Counter({k: n for k, n in spelt.items() if self.index.find(k) is None})
-        if len(unseen) == len(spelt):
-            raise PlaitError(
-                f"the data's labels are {quoted(unseen)}, but the model's are "
-                f"{quoted(self.names)}. Check the `label` column, and if it holds numbers, name "
-                "them with the format's `classes`."
-            )
         if unseen:
             notice(
                 f"{unseen.total():,} record(s) have a label that the model has not learned, and "

@@ -71,6 +71,10 @@ class Classify(ReadingTask, name="classify"):
             raise PlaitError("no training record has a label. Check the `label` column.")
         return self._targets.learn(chain([first], labels))
 
+    def is_labelled(self, rows: Iterable[Row]) -> bool:
+        labels = {row["label"] for row in rows if row["label"].strip()}
+        return bool(labels - self._targets.placeholders(labels))
+
     def heads(self, model: Model) -> dict[str, nn.Module]:
         pooling = build_pooling(self.options.pooling, model, model.sole_stack().output_dim)
         labels = self._targets.head(pooling.output_dim, self.options.dropout)
@@ -124,6 +128,8 @@ class Classify(ReadingTask, name="classify"):
             notice(
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
+        hidden = targets.placeholders({row["label"] for row in rows if row["label"].strip()})
+        rows = [row | {"label": ""} if row["label"] in hidden else row for row in rows]
         framed = self._frame(reader, rows)
         truncated = reader.count_truncated([each.truncated for each in framed])
         counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}

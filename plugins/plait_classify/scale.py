@@ -1,7 +1,7 @@
 """Labels that are numbers."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from plait_classify import correlation
 from plait_classify.correlation import number
-from plait_classify.targets import Array, LabelHead, Marks, SigmoidHead, Targets
+from plait_classify.targets import PLACEHOLDERS, Array, LabelHead, Marks, SigmoidHead, Targets
 
 
 class Scale(Targets):
@@ -21,6 +21,10 @@ class Scale(Targets):
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
         numbers = np.fromiter(map(number, labels), float)
         return {"mean": float(numbers.mean()), "deviation": float(numbers.std())}
+
+    def placeholders(self, labels: Collection[str]) -> set[str]:
+        """-1 may be a real value, unless it is the only one."""
+        return set(labels) if all(each.strip() in PLACEHOLDERS for each in labels) else set()
 
     def head(self, input_dim: int, dropout: float) -> LabelHead:
         if self.sigmoid:

@@ -1,7 +1,7 @@
 """What a text's label can be: one of some classes, or a number."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -13,6 +13,10 @@ from torch import Tensor, nn
 from plait.nn import Dropout
 
 Array = NDArray[np.float64]
+
+
+PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_", "nan", "none", "null", "n/a", "na"])
+"""What benchmarks write in place of the labels that they keep secret."""
 
 
 class LabelHead(nn.Linear):
@@ -61,6 +65,13 @@ class Targets(ABC):
     @abstractmethod
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
         """The task's `learned`, from the training labels that are not empty."""
+
+    @abstractmethod
+    def placeholders(self, labels: Collection[str]) -> set[str]:
+        """Return those of a held-out split's distinct labels that stand for a hidden one.
+
+        Raise a PlaitError if the model knows none of the others.
+        """
 
     @abstractmethod
     def head(self, input_dim: int, dropout: float) -> LabelHead: ...

@@ -3,6 +3,7 @@
 import math
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 
 from pydantic import ConfigDict
 
@@ -14,6 +15,8 @@ from plait_formats.sentences import Entry, group_sentences
 
 Column = str | int
 """A name, or a number that counts from 1."""
+OUTPUTS = frozenset(["label", "target", "tags", "heads", "relations", "answers"])
+"""The fields that tasks learn to predict."""
 
 
 class Columnar(Numbered):
@@ -71,6 +74,22 @@ class Columnar(Numbered):
                 )
             self.columns[key] = columns
             self.chosen.add(key)
+        self.refuse_leak(lambda column: _plain(column) if isinstance(column, str) else column)
+
+    def refuse_leak(self, place_of: Callable[[Column], object]) -> None:
+        """Raise if the model would be given the column that it is to predict.
+
+        A `target` that is exactly the `source` is allowed, since an autoencoder learns to copy.
+        """
+        places = {field: set(map(place_of, own)) for field, own in self.columns.items()}
+        for given, wanted in product(places.keys() - OUTPUTS, places.keys() & OUTPUTS):
+            copies = wanted == "target" and places[wanted] == places[given]
+            if places[wanted] <= places[given] and not copies:
+                raise self.options.refuse(
+                    given if given in self.chosen else wanted,
+                    f"the column {self.columns[wanted][0]!r} is both the `{wanted}` and part of "
+                    f"the `{given}`, so the model would be shown its answer. Take it out of one.",
+                )
 
     def row(self, value_of: Callable[[Column], object], fault: Fault) -> Row:
         """Build a record from its columns' values. `fault` adds the record's place to a message."""

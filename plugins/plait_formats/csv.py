@@ -17,7 +17,8 @@ DELIMITERS = ",;\t|"
 DECLARATION = re.compile(r'"?sep=(.)"?')
 """Excel's way to declare the delimiter: a first line such as `sep=;`."""
 SAMPLE_LINES = 100
-SAMPLE_CHARACTERS = 100_000
+SAMPLE_CHARACTERS = 20_000
+LONG_TEXT = re.compile(r"""([^,;\t|"'\n]{30})[^,;\t|"'\n]+""")
 
 
 class Csv(Delimited, name="csv"):
@@ -76,7 +77,7 @@ class Csv(Delimited, name="csv"):
             or [each for each, head in heads.items() if _is_table(head)]
             or list(DELIMITERS)
         )
-        text = "\n".join(sample)[:SAMPLE_CHARACTERS]
+        text = _shortened(sample)
         present = [each for each in candidates if each in text]
         if len(present) < 2:
             return (present or candidates)[0]
@@ -100,13 +101,18 @@ class Csv(Delimited, name="csv"):
         """Only warn, since a text may itself begin and end with an apostrophe."""
         from clevercsv import Detector
 
-        text = "\n".join(sample)[:SAMPLE_CHARACTERS]
-        dialect = Detector().detect(text, delimiters=[self.delimiter])
+        text = _shortened(sample)
+        dialect = "'" in text and Detector().detect(text, delimiters=[self.delimiter])
         if dialect and dialect.quotechar == "'":
             notice(
                 f"{self.options.path} seems to enclose cells in single quotation marks, which are "
                 'read as text. If it does, set `quote: "\'"`.'
             )
+
+
+def _shortened(sample: list[str]) -> str:
+    """Keep every delimiter and quote but little text, since the sniffer is slow on long cells."""
+    return LONG_TEXT.sub(r"\1", "\n".join(sample))[:SAMPLE_CHARACTERS]
 
 
 def _is_table(rows: list[Record]) -> bool:

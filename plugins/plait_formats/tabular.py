@@ -93,6 +93,7 @@ class Tabular(Columnar):
             return
         header = self.named_row(head) or (head[0] if self.options.header else None)
         places = self._places(header) if header else self._places_without_header(head[0])
+        self.refuse_leak(places.__getitem__)  # a name and a number may mean one column
         model = header or head[0]
         if header and header is not head[0]:
             self._notice(header, "is the header. What stands above it is skipped.")

@@ -44,3 +44,48 @@ def test_a_smaller_overlap_is_counted(recipe_with, tmp_path, cli):
     assert refused.exit_code == 2 and "100 of its 100 records" in refused.stderr
     (tmp_path / "train.txt").unlink()
     assert plait.load(run.folder).evaluate()["examples"] == 16
+
+
+@pytest.mark.parametrize(
+    "columns", [{"text": ["text", "label"]}, {"text": [1, 2]}, {"label": "Text"}, {"text": "label"}]
+)
+def test_a_label_column_that_is_also_an_input_is_refused(tmp_path, columns):
+    (file := tmp_path / "a.csv").write_text("text,label\n" + "".join(LINES).replace(" n", ",n"))
+    data = {"train": {"type": "csv", "path": file, **columns}}
+    with pytest.raises(plait.PlaitError, match="would be shown its answer"):
+        plait.train(plait.Recipe.load("classify/sst2-tfidf", {"data": data}), tmp_path / "run")
+
+
+def relabelled(label, lines=UNSEEN):
+    return [f"{label} {line.partition(' ')[2]}" for line in lines]
+
+
+@pytest.mark.parametrize("label", ["-1", "?"])
+def test_hidden_test_labels_leave_the_split_unlabelled(recipe_with, tmp_path, caplog, label):
+    run = plait.train(recipe_with(test=relabelled(label)), tmp_path / "run")
+    assert list(run.scores) == ["valid"] and (run.folder / "report.html").is_file()
+    assert "data.test has no labels" in caplog.text
+
+
+def test_some_hidden_labels_count_toward_no_score(recipe_with, tmp_path):
+    run = plait.train(recipe_with(test=UNSEEN[:4] + relabelled(-1, UNSEEN[4:7])), tmp_path / "run")
+    assert run.scores["test"]["unlabelled"] == 3 and set(run.scores["test"]["classes"]) == {
+        "neg",
+        "pos",
+    }
+
+
+@pytest.mark.parametrize(("split", "label"), [("test", "good"), ("valid", "-1")])
+def test_labels_that_cannot_be_scored_are_refused_before_training(
+    recipe_with, tmp_path, split, label
+):
+    with pytest.raises(plait.PlaitError, match=f"data.{split}: "):
+        plait.train(recipe_with(**{split: relabelled(label)}), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_truncated_inputs_are_counted_over_the_whole_file(recipe_with, tmp_path, cli):
+    run = plait.train(recipe_with().override({"task.max_length": 8}), tmp_path / "run")
+    lines = (["awful " * 20] + ["lovely"] * 1999) * 3
+    said = cli("predict", run.folder, stdin="\n".join(lines)).stderr
+    assert said.count("truncated") == 1 and "3 of 6,000 inputs" in said

@@ -11,7 +11,7 @@ from typing import Any
 from plait.data.lines import bom_encoding, open_decompressed, uncompressed_name
 from plait.data.shipped import locate
 from plait.errors import PlaitError
-from plait.interfaces import Format, Task
+from plait.interfaces import Format, Row, Task
 from plait.messages import notice
 from plait.registry.catalog import registry
 from plait.runs.run import Run
@@ -74,7 +74,7 @@ def read(
         with suppress(PlaitError):  # any fault but a missing column is met again below
             cells, row = first = next(rows, ([], None))
             records = chain([first], rows)
-            lines = ((cells, task.line(row)) for cells, row in records if row is not None)
+            lines = ((cells, _line(task, row, reader)) for cells, row in records if row is not None)
             return Table(None if row else cells, lines, reader, _encoding(file, encoding))
     reader = build(kind, ["text"], options | {"header": True, "text": 1})
     cells, _ = next(reader.table())
@@ -86,6 +86,16 @@ def read(
         "NUMBER, and add --no-header if that row is a record.",
         file=file,
     )
+
+
+def _line(task: Task, row: Row, reader: Format) -> str:
+    """Return a row as the task's input. If the task refuses it, the error names its line."""
+    try:
+        task.check_input(line := task.line(row))
+    except PlaitError as error:
+        file, number = reader.place or (None, None)
+        raise PlaitError(str(error), file=file, line=number) from error
+    return line
 
 
 def answered(

@@ -122,6 +122,14 @@ class Task(Part, kind="task"):
         """
         return {}
 
+    def is_labelled(self, rows: Iterable[Row]) -> bool:
+        """Return whether a held-out split has references to score against. Asked before training.
+
+        Raise a PlaitError for references that the model could never match.
+        """
+        wanted = [name for name in self.fields if name not in self.inputs]
+        return not wanted or any(row[name].strip() for row in rows for name in wanted)
+
     @abstractmethod
     def texts(self, row: Row) -> dict[str, str]:
         """The text that tokenizers learn from, by side: `source`, `target` or both."""

@@ -57,7 +57,7 @@ def _train(recipe: Recipe | Run, out: AnyPath | None) -> Run:
     else:
         run = preparing.plan(recipe)
     fitting.fit(run, RunFolder(path), ("valid", "test"), sketched=run is not recipe)
-    if "test" not in run.scores:
+    if "test" not in run.scores | run._trained_on:
         notice("There is no test split. Give `data.test`, or train anew with `data.split.test`.")
     from plait import report  # which imports this module, to load runs
 

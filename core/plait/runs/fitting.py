@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from plait.distributed import leading
+from plait.errors import PlaitError
 from plait.files import remove
 from plait.messages import notice
 from plait.runs import feed, identity, leakage, preparing, storing, weights
@@ -30,6 +31,7 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
     if not stored and "test" in run._trained_on:
         leakage.refuse_copy_of_train(run)
     manifest = _prepare(run, sketched)
+    splits = _labelled(run, splits)
 
     with locked(folder.path):
         if stored := folder.manifest():  # again, now that no other process can be writing
@@ -53,6 +55,26 @@ def fit(run: Run, folder: RunFolder, splits: Sequence[str], *, sketched: bool) -
             # A standalone task would give every split the same scores.
             present = splits[-1:] if run.task.standalone else manifest.data
             _score(run, folder, [split for split in splits if split in present])
+
+
+def _labelled(run: Run, splits: Sequence[str]) -> list[str]:
+    """Return `splits` without a test split whose labels are hidden, as a benchmark's often are."""
+    for name in ("valid", "test"):
+        if name not in run._trained_on or run.task.standalone:
+            continue
+        with run.recipe._locating():
+            try:
+                if run.task.is_labelled(run.rows(name)):
+                    continue
+            except PlaitError as error:
+                raise run.recipe.options.data.refuse(name, str(error)) from error
+            if name == "valid" or list(splits) == ["test"]:
+                raise run.recipe.options.data.refuse(
+                    name, "no record has a label, so none can be scored. Give labelled records."
+                )
+        notice("data.test has no labels, so it will not be scored. `plait predict` answers it.")
+        return [each for each in splits if each != name]
+    return list(splits)
 
 
 def _train(run: Run, folder: RunFolder, stored: Manifest) -> None:

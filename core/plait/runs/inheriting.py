@@ -74,7 +74,8 @@ class Inheritance:
         """Those that mean the same in both runs, and any objectives with weights, as a CRF has."""
         parent, run = self.parent, self.run
         old, new = parent.task.options, dict(run.task.options)
-        same_aim = parent.task.learned in ({}, run.task.learned) and all(
+        # A later release may store more about the same labels than the parent's did.
+        same_aim = parent.task.learned.items() <= run.task.learned.items() and all(
             getattr(old, name) == new.get(name) for name in parent.task.fixed
         )
         if not self.options.takes_tokenizers:
