@@ -89,7 +89,10 @@ class Classes(Targets):
         best = self.names[int(outputs.argmax())]
         return {"output": best, "probability": shares[best], "probabilities": shares}
 
-    def mark(self, outputs: Tensor, labels: Sequence[str]) -> Marks:
+    def predictions(self, outputs: Tensor) -> Array:
+        return outputs.argmax(1).double().numpy()
+
+    def mark(self, predictions: Array, labels: Sequence[str]) -> Marks:
         spelt = Counter(label for label in labels if label.strip())
         unseen = Counter({k: n for k, n in spelt.items() if self.index.find(k) is None})
         if unseen:
@@ -101,9 +104,10 @@ class Classes(Targets):
         names = [*self.names, *classes_among(unseen)]
         index = Index(names)
         gold = [index.find(label) if label.strip() else None for label in labels]
-        answers = outputs.argmax(1).tolist()
+        answers = predictions.astype(int).tolist()
         return Marks(
             ["" if number is None else names[number] for number in gold],
+            [names[number] for number in answers],
             confusion.statistics(gold, answers, len(names)),
             confusion.details(gold, answers, names),
         )

@@ -1,6 +1,6 @@
 """A class or a number for a text, or for a pair of texts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
 
@@ -96,7 +96,8 @@ class Classify(ReadingTask, name="classify"):
         if isinstance(targets, Classes) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
         framed = reader.frame_texts([self._split(line) for line in inputs])
-        outputs = _outputs(reader, {n: framed[n] for n, line in enumerate(inputs) if line.strip()})
+        asked = {n: framed[n] for n, line in enumerate(inputs) if line.strip()}
+        outputs = {n: own for found in _outputs(reader, asked) for n, own in found.items()}
         outputs = self._joined(run, outputs, inputs)
         return [
             {"input": line, **targets.answer(outputs.get(n)), "truncated": framed[n].truncated}
@@ -133,16 +134,22 @@ class Classify(ReadingTask, name="classify"):
         framed = self._frame(reader, rows)
         truncated = reader.count_truncated([each.truncated for each in framed])
         counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}
-        found = _outputs(reader, dict(enumerate(framed)))
-        found = self._joined(run, found, [self.line(row) for row in rows])
-        outputs = torch.stack([found[number] for number in range(len(rows))])
-        marks = targets.mark(outputs, [row["label"] for row in rows])
+        lines = [self.line(row) for row in rows]
+        labels = [targets.encode(row["label"]) for row in rows]
+        # Only one batch's scores are held at a time, since there may be thousands of classes.
+        predictions, total, term = np.empty(len(rows)), 0.0, _sole_objective(run)
+        for found in _outputs(reader, dict(enumerate(framed))):
+            outputs = torch.stack(list(self._joined(run, found, lines).values()))
+            predictions[list(found)] = targets.predictions(outputs)
+            if term and any(own := [labels[number] for number in found]):
+                total += _summed_loss(run, term, outputs, own)
+        marks = targets.mark(predictions, [row["label"] for row in rows])
         records = [
-            {"input": self.line(row), "reference": right, "output": targets.answer(own)["output"]}
-            for row, right, own in zip(rows, marks.references, outputs, strict=True)
+            {"input": line, "reference": right, "output": output}
+            for line, right, output in zip(lines, marks.references, marks.outputs, strict=True)
         ]
         details = {name: count for name, count in counts.items() if count} | marks.details
-        loss = _loss(run, outputs, [targets.encode(row["label"]) for row in rows])
+        loss = {"loss": term.options.weight * total / sum(map(len, labels))} if term else {}
         return Assessment(records, marks.statistics, details=loss | details)
 
     def score(self, metric: str, totals: Array) -> float:
@@ -179,19 +186,20 @@ class Classify(ReadingTask, name="classify"):
         return [line]
 
 
-def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> dict[int, Tensor]:
+def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> Iterator[dict[int, Tensor]]:
+    """Yield the head's outputs by input number, a batch at a time."""
     heads = reader.run.model.heads
-    found: dict[int, Tensor] = {}
     for numbers, memory in reader.memories(inputs):
-        found |= zip(numbers, heads["labels"](heads["pooling"](memory)).float().cpu(), strict=True)
-    return found
+        outputs = heads["labels"](heads["pooling"](memory)).float().cpu()
+        yield dict(zip(numbers, outputs, strict=True))
 
 
-def _loss(run: Run, outputs: Tensor, labels: list[list[int]]) -> dict[str, float]:
-    """From outputs that are at hand, unless other objectives need a pass of their own anyway."""
+def _sole_objective(run: Run) -> Label | None:
+    """Its loss comes from outputs that are at hand. Other objectives need a pass of their own."""
     term = run.model.terms.get("label")
-    if len(run.model.terms) > 1 or not isinstance(term, Label):
-        return {}
+    return term if len(run.model.terms) == 1 and isinstance(term, Label) else None
+
+
+def _summed_loss(run: Run, term: Label, outputs: Tensor, labels: list[list[int]]) -> float:
     batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
-    total = term.total(run.model.heads["labels"], outputs.to(run.device), batch)
-    return {"loss": term.options.weight * float(total) / term.count(batch)}
+    return float(term.total(run.model.heads["labels"], outputs.to(run.device), batch))

@@ -43,9 +43,13 @@ class Scale(Targets):
             return {"output": "", "value": None}
         return {"output": f"{float(outputs):.6g}", "value": float(outputs)}
 
-    def mark(self, outputs: Tensor, labels: Sequence[str]) -> Marks:
+    def predictions(self, outputs: Tensor) -> Array:
+        return outputs[:, 0].double().numpy()
+
+    def mark(self, predictions: Array, labels: Sequence[str]) -> Marks:
         gold = np.array([number(label) for label in labels])
-        return Marks(list(labels), correlation.statistics(outputs[:, 0].double().numpy(), gold))
+        outputs = [f"{each:.6g}" for each in predictions]
+        return Marks(list(labels), outputs, correlation.statistics(predictions, gold))
 
     def score(self, metric: str, totals: Array) -> float:
         return correlation.score(metric, totals)

@@ -50,9 +50,10 @@ class SigmoidHead(LabelHead):
 
 @dataclass(frozen=True)
 class Marks:
-    """References as the model would write them, and the rest of an `Assessment`."""
+    """References and outputs as the model would write them, and the rest of an `Assessment`."""
 
     references: list[str]
+    outputs: list[str]
     statistics: dict[str, Array]
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -85,8 +86,12 @@ class Targets(ABC):
         """A record's fields, from the head's outputs for one input. None is an empty line."""
 
     @abstractmethod
-    def mark(self, outputs: Tensor, labels: Sequence[str]) -> Marks:
-        """Compare the head's outputs with the labels. An empty label counts for nothing."""
+    def predictions(self, outputs: Tensor) -> Array:
+        """Return each input's number, or its class's index, from the head's outputs [B, N]."""
+
+    @abstractmethod
+    def mark(self, predictions: Array, labels: Sequence[str]) -> Marks:
+        """Compare the predictions with the labels. An empty label counts for nothing."""
 
     @abstractmethod
     def score(self, metric: str, totals: Array) -> float: ...

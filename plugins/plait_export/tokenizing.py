@@ -77,7 +77,8 @@ class Portable:
         single, pair = self.frames().values()
         controls = {self.tokens[each]: each for each in pair if isinstance(each, int)}
         pad = self.tokenizer.vocabulary.pad
-        cut = {"direction": "Right", "max_length": longest, "strategy": "LongestFirst", "stride": 0}
+        side = self.tokenizer.truncation_side.capitalize()
+        cut = {"direction": side, "max_length": longest, "strategy": "LongestFirst", "stride": 0}
         self.specification |= {
             "truncation": cut if longest else None,
             "padding": {

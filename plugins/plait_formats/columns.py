@@ -38,6 +38,9 @@ class Columnar(Numbered):
             "Where each row holds one word: the column that identifies its sentence. By default, "
             "one with a name such as `sentence_id`. With false, every row is a sentence.",
         )
+        document: str | int | list[str | int] | None = option(
+            None, "The column that identifies a record's document, which a study resamples whole."
+        )
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
@@ -47,6 +50,8 @@ class Columnar(Numbered):
         self.finds_sentences = annotated and sentence is not False
         self.sentence_columns: list[Column] = []
         given = dict(options.model_extra or {})
+        if "document" in fields:
+            given["document"] = options.document
         if "sentence" in fields and not isinstance(sentence, bool):  # a plugin's task has the field
             given["sentence"] = sentence
         elif not isinstance(sentence, bool):

@@ -1,7 +1,7 @@
 """Language modelling."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Row, Scorer, Task, option
 from plait_lm import continuing
 from plait_lm.explanation import explanation
+from plait_lm.markers import strip_markers
 from plait_lm.reader import Reader
 from plait_lm.reading import Reading
 
@@ -55,12 +56,20 @@ class LanguageModel(Task, name="language_model"):
 
     options: Options
 
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        super().__init__(options, languages)
+        self.learned = self.learn([])  # for an imported model, which learns nothing
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        """Runs of Plait 0.1 lack this entry. They took `<s>` and `</s>` for words, and still do."""
+        return {"strips_markers": True}
+
     @property
     def metrics(self) -> dict[str, bool]:
         return {"perplexity": False, "bits_per_byte": False, "loss": False}
 
     def texts(self, row: Row) -> dict[str, str]:
-        return {"target": row["text"]}
+        return {"target": self._plain(row["text"])}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         if model.encoder is not None:
@@ -85,7 +94,7 @@ class LanguageModel(Task, name="language_model"):
 
     def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
         reading = self._reading(run.model)
-        lines = run.tokenizers["target"].encode([row["text"] for row in rows])
+        lines = run.tokenizers["target"].encode([self._plain(row["text"]) for row in rows])
         return [
             {"target": passage[start : start + reading.length + 1]}
             for passage in reading.passages(lines)
@@ -102,7 +111,7 @@ class LanguageModel(Task, name="language_model"):
         return [record for record, _ in self._continue(run, inputs)]
 
     def stream(self, run: Run, text: str) -> Iterator[str]:
-        return continuing.stream(run, self.options, text)
+        return continuing.stream(run, self.options, self._plain(text))
 
     def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
@@ -110,7 +119,7 @@ class LanguageModel(Task, name="language_model"):
 
     def likelihoods(self, run: Run, texts: Sequence[str]) -> list[dict[str, Any]]:
         tokenizer, scorer = run.tokenizers["target"], run.scorer()
-        lines = tokenizer.encode(texts)
+        lines = tokenizer.encode([self._plain(text) for text in texts])
         return [
             {
                 "input": text,
@@ -123,7 +132,7 @@ class LanguageModel(Task, name="language_model"):
         ]
 
     def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
-        texts, scorer = [row["text"] for row in rows], run.scorer()
+        texts, scorer = [self._plain(row["text"]) for row in rows], run.scorer()
         lines = run.tokenizers["target"].encode(texts)
         scored = scorer.score(lines)
         if impossible := sum(int(each.isinf().sum()) for each in scored):
@@ -149,8 +158,14 @@ class LanguageModel(Task, name="language_model"):
             return _perplexity(nats, count)
         return float(nats / count / (math.log(2) if metric == "bits_per_byte" else 1))
 
+    def _plain(self, text: str) -> str:
+        return strip_markers(text) if self.learned.get("strips_markers") else text
+
     def _continue(self, run: Run, texts: Sequence[str]) -> list[tuple[dict[str, Any], list[int]]]:
-        return continuing.continue_all(run, self.options, texts, self._window(run.model))
+        prompts = [self._plain(text) for text in texts]
+        found = continuing.continue_all(run, self.options, prompts, self._window(run.model))
+        pairs = zip(texts, found, strict=True)
+        return [(record | {"input": text}, ids) for text, (record, ids) in pairs]
 
     def _window(self, model: Model) -> int | None:
         """How many of the latest tokens the model reads, if it does not read them all."""

@@ -26,7 +26,7 @@ from crashes.subjects import COMMANDS, write_subjects
 
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "shutil.copyfile"}
 REACHING_OUT = {"socket.connect", "socket.getaddrinfo", "socket.sendto", "subprocess.Popen"}
-TIMED = ("seconds", "tokens_per_second", "train_seconds", "examples_per_second")
+TIMED = ("seconds", "tokens_per_second", "train_seconds", "examples_per_second", "checksums")
 NAMING_PLACES_OR_TIMES = ("recipe.yaml", "report.html", "table.md", "table.tex")
 
 

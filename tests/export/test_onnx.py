@@ -180,6 +180,13 @@ def test_embedders(overrides, untrained, manual, lines, tmp_path):
     assert_close(outputs(manual, tmp_path / "out", lines)["vectors"], ours)
 
 
+def test_an_embedder_keeps_truncate_dim(untrained, manual, lines, tmp_path):
+    run = untrained("embed", encoder("mlp") | {"task.truncate_dim": 3, "task.normalize": True})
+    run.export("onnx", tmp_path / "out")
+    ours = [record["vector"] for record in run.predict(lines, details=True)]
+    assert_close(outputs(manual, tmp_path / "out", lines)["vectors"], ours)
+
+
 @pytest.mark.slow
 def test_an_embedder_of_words(untrained, manual, tmp_path):
     run = untrained("embed", encoder("mlp") | {"task.unit": "word", "task.pooling": "concatenated"})
@@ -199,6 +206,7 @@ def test_an_embedder_of_words(untrained, manual, tmp_path):
         ("classify", {"model.embedding": "characters"}, "model.embedding is characters"),
         ("classify", encoder("two_way", decoder="projected_lstm"), "projected_lstm"),
         ("embed", {"task.layers": [5]}, "task.layers"),
+        ("embed", {"task.prompt": "query: "}, "task.prompt"),
     ],
 )
 def test_refusals(task, overrides, named, untrained, tmp_path):

@@ -145,3 +145,44 @@ def test_a_task_may_give_its_own_groups(recipe_on, registry, tmp_path):
 
     recipe = recipe_on("by_speaker", "text", documents(6, 2), **NGRAM)
     assert plait.ablate(recipe, seeds=1, out=tmp_path / "s").arms[0].groups == 3
+
+
+def tagged(format, marker):
+    line = {"conll": "{1} N{2}\n", "conllu": "{0}\t{1}\t_\tN{2}\t_\t_\t0\troot\t_\t_\n"}[format]
+    return "\n".join(
+        marker * (n % 10 == 0)
+        + "".join(line.format(i, word, len(word)) for i, word in enumerate(text.split(), 1))
+        for n, text in enumerate(sentences(40))
+    )
+
+
+def articles():
+    paragraphs = [each["paragraphs"][0] for each in json.loads(squad(sentences(8), 2))["data"]]
+    return json.dumps({"data": [{"paragraphs": paragraphs[n::4]} for n in range(4)]})
+
+
+def table():
+    return "thread,text,label\n" + "".join(
+        f"t{n % 4},{text},{n % 3}\n" for n, text in enumerate(sentences(40))
+    )
+
+
+@pytest.mark.parametrize(
+    ("task", "format", "text", "overrides"),
+    [
+        ("tag", "conll", tagged("conll", "-DOCSTART- O\n\n"), {}),
+        ("parse", "conllu", tagged("conllu", "# newdoc id = a\n"), {}),
+        (
+            "tag",
+            "conllu",
+            tagged("conllu", "# newdoc\n"),
+            {"data.valid": None, "data.split.valid": 30},
+        ),
+        ("answer", "squad", articles(), {}),
+        ("classify", "csv", table(), {"data.valid.document": "thread"}),
+    ],
+    ids=["conll", "conllu", "carved", "squad", "csv"],
+)
+def test_documents_that_a_file_marks(task, format, text, overrides, recipe_on, tmp_path):
+    recipe = recipe_on(task, format, text, **READER).override(overrides)
+    assert plait.ablate(recipe, seeds=1, out=tmp_path / "s").arms[0].groups == 4

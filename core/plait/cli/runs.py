@@ -86,6 +86,8 @@ def _print_classes(scores: dict[str, Any]) -> None:
             for name, own in confusion.classes.items()
         ),
     )
+    if len(confusion.classes) < confusion.total:
+        print(f"  These are the {len(confusion.classes)} commonest of {confusion.total:,} classes.")
     matrix = confusion.matrix
     _print_grid(
         ["reference \\ answer", *matrix],

@@ -79,6 +79,10 @@ class ReplayingScorer(ModelScorer):
         state.length += tokens.size(1)
         return super().step(tokens, mask, state.plain) if log_probs is None else log_probs
 
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        """A search that reads logits does so at every step, and none of those is recorded."""
+        return super().logits(tokens, mask, state.plain if isinstance(state, _Steered) else state)
+
     def _record(self, tokens: Tensor, mask: Tensor, state: "_Steered") -> Tensor | None:
         assert self.model.decoder is not None
         limit, memory = self.model.decoder.limit, state.plain.memory

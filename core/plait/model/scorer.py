@@ -20,6 +20,9 @@ class ModelScorer(Scorer):
         return self.model.decoder.start(self.model.encode(batch))
 
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.logits(tokens, mask, state).log_softmax(-1)
+
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
         last = self.model.decode({"target": tokens, "target.mask": mask}, state).summary
         logits: Tensor = self.model.heads["tokens"](last)
-        return logits.float().log_softmax(-1)
+        return logits.float()

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from plait import Run
+from plait import PlaitError, Run
 from plait.interfaces import Memory
 from plait_export.to_onnx.graph import BY_TEXT, BY_WORD, Graph, Tensors, at_places, real_words
 
@@ -13,6 +13,11 @@ class Embedder(Graph):
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)
+        if prompt := self.options["prompt"]:
+            raise PlaitError(
+                "an ONNX export cannot add `task.prompt`. Export with `--set task.prompt=null`, "
+                f"and put {prompt!r} before each text."
+            )
         run.predict(["."])  # refuses `layers` that the stack lacks, or that cannot be joined
         self.pooling = run.model.heads["pooling"]
         self.by_word = self.options["unit"] == "word"
@@ -36,7 +41,9 @@ class Embedder(Graph):
         pooled = [self.pooling(each) for each in layers]
         concat = self.options["join"] == "concat"
         vectors = torch.cat(pooled, dim=1) if concat else torch.stack(pooled).mean(0)
-        return nn.functional.normalize(vectors) if self.options["normalize"] else vectors
+        if self.options["normalize"]:
+            vectors = nn.functional.normalize(vectors)
+        return vectors[:, : self.options["truncate_dim"]]
 
 
 def _tokens_of_words(word_tokens: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ Line = tuple[int, str]
 class Annotated(Format):
     """One file, which can fill the fields that `holds` names."""
 
+    has_documents = True
     holds: ClassVar[tuple[str, ...]]
 
     class Options(Format.Options):
@@ -26,7 +27,7 @@ class Annotated(Format):
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        if lacking := [field for field in fields if field not in self.holds]:
+        if lacking := [field for field in fields if field not in (*self.holds, "document")]:
             raise options.refuse(
                 None,
                 f"{self.name} files hold {', '.join(self.holds)}, but the task reads "

@@ -13,6 +13,7 @@ COMMENT = re.compile(
     r"# (?:\w[\w. -]* = |\w+=\S|\w+: |id \S*\d|newdoc\b|newpar\b)|#(?:begin|end) document\b"
 )
 """Comments that are known by their form. Others are known by their columns."""
+NEW_DOCUMENT = re.compile(r"# newdoc\b|#begin document\b")
 
 
 class Conll(Annotated, name="conll"):
@@ -39,7 +40,7 @@ class Conll(Annotated, name="conll"):
 
     def read(self) -> Iterator[Row]:
         width, columns = 0, {}
-        for lines in self._sentences():
+        for document, lines in self._sentences():
             table = [_cells(line) for _, line in lines]
             if not width:
                 width, columns = len(table[0]), self._columns(table[0], lines[0][0])
@@ -61,7 +62,8 @@ class Conll(Annotated, name="conll"):
             if self.options.classes:
                 row["tags"] = [*map(self._name, row["tags"], (number for number, _ in lines))]
             self.place = self.options.path, lines[0][0]
-            yield {field: pack(row[field]) for field in self.fields}
+            packed = {field: pack(own) for field, own in row.items()} | {"document": str(document)}
+            yield {field: packed[field] for field in self.fields}
 
     def _name(self, tag: str, line: int) -> str:
         classes = self.options.classes or []
@@ -75,16 +77,20 @@ class Conll(Annotated, name="conll"):
             )
         return classes[int(tag)]
 
-    def _sentences(self) -> Iterator[list[Line]]:
-        starts = ("#", "-DOCSTART-")
+    def _sentences(self) -> Iterator[tuple[int, list[Line]]]:
+        """Yield each sentence's lines, after the number of its document."""
+        document, starts = 0, ("#", "-DOCSTART-")
         lines_of_words = (line for block in self.blocks() for _, line in block)
         typical = next((_cells(line) for line in lines_of_words if not line.startswith(starts)), [])
         for block in self.blocks():
+            document += any(NEW_DOCUMENT.match(line) for _, line in block)
             last_cells = {_cells(line)[-1] for _, line in block if not line.startswith("#")}
             lines = dropwhile(partial(self._is_comment, typical, last_cells), block)
             for parts, group in groupby(lines, lambda line: "-DOCSTART-" in line[1].split()[:2]):
-                if not parts:
-                    yield list(group)
+                if parts:
+                    document += 1
+                else:
+                    yield document, list(group)
 
     def _is_comment(self, typical: list[str], last_cells: set[str], line: Line) -> bool:
         """Whether a line above a sentence is a comment, and not the word # or a hashtag.

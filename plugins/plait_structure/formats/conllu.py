@@ -32,15 +32,16 @@ class Conllu(Annotated, name="conllu"):
 
     def read(self) -> Iterator[Row]:
         columns = dict(zip(self.holds, ("form", self.options.tags, "head", "deprel"), strict=True))
+        document = 0
         for block in self.blocks():
+            document += any(line.startswith("# newdoc") for _, line in block)
             if words := self._words(block):
                 if "heads" in self.fields:
                     self._check_heads(words)
                 self.place = self.options.path, next(iter(words))
-                yield {
-                    field: pack(word[columns[field]] for word in words.values())
-                    for field in self.fields
-                }
+                row = {f: pack(word[c] for word in words.values()) for f, c in columns.items()}
+                row["document"] = str(document)
+                yield {field: row[field] for field in self.fields}
 
     def _words(self, block: list[Line]) -> dict[int, dict[str, str]]:
         """Each word's cells, by the number of its line."""

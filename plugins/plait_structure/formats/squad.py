@@ -37,8 +37,8 @@ class Paragraph(Layout):
     qas: list[Question]
 
 
-Located = tuple[int, Paragraph]
-"""A paragraph, after the line that its context stands on."""
+Located = tuple[int, int, Paragraph]
+"""A paragraph, after the line that its context stands on and the number of its article."""
 
 
 class Article(Layout):
@@ -63,11 +63,14 @@ class Squad(Annotated, name="squad"):
         paragraphs = self._paragraphs(self.options.path)
         if self.options.exclude:
             paragraphs = self._without(paragraphs, self._paragraphs(self.options.exclude))
-        for line, paragraph in paragraphs:
+        # A file that has one article does not mark any, so each context stands for a document.
+        marked = len({article for _, article, _ in paragraphs}) > 1
+        for number, (line, article, paragraph) in enumerate(paragraphs):
             self.place = self.options.path, line
             for each in paragraph.qas:
                 answers = pack_answers((own.text, own.answer_start) for own in each.answers)
                 row = {"question": each.question, "context": paragraph.context, "answers": answers}
+                row["document"] = str(article if marked else number)
                 yield {field: row[field] for field in self.fields}
 
     def _paragraphs(self, file: str) -> list[Located]:
@@ -88,14 +91,14 @@ class Squad(Annotated, name="squad"):
             place = ".".join(map(str, first["loc"])) or "the top level"
             cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
             raise PlaitError(f"{place}: {cause}. {LAYOUT} {RECORDS}", file=file) from invalid
-        paragraphs = [paragraph for article in content.data for paragraph in article.paragraphs]
+        paragraphs = [(n, each) for n, own in enumerate(content.data) for each in own.paragraphs]
         lines = (
             n for n, line in enumerate(text.split("\n"), 1) for _ in CONTEXT_KEY.finditer(line)
         )
-        return [(next(lines, 1), paragraph) for paragraph in paragraphs]
+        return [(next(lines, 1), article, paragraph) for article, paragraph in paragraphs]
 
     def _without(self, ours: list[Located], theirs: list[Located]) -> list[Located]:
-        barred = {tuple(paragraph.context.split()) for _, paragraph in theirs}
-        kept = [(line, each) for line, each in ours if tuple(each.context.split()) not in barred]
+        barred = {tuple(paragraph.context.split()) for *_, paragraph in theirs}
+        kept = [each for each in ours if tuple(each[2].context.split()) not in barred]
         notice(f"`exclude` leaves out {len(ours) - len(kept):,} of {len(ours):,} paragraphs.")
         return kept

@@ -40,7 +40,9 @@ def answer(space: Space, files: Sequence[str], candidates: int) -> Answers:
     syntactic = np.array([section.startswith(SYNTACTIC) for section in sections])
     kinds = {"analogy_semantic": ~syntactic, "analogy_syntactic": syntactic}
     details = {name: score(statistics[own].sum(0)) for name, own in kinds.items()}
-    return Answers(records, statistics, details if syntactic.any() else {})
+    # Each pair of words is asked for many times, and is mostly right or mostly wrong.
+    pairs = [f"{c} {d}" for _, _, c, d in questions]
+    return Answers(records, statistics, details if syntactic.any() else {}, pairs)
 
 
 def score(totals: NDArray[np.float64]) -> float:

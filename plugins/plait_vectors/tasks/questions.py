@@ -25,6 +25,8 @@ class Answers:
     statistics: NDArray[np.float64]
     """A row a question. It starts with 1 if the question was answered, and is all 0 if not."""
     details: dict[str, float] = field(default_factory=dict)
+    groups: list[str] = field(default_factory=list)
+    """What each question shares with others. If empty, its input."""
 
 
 def name_of(file: str) -> str:
@@ -75,4 +77,9 @@ def assessment(answers: dict[str, Answers]) -> Assessment:
         statistics[name] = np.pad(own.statistics, ((start, rest), (0, 0)))
         start += len(own.records)
         details |= own.details | {f"{name}_coverage": 100 * float(own.statistics[:, 0].mean())}
-    return Assessment(records, statistics, details=details)
+    groups = [
+        group
+        for own in answers.values()
+        for group in own.groups or [record["input"] for record in own.records]
+    ]
+    return Assessment(records, statistics, details=details, groups=groups)
