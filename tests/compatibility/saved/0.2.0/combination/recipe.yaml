@@ -1,0 +1,89 @@
+task:
+  type: language_model
+  batch_tokens: 4096
+  context: sentence
+  length: null
+  stride: null
+  new_tokens: 50
+  total_tokens: null
+  max_input_length: 100000
+  begin_prompts: true
+  continue_empty: false
+data:
+  train:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/train.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  valid:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/valid.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 1
+  split: punctuation
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 256
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder: null
+  decoder: null
+  predictor:
+    type: ngram
+    order: 5
+    smoothing:
+      type: kneser_ney
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives: []
+train:
+  type: count
+  seed: 1
+search:
+  type: sample
+  repetition_penalty: 1.0
+  no_repeat: 0
+  min_tokens: 0
+  banned: []
+  penalize: log_probs
+  temperature: 1.0
+  top_k: null
+  top_p: 1.0
+  min_p: 0.0
+  seed: 0
+  n_best: 1
+combine:
+  type: interpolation
+  runs:
+  - ../language_model
+  weights: null
+device: cpu
+precision: float32
+cuda_graphs: false

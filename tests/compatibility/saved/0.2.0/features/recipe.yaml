@@ -1,0 +1,109 @@
+task:
+  type: classify
+  batch_tokens: 4096
+  max_length: null
+  pair: false
+  labels: null
+  regression: false
+  sigmoid: false
+  class_weights: null
+  pooling:
+    type: summary
+  dropout: 0.1
+data:
+  train:
+    type: jsonl
+    limit: null
+    classes: null
+    sentence: true
+    document: null
+    encoding: null
+    path: ../data/train.jsonl
+  valid:
+    type: jsonl
+    limit: null
+    classes: null
+    sentence: true
+    document: null
+    encoding: null
+    path: ../data/valid.jsonl
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 1
+  split: punctuation
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 4
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder:
+    type: bag
+    dim: null
+    position:
+      type: none
+    dropout: 0.1
+  decoder: null
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features:
+  from: ../language_model
+  layers: mix
+  normalize: true
+freeze: []
+objectives:
+- type: label
+  weight: 1.0
+  label_smoothing: 0.0
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: 20
+  minutes: null
+  batch_tokens: 4096
+  accumulate: 1
+  processes: null
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.03
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: 20
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search: null
+combine: null
+device: cpu
+precision: float32
+cuda_graphs: false

@@ -1,0 +1,121 @@
+task:
+  type: fill
+  batch_tokens: 4096
+  max_length: null
+  candidates: 5
+  share: 0.15
+  seed: 0
+data:
+  train:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/train.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  valid:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/valid.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: wordpiece
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: 60
+target_tokenizer: null
+model:
+  dim: 8
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder:
+    type: transformer
+    dim: null
+    position:
+      type: sinusoidal
+      base: 10000.0
+      interleaved: true
+    dropout: 0.1
+    layers: 1
+    feed_forward: 8
+    activation: relu
+    gated: false
+    bias: true
+    norm: pre
+    norm_type: layer
+    norm_eps: 1e-05
+    input_norm: false
+    residual: true
+    self_attention:
+      type: multi_head
+      heads: 4
+      head_dim: null
+      bias: true
+      scale: true
+      dropout: 0.0
+  decoder: null
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives:
+- type: mlm
+  weight: 1.0
+  share: 0.15
+  masked: 0.8
+  replaced: 0.1
+  whole_words: false
+  head_start: false
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: 20
+  minutes: null
+  batch_tokens: 4096
+  accumulate: 1
+  processes: null
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.03
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: 20
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search: null
+combine: null
+device: cpu
+precision: float32
+cuda_graphs: false

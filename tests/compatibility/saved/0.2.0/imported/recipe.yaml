@@ -1,0 +1,109 @@
+task:
+  type: fill
+  batch_tokens: 4096
+  max_length: null
+  candidates: 5
+  share: 0.15
+  seed: 0
+data:
+  train: null
+  valid: null
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: file
+  pad: null
+  bos: null
+  eos: null
+  stop: null
+  size: 10
+  path: ../checkpoint
+target_tokenizer: null
+model:
+  dim: 8
+  embedding:
+    type: segmented
+    dim: null
+    scale: false
+    token_dropout: 0.0
+    segments: 2
+  target_embedding: null
+  encoder:
+    type: transformer
+    dim: null
+    position:
+      type: learned
+      length: 16
+    dropout: 0.1
+    layers: 1
+    feed_forward: 8
+    activation: gelu
+    gated: false
+    bias: true
+    norm: post
+    norm_type: layer
+    norm_eps: 1e-12
+    input_norm: true
+    residual: true
+    self_attention:
+      type: multi_head
+      heads: 2
+      head_dim: null
+      bias: true
+      scale: true
+      dropout: 0.1
+  decoder: null
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives:
+- type: mlm
+  weight: 1.0
+  share: 0.15
+  masked: 0.8
+  replaced: 0.1
+  whole_words: false
+  head_start: false
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: null
+  minutes: null
+  batch_tokens: 4096
+  accumulate: 1
+  processes: null
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.001
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: null
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search: null
+combine: null
+device: auto
+precision: auto
+cuda_graphs: false

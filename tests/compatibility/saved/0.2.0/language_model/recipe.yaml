@@ -1,0 +1,126 @@
+task:
+  type: language_model
+  batch_tokens: 4096
+  context: sentence
+  length: null
+  stride: null
+  new_tokens: 50
+  total_tokens: null
+  max_input_length: 100000
+  begin_prompts: true
+  continue_empty: false
+data:
+  train:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/train.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  valid:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/valid.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 1
+  split: punctuation
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 8
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder: null
+  decoder:
+    type: lstm
+    dim: null
+    position:
+      type: none
+    dropout: 0.1
+    attention:
+      type: additive
+      dim: null
+    layers: 1
+    connections: stacked
+    variational: false
+    weight_dropout: 0.0
+    order: bahdanau
+    input_feeding: false
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives:
+- type: next_token
+  weight: 1.0
+  label_smoothing: 0.0
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: 20
+  minutes: null
+  batch_tokens: 4096
+  accumulate: 1
+  processes: null
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.03
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: 20
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search:
+  type: sample
+  repetition_penalty: 1.0
+  no_repeat: 0
+  min_tokens: 0
+  banned: []
+  penalize: log_probs
+  temperature: 1.0
+  top_k: null
+  top_p: 1.0
+  min_p: 0.0
+  seed: 0
+  n_best: 1
+combine: null
+device: cpu
+precision: float32
+cuda_graphs: false

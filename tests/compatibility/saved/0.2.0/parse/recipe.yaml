@@ -1,0 +1,105 @@
+task:
+  type: parse
+  batch_tokens: 4096
+  labels: null
+  subword: null
+  split: punctuation
+  max_words: 1000
+  tags: true
+  arc_dim: 4
+  relation_dim: 4
+  dropout: 0.2
+data:
+  train:
+    type: conllu
+    limit: null
+    path: ../data/train.conllu
+    encoding: null
+    tags: upos
+  valid:
+    type: conllu
+    limit: null
+    path: ../data/valid.conllu
+    encoding: null
+    tags: upos
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 1
+  split: punctuation
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 4
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder:
+    type: lstm
+    dim: null
+    position:
+      type: none
+    dropout: 0.1
+    layers: 1
+    connections: stacked
+    variational: false
+    weight_dropout: 0.0
+    bidirectional: true
+  decoder: null
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives:
+- type: tree
+  weight: 1.0
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: 20
+  minutes: null
+  batch_tokens: 4096
+  accumulate: 1
+  processes: null
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.03
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: 20
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search: null
+combine: null
+device: cpu
+precision: float32
+cuda_graphs: false

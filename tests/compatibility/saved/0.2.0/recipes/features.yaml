@@ -1,0 +1,31 @@
+{
+ "task": "classify",
+ "data": {
+  "train": {
+   "type": "jsonl",
+   "path": "../data/train.jsonl"
+  },
+  "valid": {
+   "type": "jsonl",
+   "path": "../data/valid.jsonl"
+  }
+ },
+ "model": {
+  "dim": 4,
+  "encoder": "bag"
+ },
+ "tokenizer": "word",
+ "train": {
+  "steps": 20,
+  "validate_every": 20,
+  "optimizer": {
+   "type": "adamw",
+   "lr": 0.03
+  }
+ },
+ "device": "cpu",
+ "precision": "float32",
+ "features": {
+  "from": "../language_model"
+ }
+}

@@ -1,0 +1,78 @@
+task:
+  type: word_vectors
+  batch_tokens: 4096
+  neighbours: 10
+  analogies: []
+  similarities:
+  - ../data/rated.txt
+  candidates: 30000
+data:
+  train:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/train.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  valid:
+    type: text
+    limit: null
+    encoding: null
+    path: ../data/valid.txt
+    layout: auto
+    record: line
+    keep_empty: false
+  test: null
+  split:
+    valid: null
+    test: null
+    seed: 0
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: true
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 5
+  split: letters
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 8
+  embedding:
+    type: lookup
+    dim: null
+    scale: false
+    token_dropout: 0.0
+  target_embedding: null
+  encoder: null
+  decoder: null
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+objectives:
+- type: skipgram
+  weight: 1.0
+  subsample: 0.0
+  window: 5
+  output: negative_sampling
+  negatives: 5
+train:
+  type: hogwild
+  seed: 1
+  epochs: 4
+  steps: null
+  minutes: null
+  batch_tokens: 20000
+  lr: null
+  threads: 1
+search: null
+combine: null
+device: cpu
+precision: float32
+cuda_graphs: false
