@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import field_validator
 
@@ -61,6 +61,15 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         raise PlaitError("n-grams overlap, so they have no places in a text. Use `word` or `bpe`.")
+
+    def splitting_rules(self) -> dict[str, Any]:
+        if self.options.unit == "char":
+            return {}
+        if self._legacy:
+            return {"word": self.options.word or LEGACY_WORD}
+        normalize = "nfc" if self.options.normalize == "none" else self.options.normalize
+        own = {"word": self.options.word or WORD, "normalize": normalize}
+        return super().splitting_rules() | own
 
     def _split(self, text: str) -> Iterable[str]:
         word = self.options.word

@@ -19,6 +19,10 @@ class SegmentingTokenizer(CountedTokenizer):
         """The share of the corpus that a script needs before it is split into characters."""
         return 0.0
 
+    def splitting_rules(self) -> dict[str, Any]:
+        """What another program needs, beside the options, to split text in the same way."""
+        return {"unspaced": {script.unit: script.word_length for script in self._units.scripts}}
+
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
         scripts, texts = find_unsegmented(texts, self._min_share)
         self._set_rules(scripts)

@@ -60,7 +60,8 @@ def find_unsegmented(texts: Iterable[str], min_share: float) -> tuple[list[str],
     found = []
     for name, script in SCRIPTS.items():
         units, gaps, spaces = _count_gaps(others, script)
-        unsegmented = gaps > script.longest_mean_word * spaces if gaps else not script.spaced
+        may_come_later = not units and not script.spaced and size >= SAMPLE_CHARACTERS
+        unsegmented = gaps > script.longest_mean_word * spaces or may_come_later
         if unsegmented and units >= min_share * size:
             found.append(name)
     return found, chain(sample, rest)

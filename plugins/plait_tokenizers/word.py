@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from plait import notice
 from plait.interfaces import option
@@ -60,6 +60,10 @@ class Word(SegmentingTokenizer, name="word"):
     @property
     def _letters(self) -> str:
         return LEGACY_LETTERS if self._legacy else LETTERS
+
+    def splitting_rules(self) -> dict[str, Any]:
+        letters = {"word": self._letters} if self.options.split == "letters" else {}
+        return super().splitting_rules() | letters
 
     def _split(self, text: str) -> Iterable[str]:
         if not self._units.occur_in(text):

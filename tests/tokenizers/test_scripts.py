@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait
-from plait_tokenizers import Bpe, Ngrams, Word, WordPiece, saving
+from plait_tokenizers import Bpe, Ngrams, Word, WordPiece, saving, unspaced
 
 # The separator of words, then the words for times, foods, praise and blame.
 LANGUAGES = {
@@ -160,3 +160,8 @@ def test_a_tokenizer_saved_by_0_1_splits_as_it_did(kind, options, tokens, text, 
         first = len(tokenizer.control)
         assert tokenizer.encode([text]) == [[first, first + 1]]
         tokenizer.save(tmp_path)
+
+
+def test_a_script_that_first_appears_late_in_a_corpus_is_split(monkeypatch):
+    monkeypatch.setattr(unspaced, "SAMPLE_CHARACTERS", 10)
+    assert pieces(fitted(Word, ["a long English text", "很好吃"]), "好吃") == ["好", "吃"]
