@@ -3,7 +3,7 @@
 import runpy
 from pathlib import Path
 
-FOLDER = Path(__file__).parents[2] / "docs/reference"
+FOLDER = Path(__file__).parents[3] / "docs/reference"
 
 
 def test_the_reference_is_what_the_code_says(monkeypatch):

@@ -8,8 +8,8 @@ import pytest
 import sentencepiece
 
 import plait
-from hub.test_tiny import FLAN, TEXTS, saved  # noqa: F401 (a fixture)
 from plait import PlaitError
+from plugins.hub.test_tiny import FLAN, TEXTS, saved  # noqa: F401 (a fixture)
 
 SHORT = {"task.output_ratio": 0.5, "task.output_extra": 6}
 UNTIED = {"model.tie": "none"}  # a random tied model mostly repeats its input

@@ -15,7 +15,7 @@ import plait
 from plait.registry import plugins
 from plait.testing.plans import PLANS
 
-PAGE = (Path(__file__).parents[2] / "docs/plugins.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/plugins.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, flags=re.DOTALL | re.MULTILINE)
 BRIEF = [
     *("train.steps=2", "data.train.limit=60", "data.valid.limit=2", "data.test.limit=2"),

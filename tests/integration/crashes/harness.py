@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from crashes.subjects import COMMANDS, write_subjects
+from integration.crashes.subjects import COMMANDS, write_subjects
 
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "shutil.copyfile"}
 REACHING_OUT = {"socket.connect", "socket.getaddrinfo", "socket.sendto", "subprocess.Popen"}

@@ -328,7 +328,7 @@ def test_the_manuals_converter_opens_its_family(saved):
     renamed = {k.replace("classifier", "tagger"): v.clone() for k, v in tensors.items()}
     save_file(renamed, folder / "model.safetensors")
     edit(folder, model_type="my-bert", architectures=["MyBertForTagging"])
-    page = (Path(__file__).parents[2] / "docs/pretrained.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/pretrained.md").read_text("utf-8")
     defined = {}
     exec(page.split("```python")[1].split("```")[0], defined)
     assert plait.load(folder).predict(TEXTS, details=True) == expected

@@ -2,6 +2,7 @@ import json
 
 import pytest
 import torch
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import plait
@@ -9,7 +10,6 @@ from plait import PlaitError
 from plait.interfaces import Outputs
 from plait_structure.passages import PassageReader
 from plait_structure.splitting import widened
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 SHORT = {"type": "mlp", "position": {"type": "learned", "length": 12}}
 FORMATS = {"tag": "conll", "parse": "conllu", "answer": "squad"}

@@ -11,10 +11,10 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoTokenizer, GenerationConfig
 
 import plait
-from hub.test_tiny import FIRST, TEXTS, edit, on_texts, saved  # noqa: F401 (a fixture)
 from peer import assert_same_model, open_peer
 from plait import PlaitError
 from plait_tokenizers import saving
+from plugins.hub.test_tiny import FIRST, TEXTS, edit, on_texts, saved  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811 (the fixture is imported)
 

@@ -26,7 +26,7 @@ def lines():
 
 @pytest.fixture(scope="session")
 def manual():
-    page = (Path(__file__).parents[2] / "docs/exporting.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs/exporting.md").read_text("utf-8")
     names = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     return SimpleNamespace(**names)

@@ -151,6 +151,6 @@ def test_an_endless_axis_is_refused():
 
 
 def test_the_page_states_each_limit():
-    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text("utf-8")
+    page = (Path(__file__).parents[3] / "docs" / "limits.md").read_text("utf-8")
     stated = dict(re.findall(r"^\| `(\w+)` \| ([\d,]+) \|", page, re.MULTILINE))
     assert stated == {name: f"{size:,}" for name, size in vars(Limits).items() if name[0] != "_"}

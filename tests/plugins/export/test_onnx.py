@@ -9,13 +9,13 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+from tokenizers import Tokenizer
 
 import plait
-from hub.test_tiny import TEXTS, saved  # noqa: F401 (a fixture)
 from plait import PlaitError
 from plait.interfaces import Encoder, Memory
 from plait_export.to_onnx.crf import add_crf
-from tokenizers import Tokenizer
+from plugins.hub.test_tiny import TEXTS, saved  # noqa: F401 (a fixture)
 
 WORDS = [["The", "naïve", "dog", "chases", "cats", "."], ["Oslo"], ["mice", "sat", "there"]]
 

@@ -1,3 +1,5 @@
+"""Fixtures for the tests of corpora and formats."""
+
 import pytest
 
 from plait.data.corpus import Corpus

@@ -3,8 +3,8 @@
 import pytest
 
 import plait
-from hub.test_fields import GENERATION, GPT2, T5, generated, update
-from hub.test_tiny import TEXTS, saved  # noqa: F401 (a fixture)
+from plugins.hub.test_fields import GENERATION, GPT2, T5, generated, update
+from plugins.hub.test_tiny import TEXTS, saved  # noqa: F401 (a fixture)
 
 
 @pytest.mark.parametrize("architecture", [GPT2, T5])

@@ -1,0 +1,1 @@
+from data_fixtures import cache, corpus, given, write  # noqa: F401
