@@ -65,7 +65,8 @@ class Portable:
         """The tokenizer's type, and its options unless a file of its own says it all."""
         if self.specification is not None or hasattr(self.tokenizer, "as_sentencepiece"):
             return {"type": self.tokenizer.name}
-        return _without_files(self.tokenizer.options)
+        rules = getattr(self.tokenizer, "splitting_rules", dict)()
+        return _without_files(self.tokenizer.options) | rules
 
     def frames(self) -> dict[str, Frame]:
         return {"single": self._frame([0]), "pair": self._frame([0], [0])}

@@ -138,7 +138,7 @@ class Beam(Search, name="beam"):
             return hopeful & ~outdone
         if options.early_stopping == "never":
             return torch.gt(leading / caps**options.length_penalty, worst)
-        hopeful = as_it_stands > worst
+        hopeful: Tensor = as_it_stands > worst
         if options.early_stopping:  # those that have just reached the cap still have to be scored
             hopeful &= (endings < options.size) | (caps == length)
         return hopeful

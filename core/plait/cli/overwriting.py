@@ -44,7 +44,8 @@ def _roles(out: Path, source: str, run: Run, input_file: str | None) -> Iterator
         yield "a file of weights, a recipe or a plugin"
     if _is_in(out, source) and not sources.is_stored_run(source):
         yield "a file of the model"
-    for recipe in (run.recipe, sources.recipe_of(source)):
+    stored = [sources.recipe_of(source)] if sources.is_stored_run(source) else []
+    for recipe in (run.recipe, *stored):  # an override may have replaced the stored data
         yield from (f"read as `{key}`" for key, file in _named(recipe) if _is_in(out, file))
 
 

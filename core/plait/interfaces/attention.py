@@ -1,15 +1,23 @@
 """How a query reads a sequence."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from types import MappingProxyType
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
+from torch.compiler import is_compiling
 
 from plait.interfaces.memory import Memory
 from plait.interfaces.part import Part
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
+
+Listeners = Mapping[nn.Module, tuple[Callable[[Tensor, Positions], None], ...]]
+LISTENERS: ContextVar[Listeners] = ContextVar("attention_listeners", default=MappingProxyType({}))
+"""What `plait.nn.record_attention` wants each attention's weights given to, in this thread."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +70,14 @@ class Attention(Part, nn.Module, kind="attention"):
         self.output_dim = site.source_dim
         self.heads = 1
         self.head_dim: int | None = None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling() or not (listeners := LISTENERS.get().get(self)):
+            return super().__call__(*args, **kwargs)
+        context, weights = super().__call__(*args[:5], **kwargs | {"weights": True})
+        for listener in listeners if weights is not None else ():
+            listener(weights, args[3] if len(args) > 3 else kwargs["positions"])
+        return context, weights
 
     @abstractmethod
     def project(self, source: Memory, positions: Positions) -> KeyValues:

@@ -1,16 +1,14 @@
 """Attention weights, overheard while a model runs."""
 
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any
+from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
-from plait.interfaces.attention import Attention
-
-_hooks_lock = threading.Lock()  # torch numbers hooks with an unguarded counter
+from plait.interfaces.attention import LISTENERS, Attention
+from plait.interfaces.position import Positions
 
 
 @contextmanager
@@ -23,34 +21,24 @@ def record_attention(module: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
     passes are recorded, and those of other threads are unaffected.
     """
     found: dict[str, list[Tensor]] = {}
-    thread = threading.get_ident()
 
-    # Another thread may call a hook while it is being added or removed, and then passes no kwargs.
-    def ask(_: nn.Module, args: tuple[Any, ...], kwargs: Any = None) -> Any:
-        return (args[:5], kwargs | {"weights": True}) if threading.get_ident() == thread else None
+    def record(name: str, weights: Tensor, positions: Positions) -> None:
+        passes, weights = found.setdefault(name, []), weights.detach().float()
+        if passes and positions.queries[:, 0].any():  # the same sequence goes on
+            earlier = passes.pop()
+            earlier = nn.functional.pad(earlier, (0, weights.size(3) - earlier.size(3)))
+            weights = torch.cat([earlier, weights], dim=2)
+        passes.append(weights)
 
-    def listener(name: str) -> Any:
-        def hear(_: nn.Module, args: tuple[Any, ...], kwargs: Any, result: Any = None) -> None:
-            if threading.get_ident() != thread or result[1] is None:
-                return
-            passes, weights = found.setdefault(name, []), result[1].detach().float()
-            positions = args[3] if len(args) > 3 else kwargs["positions"]
-            if passes and positions.queries[:, 0].any():  # the same sequence goes on
-                earlier = passes.pop()
-                earlier = nn.functional.pad(earlier, (0, weights.size(3) - earlier.size(3)))
-                weights = torch.cat([earlier, weights], dim=2)
-            passes.append(weights)
-
-        return hear
-
-    with ExitStack() as hooks:
-        with _hooks_lock:
-            for name, attention in _outermost(module):
-                if attention.reads_queries:
-                    hooks.enter_context(attention.register_forward_pre_hook(ask, with_kwargs=True))
-                    hear = listener(name)
-                    hooks.enter_context(attention.register_forward_hook(hear, with_kwargs=True))
+    listeners = dict(LISTENERS.get())
+    for name, attention in _outermost(module):
+        if attention.reads_queries:
+            listeners[attention] = (*listeners.get(attention, ()), partial(record, name))
+    token = LISTENERS.set(listeners)
+    try:
         yield found
+    finally:
+        LISTENERS.reset(token)
 
 
 def _outermost(module: nn.Module) -> Iterator[tuple[str, Attention]]:

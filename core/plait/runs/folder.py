@@ -144,10 +144,10 @@ class RunFolder:
         return float(json.loads(lines[-1])["seconds"]) if lines else 0.0
 
 
-def _checksum(file: Path) -> str | None:
+def _checksum(file: Path) -> str:
     """Line ends do not count, since git on Windows changes them."""
     if not file.is_file():
-        return None
+        return "missing"
     return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 

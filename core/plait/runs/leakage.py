@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 COPY = 0.9
 """Two splits count as the same data once this share of either is in the other."""
+FEW = 10
+"""A test split may well contain the whole of a training split with fewer records than this."""
 
 
 def overlap(run: "Run", split: str) -> dict[str, int]:
@@ -61,7 +63,7 @@ def _compare(train: Split, held_out: Split, fields: tuple[str, ...]) -> Facts:
     inputs = Counter(filter(None, (input_hash(row, fields) for row in held_out)))
     matches = Counter(key for row in train if (key := input_hash(row, fields)) in inputs)
     count = sum(inputs[key] for key in matches)
-    share = max(count / max(inputs.total(), 1), matches.total() / len(train))
+    share = max(count / max(inputs.total(), 1), matches.total() / max(len(train), FEW))
     return {"held_out": count, "share": share}
 
 

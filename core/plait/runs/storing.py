@@ -89,9 +89,10 @@ def take_up(run: Run, folder: RunFolder, stored: Manifest, current: Manifest) ->
     if release and resumes:  # which may have learned other tokens or labels from the same text
         refuse_other_inputs(folder, stored, current.model_copy(update={"tokenizers": None}))
         notice(f"{folder.path} was begun by Plait {release}, and is taken up as it stands.")
-        if (stored.tokenizers, folder.learned()) != (current.tokenizers, run.task.learned):
-            tokenizers.load(run, folder.path)
-            run.task.learned = folder.learned()
+        fitted = tokenizers.fingerprint(run), run.task.learned
+        tokenizers.load(run, folder.path)
+        run.task.learned = folder.learned()
+        if (tokenizers.fingerprint(run), run.task.learned) != fitted:
             assembly.materialise(run)
             preparing.survey(run)
     else:

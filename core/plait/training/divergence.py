@@ -26,9 +26,9 @@ def training_loss(run: "Run") -> float | None:
     """
     if not run.model.terms:
         return None
-    tally = Tally(run.model)
+    tally, tokens = Tally(run.model), min(1024, run.task.options.batch_tokens)
     with run._scoring():
-        for batch in islice(run.batches("train"), BATCHES):
+        for batch in islice(run.batches("train", tokens=tokens), BATCHES):
             tally.add(run.model(batch), run.model.counts(batch))
     return tally.means()["loss"]
 

@@ -143,7 +143,7 @@ class Greedy(Objective, name="greedy"):
         return 1
 
     def loss(self, outputs, batch):
-        self.calls += 1
+        self.calls += self.training
         if self.calls > 2 and len(batch["source"]) > 40 * self.training:
             raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
         return Loss(outputs.encoder.summary.sum() * 0)

@@ -70,7 +70,7 @@ def test_epochs_and_minutes_bound_a_run(recipe, tmp_path):
 
 
 def test_the_best_weights_are_kept_and_not_the_last(recipe, tmp_path):
-    rising = {"train.optimizer": {"type": "sgd", "lr": 30}, "train.schedule.warmup": 10}
+    rising = {"train.optimizer": {"type": "sgd", "lr": 2}, "train.schedule.warmup": 10}
     run = plait.train(
         recipe.override(rising | {"train.validate_every": 1, "train.metric": "perplexity"}),
         tmp_path,
@@ -108,7 +108,7 @@ class Shrink(Objective, name="shrink"):
         return len(batch["source"])
 
     def loss(self, outputs, batch):
-        self.calls += 1
+        self.calls += self.training
         poison = torch.nan if self.calls == self.poisoned else 1
         return Loss(outputs.encoder.summary.square().sum() * poison)
 
@@ -127,7 +127,7 @@ def test_nan_stops_with_the_step_and_the_last_good_checkpoint(
     plait.register(Shrink)
     monkeypatch.setattr(Shrink, "poisoned", 5)
     recipe = recipe.override({"objectives": ["next_token", "shrink"], "train.checkpoint_every": 3})
-    with pytest.raises(plait.PlaitError, match=r"step 5: .*NaN.*lower `train.optimizer.lr`"):
+    with pytest.raises(plait.PlaitError, match=r"step 5: .*NaN.*lower learning rate"):
         plait.train(recipe, tmp_path)
     [kept] = (tmp_path / "checkpoints").iterdir()
     assert "003" in kept.name and all(each.isfinite().all() for each in load_file(kept).values())
@@ -135,13 +135,13 @@ def test_nan_stops_with_the_step_and_the_last_good_checkpoint(
 
 def test_empty_and_long_pairs_are_dropped_from_training_only(recipe, tmp_path, caplog):
     data = own_data(tmp_path, ["eins", " ", "zwei " * 9, "drei"], ["one", "two", "two", "three"])
-    data["data.test"] = data["data.train"]
+    data["data.valid"] = data["data.train"]
     run = plait.train(
         recipe.override(data | {"task.max_length": 8, "train.steps": 1}), tmp_path / "run"
     )
     assert "an empty side" in caplog.text and "a source of over 8 tokens" in caplog.text
     assert sum(len(batch["source"]) for batch in run.batches()) == 2
-    assert run.scores["test"]["examples"] == 4
+    assert run.scores["valid"]["examples"] == 4
 
 
 def test_a_bad_test_file_is_found_before_training(recipe, corpus, tmp_path):

@@ -84,9 +84,10 @@ def test_regression_fits_its_numbers(on_rows, tmp_path):
     task = {"type": "classify", "pair": True, "regression": True, "dropout": 0}
     train = {"steps": 100, "validate_every": 100, "optimizer": {"lr": 0.1}}
     model = {"dim": 8, "encoder": {"type": "bag", "dropout": 0}}
-    run = plait.train(on_rows(PAIRS, task=task, train=train, model=model), tmp_path / "run")
+    recipe = on_rows(PAIRS, task=task, train=train, model=model).override({"data.test": None})
+    run = plait.train(recipe, tmp_path / "run")
     answers = torch.tensor([float(each) for each in run.predict(f"{a}\t{b}" for a, b, _ in PAIRS)])
-    errors, scores = answers - torch.tensor([1.5, -4, 20]), run.scores["test"]
+    errors, scores = answers - torch.tensor([1.5, -4, 20]), run.scores["valid"]
     assert errors.abs().max() < 1 and scores["spearman"] == pytest.approx(100)
     assert scores["mse"] == pytest.approx(float(errors.square().mean()), abs=1e-3)
     assert scores["loss"] == pytest.approx(scores["mse"], abs=1e-4)

@@ -159,9 +159,11 @@ def test_other_tasks_are_refused(untrained, tmp_path):
         untrained("classify").export("ctranslate2", tmp_path / "out")
 
 
-def test_a_model_that_its_options_do_not_describe_is_not_kept(untrained, tmp_path):
+def test_a_model_that_its_options_do_not_describe_is_not_kept(untrained, tmp_path, monkeypatch):
     run = untrained("translate")
-    run.model.heads["tokens"].register_forward_hook(lambda _, given, logits: 1.01 * logits)
+    head = type(run.model.heads["tokens"])
+    forward = head.forward
+    monkeypatch.setattr(head, "forward", lambda self, states: 1.01 * forward(self, states))
     with pytest.raises(PlaitError, match="does not compute what this model does"):
         run.export("ctranslate2", tmp_path / "out")
     assert not any(tmp_path.iterdir())
