@@ -8,8 +8,8 @@ from pathlib import Path
 from typer.main import get_command
 
 import plait
+from plait.analysis.study.design import design
 from plait.cli.app import app
-from plait.study.design import design
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import torch
 
+from plait.config import validation
+from plait.config.options import RecipeOptions
 from plait.data.shipped import ShippedFile
-from plait.recipe import validation
-from plait.recipe.options import RecipeOptions
 from plait_hub import checkpoint
 
 WORDS = """the a company said it would bank river rates they sat on of its raised interest king man

@@ -4,8 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-from benchmarks.contenders.stopwatch import Stopwatch
 from tokenizers import Tokenizer
+
+from benchmarks.contenders.stopwatch import Stopwatch
 
 
 def translate(

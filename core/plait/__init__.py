@@ -4,16 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from plait.analysis.study.api import ablate
+    from plait.analysis.study.results import StudyResult
+    from plait.config.recipe import Recipe
     from plait.errors import PlaitError
     from plait.messages import notice
     from plait.model.model import Model
-    from plait.recipe.recipe import Recipe
     from plait.registry.catalog import register
     from plait.registry.hooks import hookimpl
     from plait.runs.api import build, load, train
     from plait.runs.run import Run
-    from plait.study.api import ablate
-    from plait.study.results import StudyResult
 
 __all__ = [
     "Model",
@@ -34,10 +34,10 @@ __all__ = [
 _HOMES = {
     "Model": "plait.model.model",
     "PlaitError": "plait.errors",
-    "Recipe": "plait.recipe.recipe",
+    "Recipe": "plait.config.recipe",
     "Run": "plait.runs.run",
-    "StudyResult": "plait.study.results",
-    "ablate": "plait.study.api",
+    "StudyResult": "plait.analysis.study.results",
+    "ablate": "plait.analysis.study.api",
     "build": "plait.runs.api",
     "hookimpl": "plait.registry.hooks",
     "load": "plait.runs.api",

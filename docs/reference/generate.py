@@ -16,13 +16,13 @@ from typing import Any
 
 from typer.main import get_command
 
+from plait.analysis.study.design import StudyOptions
 from plait.cli.app import app
+from plait.config.options import RecipeOptions
+from plait.config.schema import _accepts
 from plait.interfaces import Options, Part
 from plait.interfaces.options import slots
-from plait.recipe.options import RecipeOptions
-from plait.recipe.schema import _accepts
 from plait.registry.catalog import registry
-from plait.study.design import StudyOptions
 
 PACKAGE = "plait-nlp"
 CORE = ["", ".interfaces", ".nn", ".data", ".errors", ".plots", ".testing"]

@@ -12,12 +12,12 @@ from typing import Literal, get_args, get_origin
 import typer.main
 from pydantic import BaseModel
 
+from plait.analysis.study.design import StudyOptions
+from plait.analysis.study.results import ArmResult
 from plait.cli.app import app
+from plait.config.options import RecipeOptions
 from plait.interfaces.options import slots
-from plait.recipe.options import RecipeOptions
 from plait.registry import catalog, plugins
-from plait.study.design import StudyOptions
-from plait.study.results import ArmResult
 
 FILE = Path(__file__).with_name("surface.txt")
 PACKAGE = "plait-nlp"

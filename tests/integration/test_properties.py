@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import plait
 from plait import Recipe
+from plait.config.nodes import Origin
+from plait.config.yaml_io import parse, to_yaml
 from plait.data.batching import plan_lanes
 from plait.interfaces import Scorer, State, Vocabulary
-from plait.recipe.nodes import Origin
-from plait.recipe.yaml_io import parse, to_yaml
 from plait_search import Beam, Greedy, Sample
 from plait_tokenizers import WordPiece
 

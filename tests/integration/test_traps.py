@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import plait
+from plait.analysis.study.design import design
 from plait.interfaces import collate
 from plait.runs.feed import Feed
-from plait.study.design import design
 
 STACK = {"type": "transformer", "layers": 1}
 

@@ -94,7 +94,7 @@ def print_json(value: object, indent: int | None = None) -> None:
 
 
 def print_folder(what: str, folder: Path | None) -> None:
-    from plait.report import FILE
+    from plait.analysis.report import FILE
 
     print(f"The {what} is in {folder}.", file=sys.stderr)
     if folder and (folder / FILE).is_file():

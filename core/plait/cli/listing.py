@@ -56,7 +56,7 @@ def list_parts(
         text = files[kind][name].read_text(encoding="utf-8")
         print_json({"name": name, "yaml": text}) if json else print(text.rstrip())
     else:
-        from plait.recipe.schema import describe
+        from plait.config.schema import describe
 
         described = describe(registry().find(kind, name))
         print_json(described) if json else _print_part(described)

@@ -49,7 +49,7 @@ def report(
     ] = None,
 ) -> None:
     """Write report.html, one page that opens offline, in a run's or a study's folder."""
-    from plait.report import write
+    from plait.analysis.report import write
 
     print(write(subject, text, out and output_path(out)))
 
@@ -62,7 +62,7 @@ def inspect(
     json: JsonOption = False,
 ) -> None:
     """Print the module tree, with tensor shapes and parameters. It reads no corpus."""
-    from plait.looking import inspection
+    from plait.analysis.inspection import inspection
 
     found = inspection.inspect(subject, overrides or ())
     if json:

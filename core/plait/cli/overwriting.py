@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from plait.config.recipe import Recipe
 from plait.data.named import files_in
 from plait.errors import PlaitError
 from plait.files import cache_folder
-from plait.recipe.recipe import Recipe
 from plait.runs import sources
 from plait.runs.run import Run
 

@@ -23,6 +23,6 @@ def check(
 
 def schema() -> None:
     """Print a JSON Schema of recipes, installed plugins included, for editor completion."""
-    from plait.recipe.schema import recipe_schema
+    from plait.config.schema import recipe_schema
 
     print_json(recipe_schema(), indent=2)

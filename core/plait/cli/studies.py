@@ -32,7 +32,7 @@ def ablate(
     json: JsonOption = False,
 ) -> None:
     """Train variants of a recipe, and say which differences are real."""
-    from plait.study import tables
+    from plait.analysis.study import tables
 
     study = plait.ablate(
         subject,

@@ -6,11 +6,11 @@ from contextlib import contextmanager, nullcontext
 
 import torch
 
+from plait.config.recipe import Recipe
 from plait.distributed import handover, local_parts, torchrun
 from plait.distributed.launching import launched
 from plait.distributed.member import Member
 from plait.messages import notice
-from plait.recipe.recipe import Recipe
 from plait.runs.feed import Feed
 from plait.runs.run import Run
 from plait.training.gradient import GradientTrainer

@@ -96,7 +96,7 @@ class Options(BaseModel):
         cls, given: Any, handler: ModelWrapValidatorHandler[Any], info: ValidationInfo
     ) -> Any:
         """Where any part of a kind may stand, turn a name or a mapping into that part's options."""
-        from plait.recipe.choosing import choose, with_default_types
+        from plait.config.choosing import choose, with_default_types
 
         if isinstance(given, Options):
             return handler(given)

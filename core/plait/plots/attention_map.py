@@ -6,9 +6,9 @@ import os
 import numpy as np
 from matplotlib.figure import Figure
 
+from plait.analysis.inspection.attending import explained
+from plait.analysis.inspection.kinds import KINDS
 from plait.errors import PlaitError, suggest
-from plait.looking.attending import explained
-from plait.looking.kinds import KINDS
 from plait.plots.lettering import lettering
 from plait.runs.api import load
 from plait.runs.run import Run

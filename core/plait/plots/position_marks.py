@@ -4,9 +4,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
 
+from plait.analysis.inspection.probes import position_marks, similarity_by_distance
+from plait.analysis.inspection.subjects import Subject, label, position_of
 from plait.errors import PlaitError
-from plait.looking.probes import position_marks, similarity_by_distance
-from plait.looking.subjects import Subject, label, position_of
 from plait.plots.lettering import lettering
 
 TITLES = {"added": "Added to the input", "rotated": "A query of ones, rotated"}

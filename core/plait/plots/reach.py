@@ -5,9 +5,9 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from plait.analysis.inspection.probes import influence
+from plait.analysis.inspection.subjects import Subject, label, stack_of
 from plait.errors import PlaitError
-from plait.looking.probes import influence
-from plait.looking.subjects import Subject, label, stack_of
 from plait.plots.lettering import lettering
 
 

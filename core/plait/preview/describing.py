@@ -3,11 +3,11 @@
 from itertools import islice
 from typing import Any
 
+from plait.config.nodes import STAGE
+from plait.config.recipe import Recipe
 from plait.data import spellings
 from plait.data.options import SPLITS
 from plait.preview import figures
-from plait.recipe.nodes import STAGE
-from plait.recipe.recipe import Recipe
 from plait.runs import assembly, preparing
 from plait.runs.feed import Feed
 from plait.runs.inheriting import Inheritance

@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
+from plait.config.layering import Overrides
+from plait.config.recipe import Recipe
 from plait.distributed import leading, torchrun
 from plait.errors import PlaitError
 from plait.messages import notice
-from plait.recipe.layering import Overrides
-from plait.recipe.recipe import Recipe
 from plait.runs import changes, fitting, loading, pipelines, preparing
 from plait.runs.folder import RunFolder
 from plait.runs.run import Run
@@ -59,7 +59,7 @@ def _train(recipe: Recipe | Run, out: AnyPath | None) -> Run:
     fitting.fit(run, RunFolder(path), ("valid", "test"), sketched=run is not recipe)
     if "test" not in run.scores | run._trained_on:
         notice("There is no test split. Give `data.test`, or train anew with `data.split.test`.")
-    from plait import report  # which imports this module, to load runs
+    from plait.analysis import report  # which imports this module, to load runs
 
     report.attempt(run)
     return run

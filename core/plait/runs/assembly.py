@@ -2,7 +2,7 @@
 
 import torch
 
-from plait.recipe.recipe import Recipe
+from plait.config.recipe import Recipe
 from plait.runs.backbones import loaded_features, sketched_features
 from plait.runs.building import assumed_vocabularies, model_of, vocabularies
 from plait.runs.placement import check_precision

@@ -2,11 +2,11 @@
 
 import torch
 
+from plait.config.starting import FeatureOptions, features_source
 from plait.errors import PlaitError
 from plait.interfaces import collate
 from plait.model.features import Features
 from plait.model.model import Model
-from plait.recipe.starting import FeatureOptions, features_source
 from plait.runs.building import assumed_vocabularies, model_of
 from plait.runs.extracting import Extractor, layers_of
 from plait.runs.run import Run

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from plait.config.recipe import Recipe
 from plait.errors import PlaitError
 from plait.interfaces import Part
 from plait.interfaces.stack import Stack
 from plait.model.model import Model
-from plait.recipe.recipe import Recipe
 from plait.runs import assembly, preparing, weights
 from plait.runs.backbones import sketched_features
 from plait.runs.building import model_of, vocabularies

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from plait.config.starting import FeatureOptions
 from plait.data.batching import in_batches
 from plait.data.shelf import Shelf
 from plait.data.spellings import unknown_words
 from plait.interfaces import Batch, Tokenizer, Unknown
 from plait.model.model import Model
-from plait.recipe.starting import FeatureOptions
 
 if TYPE_CHECKING:
     from plait.runs.run import Run

@@ -10,16 +10,16 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from plait.config import layering, stages
+from plait.config.nodes import Node
+from plait.config.recipe import Recipe
+from plait.config.setting import Setting
+from plait.config.starting import FEATURES
+from plait.config.validation import InvalidRecipe
 from plait.data.named import hash_file
 from plait.errors import PlaitError
 from plait.files import write_text
 from plait.messages import notice
-from plait.recipe import layering, stages
-from plait.recipe.nodes import Node
-from plait.recipe.recipe import Recipe
-from plait.recipe.setting import Setting
-from plait.recipe.starting import FEATURES
-from plait.recipe.validation import InvalidRecipe
 from plait.runs.claiming import entries, refuse_other_files, refuse_way_out
 from plait.runs.formats import FORMAT, upgraded
 from plait.runs.manifest import PLAIT, Manifest

@@ -6,11 +6,11 @@ from itertools import chain, islice
 import torch
 from torch import nn
 
+from plait.config.starting import NETWORK
 from plait.errors import PlaitError
 from plait.interfaces import Embedding, Part
 from plait.messages import notice
 from plait.model.token_head import TokenHead
-from plait.recipe.starting import NETWORK
 from plait.runs import loading, tokenizers
 from plait.runs.growing import grown
 from plait.runs.kinship import SIDES, misfit, module_of

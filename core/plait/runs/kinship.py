@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import nn
 
+from plait.config.differences import differences
+from plait.config.options import RecipeOptions
+from plait.config.starting import NETWORK, TOKENIZERS, InitOptions
 from plait.errors import OptionError, suggest
 from plait.interfaces import Embedding
-from plait.recipe.differences import differences
-from plait.recipe.options import RecipeOptions
-from plait.recipe.starting import NETWORK, TOKENIZERS, InitOptions
 from plait.runs import assembly
 from plait.runs.run import Run
 from plait.runs.weights import listed

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from torch import Tensor, nn
 
+from plait.config.layering import Overrides
+from plait.config.recipe import Recipe
 from plait.interfaces import Task
-from plait.recipe.layering import Overrides
-from plait.recipe.recipe import Recipe
 from plait.runs.weights import weights_of
 
 OF_THE_TASK = ("data", "init", "freeze", "search", "combine", "target_tokenizer", "model.tie")

@@ -2,11 +2,11 @@
 
 import torch
 
+from plait.config.layering import Overrides
+from plait.config.recipe import Recipe
 from plait.errors import PlaitError
 from plait.interfaces import Importer, Task
 from plait.messages import notice
-from plait.recipe.layering import Overrides
-from plait.recipe.recipe import Recipe
 from plait.runs import allowance, assembly, identity, lending, sources, tokenizers, weights
 from plait.runs.folder import RunFolder
 from plait.runs.provenance import parts_used

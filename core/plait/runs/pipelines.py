@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from plait.config.recipe import Recipe
 from plait.errors import PlaitError
-from plait.recipe.recipe import Recipe
 from plait.runs import preparing, storing
 from plait.runs.claiming import locked, refuse_other_files
 from plait.runs.folder import stages_in, write_stages

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
+from plait.config.options import RecipeOptions
 from plait.interfaces import Batch
 from plait.messages import notice
 from plait.model.model import Model
@@ -14,7 +15,6 @@ from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
 from plait.ops.hardware import has_bf16, has_onednn
 from plait.ops.int8 import fastest_int8
 from plait.ops.products import fastest_float32, works
-from plait.recipe.options import RecipeOptions
 from plait.runs.tf32 import tf32
 
 _TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}

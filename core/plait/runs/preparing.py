@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from plait.config.nodes import STAGE
+from plait.config.recipe import Recipe
 from plait.errors import Key, OptionError, PlaitError
 from plait.interfaces import Batch
-from plait.recipe.nodes import STAGE
-from plait.recipe.recipe import Recipe
 from plait.runs import assembly, tokenizers
 from plait.runs.inheriting import Inheritance
 from plait.runs.kinship import check_inheritance

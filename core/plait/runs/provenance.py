@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from plait.config.differences import settings
 from plait.data.cache import digest
 from plait.data.named import files_in, hash_file
 from plait.interfaces.options import Options, slots
 from plait.interfaces.part import Part
-from plait.recipe.differences import settings
 from plait.registry.catalog import registry
 
 

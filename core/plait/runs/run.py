@@ -11,6 +11,7 @@ from typing import Any, Literal, overload
 import numpy as np
 import torch
 
+from plait.config.recipe import Recipe
 from plait.data.cache import digest
 from plait.data.corpus import Corpus
 from plait.data.options import SPLITS
@@ -19,7 +20,6 @@ from plait.errors import PlaitError, suggest
 from plait.interfaces import Batch, Combination, Row, Scorer, Search, Task, Tokenizer, Trainer
 from plait.messages import notice
 from plait.model.model import Model
-from plait.recipe.recipe import Recipe
 from plait.runs import evaluating, leakage, weights
 from plait.runs.extracting import Extractor
 from plait.runs.feed import Feed

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from plait.config.recipe import Recipe
 from plait.errors import PlaitError
 from plait.interfaces import Importer
-from plait.recipe.recipe import Recipe
 from plait.registry.catalog import registry
 from plait.runs.folder import PIPELINE, RunFolder, last_stage
 from plait.runs.manifest import Manifest

@@ -4,13 +4,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from plait.config.differences import differences
+from plait.config.starting import TOKENIZERS
+from plait.config.yaml_io import to_yaml
 from plait.data.options import SPLITS
 from plait.errors import PlaitError
 from plait.files import remove, write_text
 from plait.messages import notice
-from plait.recipe.differences import differences
-from plait.recipe.starting import TOKENIZERS
-from plait.recipe.yaml_io import to_yaml
 from plait.runs import assembly, changes, identity, preparing, tokenizers, weights
 from plait.runs.claiming import locked
 from plait.runs.folder import RunFolder

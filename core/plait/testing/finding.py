@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
+from plait.config import layering
+from plait.config.merging import assign
+from plait.config.nodes import Node, Origin
 from plait.errors import PlaitError, suggest
 from plait.interfaces import Options, Part
 from plait.interfaces.options import Slot
-from plait.recipe import layering
-from plait.recipe.merging import assign
-from plait.recipe.nodes import Node, Origin
 from plait.registry import plugins
 from plait.registry.catalog import registry
 from plait.testing.examining import options_of

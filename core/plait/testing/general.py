@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from plait.config.nodes import Origin
+from plait.config.yaml_io import parse, to_yaml
 from plait.interfaces import Batch, Options
-from plait.recipe.nodes import Origin
-from plait.recipe.yaml_io import parse, to_yaml
 from plait.runs import weights
 from plait.runs.uninitialised import shapes_only
 from plait.testing.batches import vectors

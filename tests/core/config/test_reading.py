@@ -7,9 +7,9 @@ import jsonschema
 import pytest
 
 from plait import PlaitError, Recipe
-from plait.recipe.nodes import Origin
-from plait.recipe.schema import recipe_schema
-from plait.recipe.yaml_io import parse
+from plait.config.nodes import Origin
+from plait.config.schema import recipe_schema
+from plait.config.yaml_io import parse
 from plait.registry.catalog import registry
 
 BASE = "extends: translate/transformer\n"

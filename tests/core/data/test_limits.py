@@ -12,8 +12,8 @@ import openpyxl
 import pytest
 
 from plait import PlaitError, Recipe
+from plait.analysis.study.design import design
 from plait.data import Limits
-from plait.study.design import design
 
 SPARE_MEMORY = 600 << 20
 CPU_SECONDS = 30
@@ -22,7 +22,7 @@ import json, resource, sys
 import plait
 from plait.cli.app import app
 from plait.registry.catalog import registry
-from plait.study import api
+from plait.analysis.study import api
 from typer.testing import CliRunner
 
 registry().kinds()

@@ -1,7 +1,7 @@
 import pytest
 
 import stand_ins
-from plait import report
+from plait.analysis import report
 
 
 @pytest.fixture(scope="session")

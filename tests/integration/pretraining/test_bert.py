@@ -6,9 +6,9 @@ import torch
 
 import plait
 from plait import PlaitError
+from plait.analysis.inspection.inspection import _backbone
 from plait.data.carving import carve_documents
 from plait.interfaces import Tokenizer, Vocabulary
-from plait.looking.inspection import _backbone
 from plait.runs import building
 from plait.runs.uninitialised import shapes_only
 from plait_objectives.whole_words import WholeWords

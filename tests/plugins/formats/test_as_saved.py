@@ -13,8 +13,8 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 
 from plait import PlaitError, Recipe
-from plait.recipe import layering
-from plait.study.design import design
+from plait.analysis.study.design import design
+from plait.config import layering
 from plait_formats import Csv, Jsonl, Labelled, Parallel, Text, Tsv
 from plait_ngram.arpa import Reader
 from plait_structure import Conll, Conllu, Squad

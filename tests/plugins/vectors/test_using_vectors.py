@@ -9,8 +9,8 @@ from playwright.sync_api import sync_playwright
 
 import plait
 from plait import PlaitError
+from plait.analysis.report.word_map import word_map
 from plait.data.shipped import ShippedFile
-from plait.report.word_map import word_map
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import plait
-from plait.study.results import ArmResult, StudyResult
+from plait.analysis.study.results import ArmResult, StudyResult
 from toy import files
 
 

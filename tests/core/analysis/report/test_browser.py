@@ -5,7 +5,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from plait import report
+from plait.analysis import report
 
 QUIET = [
     "--disable-gpu",

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait
-from plait import report
-from plait.report import axes, page
-from plait.report.heat import heat_maps
-from plait.report.lengths import Scored, by_length
-from plait.report.wording import verdict
+from plait.analysis import report
+from plait.analysis.report import axes, page
+from plait.analysis.report.heat import heat_maps
+from plait.analysis.report.lengths import Scored, by_length
+from plait.analysis.report.wording import verdict
 from plait.runs.outcome import Outcome
 
 

@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import plait
+from plait.analysis.study.results import ArmResult, StudyResult
 from plait.interfaces import File, Listener, option
-from plait.study.results import ArmResult, StudyResult
 
 LABELS = ["/person/actor", "/usr/bin"]
 TEXT = r"see /etc/hosts or C:\Users\me\notes.txt"

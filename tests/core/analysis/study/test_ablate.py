@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import plait
+from plait.analysis.study.arms import plan
+from plait.analysis.study.design import design
 from plait.interfaces import Listener, PositionalEncoding
 from plait.registry.catalog import registry
-from plait.study.arms import plan
-from plait.study.design import design
 from plait.training import estimate
 from toy import files
 

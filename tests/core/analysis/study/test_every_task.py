@@ -9,8 +9,8 @@ import pytest
 
 import plait
 from plait import plots
+from plait.analysis.study.results import StudyResult
 from plait.registry.catalog import registry
-from plait.study.results import StudyResult
 from toy import WORDS
 
 STACK = {"type": "transformer", "layers": 1}

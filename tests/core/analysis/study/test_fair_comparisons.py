@@ -7,9 +7,9 @@ import shutil
 import pytest
 
 import plait
+from plait.analysis.study import precision
+from plait.analysis.study.results import StudyResult
 from plait.runs import placement
-from plait.study import precision
-from plait.study.results import StudyResult
 from plait.training.gradient import GradientTrainer
 
 QUICK = {"train.steps": 2, "task.output_ratio": 0, "task.output_extra": 3, "task.metrics": ["chrf"]}

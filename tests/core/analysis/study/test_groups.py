@@ -8,8 +8,8 @@ import pytest
 from scipy import stats
 
 import plait
-from plait.study import statistics
-from plait.study.statistics import Sample, compare
+from plait.analysis.study import statistics
+from plait.analysis.study.statistics import Sample, compare
 from plait_lm.task import LanguageModel
 from toy import WORDS
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from plait.study import statistics
-from plait.study.statistics import Sample, compare, holm
+from plait.analysis.study import statistics
+from plait.analysis.study.statistics import Sample, compare, holm
 
 EXAMPLES = 200
 

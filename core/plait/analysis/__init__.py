@@ -1,0 +1,1 @@
+"""Studies, reports and the inspection of models."""

@@ -1,0 +1,200 @@
+"""What a study varies: from a study file, the command line or Python."""
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from plait.config import layering, validation
+from plait.config.nodes import Node, Origin
+from plait.config.recipe import Recipe
+from plait.config.yaml_io import parse
+from plait.data.limits import Limits
+from plait.errors import PlaitError
+from plait.interfaces.options import Options, option
+from plait.registry.catalog import registry
+
+Axes = Mapping[str, Sequence[object]] | Iterable[str]
+"""The values to try by dotted key, or `KEY=A,B` texts. The first values are the baseline."""
+
+
+class StudyOptions(Options):
+    recipe: str = option(..., "The recipe to vary: a shipped name or a file.")
+    set: dict[str, Any] = option({}, "Overrides for every arm.")
+    grid: dict[str, list[Any]] = option({}, "Values by key. Every combination is an arm.")
+    each: dict[str, list[Any]] = option({}, "Values by key, changed one key at a time.")
+    variants: dict[str, dict[str, Any] | None] = option(
+        {}, "Overrides by the arm's name. Among them, `recipe` names another to start from."
+    )
+    seeds: int = option(3, "Runs an arm.", ge=1, le=Limits.seeds)
+    metric: str | None = option(None, "What is compared. The task's main metric if not set.")
+    split: Literal["valid", "test"] = option("valid", "Where it is measured.")
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    overrides: dict[str, Node]
+    recipe: Recipe | None = None
+    """What stands in for the study's own recipe."""
+
+
+@dataclass(frozen=True)
+class Design:
+    name: str
+    recipe: Recipe
+    options: StudyOptions
+    fixed: dict[str, Node] = field(default_factory=dict)
+    grid: dict[str, list[Node]] = field(default_factory=dict)
+    named: list[Variant] = field(default_factory=list)
+
+    def variants(self) -> list[Variant]:
+        """The named variants crossed with the grid. The baseline comes first."""
+        axes = [[_change(key, value) for value in values] for key, values in self.grid.items()]
+        axes = [self.named, *axes] if self.named else axes
+        _check_size(math.prod(map(len, axes)))
+        return [
+            Variant(
+                ", ".join(each.name for each in chosen) or "baseline",
+                {key: value for each in chosen for key, value in each.overrides.items()},
+                chosen[0].recipe if chosen else None,
+            )
+            for chosen in itertools.product(*axes)
+        ]
+
+
+def design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
+    """`subject` is a study, or a recipe. A key with one value is set for every arm."""
+    given = _parse_axes(axes)
+    grid = {key: values for key, values in given.items() if len(values) > 1}
+    fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
+    if not isinstance(subject, Recipe):
+        file = _locate(subject)
+        if is_study(tree := layering.read(file)):
+            tree = _inherited(tree, (file.resolve(),))
+            study = _from_tree(_with_own_runs(tree), file.stem)
+            kept = {key: values for key, values in study.grid.items() if key not in fixed}
+            _refuse_clashes(study.named, kept | given)
+            return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
+        subject = Recipe(layering.from_file(file), file.stem)
+    name = "-".join([subject.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
+    return Design(name[:100], subject, StudyOptions(recipe=subject.name), fixed, grid)
+
+
+def _check_size(arms: int) -> None:
+    if arms > Limits.arms:
+        raise PlaitError(
+            f"this study has over {Limits.arms:,} arms. Give fewer values, or in place of a grid "
+            "use `each`, which changes one key at a time."
+        )
+
+
+def _refuse_clashes(named: list[Variant], axes: dict[str, list[Node]]) -> None:
+    """Either the variant's value or the axis's would be ignored, and the arm's name would lie."""
+    for variant, key in itertools.product(named, axes):
+        if key in variant.overrides:
+            raise axes[key][0].origin.error(
+                f"the study's arm {variant.name!r} sets {key} too. Vary it in one place."
+            )
+
+
+def is_study(tree: Node) -> bool:
+    return any(key in tree.children for key in StudyOptions.model_fields)
+
+
+def _locate(name: str | os.PathLike[str], asked_at: Origin | None = None) -> Path:
+    return layering.locate(name, asked_at, registry().recipes() | registry().studies())
+
+
+def _inherited(tree: Node, chain: tuple[Path, ...]) -> Node:
+    """A study that extends another replaces its keys whole."""
+    if (extends := tree.children.get("extends")) is None:
+        return tree
+    file = _locate(str(extends.value), extends.origin)
+    layering.check_link(chain, file, extends.origin)
+    if not is_study(parent := layering.read(file)):
+        raise extends.origin.error("a study extends only a study. Name a recipe with `recipe`.")
+    own = tree.with_child("extends", None).children
+    return replace(tree, value=_inherited(parent, (*chain, file.resolve())).children | own)
+
+
+def _with_own_runs(node: Node, key: str = "") -> Node:
+    """No package ships runs, so a shipped study finds them from the working folder."""
+    if isinstance(node.value, dict):
+        return replace(node, value={k: _with_own_runs(each, k) for k, each in node.value.items()})
+    if key in ("from", "init.from") and Path(node.origin.source) in registry().studies().values():
+        return replace(node, origin=replace(node.origin, folder=str(Path.cwd())))
+    return node
+
+
+def _from_tree(tree: Node, name: str) -> Design:
+    options = validation.validate(StudyOptions, tree)
+    section = {
+        key: tree.children[key].children if key in tree.children else {} for key in dict(options)
+    }
+    for key, values in (section["grid"] | section["each"]).items():
+        if not values.value:
+            raise values.origin.error(f"{key} has no values. List the baseline's first.")
+    if options.each and options.variants:
+        raise tree.children["each"].origin.error("give `each` or `variants`, not both.")
+
+    _check_size(len(options.variants) or 1 + sum(len(each) - 1 for each in options.each.values()))
+    named = [_named(key, node) for key, node in section["variants"].items()]
+    if section["each"]:
+        first = {key: values.value[0] for key, values in section["each"].items()}
+        named = [Variant("baseline", first)] + [
+            replace(_change(key, value), overrides=first | {key: value})
+            for key, values in section["each"].items()
+            for value in values.value[1:]
+        ]
+    grid = {key: values.value for key, values in section["grid"].items()}
+    return Design(name, _recipe(tree.children["recipe"]), options, section["set"], grid, named)
+
+
+def _named(name: str, node: Node) -> Variant:
+    own = node.children.get("recipe")
+    return Variant(name, node.with_child("recipe", None).children, _recipe(own) if own else None)
+
+
+def _recipe(name: Node) -> Recipe:
+    file = layering.locate(str(name.value), name.origin)
+    return Recipe(layering.from_file(file), file.stem)
+
+
+def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
+    found = {}
+    if isinstance(axes, Mapping):
+        for key, values in axes.items():
+            several = isinstance(values, list | tuple | range | np.ndarray)
+            listed = [  # a range may be endless, and one value too many will be refused
+                value.item() if isinstance(value, np.generic) else value
+                for value in (values[: Limits.arms + 1] if several else [values])
+            ]
+            found[key] = Node.of(listed, Origin(f"axis {key}", str(Path.cwd()))).value
+    else:
+        for text in [axes] if isinstance(axes, str) else axes:
+            key, _, values = text.partition("=")
+            if (key := key.strip()) in found:
+                raise PlaitError(f"{key} is given twice. List all its values once: {key}=A,B.")
+            found[key] = parse(
+                f"[{values}]", Origin(f"axis {text}", str(Path.cwd())), lines=False
+            ).value
+    for key, nodes in found.items():
+        if not nodes:
+            raise PlaitError(f"{key!r} has no values. Write KEY=A,B: model.decoder.type=gru,lstm.")
+    return found
+
+
+def _change(key: str, value: Node) -> Variant:
+    shown = (
+        value.value
+        if isinstance(value.value, str)
+        else json.dumps(value.plain(), ensure_ascii=False).replace('"', "")
+    )
+    return Variant(f"{key.removeprefix('model.')}={shown}", {key: value})

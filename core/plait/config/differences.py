@@ -1,0 +1,62 @@
+"""What sets two recipes apart."""
+
+import json
+from collections.abc import Collection
+from typing import Any
+
+from plait.config.nodes import CORPUS, is_name
+from plait.interfaces.options import FILE, Options, slots
+
+
+def settings(options: Options) -> dict[str, Any]:
+    """All that bears on what a run learns, by dotted key.
+
+    Neutral options are left out, and so are paths: files count by their content.
+    """
+    found: dict[str, Any] = {"type": options.part.name} if options.part else {}
+    declared = slots(type(options))
+    for name, value in options:
+        slot = declared.get(name)
+        if slot and (slot.neutral or (FILE in slot.types and not _names_model(value))):
+            continue
+        if isinstance(value, Options):
+            found |= {f"{name}.{key}": item for key, item in settings(value).items()}
+        elif slot and slot.options and slot.many:
+            for index, nested in enumerate(value):
+                found |= {f"{name}.{index}.{key}": item for key, item in settings(nested).items()}
+        else:
+            found[name] = value
+    return found
+
+
+def differences(old: Options, new: Options) -> list[str]:
+    """Lines such as `train.epochs: 8 → 10`. Swapped parts differ in the options that both have."""
+    return list(_changes(old, new).values())
+
+
+def side_effects(old: Options, new: Options, asked: Collection[str]) -> list[str]:
+    """The differences that came of swapping a part, and were not `asked` for by their key."""
+    swapped = tuple(f"{key.removesuffix('.type')}." for key in asked)
+    meant = {*asked, *(f"{key}.type" for key in asked)}
+    changes = _changes(old, new)
+    return [line for key, line in changes.items() if key.startswith(swapped) and key not in meant]
+
+
+def _names_model(file: object) -> bool:
+    return isinstance(file, str) and is_name(file) and not file.startswith(CORPUS)
+
+
+def _changes(old: Options, new: Options) -> dict[str, str]:
+    before, after = settings(old), settings(new)
+    changed = [key for key in before | after if before.get(key) != after.get(key)]
+    swapped = [key.removesuffix("type") for key in changed if key.endswith(".type")]
+    return {
+        key: f"{key}: {_show(before.get(key))} → {_show(after.get(key))}"
+        for key in changed
+        if (key in before and key in after)
+        or not any(key.startswith(part) and key != f"{part}type" for part in swapped)
+    }
+
+
+def _show(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,120 @@
+"""The rules by which a child recipe, or an override, changes a recipe."""
+
+from dataclasses import replace
+
+from plait.config.literal_text import as_typed, item_annotation
+from plait.config.nodes import Node, Origin
+from plait.errors import Key, PlaitError
+from plait.interfaces.options import FILE, Options, Slot, slots
+from plait.messages import notice
+from plait.registry.catalog import registry
+
+_UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int | list[str | int])
+"""An option that a part accepts without declaring it, as a table's format accepts columns."""
+
+
+def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
+    """`new` laid over `base`, where `slot` says what stands here. None means the default."""
+    if new.value is None:
+        return None
+    if slot is None:
+        return new
+    new = as_typed(new, slot.annotation, is_file=FILE in slot.types)
+    if slot.options is None:
+        return new
+    if slot.many:
+        items = new.value if isinstance(new.value, list) else [new]
+        return replace(new, value=[merge(None, item, item_slot(slot)) or item for item in items])
+    if not isinstance(new.value, dict):
+        is_name = slot.options.part and isinstance(new.value, str)
+        return Node({"type": new}, new.origin) if is_name else new
+    result = base if base and isinstance(base.value, dict) else replace(new, value={})
+    if "type" in new.value and new.value["type"].value != _type_of(result, slot):
+        result = replace(new, value={"type": new.value["type"]})
+    options = options_at(result, slot)
+    for name, child in new.value.items():
+        merged = merge(result.value.get(name), child, _slot(options, name))
+        result = _set(result, name, merged, child.origin, options)
+    return result
+
+
+def assign(
+    base: Node | None, key: Key, new: Node, slot: Slot | None, above: Key = ()
+) -> Node | None:
+    """`base` with the override `key=new` applied."""
+    if not key:
+        return merge(base, new, slot)
+    name, here = key[0], (*above, key[0])
+    if base is None:
+        base = Node({}, new.origin)
+        if slot and slot.many:
+            base = merge(None, Node.of(slot.default or [], new.origin), slot) or base
+    if isinstance(base.value, list):
+        if name not in base.children:
+            raise new.origin.error(
+                f"{'.'.join(above)} is a list of {len(base.value)}, with no item {name!r}. "
+                "Give a number from 0, or set the whole list."
+            )
+        item = assign(base.children[name], key[1:], new, slot and item_slot(slot), here)
+        return replace(base, value=list(base.with_child(name, item).value.values()))
+    if not isinstance(base.value, dict):
+        raise new.origin.error(f"{'.'.join(above)} is a single value, with no {name!r} in it.")
+    if key == ("type",) and slot and slot.options and slot.options.part:
+        return _retype(base, new, slot, above)
+    options = options_at(base, slot)
+    child = assign(base.value.get(name), key[1:], new, _slot(options, name), here)
+    return _set(base, name, child, new.origin, options)
+
+
+def options_at(node: Node, slot: Slot | None) -> type[Options] | None:
+    """The class that will validate `node`, or None if validation will have to complain."""
+    if slot is None or slot.options is None or slot.options.part is None:
+        return slot.options if slot else None
+    try:
+        return registry().find(slot.options.part.kind, str(_type_of(node, slot))).Options
+    except PlaitError:
+        return None
+
+
+def _retype(base: Node, new: Node, slot: Slot, key: Key) -> Node:
+    """Change a part's type, and keep the options that both types declare."""
+    result = replace(base.with_child("type", merge(None, new, None)), origin=new.origin)
+    options = options_at(result, slot)
+    if options is None or _type_of(result, slot) == _type_of(base, slot):
+        return result
+    dropped = [name for name in base.value if name != "type" and name not in slots(options)]
+    if dropped:
+        notice(f"{'.'.join(key)}: {new.value} has no use for {', '.join(dropped)}; dropped.")
+    return replace(result, value={k: v for k, v in result.value.items() if k not in dropped})
+
+
+def _set(
+    parent: Node, name: str, child: Node | None, origin: Origin, options: type[Options] | None
+) -> Node:
+    if child is None:
+        if options and name not in slots(options) and name not in parent.value:
+            return parent.with_child(name, Node(None, origin))  # misspelt: validation will say so
+        return replace(parent.with_child(name, None), origin=origin)
+    if options and name in options.alternatives:
+        for other in options.alternatives:
+            if other in parent.value and parent.value[other].origin.rank < origin.rank:
+                parent = parent.with_child(other, None)
+    return parent.with_child(name, child)
+
+
+def _type_of(node: Node, slot: Slot) -> object:
+    if "type" in node.children:
+        return node.children["type"].value
+    return slot.default.get("type") if isinstance(slot.default, dict) else slot.default
+
+
+def _slot(options: type[Options] | None, name: str) -> Slot | None:
+    if options is None:
+        return None
+    takes_any = options.model_config.get("extra") == "allow"
+    return slots(options).get(name, _UNDECLARED if takes_any else None)
+
+
+def item_slot(slot: Slot) -> Slot:
+    item = item_annotation(slot.annotation)
+    return replace(slot, many=False, default=None, annotation=item)

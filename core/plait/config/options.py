@@ -1,0 +1,52 @@
+"""The sections of a recipe."""
+
+from typing import Literal
+
+from plait.config.starting import FeatureOptions, InitOptions
+from plait.data.options import DataOptions
+from plait.interfaces import (
+    Combination,
+    Objective,
+    Options,
+    Search,
+    Task,
+    Tokenizer,
+    Trainer,
+    option,
+)
+from plait.interfaces.options import Slot
+from plait.model.options import ModelOptions
+
+
+class RecipeOptions(Options):
+    """A whole pipeline: data in, scored model out."""
+
+    task: Task.Options = option(..., "What goes in, what comes out, and how it is scored.")
+    data: DataOptions = option({}, "The corpus: a shipped one's name, or a format a split.")
+    tokenizer: Tokenizer.Options = option(..., "Splits all text, unless `target_tokenizer` is set.")
+    target_tokenizer: Tokenizer.Options | None = option(None, "A separate one for the target side.")
+    model: ModelOptions = option(..., "The parts of the network.")
+    init: InitOptions | None = option(None, "Another run to start from.")
+    features: FeatureOptions | None = option(None, "Another run whose layers the encoder reads.")
+    freeze: list[str] = option([], "Modules that learn nothing: encoder, or encoder.layers.0.")
+    objectives: list[Objective.Options] = option([], "The terms of the loss.")
+    train: Trainer.Options = option("gradient", "How the model is fitted.")
+    search: Search.Options | None = option(None, "How output text is found.")
+    combine: Combination.Options | None = option(None, "Other runs that join in scoring text.")
+    device: str = option(
+        "auto",
+        "auto, cpu, mps, cuda or cuda:N.",
+        pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$",
+        neutral=True,
+    )
+    precision: Literal["auto", "float32", "bf16", "fp16", "int8"] = option(
+        "auto",
+        "auto trains in mixed precision where the hardware has it, and scores in float32. int8 "
+        "trains as auto does, and scores and predicts with 8-bit weights, on a CPU.",
+    )
+    cuda_graphs: bool = option(
+        False, "On a GPU, decode by replaying a recorded step.", neutral=True
+    )
+
+
+ROOT = Slot(RecipeOptions, many=False, types=frozenset(), default=None, neutral=False)

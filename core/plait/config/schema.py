@@ -1,0 +1,112 @@
+"""A JSON Schema of recipes, with every installed part in it, for completion in editors."""
+
+import inspect
+from typing import Annotated, Any
+
+from pydantic import TypeAdapter
+
+from plait.config.options import RecipeOptions
+from plait.interfaces.options import FILE, Options, Slot, slots
+from plait.interfaces.part import Part
+from plait.registry.catalog import registry
+
+Schema = dict[str, Any]
+
+
+def recipe_schema() -> Schema:
+    """Nothing is required and anything may be null, since a recipe may extend another."""
+    root = _mapping(RecipeOptions)
+    sections = root["properties"]
+    sections["extends"] = {
+        "description": "A shipped recipe or a file to start from.",
+        "anyOf": [{"enum": list(registry().recipes())}, {"type": ["string", "null"]}],
+    }
+    sections["data"]["anyOf"].append({"enum": list(registry().corpora())})
+    sections["stages"] = {
+        "description": "Recipes to train in turn, by name. A RUN stands for one that is done.",
+        "type": ["object", "null"],
+        "additionalProperties": {"anyOf": [{"$ref": "#"}, {"type": ["string", "null"]}]},
+    }
+    definitions: Schema = {}
+    for kind in registry().kinds():
+        parts = registry().parts(kind)
+        definitions[kind] = {
+            "anyOf": [{"enum": list(parts)}, *({"$ref": f"#/$defs/{kind}.{n}"} for n in parts)]
+        }
+        for name, part in parts.items():
+            definition = definitions[f"{kind}.{name}"] = _mapping(part.Options)
+            definition["description"] = part.summary()
+            definition["properties"]["type"] = {"const": name}
+    header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "Plait recipe"}
+    return header | root | {"$defs": definitions}
+
+
+def _value(options: type[Options], name: str) -> Schema:
+    """The type and bounds of an option that holds no part."""
+    field = options.model_fields[name]
+    annotated: Any = Annotated[field.annotation, None, *field.metadata]
+    return TypeAdapter(annotated).json_schema()
+
+
+def _mapping(options: type[Options]) -> Schema:
+    properties = {}
+    for name, slot in slots(options).items():
+        forms = _nested(slot) if slot.options else [_value(options, name)]
+        properties[name] = {
+            "description": options.model_fields[name].description or "",
+            "anyOf": [*forms, {"type": "null"}],
+        } | ({} if slot.default is None else {"default": slot.default})
+    open_ended = options.model_config.get("extra") == "allow"
+    return {"type": "object", "properties": properties, "additionalProperties": open_ended}
+
+
+def _nested(slot: Slot) -> list[Schema]:
+    assert slot.options is not None
+    part = slot.options.part
+    one = {"$ref": f"#/$defs/{part.kind}"} if part else _mapping(slot.options)
+    if part and not registry().parts(part.kind):
+        return []
+    return [{"type": "array", "items": one}, one] if slot.many else [one]
+
+
+def describe(part: type[Part]) -> dict[str, Any]:
+    """A part and its options, as `plait list` and the reference show them."""
+    options = {
+        name: {
+            "default": slot.default,
+            "required": part.Options.model_fields[name].is_required(),
+            "accepts": _accepts(part.Options, name),
+            "description": part.Options.model_fields[name].description or "",
+        }
+        for name, slot in slots(part.Options).items()
+    }
+    return {
+        "kind": part.kind,
+        "name": part.name,
+        "package": registry().plugin_of(part).owner,
+        "description": inspect.cleandoc(part.__doc__ or ""),
+        "options": options,
+    }
+
+
+def _accepts(options: type[Options], name: str) -> str:
+    slot = slots(options)[name]
+    if slot.options and slot.options.part:
+        return f"{'a list of' if slot.many else 'any'} {slot.options.part.kind}"
+    return "file" if FILE in slot.types else _in_words(_value(options, name))
+
+
+def _in_words(schema: Schema) -> str:
+    if "anyOf" in schema:
+        return " or ".join(
+            _in_words(each) for each in schema["anyOf"] if each.get("type") != "null"
+        )
+    if "enum" in schema:
+        return ", ".join(map(str, schema["enum"]))
+    if schema.get("type") == "array":
+        return f"list of {_in_words(schema.get('items', {}))}".removesuffix(" of any")
+    if schema.get("type") == "object":
+        return "mapping"
+    signs = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
+    bounds = [f"{sign} {schema[key]:g}" for key, sign in signs.items() if key in schema]
+    return " ".join([schema.get("type", "any"), ", ".join(bounds)]).strip()

@@ -1,5 +1,0 @@
-"""report.html: one page about a run or a study. It loads nothing."""
-
-from plait.report.page import FILE, attempt, write
-
-__all__ = ["FILE", "attempt", "write"]
