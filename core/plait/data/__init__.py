@@ -1,4 +1,4 @@
-"""Takes records from files to batches."""
+"""Reads corpora, and turns their records into batches."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -9,22 +9,31 @@ from plait.data.shipped import locate
 
 __all__ = [
     "Limits",
+    "distributed_map",
     "in_batches",
     "locate",
+    "map_batches",
     "open_decompressed",
     "read_lines",
     "uncompressed_name",
     "unknown_words",
 ]
 
+# These are imported on first use, so that reading lines does not wait for torch.
+_MODULES = {
+    "distributed_map": "plait.ranks",
+    "in_batches": "plait.data.batching",
+    "map_batches": "plait.data.batching",
+    "unknown_words": "plait.data.spellings",
+}
+
 if TYPE_CHECKING:
-    from plait.data.batching import in_batches
+    from plait.data.batching import in_batches, map_batches
     from plait.data.spellings import unknown_words
+    from plait.ranks import distributed_map
 else:
 
     def __getattr__(name: str) -> Any:
-        """Reading lines must not wait for torch."""
-        homes = {"in_batches": "batching", "unknown_words": "spellings"}
-        if name not in homes:
+        if name not in _MODULES:
             raise AttributeError(f"module 'plait.data' has no attribute {name!r}")
-        return getattr(import_module(f"plait.data.{homes[name]}"), name)
+        return getattr(import_module(_MODULES[name]), name)

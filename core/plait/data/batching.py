@@ -1,6 +1,7 @@
 """Groups examples of like length into batches of about the same number of tokens."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import TypeVar
 
 import numpy as np
@@ -9,8 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from plait.data.spellings import with_spellings
 from plait.interfaces.batch import Batch, Example, collate
+from plait.ranks import distributed_map
 
 Label = TypeVar("Label")
+Result = TypeVar("Result")
 
 PADDED_MOST = 4
 """A padded side holds at most this many times a batch's tokens, however long a source is."""
@@ -63,14 +66,38 @@ def plan_lanes(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
 def in_batches(
     examples: Mapping[Label, Example], tokens: int, device: torch.device
 ) -> Iterator[tuple[list[Label], Batch]]:
-    """Examples held in memory, as batches of like length on `device`, each with its rows' keys."""
-    labels = list(examples)
+    """Yield examples in batches of similar length on `device`, each with its rows' keys."""
+    return ((keys, _batch(examples, keys, device)) for keys in _batch_keys(examples, tokens))
+
+
+def map_batches(
+    function: Callable[[list[Label], Batch], Iterable[Result]],
+    examples: Mapping[Label, Example],
+    tokens: int,
+    device: torch.device,
+) -> dict[Label, Result]:
+    """Call `function(keys, batch)` on batches of similar length, and return the results by key.
+
+    While several ranks validate, each computes a share of the batches. Results should therefore be
+    small, picklable and on the CPU.
+    """
+
+    def compute(keys: list[Label]) -> list[tuple[Label, Result]]:
+        return list(zip(keys, function(keys, _batch(examples, keys, device)), strict=True))
+
+    return dict(chain.from_iterable(distributed_map(compute, _batch_keys(examples, tokens))))
+
+
+def _batch_keys(examples: Mapping[Label, Example], tokens: int) -> list[list[Label]]:
+    keys = list(examples)
     widths = [max(map(len, example.values())) for example in examples.values()]
-    for indices in plan_batches(widths, widths, tokens, None):
-        keys = [labels[index] for index in indices]
-        rows = [with_spellings(examples[key]) for key in keys]
-        batch = collate({name: [row[name] for row in rows] for name in rows[0]})
-        yield keys, {name: tensor.to(device) for name, tensor in batch.items()}
+    return [[keys[n] for n in indices] for indices in plan_batches(widths, widths, tokens, None)]
+
+
+def _batch(examples: Mapping[Label, Example], keys: list[Label], device: torch.device) -> Batch:
+    rows = [with_spellings(examples[key]) for key in keys]
+    batch = collate({name: [row[name] for row in rows] for name in rows[0]})
+    return {name: tensor.to(device) for name, tensor in batch.items()}
 
 
 def _cuts(size: NDArray[np.int64], width: NDArray[np.int64], tokens: int) -> Iterator[slice]:

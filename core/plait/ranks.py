@@ -1,0 +1,108 @@
+"""The processes that train one run together, and the work that they share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from plait.errors import PlaitError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class LostRank(PlaitError):
+    """Another rank has died, or has not answered within the time-out."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "one of the training processes was killed, perhaps for lack of memory, or has stopped "
+            "answering. Run the same command to resume from the last checkpoint."
+        )
+
+
+class Ranks:
+    """This process's place among those that train, with the collectives that training needs.
+
+    With no process group there is one rank, and every collective returns its argument. Training
+    therefore runs the same code alone and in several processes.
+
+    Attributes:
+        group: a gloo group for small values on the CPU, so that they never wait for a GPU.
+        device_group: the group that sums gradients: NCCL on GPUs, and otherwise `group`.
+    """
+
+    def __init__(self, group: Any = None, device_group: Any = None) -> None:
+        self.group, self.device_group = group, device_group or group
+        self.rank = 0 if group is None else dist.get_rank(group)
+        self.size = 1 if group is None else dist.get_world_size(group)
+
+    def sum(self, values: Sequence[float]) -> list[float]:
+        return self._all_reduce(values, dist.ReduceOp.SUM)
+
+    def max(self, values: Sequence[float]) -> list[float]:
+        return self._all_reduce(values, dist.ReduceOp.MAX)
+
+    def all_gather(self, value: Item) -> list[Item]:
+        """Return every rank's value, in the order of the ranks."""
+        values = [value] * self.size
+        if self.size > 1:
+            with communicating():
+                dist.all_gather_object(values, value, self.group)
+        return values
+
+    def broadcast(self, value: Item) -> Item:
+        """Return rank 0's value."""
+        values = [value]
+        if self.size > 1:
+            with communicating():
+                dist.broadcast_object_list(values, 0, self.group)
+        return values[0]
+
+    @contextmanager
+    def sharing_work(self) -> Iterator[None]:
+        """Make `distributed_map` divide its items among these ranks."""
+        token = _sharing.set(self)
+        try:
+            yield
+        finally:
+            _sharing.reset(token)
+
+    def _all_reduce(self, values: Sequence[float], operation: Any) -> list[float]:
+        if self.size == 1:
+            return list(values)
+        tensor = torch.tensor(values, dtype=torch.float64)
+        with communicating():
+            dist.all_reduce(tensor, operation, self.group)
+        return tensor.tolist()
+
+
+ALONE = Ranks()
+_sharing = ContextVar("sharing", default=ALONE)
+
+
+def distributed_map(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Return `function(item)` for each item, in order.
+
+    While several ranks validate, each computes a share of the items and all receive every result.
+    They must then all make this call with the same items, and the results must be picklable.
+    """
+    ranks = _sharing.get()
+    with ALONE.sharing_work():  # a call inside `function` is made by one rank only
+        own = [function(item) for item in items[ranks.rank :: ranks.size]]
+    shares = ranks.all_gather(own)
+    return [shares[number % ranks.size][number // ranks.size] for number in range(len(items))]
+
+
+@contextmanager
+def communicating() -> Iterator[None]:
+    """Turn the error of a collective that failed or timed out into a LostRank."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, dist.DistError) or "gloo" in str(error).lower():
+            raise LostRank from error
+        raise
