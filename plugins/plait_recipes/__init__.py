@@ -17,4 +17,7 @@ def plait_parts() -> list[type[Part]]:
 
 @hookimpl
 def plait_recipes() -> Path:
-    return Path(__file__).parent
+    """Return the repository's `recipes` folder, which a wheel holds inside this package."""
+    package = Path(__file__).resolve().parent
+    in_wheel = package / "recipes"
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / "recipes"
