@@ -2,8 +2,8 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_export.to_ctranslate2.exporter import CTranslate2Exporter
-from plait_export.to_onnx.exporter import OnnxExporter
+from plait_export.to_ctranslate2 import CTranslate2Exporter
+from plait_export.to_onnx import OnnxExporter
 
 __all__: list[str] = []
 

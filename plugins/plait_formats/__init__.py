@@ -2,13 +2,10 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_formats.csv import Csv
+from plait_formats.delimited import Csv, Tsv
 from plait_formats.hub import Hub
 from plait_formats.jsonl import Jsonl
-from plait_formats.labelled import Labelled
-from plait_formats.parallel import Parallel
-from plait_formats.text import Text
-from plait_formats.tsv import Tsv
+from plait_formats.text import Labelled, Parallel, Text
 from plait_formats.xlsx import Xlsx
 
 __all__ = ["Csv", "Hub", "Jsonl", "Labelled", "Parallel", "Text", "Tsv", "Xlsx"]

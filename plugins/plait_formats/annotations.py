@@ -1,17 +1,84 @@
-"""Converts lists of words and tags, entity spans and answers to the text that a row holds.
+"""Parses the lists and dicts that programs print into a table's cells.
 
-A list with one item a word becomes its items, each followed by a tab. Spans and answers become
-JSON. Each may arrive as a real list or dict, or printed in a cell.
+pandas writes a list column as Python prints it, `['a', 'b']`, and `datasets` writes it as NumPy
+does, with no commas: `['a' 'b']`, or `{'text': array(['a'], dtype=object)}`.
 """
 
+import ast
 import json
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
+from plait import PlaitError
 from plait.interfaces import Row
-from plait_formats.literals import parse_literal
-from plait_formats.numbered import Fault
+
+Fault = Callable[[str], PlaitError]
+"""Adds a record's place to a message."""
+
+
+# Numbers keep their spelling, and NaN is how Python writes a missing value.
+JSON = json.JSONDecoder(
+    parse_int=str, parse_float=str, parse_constant={"NaN": None}.get, strict=False
+)
+ESCAPE = r"""\\[\\'"abfnrtvxuU0-7]"""
+TOKEN = re.compile(
+    rf"""
+    dtype=(?:'[^']*'|[\w.]+)
+    | u?'(?:[^'\\\n]|{ESCAPE})*' | u?"(?:[^"\\\n]|{ESCAPE})*"
+    | [\w.]+\(
+    | [-+\w.]+
+    | [^\s,:]
+    """,
+    re.VERBOSE,
+)
+"""Commas and colons are skipped like spaces, since NumPy leaves the commas out."""
+NUMBER = re.compile(r"[-+]?\d+(\.\d*)?")
+WRAPPER = re.compile(r"(array|list|(np|numpy)\.\w+)\(")
+CLOSING = {"[": "]", "(": ")", "{": "}"}
+
+
+def parse_literal(cell: str) -> list[Any] | dict[str, Any] | None:
+    """Return the list or dict that `cell` spells, with its numbers as text, or else None."""
+    if not cell.startswith((*CLOSING, "array(")) or cell.startswith("( "):
+        return None
+    try:
+        try:
+            value = JSON.decode(cell)
+        except json.JSONDecodeError:
+            tokens = deque(t for t in TOKEN.findall(cell) if not t.startswith("dtype="))
+            value = _parse_value(tokens)
+            if tokens:
+                return None
+    except (ValueError, IndexError, SyntaxError, RecursionError):
+        return None
+    return value if isinstance(value, list | dict) else None
+
+
+def _parse_value(tokens: deque[str]) -> Any:
+    """Take one value from the front of `tokens`."""
+    token = tokens.popleft()
+    if token in CLOSING or WRAPPER.fullmatch(token):
+        items = []
+        while tokens[0] != CLOSING[token[-1]]:
+            items.append(_parse_value(tokens))
+        tokens.popleft()
+        if token == "{":
+            return dict(zip(map(str, items[::2]), items[1::2], strict=True))
+        if token in CLOSING:
+            return items
+        [wrapped] = items
+        return wrapped
+    if NUMBER.fullmatch(token):
+        return token
+    if token in ("None", "nan"):
+        return None
+    if token.endswith(("'", '"')):
+        return ast.literal_eval(token)
+    raise ValueError(token)
+
 
 PER_WORD = ("words", "tags", "heads", "relations")
 """The fields that have one item for each word."""
@@ -115,3 +182,90 @@ def _answers(value: object, context: object) -> str | None:
     if not isinstance(value, list | dict):
         return None
     return json.dumps(value, ensure_ascii=False, default=str)
+
+
+SENTENCE_COLUMN = re.compile(
+    r"(sentence|sent|doc|document)[\W_]*(id|idx|index|no|nr|num|number)?\W*", re.IGNORECASE
+)
+"""The names of columns that are taken to identify a row's sentence."""
+ROWS_INSPECTED = 10_000
+
+
+class Entry(NamedTuple):
+    """A record, with what is needed to tell which sentence it belongs to."""
+
+    row: Row
+    file: str
+    line: int | None
+    ids: tuple[str, ...] = ()
+    """Its cells in the sentence columns."""
+    follows_blank: bool = False
+
+
+def group_sentences(entries: Iterable[Entry]) -> Iterator[Entry]:
+    """Yield one entry a sentence, whether each of `entries` holds a sentence or a single word."""
+    entries, head = iter(entries), []
+    for entry in islice(entries, ROWS_INSPECTED):
+        head.append(entry)
+        if _holds_sentence(entry.row):
+            yield from chain(head, entries)
+            return
+    single_words = sum(
+        not re.search(r"\s", entry.row["words"] + " ".join(entry.row.get("tags", "").split()))
+        for entry in head
+    )
+    marked = any(any(entry.ids) or entry.follows_blank for entry in head)
+    if len(head) < 2 or 2 * single_words <= len(head):
+        yield from chain(head, entries)
+    elif not marked or all(len(group) == 1 for group in _groups(head)):
+        raise PlaitError(
+            "has one word a row, and nothing shows which words form a sentence. Name the column "
+            "that identifies each sentence, as in `sentence: NAME`. If every sentence really is "
+            "one word, set `sentence: false`.",
+            file=head[0].file,
+            line=head[0].line,
+        )
+    else:
+        yield from map(_joined, _groups(chain(head, entries)))
+
+
+def _holds_sentence(row: Row) -> bool:
+    """Whether the row is certainly not one word: it has spans, or several words with their tags."""
+    counts = {len(cell.split()) for cell in row.values()}
+    has_spans = row.get("tags", "").startswith(("[[", "[]"))
+    return has_spans or (len(counts) == 1 and counts.pop() > 1)
+
+
+def _groups(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    """A sentence's id may stand on all its rows or on the first alone. Without ids, a blank row
+    ends a sentence.
+    """
+    group: list[Entry] = []
+    for entry in entries:
+        if group and any(entry.ids):
+            pairs = zip(entry.ids, group[-1].ids, strict=False)
+            starts = not group[-1].ids or any(new and new != old for new, old in pairs)
+        else:
+            starts = bool(group) and entry.follows_blank and not any(group[0].ids)
+        if starts:
+            yield group
+            group = []
+        group.append(entry)
+    if group:
+        yield group
+
+
+def _joined(group: list[Entry]) -> Entry:
+    for entry in group:
+        if empty := [field for field, cell in entry.row.items() if not cell and field != "words"]:
+            raise PlaitError(
+                f"the word {entry.row['words']!r:.60} has no value for `{empty[0]}`. Give it one.",
+                file=entry.file,
+                line=entry.line,
+            )
+    first = group[0]
+    if len(group) > 1 and not any(entry.row["words"] for entry in group):
+        message = "this sentence's words are all empty. Check which column `words` names."
+        raise PlaitError(message, file=first.file, line=first.line)
+    row = {field: pack([each.row[field].strip("\t") for each in group]) for field in first.row}
+    return first._replace(row=row)

@@ -16,10 +16,8 @@ from typing import Any
 from plait import PlaitError, notice
 from plait.errors import explain
 from plait.interfaces import File, Row, option
-from plait_formats.columns import as_text
-from plait_formats.nested import Nested, find
-from plait_formats.numbered import Fault
-from plait_formats.sentences import Entry
+from plait_formats.annotations import Entry, Fault
+from plait_formats.base import Nested, as_text, find
 
 COMMIT = re.compile("[0-9a-f]{40}")
 MINUS_ONE = ("-1", "-1.0")

@@ -8,10 +8,8 @@ from itertools import chain, dropwhile
 from plait import PlaitError
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
-from plait_formats.encoded import Encoded
-from plait_formats.literals import JSON
-from plait_formats.nested import Nested
-from plait_formats.sentences import Entry
+from plait_formats.annotations import JSON, Entry
+from plait_formats.base import Encoded, Nested
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 SEPARATOR = re.compile(r"[\s,]*")

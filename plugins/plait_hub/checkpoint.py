@@ -1,12 +1,20 @@
 """A checkpoint's files, in a folder or on the Hugging Face Hub."""
 
 import json
+import pickle
+import zipfile
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from plait import PlaitError
 from plait.errors import explain
+from plait_hub.mappings import spelt
 
 SCHEME = "hf:"
 CONFIG = "config.json"
@@ -131,3 +139,101 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
                 file=SCHEME + repository,
             ) from error
     return Path(known) if isinstance(known, str) else None
+
+
+class UnsupportedHead(PlaitError):
+    def __init__(self, checkpoint: Checkpoint, problem: str) -> None:
+        advice = "To train a new head on its body, name it as a recipe's `init.from`."
+        super().__init__(f"{problem} {advice}", file=checkpoint.source)
+
+
+@dataclass(frozen=True)
+class Fields:
+    """The fields of one kind of file.
+
+    Attributes:
+        known: those that are followed, or that cannot change the output.
+        fixed: those that Plait cannot follow, each with the value that turns it off. Null and an
+            empty list or mapping always do.
+    """
+
+    known: Collection[str]
+    fixed: Mapping[str, Any] = field(default_factory=dict)
+
+    def check(self, checkpoint: Checkpoint, file: str, content: Config) -> list[str]:
+        """Record the unknown fields in `checkpoint`, and describe each unsupported value."""
+        given = {name: value for name, value in content.items() if value not in (None, [], {})}
+        if unknown := [name for name in given if name not in self.known and name not in self.fixed]:
+            checkpoint.unknown_fields[file] = unknown
+        return [
+            unsupported(name, given[name], spelt(off))
+            for name, off in self.fixed.items()
+            if name in given and given[name] != off
+        ]
+
+
+def unsupported(name: str, value: object, expected: str) -> str:
+    return f"`{name}` is {spelt(value):.60}, not {expected}"
+
+
+def cannot_follow(file: str, problems: list[str]) -> str:
+    return f"Plait cannot follow its {file}: {'; '.join(problems)}."
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+SAFETENSORS = "model.safetensors"
+PICKLE = "pytorch_model.bin"
+
+
+def read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    return {key: tensor for file in tensor_files(checkpoint) for key, tensor in _read(file).items()}
+
+
+def tensor_files(checkpoint: Checkpoint) -> list[Path]:
+    """One file, or shards."""
+    for name in SAFETENSORS, PICKLE:
+        if file := checkpoint.find_alternative(name):
+            return [file]
+        if checkpoint.find_alternative(listing := f"{name}.index.json"):
+            index = checkpoint.json(listing)
+            try:
+                shards = sorted(set(map(str, index["weight_map"].values())))
+            except (KeyError, TypeError, AttributeError) as error:
+                raise damaged(checkpoint.need(listing), error) from error
+            return list(map(checkpoint.need, shards))
+    raise checkpoint.error(
+        f"has neither {SAFETENSORS} nor {PICKLE}. Choose a checkpoint with weights for PyTorch."
+    )
+
+
+def _read(file: Path) -> dict[str, Tensor]:
+    from safetensors.torch import load_file
+
+    try:
+        if file.suffix == ".safetensors":
+            return load_file(file)
+        # Most Marian models come only as pickles. `weights_only` keeps these from running code.
+        _refuse_compressed(file)
+        return dict(torch.load(file, map_location="cpu", weights_only=True))
+    except pickle.UnpicklingError as error:
+        raise PlaitError(
+            "is damaged, or holds more than tensors, and reading the rest could run code. "
+            f"Use a copy of the checkpoint that has a {SAFETENSORS}.",
+            file=file,
+        ) from error
+    except Exception as error:  # A pickle can raise any kind.
+        raise damaged(file, error) from error
+
+
+def _refuse_compressed(file: Path) -> None:
+    """torch packs nothing, and would unpack an archive to whatever size it claims."""
+    with file.open("rb") as opened:
+        is_archive = opened.read(4) == b"PK\x03\x04"
+    if is_archive:
+        with zipfile.ZipFile(file) as archive:
+            claimed = sum(each.file_size for each in archive.infolist())
+        if claimed > 4 * file.stat().st_size:
+            raise ValueError(f"it claims to hold {claimed:,} bytes")

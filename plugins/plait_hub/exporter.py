@@ -1,18 +1,19 @@
 """`plait export --to hf`."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from plait import PlaitError, Run
-from plait.interfaces import Exporter
-from plait_hub import fitting, tokenizer_files
-from plait_hub.checkpoint import CONFIG
+from plait.interfaces import Exporter, Tokenizer
+from plait_hub.checkpoint import CONFIG, SAFETENSORS, Config
+from plait_hub.converter import Converter
 from plait_hub.importer import own_tensors, summary
-from plait_hub.links import Link, matches
-from plait_hub.stored import SAFETENSORS
+from plait_hub.mappings import Link, Places, flat, matches, spelt
 
 
 class HubExporter(Exporter, name="hf"):
@@ -26,14 +27,14 @@ class HubExporter(Exporter, name="hf"):
                 "a checkpoint holds one model, so it cannot express `combine`. Export with "
                 "`--set combine=null`."
             )
-        converter = fitting.family_of(run, tokenizer_files.model_type(run))
+        converter = family_of(run, _tokenizer_model_type(run))
         head = converter.heads[run.task.name]
-        config = converter.config(run, fitting.places_of(run))
+        config = converter.config(run, places_of(run))
         config["architectures"] = [converter.architecture(run)]
         files = {
             CONFIG: config,
             **converter.files(run, config),
-            **tokenizer_files.files(run, config),
+            **_tokenizer_files(run, config),
         }
         tensors = _tensors(run, converter.links(run.task.name, config))
         if not head.links:
@@ -60,3 +61,173 @@ def _tensors(run: Run, links: list[Link]) -> dict[str, Tensor]:
         written = link.write(tensor.detach().cpu() * unit, theirs.get(key))
         theirs[key] = written.clone(memory_format=torch.contiguous_format)
     return theirs
+
+
+def places_of(run: Run) -> Places:
+    return _spelt_out(flat(run.model.options.dump()), run)
+
+
+def family_of(run: Run, tokenizer_model: str) -> Converter:
+    serving = [each for each in Converter.known() if run.task.name in each.heads]
+    if not serving:
+        tasks = sorted({task for each in Converter.known() for task in each.heads})
+        raise PlaitError(
+            f"transformers has no model for the task {run.task.name}. "
+            f"Those that can be exported are {', '.join(tasks)}."
+        )
+    found = {each: _obstacles(each, run) for each in serving}
+    best = min(found, key=lambda each: (len(found[each]), each.tokenizer_model != tokenizer_model))
+    if found[best]:
+        types = [each for each in found[best] if each.split()[0].endswith(".type")]
+        raise PlaitError(
+            f"no family of transformers can express this run. The nearest is {best.name}, but "
+            f"{'; '.join(types or found[best])}. Train with those options, or start from one of "
+            "its checkpoints with `init`."
+        )
+    return best
+
+
+def _obstacles(converter: Converter, run: Run) -> list[str]:
+    ours = places_of(run)
+    config = converter.config(run, ours)
+    back = type(run.model.options).model_validate(converter.model(config))
+    theirs = _spelt_out(flat(back.dump()), run)
+    unsupported = converter.unsupported(config) + converter.heads[run.task.name].unmet(back.dump())
+    task = flat(run.task.options.dump())
+    pairs = {f"model.{place}": (ours.get(place), theirs.get(place)) for place in ours | theirs}
+    for place, value in converter.heads[run.task.name].options.items():
+        pairs[f"task.{place}"] = task.get(place), value
+    return unsupported + [
+        f"{place} is {spelt(own)}, not {spelt(other)}"
+        for place, (own, other) in pairs.items()
+        if own != other and not place.endswith("dropout")  # which only training sees
+    ]
+
+
+def _spelt_out(places: Places, run: Run) -> Places:
+    """With one spelling for each model: no width is left to a default."""
+    usual = places["dim"]
+    places["dim"] = places["embedding.dim"] = places.get("embedding.dim") or usual
+    for stack in "encoder", "decoder":
+        if places.get(f"{stack}.type") != "transformer":
+            continue
+        dim = places[f"{stack}.dim"] = places[f"{stack}.dim"] or usual
+        places[f"{stack}.feed_forward"] = places[f"{stack}.feed_forward"] or 4 * dim
+        for site in f"{stack}.self_attention", f"{stack}.attention":
+            if places.get(f"{site}.type") == "multi_head" and not places[f"{site}.head_dim"]:
+                places[f"{site}.head_dim"] = dim // places[f"{site}.heads"]
+    model = run.model
+    joint = model.encoder and model.decoder and len(set(run.tokenizers.values())) == 1
+    same = {"all": "auto"} if joint else {"all": "auto", "output": "auto", "inputs": "none"}
+    places["tie"] = same.get(places["tie"], places["tie"])
+    if "tokens" not in model.heads:
+        del places["tie"], places["output_bias"]
+    return places
+
+
+Files = dict[str, Any]
+"""By name: bytes, or else JSON."""
+
+
+def _tokenizer_model_type(run: Run) -> str:
+    """That of the tokenizer.json, if there will be one."""
+    return "" if _marian(run) else str(_specification(run)["model"].get("type", ""))
+
+
+def _tokenizer_files(run: Run, config: Config) -> Files:
+    if _marian(run) and config["model_type"] == "marian":
+        return _marian_files(run)
+    specification, tokenizer = _specification(run), run.tokenizers["source"]
+    if _cleans_up(run) and specification["model"].get("type") == "BPE":
+        raise PlaitError(
+            "transformers does not apply `task.clean_up_spaces` to a BPE tokenizer. Export with "
+            "`--set task.clean_up_spaces=false`."
+        )
+    names = {token["id"]: token["content"] for token in specification["added_tokens"]}
+    ids = {role: config[f"{role}_token_id"] for role in ("pad", "bos", "eos")}
+    ids |= {"unk": tokenizer.vocabulary.unk, "mask": tokenizer.vocabulary.mask}
+    segmented = config.get("type_vocab_size", 1) > 1
+    stack = run.model.encoder or run.model.decoder
+    truncates = run.task.name in ("classify", "embed", "fill")
+    own = run.task.options.dump()["max_length"] if truncates else None
+    limits = [each for each in (own, stack.limit if stack else None) if each]
+    settings = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "model_input_names": ["input_ids", *["token_type_ids"] * segmented, "attention_mask"],
+        "clean_up_tokenization_spaces": _cleans_up(run),
+        "truncation_side": tokenizer.truncation_side,
+        **{f"{role}_token": names[id_] for role, id_ in ids.items() if id_ is not None},
+        **({"model_max_length": min(limits)} if limits else {}),
+    }
+    single: list[int | str]
+    if run.model.decoder is None:
+        single, pair = _template(tokenizer, [0]), _template(tokenizer, [0], [0])
+    else:
+        begun = run.task.options.dump().get("begin_prompts")
+        single = ["A", ids["eos"]] if run.model.encoder else [*[ids["bos"]] * bool(begun), "A"]
+        pair = [*single, *("B" if each == "A" else each for each in single)]
+        settings |= {"add_bos_token": True} if begun else {}
+    second = len(single) if segmented else len(pair)
+    specification["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [_item(each, 0, names) for each in single],
+        "pair": [_item(each, int(place >= second), names) for place, each in enumerate(pair)],
+        "special_tokens": {
+            names[id_]: {"id": names[id_], "ids": [id_], "tokens": [names[id_]]}
+            for id_ in pair
+            if isinstance(id_, int)
+        },
+    }
+    return {"tokenizer.json": specification, "tokenizer_config.json": settings}
+
+
+def _cleans_up(run: Run) -> bool:
+    return bool(run.task.options.dump().get("clean_up_spaces"))
+
+
+def _specification(run: Run) -> dict[str, Any]:
+    tokenizer = run.tokenizers["source"]
+    if run.tokenizers["target"] is not tokenizer:
+        raise PlaitError(
+            "a tokenizer.json serves both sides, so it cannot express `target_tokenizer`. "
+            "Train with one `tokenizer`."
+        )
+    if not hasattr(tokenizer, "as_tokenizer_json"):
+        raise PlaitError(
+            f"a tokenizer.json cannot express the `{tokenizer.name}` tokenizer. "
+            "Train with `bpe` or `wordpiece`."
+        )
+    return dict(tokenizer.as_tokenizer_json())
+
+
+def _template(tokenizer: Tokenizer, *texts: Sequence[int]) -> list[int | str]:
+    ids, owners = tokenizer.frame(*texts)
+    return [id_ if owner is None else "AB"[owner] for id_, owner in zip(ids, owners, strict=True)]
+
+
+def _item(item: int | str, segment: int, names: dict[int, str]) -> dict[str, Any]:
+    if isinstance(item, str):
+        return {"Sequence": {"id": item, "type_id": segment}}
+    return {"SpecialToken": {"id": names[item], "type_id": segment}}
+
+
+def _marian(run: Run) -> bool:
+    return all(hasattr(each, "as_sentencepiece") for each in run.tokenizers.values())
+
+
+def _marian_files(run: Run) -> Files:
+    tokenizers: Any = run.tokenizers
+    source, source_ids = tokenizers["source"].as_sentencepiece()
+    target, target_ids = tokenizers["target"].as_sentencepiece()
+    separate = source_ids != target_ids
+    return {
+        "source.spm": source,
+        "target.spm": target,
+        "vocab.json": source_ids,
+        **({"target_vocab.json": target_ids} if separate else {}),
+        "tokenizer_config.json": {
+            "tokenizer_class": "MarianTokenizer",
+            "separate_vocabs": separate,
+            "clean_up_tokenization_spaces": _cleans_up(run),
+        },
+    }

@@ -4,8 +4,7 @@ import math
 from typing import Any
 
 from plait import PlaitError, Run, notice
-from plait_hub.checkpoint import CONFIG, Checkpoint, Config
-from plait_hub.fields import Fields, names, unsupported
+from plait_hub.checkpoint import CONFIG, Checkpoint, Config, Fields, names, unsupported
 
 FILE = "generation_config.json"
 FOLLOWED = names(

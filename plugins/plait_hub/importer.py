@@ -9,11 +9,16 @@ from torch import Tensor, nn
 
 from plait import PlaitError, Run, notice
 from plait.interfaces import Importer
-from plait_hub.checkpoint import CONFIG, SCHEME, Checkpoint
+from plait_hub.checkpoint import (
+    CONFIG,
+    SCHEME,
+    Checkpoint,
+    UnsupportedHead,
+    read_tensors,
+    tensor_files,
+)
 from plait_hub.converter import Converter
-from plait_hub.errors import UnsupportedHead
-from plait_hub.links import matches
-from plait_hub.stored import read_tensors, tensor_files
+from plait_hub.mappings import matches
 
 ADAPTER = "adapter_config.json"
 OLD_NAMES = {"gamma": "weight", "beta": "bias"}

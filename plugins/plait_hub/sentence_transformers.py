@@ -3,9 +3,16 @@
 from typing import Any
 
 from plait import PlaitError
-from plait_hub.checkpoint import Checkpoint, Config, damaged
-from plait_hub.errors import UnsupportedHead
-from plait_hub.fields import Fields, cannot_follow, names, unsupported
+from plait_hub.checkpoint import (
+    Checkpoint,
+    Config,
+    Fields,
+    UnsupportedHead,
+    cannot_follow,
+    damaged,
+    names,
+    unsupported,
+)
 
 MODULES = "modules.json"
 SETTINGS = "sentence_bert_config.json"

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from plait_hub.checkpoint import Checkpoint, Config
-from plait_hub.fields import Fields, cannot_follow, names, unsupported
+from plait_hub.checkpoint import Checkpoint, Config, Fields, cannot_follow, names, unsupported
 
 FILE = "tokenizer_config.json"
 FOLLOWED = names(

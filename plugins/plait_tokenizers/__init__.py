@@ -2,14 +2,11 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_tokenizers.bpe import Bpe
-from plait_tokenizers.char import Char
-from plait_tokenizers.chinese import Jieba
-from plait_tokenizers.file import FileTokenizer
 from plait_tokenizers.ngrams import Ngrams
+from plait_tokenizers.pretrained import FileTokenizer
 from plait_tokenizers.sentence_piece import SentencePiece
-from plait_tokenizers.word import Word
-from plait_tokenizers.word_piece import WordPiece
+from plait_tokenizers.subwords import Bpe, WordPiece
+from plait_tokenizers.words import Char, Jieba, Word
 
 __all__ = ["Bpe", "Char", "FileTokenizer", "Jieba", "Ngrams", "SentencePiece", "Word", "WordPiece"]
 

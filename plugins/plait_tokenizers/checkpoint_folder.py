@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plait import PlaitError
-from plait_tokenizers.engine import added_token
-from plait_tokenizers.roles import MASKS, USUAL_NAMES
-from plait_tokenizers.template import templates
+from plait_tokenizers.base import added_token
+from plait_tokenizers.special_tokens import MASKS, USUAL_NAMES, templates
 
 Json = dict[str, Any]
 FILES = ("tokenizer.json", "vocab.txt", "merges.txt")

@@ -9,9 +9,9 @@ from pydantic import field_validator
 
 from plait import PlaitError
 from plait.interfaces import option
-from plait_tokenizers.segmenting import SegmentingTokenizer
+from plait_tokenizers.base import pattern
 from plait_tokenizers.spans import Span
-from plait_tokenizers.text import pattern
+from plait_tokenizers.words import SegmentingTokenizer
 
 # Here \w includes combining marks and zero-width joiners. An emoji is a word by itself.
 WORD = r"[\w\p{N}]+|(?=[\p{So}\p{Extended_Pictographic}])\X"

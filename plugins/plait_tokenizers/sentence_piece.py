@@ -11,10 +11,9 @@ from typing import Any
 from plait import PlaitError
 from plait.errors import explain
 from plait.interfaces import File, Tokenizer, Vocabulary, option
-from plait_tokenizers import saving
-from plait_tokenizers.roles import RoleOptions, assign
+from plait_tokenizers.base import checked, read_state, write_state
 from plait_tokenizers.spans import Span, locate
-from plait_tokenizers.text import checked
+from plait_tokenizers.special_tokens import RoleOptions, assign
 
 LANGUAGE = re.compile(r">>\S+?<<")
 """Begins a source, to tell a multilingual Marian model which language to write."""
@@ -56,10 +55,10 @@ class SentencePiece(Tokenizer, name="sentencepiece"):
 
     def save(self, folder: Path) -> None:
         self._check_ready()
-        saving.write(folder, {"type": self.name, **self._state})
+        write_state(folder, {"type": self.name, **self._state})
 
     def load(self, folder: Path) -> None:
-        self._adopt(saving.read(folder))
+        self._adopt(read_state(folder))
 
     @property
     def vocabulary(self) -> Vocabulary:

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer
 import plait
 from plait import PlaitError
 from plait.interfaces import Encoder, Memory
-from plait_export.to_onnx.crf import add_crf
+from plait_export.onnx_graphs import add_crf
 from plugins.hub.test_tiny import TEXTS, saved  # noqa: F401 (a fixture)
 
 WORDS = [["The", "naïve", "dog", "chases", "cats", "."], ["Oslo"], ["mice", "sat", "there"]]

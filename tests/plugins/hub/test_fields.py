@@ -13,7 +13,7 @@ from transformers import AutoTokenizer, GenerationConfig
 import plait
 from peer import assert_same_model, open_peer
 from plait import PlaitError
-from plait_tokenizers import saving
+from plait_tokenizers.base import read_state, write_state
 from plugins.hub.test_tiny import FIRST, TEXTS, edit, on_texts, saved  # noqa: F401 (a fixture)
 
 # ruff: noqa: F811 (the fixture is imported)
@@ -248,7 +248,7 @@ def test_added_tokens_are_markers_and_control_tokens_stay_text(saved, architectu
     # Release 0.1.0 stored no markers, and its runs still spell them out.
     (old := tmp_path / "old").mkdir()
     ours.save(old)
-    saving.write(old, {key: value for key, value in saving.read(old).items() if key != "markers"})
+    write_state(old, {key: value for key, value in read_state(old).items() if key != "markers"})
     ours.load(old)
     [ids] = ours.encode(["[E1]"])
     assert tokenizer.convert_tokens_to_ids("[E1]") not in ids

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from plait import PlaitError
 from plait_tokenizers import Bpe
-from plait_tokenizers.merges import learn_merges
+from plait_tokenizers.subwords import learn_merges
 
 LITERALS = ["</s>", "<pad>", "<unk>", "<0x41>", "[MASK]", "▁", " ", "  ", "\t", "\xa0", "\r\n"]
 CORPUS = ["dogs chase dogs, cats chase cats.", "我爱你。你爱我。", *LITERALS] * 2

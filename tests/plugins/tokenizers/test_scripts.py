@@ -9,7 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait
-from plait_tokenizers import Bpe, Ngrams, Word, WordPiece, saving, unspaced
+from plait_tokenizers import Bpe, Ngrams, Word, WordPiece, scripts
+from plait_tokenizers.base import write_state
 
 # The separator of words, then the words for times, foods, praise and blame.
 LANGUAGES = {
@@ -154,7 +155,7 @@ def test_every_token_of_unspaced_text_has_its_span(text, split):
     ],
 )
 def test_a_tokenizer_saved_by_0_1_splits_as_it_did(kind, options, tokens, text, tmp_path):
-    saving.write(tmp_path, {"type": kind.name, "options": options, "tokens": tokens})
+    write_state(tmp_path, {"type": kind.name, "options": options, "tokens": tokens})
     for _ in range(2):  # and again, once this release has saved it
         (tokenizer := kind(kind.Options())).load(tmp_path)
         first = len(tokenizer.control)
@@ -163,5 +164,5 @@ def test_a_tokenizer_saved_by_0_1_splits_as_it_did(kind, options, tokens, text, 
 
 
 def test_a_script_that_first_appears_late_in_a_corpus_is_split(monkeypatch):
-    monkeypatch.setattr(unspaced, "SAMPLE_CHARACTERS", 10)
+    monkeypatch.setattr(scripts, "SAMPLE_CHARACTERS", 10)
     assert pieces(fitted(Word, ["a long English text", "很好吃"]), "好吃") == ["好", "吃"]

@@ -14,7 +14,8 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import plait
 from plait import PlaitError
 from plait.interfaces import collate
-from plait_tokenizers import Jieba, Word, chinese
+from plait_tokenizers import Jieba, Word
+from plait_tokenizers import words as word_tokenizers
 
 EVERY_WORD = {"token_pattern": r"\w+"}
 TEXTS = [
@@ -100,6 +101,6 @@ def test_text_with_no_spaces_gets_advice_that_works(small, tmp_path, caplog):
 
 def test_a_missing_segmenter_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "jieba", None)
-    monkeypatch.setattr(chinese, "_segmenter", chinese._segmenter.__wrapped__)
+    monkeypatch.setattr(word_tokenizers, "_segmenter", word_tokenizers._segmenter.__wrapped__)
     with pytest.raises(PlaitError, match=r"plait-nlp\[chinese\]"):
         Jieba(Jieba.Options()).fit(["朋友"])

@@ -1,1 +1,0 @@
-"""Transformers that translate or continue text, for CTranslate2."""

@@ -1,1 +1,0 @@
-"""Classifiers, taggers and embedders, as ONNX graphs."""

@@ -1,0 +1,316 @@
+"""What BERT and its relatives share."""
+
+from dataclasses import replace
+from typing import Any
+
+from plait import PlaitError, Run
+from plait_hub import sentence_transformers, tokenizer_config
+from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
+from plait_hub.converter import Converter, Head
+from plait_hub.mappings import (
+    FirstRowOnly,
+    Link,
+    Number,
+    Places,
+    Shifted,
+    activation,
+    attention,
+    only,
+    within,
+)
+
+POST_NORM: Places = {
+    "embedding.scale": False,
+    "encoder.type": "transformer",
+    "encoder.position.type": "learned",
+    "encoder.input_norm": True,
+    "encoder.norm": "post",
+}
+TOP_LAYER: Places = {"unit": "sentence", "layers": [-1]}
+GELU: Places = {"encoder.activation": "gelu"}
+"""BERT's head for masks uses the layers' activation, and that of `fill` always GELU."""
+
+
+def first_token(activation: str) -> Places:
+    """`classify` on the first token's state, through a dense layer."""
+    return {"pooling.type": "first", "pooling.dense": activation}
+
+
+class EncoderConverter(Converter):
+    """Adds the options of a task that a checkpoint decides: its labels, or its pooling."""
+
+    fixed_fields = {"is_causal": False}
+    constants = ("position_ids", "token_type_ids")
+
+    def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        task = super().task(checkpoint)["task"]
+        if task["type"] in ("embed", "fill") and (own := sentence_transformers.read(checkpoint)):
+            task = {"type": "embed", **own}
+        if task["type"] in ("classify", "tag"):
+            labels = _labels(checkpoint)
+            task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
+        if task["type"] == "classify":
+            task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
+        if task["type"] in ("classify", "embed", "fill") and not task.get("max_length"):
+            length = tokenizer_config.max_length(checkpoint)
+            positions = self.model(self.read_config(checkpoint))["encoder"]["position"]["length"]
+            task["max_length"] = length if length and 2 < length < positions else None
+        return {"task": task}
+
+    def config(self, run: Run, places: Places) -> Config:
+        config, options = super().config(run, places), run.task.options.dump()
+        if options.get("regression"):
+            config["id2label"] = {"0": "LABEL_0"}
+            config["sentence_transformers"] = sentence_transformers.activation(options["sigmoid"])
+            # With no `problem_type`, the pipeline of transformers applies a sigmoid to one output.
+            return config if options["sigmoid"] else config | {"problem_type": "regression"}
+        if labels := options.get("labels") or run.task.learned.get("labels"):
+            config["id2label"] = dict(enumerate(labels))
+            config["label2id"] = {label: id_ for id_, label in enumerate(labels)}
+        return config
+
+    def files(self, run: Run, config: Config) -> dict[str, Any]:
+        encoder, options = run.model.encoder, run.task.options.dump()
+        if options.get("subword") not in (None, "first"):
+            raise PlaitError(
+                f"`task.subword` is {options['subword']}, but transformers tags a word by its "
+                "first token. Train without it."
+            )
+        if run.task.name != "embed" or encoder is None:
+            return {}
+        return sentence_transformers.files(options, encoder.dim, encoder.limit)
+
+
+def _labels(checkpoint: Checkpoint) -> list[str]:
+    config = checkpoint.config
+    if config.get("problem_type") == "multi_label_classification":
+        raise UnsupportedHead(
+            checkpoint,
+            "`problem_type` is multi_label_classification, and Plait gives a text one label.",
+        )
+    named = config.get("id2label") or {}
+    count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
+    if config.get("problem_type") == "regression" and count > 1:
+        raise UnsupportedHead(
+            checkpoint,
+            f"`problem_type` is regression with {count} outputs, and Plait predicts only one.",
+        )
+    return [str(named.get(str(id_), f"LABEL_{id_}")) for id_ in range(count)]
+
+
+POSITIONS = Link("encoder.position.vectors", "embeddings.position_embeddings")
+SEGMENTS = Link("embedding.segments", "embeddings.token_type_embeddings")
+POOLER = Link("heads.pooling.dense", "bert.pooler.dense")
+PAIRS = [POOLER, Link("heads.pairs", "cls.seq_relationship")]
+LABELS = Link("heads.labels", "classifier")
+TAGS = Link("heads.tags", "classifier")
+SPAN = Link("heads.span", "qa_outputs")
+
+
+class Bert(EncoderConverter, name="bert"):
+    """BERT in any language, and MiniLM: a post-norm encoder with segments (Devlin et al. 2019)."""
+
+    always = POST_NORM | {"embedding.type": "segmented"}
+    settings = {
+        "hidden_size": Number(768, "dim"),
+        "type_vocab_size": Number(2, "embedding.segments"),
+        "max_position_embeddings": Number(512, "encoder.position.length"),
+        "num_hidden_layers": Number(12, "encoder.layers"),
+        "num_attention_heads": Number(12, "encoder.self_attention.heads"),
+        "intermediate_size": Number(3072, "encoder.feed_forward"),
+        "hidden_act": activation("gelu", "encoder.activation"),
+        "layer_norm_eps": Number(1e-12, "encoder.norm_eps"),
+        "hidden_dropout_prob": Number(0.1, "encoder.dropout"),
+        "attention_probs_dropout_prob": Number(0.1, "encoder.self_attention.dropout"),
+        "position_embedding_type": only("absolute"),
+        "is_decoder": only(False),
+        "tie_word_embeddings": only(True),
+    }
+    known_fields = names(
+        """is_encoder_decoder embedding_size directionality pooler_type pooler_fc_size
+        pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head"""
+    )
+    prefix = "bert."
+    body = [
+        Link("embedding.vectors", "embeddings.word_embeddings"),
+        SEGMENTS,
+        POSITIONS,
+        Link("encoder.input_norm", "embeddings.LayerNorm"),
+        *within(
+            "encoder.layers.#.",
+            "encoder.layer.#.",
+            *attention(
+                "self_attention", "attention.", "self.query self.key self.value output.dense"
+            ),
+            Link("self_attention.norm", "attention.output.LayerNorm"),
+            Link("feed_forward.body.expand", "intermediate.dense"),
+            Link("feed_forward.body.contract", "output.dense"),
+            Link("feed_forward.norm", "output.LayerNorm"),
+        ),
+    ]
+    heads = {
+        "embed": Head(["BertModel"], options=TOP_LAYER),
+        "fill": Head(
+            ["BertForMaskedLM", "BertForPreTraining"],
+            within(
+                "heads.",
+                "cls.predictions.",
+                Link("transform.dense", "transform.dense"),
+                Link("transform.norm", "transform.LayerNorm"),
+                Link("tokens.bias", "bias"),
+                Link("tokens.bias", "decoder.bias"),
+            )
+            + PAIRS,
+            needs=GELU,
+        ),
+        "classify": Head(
+            ["BertForSequenceClassification"],
+            [POOLER, LABELS],
+            first_token("tanh"),
+        ),
+        "tag": Head(["BertForTokenClassification"], [TAGS]),
+        "answer": Head(["BertForQuestionAnswering"], [SPAN]),
+    }
+    tokenizer_model = "WordPiece"
+
+    def read_config(self, checkpoint: Checkpoint) -> Config:
+        config = super().read_config(checkpoint)
+        named = config.get("architectures") or [""]
+        reads_pairs = named[0].endswith(("ForSequenceClassification", "ForQuestionAnswering"))
+        if reads_pairs and not tokenizer_config.gives_token_types(checkpoint):
+            config["first_segment_only"] = True
+        return config
+
+    def links(self, task: str, config: Config) -> list[Link]:
+        links = super().links(task, config)
+        if config.get("first_segment_only"):
+            return [FirstRowOnly(x.ours, x.theirs) if x.ours == SEGMENTS.ours else x for x in links]
+        return links
+
+    def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        sections = super().task(checkpoint)
+        has_both = "BertForPreTraining" in (checkpoint.config.get("architectures") or ())
+        if has_both and sections["task"]["type"] == "fill":
+            sections["objectives"] = ["mlm", "nsp"]
+        return sections
+
+    def architecture(self, run: Run) -> str:
+        if (nsp := run.model.terms.get("nsp")) is None:
+            return super().architecture(run)
+        if nsp.options.dump()["pooling"] != {"type": "first", "dense": "tanh"}:
+            raise PlaitError("BERT pools a pair in one way. Train nsp with its default `pooling`.")
+        return "BertForPreTraining"
+
+
+class DistilBert(EncoderConverter, name="distilbert"):
+    """BERT with no segments (Sanh et al. 2019)."""
+
+    always = POST_NORM | {"embedding.type": "lookup", "encoder.norm_eps": 1e-12}
+    # Even with `sinusoidal_pos_embds`, the positions are a stored table.
+    settings = {
+        "dim": Number(768, "dim"),
+        "max_position_embeddings": Number(512, "encoder.position.length"),
+        "n_layers": Number(6, "encoder.layers"),
+        "n_heads": Number(12, "encoder.self_attention.heads"),
+        "hidden_dim": Number(3072, "encoder.feed_forward"),
+        "activation": activation("gelu", "encoder.activation"),
+        "dropout": Number(0.1, "encoder.dropout"),
+        "attention_dropout": Number(0.1, "encoder.self_attention.dropout"),
+        "tie_word_embeddings": only(True),
+    }
+    aliases = {
+        "hidden_size": "dim",
+        "num_attention_heads": "n_heads",
+        "num_hidden_layers": "n_layers",
+    }
+    known_fields = names(
+        """sinusoidal_pos_embds qa_dropout seq_classif_dropout tie_weights_ is_decoder
+        is_encoder_decoder hidden_act"""
+    )
+    prefix = "distilbert."
+    body = [
+        Link("embedding.vectors", "embeddings.word_embeddings"),
+        POSITIONS,
+        Link("encoder.input_norm", "embeddings.LayerNorm"),
+        *within(
+            "encoder.layers.#.",
+            "transformer.layer.#.",
+            *attention("self_attention", "attention.", "q_lin k_lin v_lin out_lin"),
+            Link("self_attention.norm", "sa_layer_norm"),
+            Link("feed_forward.body.expand", "ffn.lin1"),
+            Link("feed_forward.body.contract", "ffn.lin2"),
+            Link("feed_forward.norm", "output_layer_norm"),
+        ),
+    ]
+    heads = {
+        "embed": Head(["DistilBertModel"], options=TOP_LAYER),
+        "fill": Head(
+            ["DistilBertForMaskedLM"],
+            [
+                Link("heads.transform.dense", "vocab_transform"),
+                Link("heads.transform.norm", "vocab_layer_norm"),
+                Link("heads.tokens", "vocab_projector"),
+            ],
+            needs=GELU,
+        ),
+        "classify": Head(
+            ["DistilBertForSequenceClassification"],
+            [Link("heads.pooling.dense", "pre_classifier"), LABELS],
+            first_token("relu"),
+        ),
+        "tag": Head(["DistilBertForTokenClassification"], [TAGS]),
+        "answer": Head(["DistilBertForQuestionAnswering"], [SPAN]),
+    }
+    tokenizer_model = "WordPiece"
+
+
+PADDING = 1
+FIRST = PADDING + 1
+"""Positions are counted from just after the padding token's id."""
+
+
+class Roberta(Bert, name="roberta"):
+    """BERT with byte-level tokens and positions that start at 2 (Liu et al. 2019)."""
+
+    settings = {
+        **Bert.settings,
+        "max_position_embeddings": Number(512, "encoder.position.length", offset=FIRST),
+        "pad_token_id": only(PADDING),
+    }
+    prefix = "roberta."
+    body = [
+        Shifted(link.ours, link.theirs, FIRST) if link is POSITIONS else link for link in Bert.body
+    ]
+    heads = {
+        "embed": Head(["RobertaModel"], options=TOP_LAYER),
+        "fill": Head(
+            ["RobertaForMaskedLM"],
+            [
+                Link("heads.transform.dense", "lm_head.dense"),
+                Link("heads.transform.norm", "lm_head.layer_norm"),
+                Link("heads.tokens.bias", "lm_head.bias"),
+                Link("heads.tokens.bias", "lm_head.decoder.bias"),
+            ],
+        ),
+        "classify": Head(
+            ["RobertaForSequenceClassification"],
+            [
+                Link("heads.pooling.dense", "classifier.dense"),
+                Link("heads.labels", "classifier.out_proj"),
+            ],
+            first_token("tanh"),
+        ),
+        "tag": Head(["RobertaForTokenClassification"], [TAGS]),
+        "answer": Head(["RobertaForQuestionAnswering"], [SPAN]),
+    }
+    tokenizer_model = "BPE"
+
+
+class XlmRoberta(Roberta, name="xlm-roberta"):
+    """RoBERTa for a hundred languages, with unigram tokens (Conneau et al. 2020)."""
+
+    heads = {
+        task: replace(head, architectures=[f"XLM{name}" for name in head.architectures])
+        for task, head in Roberta.heads.items()
+    }
+    tokenizer_model = "Unigram"

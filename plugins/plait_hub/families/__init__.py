@@ -1,1 +1,0 @@
-"""One converter a family of checkpoints."""

@@ -1,0 +1,288 @@
+"""What the word and character tokenizers have in common."""
+
+import logging
+import warnings
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from itertools import chain
+from typing import Any, Literal
+
+from plait import PlaitError, notice
+from plait.interfaces import Unknown, option
+from plait_tokenizers.base import CONTROL, UNK, LearnedTokenizer, pattern
+from plait_tokenizers.scripts import Units, find_unsegmented
+from plait_tokenizers.spans import Span, locate
+
+
+class _Ids(dict[str, int]):
+    def __missing__(self, token: str) -> int:
+        return Unknown(UNK).of(token)
+
+
+class CountedTokenizer(LearnedTokenizer):
+    """Splits text by a fixed rule, and numbers the commonest tokens first. Others are unknown."""
+
+    class Options(LearnedTokenizer.Options):
+        vocab_size: int | None = option(
+            None, "The most tokens, with the 4 controls. No limit if not set.", gt=len(CONTROL)
+        )
+        min_count: int = option(1, "Leave out tokens seen fewer times than this.", ge=1)
+
+    options: Options
+
+    def adopt(self, tokens: Sequence[str]) -> None:
+        self._adopt({"tokens": list(tokens)})
+
+    @abstractmethod
+    def _split(self, text: str) -> Iterable[str]: ...
+
+    def _count(self, texts: Iterable[str]) -> Counter[str]:
+        return Counter(chain.from_iterable(map(self._split, texts)))
+
+    def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
+        counts = self._count(texts)
+        tokens = self._commonest(counts)
+        if counts and not tokens:
+            raise PlaitError(
+                f"No token occurs {self.options.min_count} times in the training text. "
+                f"Lower the tokenizer's `min_count` to {max(counts.values())} or less."
+            )
+        if self.options.vocab_size is not None:
+            del tokens[self.options.vocab_size - len(CONTROL) :]
+        return {"tokens": tokens}
+
+    def _extend(self, texts: Iterable[str], most: int) -> dict[str, Any]:
+        new = [token for token in self._commonest(self._count(texts)) if token not in self._ids]
+        return self._state | {"tokens": self._state["tokens"] + new[:most]}
+
+    def _commonest(self, counts: Counter[str]) -> list[str]:
+        tokens = (token for token, count in counts.items() if count >= self.options.min_count)
+        return sorted(tokens, key=lambda token: (-counts[token], token))
+
+    def _prepare(self) -> None:
+        self._ids = _Ids((token, id_) for id_, token in enumerate(self._tokens) if id_ > UNK)
+
+    def _written(self, ids: list[int]) -> list[str]:
+        return [each.text if isinstance(each, Unknown) else self._tokens[each] for each in ids]
+
+    def _spellings(self, text: str) -> Iterable[bytes]:
+        return ((token.strip() or token).encode() for token in self._split(text))
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        return [list(map(self._ids.__getitem__, self._split(text))) for text in texts]
+
+
+class Char(CountedTokenizer, name="char"):
+    """One token a Unicode code point, spaces included."""
+
+    def _split(self, text: str) -> Iterable[str]:
+        return text
+
+    def _decode(self, ids: list[int]) -> str:
+        return "".join(self._written(ids))
+
+
+class Jieba(CountedTokenizer, name="jieba"):
+    """Chinese words, as the jieba library segments them. It needs plait-nlp[chinese]."""
+
+    def _split(self, text: str) -> Iterable[str]:
+        return [word for word in _segmenter().cut(text) if word.strip()]
+
+    def _decode(self, ids: list[int]) -> str:
+        """A space stays only between the words of scripts that use one."""
+        text = " ".join(self._tokens[each] for each in ids)
+        return pattern(r"(?<![^\W\p{Han}]) | (?![^\W\p{Han}])").sub("", text)
+
+
+@cache
+def _segmenter() -> Any:
+    """One of our own, which words that the program adds to jieba's shared one do not change."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about its own source
+            import jieba
+    except ImportError as error:
+        raise PlaitError(
+            "the tokenizer jieba needs its library. Run: pip install 'plait-nlp[chinese]'"
+        ) from error
+    jieba.setLogLevel(logging.WARNING)
+    return jieba.Tokenizer()
+
+
+class SegmentingTokenizer(CountedTokenizer):
+    """Learns which scripts the corpus writes without spaces, and splits those into characters.
+
+    The answer is saved as `unsegmented`. A tokenizer that Plait 0.1 saved has no such entry, and
+    goes on splitting text by the rules that it was trained with.
+    """
+
+    @property
+    def _min_share(self) -> float:
+        """The share of the corpus that a script needs before it is split into characters."""
+        return 0.0
+
+    def splitting_rules(self) -> dict[str, Any]:
+        """What another program needs, beside the options, to split text in the same way."""
+        return {"unspaced": {script.unit: script.word_length for script in self._units.scripts}}
+
+    def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
+        scripts, texts = find_unsegmented(texts, self._min_share)
+        self._set_rules(scripts)
+        return super()._learn(texts) | {"unsegmented": scripts}
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._set_rules(self._state.get("unsegmented"))
+
+    def _set_rules(self, unsegmented: list[str] | None) -> None:
+        self._units = Units(unsegmented or [])
+        self._legacy = unsegmented is None
+
+
+# A word, which may hold an apostrophe or be a number such as 1,000.5; or else one mark.
+WORD_OR_MARK = r"(\w+(?:(?:['’]|(?<=\d)[.,](?=\d))\w+)*)|(\X)"
+# Stands on the side of a mark that had no space. As whitespace, it can be in no token otherwise.
+JOINER = "\t"
+# The token for a space beside a character of a script that is written without spaces.
+SPACE = " "
+# Persian and the Indic scripts write zero-width joiners and non-joiners inside words.
+LETTERS = r"\p{L}(?:[\p{L}\p{M}]+|[\u200c\u200d]+(?=[\p{L}\p{M}]))*"
+LEGACY_LETTERS = r"\p{L}[\p{L}\p{M}]*"
+# For `bytes.translate`, which is many times faster than an expression.
+BLANK_ASCII_MARKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256))
+
+
+class Word(SegmentingTokenizer, name="word"):
+    """One token a word or punctuation mark.
+
+    A mark remembers which neighbours it touched, so decoding restores the spacing round it.
+    Chinese, Japanese, Thai and the like are split into characters, unless the corpus is already
+    segmented into words.
+    """
+
+    class Options(SegmentingTokenizer.Options):
+        split: Literal["punctuation", "whitespace", "letters"] = option(
+            "punctuation",
+            "`whitespace` keeps punctuation in words, for text already tokenised. `letters` keeps "
+            "runs of letters, and drops all else.",
+        )
+        unknown: str | None = option(
+            None,
+            "A word that the corpus writes for unknown words, such as <unk>.",
+            pattern=r"^\S+$",
+        )
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        if options.unknown and options.split != "whitespace":
+            raise options.refuse(
+                "unknown", "is for text that is already tokenised. Add `split: whitespace`."
+            )
+
+    @property
+    def _min_share(self) -> float:
+        # A few foreign names do not change how a tokenised corpus such as WikiText is counted.
+        return 0.0 if self.options.split == "punctuation" else 0.01
+
+    @property
+    def _letters(self) -> str:
+        return LEGACY_LETTERS if self._legacy else LETTERS
+
+    def splitting_rules(self) -> dict[str, Any]:
+        letters = {"word": self._letters} if self.options.split == "letters" else {}
+        return super().splitting_rules() | letters
+
+    def _split(self, text: str) -> Iterable[str]:
+        if not self._units.occur_in(text):
+            return self._split_spaced(text)
+        tokens: list[str] = []
+        pieces = list(self._units.split(text.strip()))
+        keeps_spaces = self.options.split != "letters"
+        for piece, is_unit in pieces:
+            words = [piece] if is_unit else self._split_spaced(piece)
+            before = keeps_spaces and piece[0].isspace()
+            after = keeps_spaces and piece[-1].isspace() and bool(words)
+            tokens += [SPACE] * before + words + [SPACE] * after
+        return tokens
+
+    def _split_spaced(self, text: str) -> list[str]:
+        if self.options.split == "whitespace":
+            return text.split()
+        if self.options.split == "letters":
+            return _split_letters(text, self._letters)
+        return [token for chunk in text.split() for token in _split_marks(chunk)]
+
+    def _count(self, texts: Iterable[str]) -> Counter[str]:
+        counts = super()._count(texts)
+        if self.options.unknown:
+            del counts[self._normalized(self.options.unknown)]
+        if self.options.split != "punctuation" and self._units.scripts:
+            notice(
+                "This text has no spaces between its words, so each character is a token. For "
+                "Chinese words, set `tokenizer.type=jieba`, or segment the text first."
+            )
+        return counts
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        # A known mark with spacing never seen in training is better respaced than unknown.
+        for token, id_ in list(self._ids.items()):
+            if self.options.split == "punctuation" and not token.isalnum() and token != SPACE:
+                mark = token.strip(JOINER)
+                for variant in mark, JOINER + mark, mark + JOINER, JOINER + mark + JOINER:
+                    self._ids.setdefault(variant, id_)
+
+    def _decode(self, ids: list[int]) -> str:
+        tokens = self._written(ids)
+        unspaced = [token == SPACE or self._units.word_length(token) > 0 for token in tokens]
+        text = "".join(
+            token if not at or unspaced[at - 1] or unspaced[at] else f" {token}"
+            for at, token in enumerate(tokens)
+        )
+        return pattern(f" ?{JOINER} ?").sub("", text)
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [piece.replace(JOINER, "￭") for piece in super().pieces(ids)]
+
+    def words(self) -> dict[str, int]:
+        self._check_ready()  # without marks there is nothing to decode, which is slow for millions
+        words = super().words() if self.options.split == "punctuation" else dict(self._ids)
+        words.pop(SPACE, None)
+        return words
+
+    def spans(self, texts: Sequence[str]) -> list[list[Span]]:
+        if self.options.split != "letters":
+            return super().spans(texts)
+        found = []
+        words_and_rest = pattern(rf"({self._letters})|([^\s\p{{L}}]+)").findall
+        for text in texts:  # what is dropped is located too, so that it can be stepped over
+            runs = [
+                run
+                for piece, is_unit in self._units.split(self._normalized(text))
+                for run in ([(piece, "")] if is_unit else words_and_rest(piece))
+            ]
+            spans = locate(text, ((word or rest).encode() for word, rest in runs))
+            found.append([span for span, (word, _) in zip(spans, runs, strict=True) if word])
+        return found
+
+
+def _split_letters(text: str, letters: str) -> list[str]:
+    chunks = text.encode().translate(BLANK_ASCII_MARKS).decode().split()
+    if text.isascii():
+        return chunks
+    rest = pattern(letters).findall
+    return [word for chunk in chunks for word in ((chunk,) if chunk.isalpha() else rest(chunk))]
+
+
+def _split_marks(chunk: str) -> Iterator[str]:
+    if chunk.isalpha():
+        yield chunk
+        return
+    found = pattern(WORD_OR_MARK).findall(chunk)
+    for place, (word, mark) in enumerate(found):
+        before_word = place + 1 < len(found) and found[place + 1][0] != ""
+        yield word or JOINER * (place > 0) + mark + JOINER * before_word
