@@ -68,8 +68,8 @@ def round_trip(recipe, out):
         if run.model.decoder is not None:
             replayed = plait.load(out, {"device": recipe.options.device, "cuda_graphs": True})
             assert (found := replayed.predict(inputs)) == answers[0], f"with CUDA graphs: {found}"
-            recorder = replayed._placement._recorder
-            assert not recorder or recorder.trusted is not False, "CUDA graphs were given up"
+            graphs = replayed._placement.cuda_graphs
+            assert not graphs or graphs.verified is not False, "CUDA graphs were given up"
         if run.task.standalone:
             return waits(run)
         loss = run.scores["valid"]["loss"]

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import AttentionSite, ScoredAttention, option
+from plait.nn import Linear
 
 
 class Additive(ScoredAttention, name="additive"):
@@ -18,8 +19,8 @@ class Additive(ScoredAttention, name="additive"):
     def __init__(self, options: Options, site: AttentionSite) -> None:
         super().__init__(options, site)
         dim = options.dim or site.query_dim
-        self.query = nn.Linear(site.query_dim, dim, bias=False)
-        self.key = nn.Linear(site.source_dim, dim)
+        self.query = Linear(site.query_dim, dim, bias=False)
+        self.key = Linear(site.source_dim, dim)
         self.vector = nn.Parameter(nn.init.normal_(torch.empty(dim), std=dim**-0.5))
 
     def score(self, queries: Tensor, keys: Tensor) -> Tensor:

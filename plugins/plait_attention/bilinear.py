@@ -3,6 +3,7 @@
 from torch import nn
 
 from plait.interfaces import AttentionSite
+from plait.nn import Linear
 from plait_attention.dot import Dot
 
 
@@ -14,6 +15,6 @@ class Bilinear(Dot, name="bilinear"):
 
     def __init__(self, options: "Bilinear.Options", site: AttentionSite) -> None:
         super().__init__(options, site)
-        self.query = nn.Linear(site.query_dim, site.source_dim, bias=False)
+        self.query = Linear(site.query_dim, site.source_dim, bias=False)
         # Scores start with unit variance, so that the softmax is not saturated.
         nn.init.normal_(self.query.weight, std=(site.query_dim * site.source_dim) ** -0.5)

@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from plait.interfaces import Attention, AttentionSite, KeyValues, Memory, Positions, State, option
+from plait.nn import Linear
 from plait_attention.kernel import attend
 
 
@@ -35,10 +36,10 @@ class MultiHead(Attention, name="multi_head"):
         self.heads, self.head_dim = options.heads, options.head_dim or dim // options.heads
         self.scale = self.head_dim**-0.5 if options.scale else 1.0
         inner = self.heads * self.head_dim
-        self.query = nn.Linear(dim, inner, options.bias)
-        self.key = nn.Linear(site.source_dim, inner, options.bias)
-        self.value = nn.Linear(site.source_dim, inner, options.bias)
-        self.output = nn.Linear(inner, dim, options.bias)
+        self.query = Linear(dim, inner, options.bias)
+        self.key = Linear(site.source_dim, inner, options.bias)
+        self.value = Linear(site.source_dim, inner, options.bias)
+        self.output = Linear(inner, dim, options.bias)
         for linear in (self.query, self.key, self.value, self.output):
             nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
             if options.bias:

@@ -3,6 +3,8 @@
 from torch import Tensor, nn
 from torch.nn import functional
 
+from plait.nn import Linear
+
 
 class GatedConvolution(nn.Module):
     """[a; b] = W · window + bias;  output = a ⊙ σ(b)  (Dauphin et al. 2017)"""
@@ -16,9 +18,9 @@ class GatedConvolution(nn.Module):
         return functional.glu(self.linear(windows))
 
 
-def linear(input_dim: int, output_dim: int, dropout: float, gain: float = 1) -> nn.Linear:
+def linear(input_dim: int, output_dim: int, dropout: float, gain: float = 1) -> Linear:
     """A layer initialised as in section 3.5 of Gehring et al. (2017)."""
-    layer = nn.Linear(input_dim, output_dim)
+    layer = Linear(input_dim, output_dim)
     nn.init.normal_(layer.weight, std=(gain * (1 - dropout) / input_dim) ** 0.5)
     nn.init.zeros_(layer.bias)
     return layer

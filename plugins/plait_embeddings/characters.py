@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from plait.data import unknown_words
 from plait.interfaces import Batch, Embedding, Tokenizer, Vocabulary, option
+from plait.nn import Linear
 
 PADDING, BEGIN, END, FIRST_CONTROL = range(256, 260)
 """The symbols beside the bytes. Each control token has one of its own."""
@@ -18,7 +19,7 @@ class Highway(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.both = nn.Linear(dim, 2 * dim)
+        self.both = Linear(dim, 2 * dim)
         nn.init.constant_(self.both.bias[dim:], -2)  # it starts by carrying its input
 
     def forward(self, x: Tensor) -> Tensor:
@@ -61,7 +62,7 @@ class Characters(Embedding, name="characters"):
             for width, count in enumerate(options.filters, 1)
         )
         self.highways = nn.Sequential(*(Highway(total) for _ in range(options.highways)))
-        self.output = nn.Linear(total, self.output_dim)
+        self.output = Linear(total, self.output_dim)
         self.norm = nn.LayerNorm(self.output_dim)
         self.spelt: Tensor  # [V, longest + 2]; the tokenizer is what is saved
         blank = torch.full((vocabulary.size, options.longest + 2), PADDING)

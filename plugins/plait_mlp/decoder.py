@@ -1,10 +1,10 @@
 """The feed-forward language model (Bengio et al. 2003)."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from plait.interfaces import Decoder, Memory, State, option
-from plait.nn import CrossAttention, causal_windows, last_real
+from plait.nn import CrossAttention, Linear, causal_windows, last_real
 from plait_mlp.perceptron import Perceptron, PerceptronOptions
 
 
@@ -28,7 +28,7 @@ class MlpDecoder(Decoder, name="mlp"):
         self.layers = Perceptron(options.layers, options.window, self.dim, self.dropout)
         if memory_dim is not None:
             self.attention = CrossAttention(options.attention, self.dim, memory_dim)
-            self.output = nn.Linear(self.attention.output_dim + self.dim, self.dim)
+            self.output = Linear(self.attention.output_dim + self.dim, self.dim)
         self.output_dim += options.direct * options.window * self.dim
         self.add_position()
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 
 from plait.interfaces import Options, option
-from plait.nn import Dropout
+from plait.nn import Dropout, Linear
 
 
 class PerceptronOptions(Options):
@@ -17,7 +17,7 @@ class Perceptron(nn.Module):
         super().__init__()
         self.dropout = dropout
         self.linears = nn.ModuleList(
-            nn.Linear(dim if below else window * dim, dim) for below in range(layers)
+            Linear(dim if below else window * dim, dim) for below in range(layers)
         )
 
     def forward(self, windows: Tensor) -> list[Tensor]:

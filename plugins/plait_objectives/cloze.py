@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Outputs
+from plait.nn import Linear
 from plait_objectives.two_sided import TwoSided
 
 
@@ -20,7 +21,7 @@ class Cloze(TwoSided, name="cloze"):
         super().__init__(options, model)
         both = self.encoder_of(model).output_dim
         model.heads["context"] = nn.Sequential(
-            nn.Linear(both, both), nn.ReLU(), nn.Linear(both, both // 2)
+            Linear(both, both), nn.ReLU(), Linear(both, both // 2)
         )
         self.add_head(model, both // 2)
 

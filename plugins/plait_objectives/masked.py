@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Outputs, Tokenizer, option
-from plait.nn import cross_entropy
+from plait.nn import Linear, cross_entropy
 from plait_objectives.guessing import Guessing
 from plait_objectives.head_start import give_head_start
 from plait_objectives.whole_words import WholeWords
@@ -16,7 +16,7 @@ class Transform(nn.Module):
 
     def __init__(self, dim: int, epsilon: float) -> None:
         super().__init__()
-        self.dense = nn.Linear(dim, dim)
+        self.dense = Linear(dim, dim)
         self.norm = nn.LayerNorm(dim, epsilon)
 
     def forward(self, states: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Example, Loss, Objective, Outputs, Pooling, Tokenizer, option
+from plait.nn import Linear
 from plait_objectives.pairing import NoPairs, paired
 
 OTHER = "other."
@@ -38,7 +39,7 @@ class NextSentence(Objective, name="nsp"):
         if "pooling" in model.heads:
             raise options.refuse(None, "nsp makes pairs of its own, so it needs the `task` fill.")
         pooling = model.heads["pooling"] = Pooling.build(options.pooling, model.encoder.output_dim)
-        model.heads["pairs"] = nn.Linear(pooling.output_dim, 2)
+        model.heads["pairs"] = Linear(pooling.output_dim, 2)
 
     def read_vocabulary(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import State
-from plait.nn import CrossAttention, Dropout
+from plait.nn import CrossAttention, Dropout, Linear
 from plait_recurrent.layers import Layers
 from plait_recurrent.stepping import token_by_token
 
@@ -21,7 +21,7 @@ class BahdanauOrder(nn.Module):
         self.attention = attention
         self.dropout = dropout
         self.fed_dim = attention.output_dim
-        self.output = nn.Linear(dim + attention.output_dim + dim, 2 * dim)
+        self.output = Linear(dim + attention.output_dim + dim, 2 * dim)
         self.norm = nn.LayerNorm(dim)
 
     def forward(

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import State
-from plait.nn import CrossAttention, Dropout
+from plait.nn import CrossAttention, Dropout, Linear
 from plait_recurrent.cell import advance
 from plait_recurrent.layers import Layers
 from plait_recurrent.stepping import token_by_token
@@ -21,7 +21,7 @@ class LuongOrder(nn.Module):
         self.attention = attention
         self.dropout = dropout
         self.fed_dim = dim if feeds else 0
-        self.output = nn.Linear(attention.output_dim + dim, dim, bias=False)
+        self.output = Linear(attention.output_dim + dim, dim, bias=False)
 
     def forward(
         self, layers: Layers, x: Tensor, steps: Tensor, mask: Tensor, state: State

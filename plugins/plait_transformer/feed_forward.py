@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor, nn
 
+from plait.nn import Linear
 from plait_transformer.options import TransformerOptions
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -24,10 +25,10 @@ class FeedForward(nn.Module):
     def __init__(self, options: TransformerOptions, dim: int) -> None:
         super().__init__()
         inner = options.feed_forward or 4 * dim
-        self.expand = nn.Linear(dim, inner, options.bias)
+        self.expand = Linear(dim, inner, options.bias)
         self.activation = ACTIVATIONS[options.activation]()
-        self.gated = nn.Linear(dim, inner, options.bias) if options.gated else None
-        self.contract = nn.Linear(inner, dim, options.bias)
+        self.gated = Linear(dim, inner, options.bias) if options.gated else None
+        self.contract = Linear(inner, dim, options.bias)
         self.output_dim = dim
         for linear in filter(None, (self.expand, self.gated, self.contract)):
             nn.init.xavier_uniform_(linear.weight)

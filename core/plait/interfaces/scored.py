@@ -9,7 +9,8 @@ from plait.interfaces.attention import Attention, AttentionSite, KeyValues
 from plait.interfaces.memory import Memory
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
-from plait.ops.functional import masked_softmax, projection
+from plait.ops.functional import masked_softmax
+from plait.ops.linear import projection
 
 
 class ScoredAttention(Attention):

@@ -12,7 +12,7 @@ from plait.interfaces.part import Part
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
 from plait.interfaces.state import State
 from plait.ops.dropout import Dropout
-from plait.ops.functional import projection
+from plait.ops.linear import projection
 
 
 class Stack(Part, nn.Module):

@@ -32,13 +32,13 @@ class Carry:
         state, end = model.decoder.start(), first + len(batch["target"])
         for path, tensor in self.tensors.items():
             if len(tensor) >= end:
-                state._put(path, tensor[first:end].to(batch["target"].device))
+                state.put(path, tensor[first:end].to(batch["target"].device))
         yield state
-        if any(each._buffers for each in state._walk()):
+        if any(each.buffers for each in state.walk()):
             raise PlaitError(
                 f"the state of the decoder {model.decoder.name} grows, so it cannot be carried "
                 "through a whole text. Set `self.endless = False` after `self.add_position()`."
             )
-        for path, new in state._flatten().items():
+        for path, new in state.flatten().items():
             old = self.tensors.get(path, new.detach()[:0]).to(new)
             self.tensors[path] = torch.cat([old[:first], new.detach(), old[end:]])

@@ -23,9 +23,9 @@ from plait.interfaces import (
 from plait.interfaces.stack import Stack
 from plait.model.features import Features
 from plait.model.options import ModelOptions
-from plait.model.replay import Recorder, ReplayingScorer
 from plait.model.scorer import ModelScorer
 from plait.model.token_head import TokenHead
+from plait.nn.cuda_graphs import with_cuda_graphs
 
 StackOptions = TypeVar("StackOptions", bound=Stack.Options)
 
@@ -76,7 +76,6 @@ class Model(nn.Module):
         self.objectives = nn.ModuleDict()
         self.writes = self.predictor is not None
         self.frozen: list[str] = []
-        self._recorder: Recorder | None = None
 
     def freeze(self, name: str) -> None:
         """Keep the module at this dotted name as it is: it learns nothing, and has no dropout."""
@@ -199,7 +198,8 @@ class Model(nn.Module):
         """The predictor, or else the decoder and the `tokens` head, for a search to use."""
         if self.predictor is not None:
             return self.predictor
-        return ReplayingScorer(self, self._recorder) if self._recorder else ModelScorer(self)
+        limit = None if self.decoder is None else self.decoder.limit
+        return with_cuda_graphs(ModelScorer(self), self, limit)
 
     def _refuse_empty_input(self) -> None:
         sides = ["target"] * bool(self.options.decoder) + ["source"] * (self.features is None)

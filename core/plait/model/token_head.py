@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from plait.ops.functional import projection
+from plait.ops.linear import linear, projection
 
 
 class TokenHead(nn.Module):
@@ -21,4 +21,4 @@ class TokenHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(size)) if bias else None
 
     def forward(self, states: Tensor) -> Tensor:
-        return nn.functional.linear(self.fit(states), self.weight, self.bias)
+        return linear(self.fit(states), self.weight, self.bias)

@@ -8,13 +8,15 @@ from plait.nn.windows import causal_windows, centred_windows
 from plait.ops.autograd import allows_custom_backward, is_batched
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
-from plait.ops.functional import last_real, masked_softmax, per_hypothesis, projection
+from plait.ops.functional import last_real, masked_softmax, per_hypothesis
 from plait.ops.hardware import has_bf16
+from plait.ops.linear import Linear, projection
 
 __all__ = [
     "Bridge",
     "CrossAttention",
     "Dropout",
+    "Linear",
     "SelfAttention",
     "allows_custom_backward",
     "causal_mask",

@@ -4,6 +4,7 @@ from torch import Tensor, nn
 
 from plait.interfaces.memory import Memory
 from plait.ops.functional import per_hypothesis
+from plait.ops.linear import Linear
 
 
 class Bridge(nn.Module):
@@ -11,7 +12,7 @@ class Bridge(nn.Module):
 
     def __init__(self, memory_dim: int, dim: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(memory_dim, dim)
+        self.linear = Linear(memory_dim, dim)
 
     def forward(self, memory: Memory, hypotheses: int) -> Tensor:
         """[N, dim], one row for each of the N hypotheses."""

@@ -1,16 +1,7 @@
 """Small operations on padded sequences."""
 
 import torch
-from torch import Tensor, nn
-
-
-def projection(input_dim: int, output_dim: int) -> nn.Module:
-    """A linear map between unequal widths, and nothing at all between equal ones."""
-    if input_dim == output_dim:
-        return nn.Identity()
-    linear = nn.Linear(input_dim, output_dim, bias=False)
-    nn.init.xavier_uniform_(linear.weight)
-    return linear
+from torch import Tensor
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:

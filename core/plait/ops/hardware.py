@@ -22,13 +22,13 @@ def has_vnni() -> bool:
     return bool(torch.cpu._is_vnni_supported())
 
 
-def clips_byte_sums() -> bool:
+def int8_sums_saturate() -> bool:
     """Whether the CPU adds pairs of products of bytes in 16 bits, as older x86 ones do."""
     return platform.machine().lower() in ("x86_64", "amd64") and not has_vnni()
 
 
 @cache
-def favours_mkl() -> bool:
+def prefers_mkl() -> bool:
     """Whether MKL is here and runs its best kernels, which it keeps for Intel's processors."""
     about = Path("/proc/cpuinfo")
     vendor = about.read_text()[:1000] if about.exists() else platform.processor()

@@ -9,12 +9,10 @@ from plait.config.options import RecipeOptions
 from plait.interfaces import Batch
 from plait.messages import notice
 from plait.model.model import Model
-from plait.model.packing import Packing
-from plait.model.replay import Recorder, cuda_graph
+from plait.nn.cuda_graphs import CudaGraphs
 from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
 from plait.ops.hardware import has_bf16, has_onednn
-from plait.ops.int8 import fastest_int8
-from plait.ops.products import fastest_float32, works
+from plait.ops.prepacking import Prepacking
 from plait.runs.tf32 import tf32
 
 _TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -29,20 +27,19 @@ class Placement:
         check_precision(options, self.device.type)
         if options.precision == "bf16" and not has_bf16(self.device):
             notice(f"This {self.device.type} has no bf16 hardware; precision=auto is much faster.")
-        self._recorder: Recorder | None = None
+        self.cuda_graphs: CudaGraphs | None = None
         if options.cuda_graphs and self.device.type == "cuda":
-            self._recorder = Recorder(cuda_graph)
+            self.cuda_graphs = CudaGraphs()
         elif options.cuda_graphs:
             notice(f"`cuda_graphs` does nothing on this {self.device.type}.")
-        self._packing: Packing | None = None
+        self.prepacking: Prepacking | None = None
         if self.device.type == "cpu":
             reuse_freed_memory()
             keep_few_kernels()
             if self.scoring_type == torch.float32 and has_onednn():
                 int8 = options.precision == "int8"
-                if works(kind := fastest_int8() if int8 else fastest_float32()):
-                    self._packing = Packing(kind)
-                elif int8:
+                self.prepacking = Prepacking.fastest(int8=int8)
+                if int8 and self.prepacking is None:
                     raise options.refuse("precision", _NO_INT8)
 
     @property
@@ -64,8 +61,8 @@ class Placement:
     @contextmanager
     def autocast(self, *, training: bool) -> Iterator[None]:
         dtype = self.training_type if training else self.scoring_type
-        if training and self._packing:
-            self._packing.forget()  # the weights are about to change
+        if training and self.prepacking:
+            self.prepacking.forget()  # the weights are about to change
         with ExitStack() as settings:
             if dtype != torch.float32:
                 settings.enter_context(torch.autocast(self.device.type, dtype))
@@ -77,12 +74,11 @@ class Placement:
     def scoring(self, model: Model) -> Iterator[None]:
         """No gradients, and the fastest kernels for weights that stand still."""
         with torch.no_grad(), self.autocast(training=False), ExitStack() as settings:
-            if self._packing:
-                settings.enter_context(self._packing.applied(model))
-            if self._recorder:
+            if self.prepacking:
+                settings.enter_context(self.prepacking.applied(model))
+            if self.cuda_graphs:
                 settings.enter_context(torch.cuda.device(self.device))
-                settings.callback(setattr, model, "_recorder", model._recorder)
-                model._recorder = self._recorder
+                settings.enter_context(self.cuda_graphs.applied(model))
             yield
 
     def move(self, batch: Batch) -> Batch:

@@ -11,45 +11,51 @@ from torch.nn.utils import prune
 
 import plait
 from plait.interfaces import State
-from plait.model import packing
-from plait.model.packing import Packing
+from plait.nn import Linear
+from plait.ops import prepacking
 from plait.ops.hardware import has_onednn
-from plait.ops.int8 import QuantizedProduct, VnniProduct, fastest_int8
-from plait.ops.products import MklProduct, OneDnnProduct, fastest_float32, works
-from plait.ops.rounding import ZERO, round_rows
+from plait.ops.prepacking import (
+    MklMatmul,
+    OneDnnInt8Matmul,
+    OneDnnMatmul,
+    Prepacking,
+    VnniMatmul,
+    is_supported,
+)
+from plait.ops.quantization import ZERO_POINT, quantize_rows
 from plait_search.best import best_of_rows
 
 pytestmark = pytest.mark.skipif(not has_onednn(), reason="this torch has no oneDNN")
-FLOAT_PRODUCTS = [OneDnnProduct] + [MklProduct] * torch.backends.mkl.is_available()
-INT8_PRODUCTS = [QuantizedProduct, VnniProduct]
+FLOAT_MATMULS = [OneDnnMatmul] + [MklMatmul] * torch.backends.mkl.is_available()
+INT8_MATMULS = [OneDnnInt8Matmul, VnniMatmul]
 
 
-@pytest.mark.parametrize("kind", FLOAT_PRODUCTS)
+@pytest.mark.parametrize("kind", FLOAT_MATMULS)
 @pytest.mark.parametrize("shape", [(256, 256), (1001, 77), (130, 900)])
 @pytest.mark.parametrize("threads", [1, 3])
 def test_one_packing_serves_any_number_of_rows(kind, shape, threads):
     torch.manual_seed(0)
     weight, bias = torch.randn(shape) / shape[1] ** 0.5, torch.randn(shape[0])
-    product = kind(weight)
-    product(torch.randn(8, shape[1]), None)
+    matmul = kind(weight)
+    matmul(torch.randn(8, shape[1]), None)
     torch.set_num_threads(threads)
     try:
         for rows in (1, 3, 4, 17, 128, 700):
             x = torch.randn(1, shape[1], rows).mT
-            torch.testing.assert_close(product(x, bias), x @ weight.T + bias, rtol=0, atol=2e-5)
+            torch.testing.assert_close(matmul(x, bias), x @ weight.T + bias, rtol=0, atol=2e-5)
     finally:
         torch.set_num_threads(1)
 
 
 def test_a_missing_kernel_is_found_out():
-    class Missing(OneDnnProduct):
+    class Missing(OneDnnMatmul):
         def __call__(self, x, bias):
             return torch.ops.mkldnn.no_such_kernel(x)
 
-    assert all(map(works, FLOAT_PRODUCTS + INT8_PRODUCTS)) and not works(Missing)
+    assert all(map(is_supported, FLOAT_MATMULS + INT8_MATMULS)) and not is_supported(Missing)
 
 
-@pytest.mark.parametrize("kind", INT8_PRODUCTS)
+@pytest.mark.parametrize("kind", INT8_MATMULS)
 def test_int8_is_close_whatever_a_rows_scale(kind):
     torch.manual_seed(0)
     weight = torch.randn(70, 300) * torch.logspace(-3, 3, 70).unsqueeze(1)
@@ -58,14 +64,14 @@ def test_int8_is_close_whatever_a_rows_scale(kind):
     assert (error / x.norm(dim=1, keepdim=True) / weight.norm(dim=1)).abs().max() < 0.005
 
 
-@pytest.mark.parametrize("kind", INT8_PRODUCTS)
+@pytest.mark.parametrize("kind", INT8_MATMULS)
 def test_int8_does_not_overflow_or_divide_by_zero(kind):
     x, bias = torch.tensor([[1.0], [-1.0], [0.0]]).expand(3, 512), torch.arange(4.0)
     torch.testing.assert_close(kind(torch.ones(4, 512))(x, bias), x.sum(1, True) + bias)
 
 
 @pytest.mark.parametrize("fault", [torch.nan, torch.inf])
-@pytest.mark.parametrize("kind", INT8_PRODUCTS)
+@pytest.mark.parametrize("kind", INT8_MATMULS)
 def test_int8_does_not_hide_a_broken_row(kind, fault):
     x = torch.ones(2, 64)
     x[0, 5] = fault
@@ -77,19 +83,19 @@ def test_int8_does_not_hide_a_broken_row(kind, fault):
 @given(rows=st.integers(1, 5), width=st.integers(1, 200), power=st.integers(-20, 20))
 def test_rounding_is_off_by_half_a_level_at_most(rows, width, power):
     x = torch.randn(rows, width, generator=torch.Generator().manual_seed(width)) * 10.0**power
-    levels, scales = map(torch.from_numpy, round_rows(x.numpy()))
+    quantized, scales = map(torch.from_numpy, quantize_rows(x.numpy()))
     torch.testing.assert_close(scales, x.abs().amax(1, keepdim=True) / 127, rtol=1e-4, atol=0)
-    assert (levels.float() - ZERO - x / scales).abs().max() <= 0.501
+    assert (quantized.float() - ZERO_POINT - x / scales).abs().max() <= 0.501
 
 
-@pytest.mark.parametrize("kind", INT8_PRODUCTS)
+@pytest.mark.parametrize("kind", INT8_MATMULS)
 def test_outliers_do_not_drown_a_vocabularys_scores(kind):
     torch.manual_seed(0)
     weight, x = torch.randn(3000, 300), torch.randn(6, 300)
     x[:3, 7], x[2:4, 100] = 400, -300
-    product = kind(weight)
-    assert (product(x, None) - x @ weight.T).std() < 0.02 * 300**0.5
-    torch.testing.assert_close(product(x[3:4], None), product(x, None)[3:4], rtol=0, atol=1e-3)
+    matmul = kind(weight)
+    assert (matmul(x, None) - x @ weight.T).std() < 0.02 * 300**0.5
+    torch.testing.assert_close(matmul(x[3:4], None), matmul(x, None)[3:4], rtol=0, atol=1e-3)
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -98,13 +104,13 @@ def test_the_int8_kernels_agree(rows, width, outputs):
     torch.manual_seed(0)
     layer, x = nn.Linear(width, outputs), torch.randn(width, rows).T
     with torch.no_grad():
-        one, other = (kind(layer.weight)(x, layer.bias) for kind in INT8_PRODUCTS)
+        one, other = (kind(layer.weight)(x, layer.bias) for kind in INT8_MATMULS)
     torch.testing.assert_close(one, other)
 
 
 def test_a_bias_of_the_wrong_size_is_never_read_past_its_end():
     with pytest.raises(ValueError, match="one entry for each"):
-        VnniProduct(torch.ones(4, 64))(torch.ones(2, 64), torch.ones(3))
+        VnniMatmul(torch.ones(4, 64))(torch.ones(2, 64), torch.ones(3))
 
 
 def zero_a_row(layer):
@@ -136,7 +142,7 @@ def prune_half(layer):
     "edit", [zero_a_row, zero_a_column, set_one_entry, take_a_step, replace, prune_half]
 )
 def test_an_edited_weight_is_never_served_stale(edit):
-    layer, x, packed = nn.Linear(256, 300), torch.randn(2, 5, 256), Packing(fastest_float32())
+    layer, x, packed = Linear(256, 300), torch.randn(2, 5, 256), Prepacking.fastest()
     with torch.no_grad(), packed.applied(layer):
         before = layer(x)
     edit(layer)
@@ -146,10 +152,12 @@ def test_an_edited_weight_is_never_served_stale(edit):
     torch.testing.assert_close(after, layer(x))
 
 
-def test_packing_leaves_no_trace_and_keeps_gradients():
-    layer, x, packed = nn.Linear(256, 256), torch.randn(8, 256), Packing(fastest_int8())
-    plain = layer(x)
+@pytest.mark.parametrize("kind", [Linear, nn.Linear])
+def test_int8_prepacking_changes_no_module_and_keeps_gradients(kind):
+    layer, x, packed = kind(256, 256), torch.randn(8, 256), Prepacking.fastest(int8=True)
+    plain, attributes = layer(x), dict(vars(layer))
     with packed.applied(layer):
+        assert vars(layer) == attributes and type(layer) is kind
         assert layer(x).requires_grad
         with torch.no_grad(), packed.applied(layer):
             assert not torch.equal(layer(x), plain)
@@ -157,16 +165,16 @@ def test_packing_leaves_no_trace_and_keeps_gradients():
             assert not torch.equal(layer(x), plain)
     with torch.no_grad():
         assert torch.equal(layer(x), plain)
-    assert copy.deepcopy(packed).kind is packed.kind
+    assert copy.deepcopy(packed).matmul is packed.matmul
 
 
 @pytest.mark.parametrize(("precision", "slack"), [("float32", 1e-4), ("int8", 0.05)])
 def test_a_packed_run_scores_as_the_plain_one(trained, monkeypatch, precision, slack):
     plain = trained.evaluate("valid")
-    monkeypatch.setattr(packing, "_SMALL", 0)
+    monkeypatch.setattr(prepacking, "MIN_WEIGHT_SIZE", 0)
     run = plait.load(trained.folder, {"precision": precision})
     scores = run.evaluate("valid")
-    assert run._placement._packing._products
+    assert precision != "int8" or scores["loss"] != plain["loss"]
     assert scores["loss"] == pytest.approx(plain["loss"], rel=slack, abs=slack / 100)
     texts = [row["source"] for row in run.rows("valid")][:12]
     assert run.predict(texts) == [run.predict([text])[0] for text in texts]

@@ -1,4 +1,4 @@
-"""Floats to bytes and back, in one compiled pass each. Importing numba takes a second."""
+"""Int8 quantisation and dequantisation, each compiled to one pass. Importing numba is slow."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -7,9 +7,9 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-ZERO = 128
-"""The byte that stands for 0."""
-_SIZE_BITS = np.int32(2**31 - 1)
+ZERO_POINT = 128
+"""The byte that represents 0."""
+_MAGNITUDE_BITS = np.int32(2**31 - 1)
 
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int32]
@@ -19,33 +19,35 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def _compiled(function: _Function) -> _Function:
     try:
         return cast(_Function, numba.njit(function, error_model="numpy", cache=True))
-    except RuntimeError:  # no folder can be written
+    except RuntimeError:  # there is no writable cache directory
         return cast(_Function, numba.njit(function, error_model="numpy"))
 
 
 @_compiled
-def round_rows(x: Floats) -> tuple[NDArray[np.uint8], Floats]:
-    """Bytes [M, K] and scales [M, 1], such that x is about (bytes - ZERO) · scales."""
-    levels, scales = np.empty(x.shape, np.uint8), np.empty((len(x), 1), np.float32)
+def quantize_rows(x: Floats) -> tuple[NDArray[np.uint8], Floats]:
+    """Return bytes [M, K] and scales [M, 1] such that x ≈ (bytes - ZERO_POINT) · scales."""
+    quantized, scales = np.empty(x.shape, np.uint8), np.empty((len(x), 1), np.float32)
     bits, largest = x.view(np.int32), scales.view(np.int32)
     for row in range(len(x)):
-        # Sizes sort as their bits do, with NaN last, and this loop compiles to vector instructions.
-        most = np.int32(0)
+        # Magnitudes sort like their bits, with NaN last, and an integer maximum is vectorised.
+        maximum = np.int32(0)
         for column in range(x.shape[1]):
-            most = max(most, np.int32(bits[row, column] & _SIZE_BITS))
-        largest[row, 0] = most
+            maximum = max(maximum, np.int32(bits[row, column] & _MAGNITUDE_BITS))
+        largest[row, 0] = maximum
         scales[row, 0] = scales[row, 0] / 127 + 1e-30
         factor = np.float32(1) / scales[row, 0]
         for column in range(x.shape[1]):
-            levels[row, column] = np.int32(x[row, column] * factor + np.float32(ZERO + 0.5))
-    return levels, scales
+            quantized[row, column] = np.int32(
+                x[row, column] * factor + np.float32(ZERO_POINT + 0.5)
+            )
+    return quantized, scales
 
 
 @_compiled
-def scale_sums(
+def dequantize(
     sums: Integers, offsets: Integers, rows: Floats, columns: Floats, bias: Floats
 ) -> Floats:
-    """(sums [M, N] - offsets [N]) · columns [N] · rows [M, 1] + bias [N]."""
+    """Return (sums [M, N] - offsets [N]) · columns [N] · rows [M, 1] + bias [N]."""
     if bias.shape != columns.shape:
         raise ValueError("A layer's bias must have one entry for each of its outputs.")
     result = np.empty(sums.shape, np.float32)

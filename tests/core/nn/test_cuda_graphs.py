@@ -1,4 +1,4 @@
-"""Replayed decoding against plain decoding.
+"""Decoding with CUDA graphs against eager decoding.
 
 A trace stands in for a CUDA graph. It too repeats the recorded operations on the recorded tensors
 with no Python between them, and refuses a step that reads a value.
@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import plait
 from plait.interfaces import Search
-from plait.model import replay
-from plait.model.replay import Recorder, ReplayingScorer
+from plait.nn import cuda_graphs
+from plait.nn.cuda_graphs import CudaGraphs
 from plait_search import Beam, Greedy
 
 
@@ -66,29 +66,31 @@ LIMITED = {"type": "transformer", "layers": 1, "position": {"type": "learned", "
         ({"type": "conv", "layers": 1}, Greedy.Options(), False),
     ],
 )
-def test_replayed_decoding_is_plain_decoding(recipe, decoder, search, sourced, monkeypatch):
-    monkeypatch.setattr(replay, "_ROOM", 5)
-    model, search, recorder = built(recipe, decoder), Search.build(search), Recorder(trace)
+def test_cuda_graph_decoding_matches_eager_decoding(recipe, decoder, search, sourced, monkeypatch):
+    monkeypatch.setattr(cuda_graphs, "STEPS_PER_GRAPH", 5)
+    model, search, graphs = built(recipe, decoder), Search.build(search), CudaGraphs(trace)
     if not sourced:
         options = model.options.model_copy(update={"encoder": None})
         model = plait.Model(options, model.vocabularies).eval()
         model.heads["tokens"] = model.token_head(model.decoder.output_dim, "target")
-    replayed = decode(model, ReplayingScorer(model, recorder), search)
-    assert recorder.trusted
+    with graphs.applied(model):
+        replayed = decode(model, model.scorer(), search)
+    assert graphs.verified
     assert replayed == decode(model, model.scorer(), search)
 
 
 @pytest.mark.parametrize(
     ("fault", "said"),
     [
-        (lambda x, visible: x + float(x.sum()), "cannot be recorded"),
-        (lambda x, visible: x + torch.arange(x.size(2)) * visible.size(2), "other results"),
+        (lambda x, visible: x + float(x.sum()), "cannot be captured"),
+        (lambda x, visible: x + torch.arange(x.size(2)) * visible.size(2), "different results"),
     ],
 )
-def test_a_part_that_cannot_be_replayed_is_run_plainly(recipe, fault, said, caplog):
-    model, recorder = built(recipe, {"type": "transformer", "layers": 1}), Recorder(trace)
+def test_a_part_that_cannot_be_captured_in_a_cuda_graph_runs_eagerly(recipe, fault, said, caplog):
+    model, graphs = built(recipe, {"type": "transformer", "layers": 1}), CudaGraphs(trace)
     model.decoder.layers[0].register_forward_hook(lambda _, given, x: fault(x, given[2]))
     search = Search.build(Beam.Options(size=2))
-    replayed = decode(model, ReplayingScorer(model, recorder), search)
+    with graphs.applied(model):
+        replayed = decode(model, model.scorer(), search)
     assert replayed == decode(model, model.scorer(), search)
     assert said in caplog.text
