@@ -5,14 +5,16 @@ from plait.interfaces import Part
 from plait_classify.classify import Classify
 from plait_classify.embed import Embed
 from plait_classify.fill import Fill
-from plait_classify.label import Label
-from plait_classify.poolings.attention import AttentionPooling
-from plait_classify.poolings.concatenated import ConcatenatedPooling
-from plait_classify.poolings.first import FirstPooling
-from plait_classify.poolings.last import LastPooling
-from plait_classify.poolings.maximum import MaxPooling
-from plait_classify.poolings.mean import MeanPooling
-from plait_classify.poolings.summary import SummaryPooling
+from plait_classify.poolings import (
+    AttentionPooling,
+    ConcatenatedPooling,
+    FirstPooling,
+    LastPooling,
+    MaxPooling,
+    MeanPooling,
+    SummaryPooling,
+)
+from plait_classify.targets import Label
 
 __all__ = [
     "AttentionPooling",

@@ -1,16 +1,122 @@
-"""Labels that name classes."""
+"""Labels as people type them: `Pos`, `pos` and `pos ` are one class, and so are `1` and `1.0`.
+Scores for classes, from 0 to 100. A gold class of None leaves its example out.
+Labels that name classes.
+"""
 
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
+import numpy as np
 from torch import Tensor
 
 from plait import PlaitError, notice
-from plait_classify import confusion
-from plait_classify.spelling import Index, classes_among, listed, quoted
 from plait_classify.targets import PLACEHOLDERS, Array, LabelHead, Marks, Targets
+
+MOST_NAMED = 10
+
+
+def plain(label: str) -> str:
+    folded = " ".join(unicodedata.normalize("NFKC", label).casefold().split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", folded)
+
+
+def classes_among(counts: Counter[str]) -> list[str]:
+    """Each class by its commonest spelling, in alphabetical order but with 2 before 10."""
+    spellings = defaultdict(list)
+    for label in sorted(counts, key=lambda label: (-counts[label], label)):
+        spellings[plain(label)].append(" ".join(label.split()))
+    ordered = sorted(spellings, key=lambda key: re.sub(r"\d+", lambda n: n[0].zfill(20), key))
+    return [spellings[key][0] for key in ordered]
+
+
+class Index:
+    """Finds a label among `names`: as it is spelt, or else as the only one that it could mean."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        alike = Counter(map(plain, names))
+        self._exact = {name: n for n, name in enumerate(names)}
+        self._loose = {plain(name): n for n, name in enumerate(names) if alike[plain(name)] == 1}
+
+    def find(self, label: str) -> int | None:
+        exact = self._exact.get(label.strip())
+        return self._loose.get(plain(label)) if exact is None else exact
+
+
+def listed(items: Iterable[str]) -> str:
+    """The first few, for a message."""
+    every = list(items)
+    more = f" and {len(every) - MOST_NAMED:,} more" if len(every) > MOST_NAMED else ""
+    return ", ".join(every[:MOST_NAMED]) + more
+
+
+def quoted(labels: Iterable[str]) -> str:
+    return listed(f"{label!r:.60}" for label in labels)
+
+
+Gold = Sequence[int | None]
+
+MOST_DENSE = 256
+"""With more classes than this, only the counts that are not 0 are kept."""
+
+
+def class_statistics(gold: Gold, answers: Sequence[int], classes: int) -> dict[str, Any]:
+    """A row an example. F1's holds each class's hits, then its answers plus its references."""
+    from scipy.sparse import csr_array
+
+    references = np.array([-1 if each is None else each for each in gold])
+    given = np.array(answers)
+    labelled, correct = references >= 0, references == given
+    rows = np.concatenate([np.flatnonzero(each) for each in (correct, labelled, labelled)])
+    columns = np.concatenate(
+        [given[correct], classes + given[labelled], classes + references[labelled]]
+    )
+    f1 = csr_array((np.ones(len(rows)), (rows, columns)), shape=(len(gold), 2 * classes))
+    return {
+        "accuracy": np.column_stack([correct, labelled]).astype(float),
+        "f1": f1 if classes > MOST_DENSE else f1.toarray(),
+    }
+
+
+def accuracy(totals: Array) -> float:
+    return float(100 * totals[0] / max(totals[1], 1))
+
+
+def macro_f1(totals: Array) -> float:
+    """The mean over the classes that occur among the references or the answers."""
+    hits, mentions = totals.reshape(2, -1)
+    occurs = mentions > 0
+    return float(200 * (hits[occurs] / mentions[occurs]).sum() / max(occurs.sum(), 1))
+
+
+def class_details(gold: Gold, answers: Sequence[int], names: Sequence[str]) -> dict[str, Any]:
+    """Each class's figures, and the confusion matrix: a row a reference, a column an answer.
+
+    Past `MOST_DENSE` classes, the matrix is `{reference: {answer: count}}`, with no count of 0.
+    """
+    matrix: dict[str, Counter[str]] = {name: Counter() for name in names}
+    predicted: Counter[str] = Counter()
+    for right, answer in zip(gold, answers, strict=True):
+        if right is not None:
+            matrix[names[right]][names[answer]] += 1
+            predicted[names[answer]] += 1
+    counts = [(row[name], predicted[name], row.total()) for name, row in matrix.items()]
+    classes = {
+        name: {
+            "precision": 100 * hits / max(answered, 1),
+            "recall": 100 * hits / max(support, 1),
+            "f1": 200 * hits / max(answered + support, 1),
+            "support": support,
+        }
+        for name, (hits, answered, support) in zip(names, counts, strict=True)
+    }
+    if len(names) > MOST_DENSE:
+        return {"classes": classes, "confusion": {n: dict(row) for n, row in matrix.items() if row}}
+    return {"classes": classes, "confusion": [[row[n] for n in names] for row in matrix.values()]}
+
 
 Weights = Literal["balanced"] | dict[str, float] | None
 
@@ -108,12 +214,12 @@ class Classes(Targets):
         return Marks(
             ["" if number is None else names[number] for number in gold],
             [names[number] for number in answers],
-            confusion.statistics(gold, answers, len(names)),
-            confusion.details(gold, answers, names),
+            class_statistics(gold, answers, len(names)),
+            class_details(gold, answers, names),
         )
 
     def score(self, metric: str, totals: Array) -> float:
-        return confusion.accuracy(totals) if metric == "accuracy" else confusion.macro_f1(totals)
+        return accuracy(totals) if metric == "accuracy" else macro_f1(totals)
 
 
 def _found_in(spelt: Counter[str]) -> list[str]:

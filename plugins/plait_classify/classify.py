@@ -1,4 +1,7 @@
-"""A class or a number for a text, or for a pair of texts."""
+"""The options of `classify`.
+A class or a number for a text, or for a pair of texts.
+What a classifier attended to.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -6,19 +9,57 @@ from typing import Any
 
 import numpy as np
 import torch
+from pydantic import field_validator
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Row, collate
-from plait_classify import correlation
-from plait_classify.classes import Classes
-from plait_classify.explanation import explanation
-from plait_classify.label import Label
-from plait_classify.options import ClassifyOptions
-from plait_classify.reader import Framed, Reader
-from plait_classify.reading import ReadingTask, build_pooling, count_unlabelled
-from plait_classify.scale import Scale
-from plait_classify.targets import Array, Targets
+from plait.interfaces import Assessment, Example, Pooling, Row, collate, option
+from plait.nn import record_attention
+from plait_classify.classes import Classes, Weights
+from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
+from plait_classify.poolings import AttentionPooling
+from plait_classify.regression import Scale, parse_number
+from plait_classify.targets import Array, Label, Targets
+
+
+class ClassifyOptions(ReadingTask.Options):
+    pair: bool = option(False, "Read two texts, from the fields `text` and `pair`.")
+    labels: list[str] | None = option(
+        None, "The classes, in order. Those of the training data if not set.", min_length=2
+    )
+    regression: bool = option(False, "The label is a number to come close to, not a class.")
+    sigmoid: bool = option(False, "Pass a regression's output through a sigmoid, into 0 to 1.")
+    class_weights: Weights = option(
+        None, "Each class's weight in the loss, as {label: weight}, or balanced: by its rarity."
+    )
+    pooling: Pooling.Options = option("summary", "How the states become one vector.")
+    dropout: float = option(0.1, "Dropout on that vector.", ge=0, lt=1)
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _as_a_file_spells_them(cls, labels: Any) -> Any:
+        if not isinstance(labels, list):
+            return labels
+        return [str(each).lower() if isinstance(each, int | float) else each for each in labels]
+
+    @field_validator("labels")
+    @classmethod
+    def _distinct(cls, labels: list[str] | None) -> list[str] | None:
+        names = [" ".join(each.split()) for each in labels or ()]
+        if "" in names or len(set(names)) < len(names):
+            raise ValueError("a label is empty or listed twice. Give each class its own name.")
+        return names or None
+
+    @field_validator("class_weights", mode="before")
+    @classmethod
+    def _positive(cls, weights: Any) -> Any:
+        if isinstance(weights, dict) and all(
+            type(each) in (int, float) and each > 0 for each in weights.values()
+        ):
+            return {str(label): weight for label, weight in weights.items()}
+        if weights not in (None, "balanced"):
+            raise ValueError("expected balanced, or weights above 0 by label: {spam: 3}.")
+        return weights
 
 
 class Classify(ReadingTask, name="classify"):
@@ -56,7 +97,7 @@ class Classify(ReadingTask, name="classify"):
 
     def check_row(self, row: Row) -> None:
         if self.options.regression:
-            correlation.number(row["label"])
+            parse_number(row["label"])
 
     def check_input(self, text: str) -> None:
         if self.options.pair and text.strip() and (tabs := text.count("\t")) != 1:
@@ -203,3 +244,28 @@ def _sole_objective(run: Run) -> Label | None:
 def _summed_loss(run: Run, term: Label, outputs: Tensor, labels: list[list[int]]) -> float:
     batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
     return float(term.total(run.model.heads["labels"], outputs.to(run.device), batch))
+
+
+def explanation(reader: Reader, framed: Framed | None) -> dict[str, Any]:
+    """The tokens, the stack's attention maps, and the tokens' weights if the pooling attends."""
+    if framed is None:
+        return {"input_tokens": [], "attention": []}
+    model, tokens = reader.run.model, reader.tokenizer.pieces(framed.ids)
+    with record_attention(model) as recorded:
+        [(_, memory)] = reader.memories({0: framed})
+    square = [
+        (name, each[0].cpu().double().round(decimals=5).tolist())
+        for name, passes in recorded.items()
+        for each in passes
+        if each.shape[2:] == (len(tokens), len(tokens))
+    ]
+    axes = {"kind": reader.stack.kind, "queries": tokens, "keys": tokens}
+    maps = [
+        axes | {"layer": layer, "module": name, "weights": weights}
+        for layer, (name, weights) in enumerate(square, 1)
+    ]
+    found: dict[str, Any] = {"input_tokens": tokens, "attention": maps}
+    pooling = model.heads["pooling"]
+    if isinstance(pooling, AttentionPooling) and memory.mask.size(1) == len(tokens):
+        found["token_weights"] = pooling.weights(memory)[0].tolist()
+    return found

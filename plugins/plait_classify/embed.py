@@ -1,5 +1,8 @@
-"""Vectors for sentences or words."""
+"""From a text's tokens to its words.
+Vectors for sentences or words.
+"""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
@@ -9,11 +12,45 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError, Run
 from plait.interfaces import Assessment, Example, Memory, Pooling, Row, option
-from plait_classify import correlation
-from plait_classify.reader import Framed, Reader
-from plait_classify.reading import ReadingTask, build_pooling, count_unlabelled
+from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
+from plait_classify.regression import correlation_score, correlation_statistics, parse_number
 from plait_classify.targets import Array
-from plait_classify.words import Words
+
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
+LETTERS = rf"[^\W{UNSPACED}]+"
+WORD = rf"{LETTERS}(?:['’]{LETTERS})*|(?=\S)\X"
+"""A run of letters and digits, or else one mark or one character of Chinese or Japanese."""
+
+
+class Words:
+    """The words of a text, or of the part that truncation kept. `spans` are those of its tokens.
+
+    Attributes:
+        words: as the text spells them.
+        places: for each word, where its tokens are in `framed`. A tokenizer may give it none.
+    """
+
+    def __init__(self, text: str, spans: Sequence[tuple[int, int]], framed: Framed) -> None:
+        import regex  # type: ignore[import-untyped]
+
+        own = [place for place, owner in enumerate(framed.owners) if owner is not None]
+        first, last = (spans[0][0], spans[-1][1]) if framed.truncated and spans else (0, len(text))
+        found = [w for w in regex.finditer(WORD, text) if first < w.end() and w.start() < last]
+        ends = [word.end() for word in found]
+        self.words: list[str] = [word[0] for word in found]
+        self.places: list[list[int]] = [[] for _ in found]
+        for place, (start, end) in zip(own, spans, strict=False):
+            number = bisect_right(ends, start)
+            while number < len(found) and found[number].start() < end:
+                self.places[number].append(place)
+                number += 1
+
+    def gather(self, states: Tensor) -> Memory:
+        """The text's states [S, D] as a batch with a row for each word, ready to be pooled."""
+        width = max([1, *map(len, self.places)])
+        padded = [places + [-1] * (width - len(places)) for places in self.places]
+        places = torch.tensor(padded, dtype=torch.long, device=states.device).view(-1, width)
+        return Memory(states[places], places >= 0)
 
 
 class Embed(ReadingTask, name="embed"):
@@ -61,7 +98,7 @@ class Embed(ReadingTask, name="embed"):
             )
 
     def check_row(self, row: Row) -> None:
-        correlation.number(row["label"])
+        parse_number(row["label"])
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": f"{row['text']} {row['pair']}"}
@@ -93,7 +130,7 @@ class Embed(ReadingTask, name="embed"):
         if self.options.unit == "word":
             raise PlaitError("pairs are scored by their sentences' vectors. Remove `task.unit`.")
         unlabelled = count_unlabelled(rows)
-        gold = np.array([correlation.number(row["label"]) for row in rows])
+        gold = np.array([parse_number(row["label"]) for row in rows])
         answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])
         truncated = self.reader(run).count_truncated([each["truncated"] for each in answers])
         first, second = torch.tensor([each["vector"] for each in answers]).double().chunk(2)
@@ -102,13 +139,13 @@ class Embed(ReadingTask, name="embed"):
             {"input": f"{r['text']}\t{r['pair']}", "reference": r["label"], "output": f"{own:.4f}"}
             for r, own in zip(rows, cosines, strict=True)
         ]
-        statistics = correlation.statistics(cosines, gold)
+        statistics = correlation_statistics(cosines, gold)
         counts = {"unlabelled": unlabelled, "truncated": truncated}
         details = {name: count for name, count in counts.items() if count}
         return Assessment(records, {n: statistics[n] for n in self.metrics}, details=details)
 
     def score(self, metric: str, totals: Array) -> float:
-        return correlation.score(metric, totals)
+        return correlation_score(metric, totals)
 
     def _frame(self, reader: Reader, texts: Sequence[str]) -> list[Framed]:
         return reader.frame_texts([[self.options.prompt + text] for text in texts])

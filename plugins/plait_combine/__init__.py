@@ -2,9 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_combine.ensemble import Ensemble
-from plait_combine.fusion import Fusion
-from plait_combine.interpolation import Interpolation
+from plait_combine.combinations import Ensemble, Fusion, Interpolation
 
 __all__ = ["Ensemble", "Fusion", "Interpolation"]
 

@@ -1,4 +1,7 @@
-"""Language modelling."""
+"""Language modelling.
+The sentence markers `<s>` and `</s>`, as corpora prepared for SRILM or KenLM have them.
+What a language model attended to in a text, and how likely it found each token.
+"""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -6,16 +9,15 @@ from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, PlaitError, Run, notice
 from plait.interfaces import Assessment, Example, Row, Scorer, Task, option
-from plait_lm import continuing
-from plait_lm.explanation import explanation
-from plait_lm.markers import strip_markers
-from plait_lm.reader import Reader
-from plait_lm.reading import Reading
+from plait.nn import record_attention
+from plait_lm import generation
+from plait_lm.scoring import Reader, Reading
 
 
 class LanguageModel(Task, name="language_model"):
@@ -111,7 +113,7 @@ class LanguageModel(Task, name="language_model"):
         return [record for record, _ in self._continue(run, inputs)]
 
     def stream(self, run: Run, text: str) -> Iterator[str]:
-        return continuing.stream(run, self.options, self._plain(text))
+        return generation.stream(run, self.options, self._plain(text))
 
     def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
@@ -163,7 +165,7 @@ class LanguageModel(Task, name="language_model"):
 
     def _continue(self, run: Run, texts: Sequence[str]) -> list[tuple[dict[str, Any], list[int]]]:
         prompts = [self._plain(text) for text in texts]
-        found = continuing.continue_all(run, self.options, prompts, self._window(run.model))
+        found = generation.continue_all(run, self.options, prompts, self._window(run.model))
         pairs = zip(texts, found, strict=True)
         return [(record | {"input": text}, ids) for text, (record, ids) in pairs]
 
@@ -196,3 +198,49 @@ class LanguageModel(Task, name="language_model"):
 
 def _perplexity(nats: float, tokens: float) -> float:
     return math.inf if nats / tokens > 700 else math.exp(nats / tokens)
+
+
+START, END = "<s>", "</s>"
+
+
+def strip_markers(text: str) -> str:
+    """`text` without the markers at the ends of its lines. The model adds its own."""
+    if START not in text and END not in text:
+        return text
+    return "\n".join(map(_strip_line, text.split("\n")))
+
+
+def _strip_line(line: str) -> str:
+    words, bare = line.split(), line.strip()
+    # Markers that touch the text count only as a pair, since <s> is an HTML tag too.
+    wrapped = bare.startswith(START) and bare.endswith(END) and bare.count(START) == 1
+    if wrapped or words[:1] == [START]:
+        line = line.lstrip().removeprefix(START).lstrip()
+    if wrapped or words[-1:] == [END]:
+        line = line.rstrip().removesuffix(END).rstrip()
+    return line
+
+
+def explanation(run: Run, ids: list[int], window: int | None) -> dict[str, Any]:
+    """`ids` are a prompt and its continuation. The first has no score, since none precedes it."""
+    scorer, tokens = run.scorer(), run.tokenizers["target"].pieces(ids)
+    row = torch.tensor([ids], device=run.device)
+    real, state = torch.ones_like(row[:, :1], dtype=torch.bool), scorer.start({})
+
+    def score_after(place: int) -> list[float]:
+        log_probs = scorer.step(row[:, place : place + 1], real, state)[0]
+        return [float(log_probs[id_]) for id_ in ids[place + 1 : place + 2]]
+
+    # Only the first window's attention is shown, so no later one is kept in memory.
+    shown = min(window or len(ids), len(ids))
+    with record_attention(run.model) as recorded:
+        scores = [each for place in range(shown) for each in score_after(place)]
+    scores += [each for place in range(shown, len(ids)) for each in score_after(place)]
+    maps = []
+    for layer, (name, passes) in enumerate(recorded.items(), 1):
+        weights = passes[0][0].cpu().double().round(decimals=5)
+        read = tokens[: weights.size(1)]
+        if weights.size(2) == len(read):
+            place = {"kind": "decoder", "layer": layer, "module": name}
+            maps.append(place | {"queries": read, "keys": read, "weights": weights.tolist()})
+    return {"output_tokens": tokens[1:], "token_scores": scores, "attention": maps}

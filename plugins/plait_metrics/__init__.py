@@ -2,9 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_metrics.bleu import Bleu
-from plait_metrics.chrf import Chrf
-from plait_metrics.exact_match import ExactMatch
+from plait_metrics.metrics import Bleu, Chrf, ExactMatch
 
 __all__ = ["Bleu", "Chrf", "ExactMatch"]
 

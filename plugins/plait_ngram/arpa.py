@@ -1,17 +1,85 @@
-"""The ARPA format: a header of counts, then each order's n-grams, one a line."""
+"""The n-gram lines of an ARPA file, parsed and written many at a time.
+The ARPA format: a header of counts, then each order's n-grams, one a line.
+Opens an ARPA file as a run.
+Writes an n-gram model as an ARPA file.
+"""
 
+import math
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
-from plait import PlaitError
-from plait.data import Limits, read_lines
-from plait_ngram.entries import LINES_AT_ONCE, Entries, parse
+from plait import PlaitError, Run, notice
+from plait.data import Limits, read_lines, uncompressed_name
+from plait.interfaces import Exporter, Importer, Tokenizer
+from plait_ngram.model import MISSING, ROOT, Ngram, Table
+
+LN_10 = math.log(10)
+LOG_ZERO = -99
+"""How the format writes the logarithm of 0."""
+LINES_AT_ONCE = 1 << 17
+
+
+class Entries(NamedTuple):
+    """N-grams of one order: words [n-grams, order] by number, and natural logarithms."""
+
+    words: NDArray[np.integer[Any]]
+    log_probabilities: NDArray[np.float32]
+    log_backoffs: NDArray[np.float32]
+
+
+def parse(lines: Sequence[str], order: int, known: dict[str, int]) -> Entries:
+    """Unigrams add their words to `known`. A bad line raises ValueError, or KeyError for a word."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    # Other white space, such as a no-break space, may be part of a word.
+    split = pc.ascii_split_whitespace(pa.array(lines, pa.large_string()))
+    fields, bounds = split.values, split.offsets.to_numpy()
+    firsts, numbers = bounds[:-1], np.diff(bounds) - order
+    if not np.isin(numbers, (1, 2)).all():
+        raise ValueError
+
+    def logs(places: NDArray[np.int32]) -> Any:
+        return fields.take(places).cast(pa.float64()).to_numpy() * LN_10
+
+    probabilities, backoffs = logs(firsts), np.zeros(len(lines))
+    backoffs[numbers == 2] = logs(firsts[numbers == 2] + order + 1)
+    if not ((probabilities <= 0) & (backoffs < np.inf)).all():  # which NaN fails too
+        raise ValueError
+
+    words = fields.take((firsts[:, None] + np.arange(1, order + 1)).ravel()).dictionary_encode()
+    distinct = words.dictionary.to_pylist()
+    for word in distinct if order == 1 else ():
+        known.setdefault(word, len(known))
+    ids = np.array([known[word] for word in distinct], np.int32)[words.indices.to_numpy()]
+    return Entries(ids.reshape(-1, order), *np.array([probabilities, backoffs], np.float32))
+
+
+def spell(entries: Entries, spellings: Any, *, backoffs: bool) -> str:
+    """The lines of some entries. `spellings` is an Arrow array of the words, by number."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    def decimal(logs: NDArray[np.float32]) -> Any:
+        exact = np.nan_to_num(logs.astype(np.float64) / LN_10, neginf=LOG_ZERO)
+        return pa.array(exact.astype(np.float32)).cast(pa.string())
+
+    grams = pc.binary_join_element_wise(*map(spellings.take, entries.words.T), " ")
+    columns = [decimal(entries.log_probabilities), grams]
+    columns += [decimal(entries.log_backoffs)] if backoffs else []
+    return "\n".join([*pc.binary_join_element_wise(*columns, "\t").to_pylist(), ""])
+
 
 DATA, END = "\\data\\", "\\end\\"
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
@@ -121,3 +189,148 @@ class Reader:
         found = f"`{line[:80]}`" if line else "the end of the file"
         message = f"expected {wanted}, not {found}. {MEND}"
         return PlaitError(message, file=self.file, line=number or None)
+
+
+MOST_COMMENT_LINES = 100
+UNLISTED = -100
+"""The log10 probability of an unknown word where a file gives none. It is KenLM's choice."""
+
+
+class ArpaImporter(Importer, name="arpa"):
+    """An n-gram model in the ARPA format, as KenLM and SRILM write it."""
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        if not Path(source).is_file():
+            return False
+        if uncompressed_name(source).lower().endswith(".arpa"):
+            return True  # so that a broken one is told what is wrong with it
+        try:
+            return DATA in map(str.strip, islice(read_lines(source), MOST_COMMENT_LINES))
+        except PlaitError:
+            return False
+
+    def recipe(self) -> dict[str, Any]:
+        return {
+            "task": "language_model",
+            "tokenizer": {"type": "word", "split": "whitespace", "unknown": UNK},
+            "model": {"predictor": {"type": "ngram", "order": len(Reader(self.source).sizes)}},
+            "objectives": [],
+            "train": "count",
+        }
+
+    def prepare(self, run: Run) -> None:
+        reader = Reader(self.source)
+        self._sections = list(reader.sections())
+        self._words = list(reader.words)
+        if UNK not in self._words and UNK.upper() in self._words:  # as CMU's toolkit spells it
+            self._words[self._words.index(UNK.upper())] = UNK
+        if lacking := [word for word in (BOS, EOS) if word not in self._words]:
+            raise PlaitError(
+                f"the 1-grams lack {lacking[0]}, so no sentence can be scored. Add it.",
+                file=self.source,
+                line=min(self._sections[0].lines, default=None),
+            )
+        if UNK not in self._words:
+            notice(
+                f"{self.source} has no {UNK}, so unknown words get the probability 1e{UNLISTED}."
+            )
+        self._ordinary = [word for word in self._words if word not in (BOS, EOS, UNK)]
+        run.tokenizers["target"].adopt(self._ordinary)
+
+    def weights(self, run: Run) -> Mapping[str, Tensor]:
+        model = run.model.predictor
+        assert isinstance(model, Ngram)
+        table, vocabulary = model.table, model.vocabulary
+        first = vocabulary.size - len(self._ordinary)
+        known = {word: id_ for id_, word in enumerate(self._ordinary, first)}
+        controls = {BOS: table.start, EOS: vocabulary.eos, UNK: vocabulary.unk}
+        ids = torch.tensor([controls.get(word, known.get(word)) for word in self._words])
+
+        table.reset()
+        every_word = table.key(torch.tensor(ROOT), torch.arange(table.radix))
+        table.extend(every_word, torch.full([table.radix], UNLISTED * LN_10))
+        while self._sections:
+            section = self._sections.pop(0)
+            self._add(table, section, ids[torch.from_numpy(section.entries.words)])
+        table.log_probabilities[ROOT + 1 :][: table.radix][~table.predicted] = -torch.inf
+        model.to(run.device)
+        return run.model.state_dict()
+
+    def _add(self, table: Table, section: Section, grams: Tensor) -> None:
+        # Some tools list n-grams such as `<s> <s>` and `</s> <s>`, which no sentence holds.
+        chosen = (grams[:, 1:] != table.start).all(1).nonzero()[:, 0]
+        contexts = torch.full([len(chosen)], ROOT)
+        for words in grams[chosen, :-1].T:
+            contexts = table.find(contexts, words)
+        self._refuse(section, chosen[contexts == MISSING], "has a context that is not listed")
+        keys, by_key = table.key(contexts, grams[chosen, -1]).sort(stable=True)
+        chosen = chosen[by_key]
+        self._refuse(section, chosen[1:][keys.diff() == 0], "is listed twice")
+
+        if grams.size(1) > 1:
+            table.extend(keys, torch.zeros(len(keys)))
+        rows = torch.searchsorted(table.keys, keys)
+        table.log_probabilities[rows] = torch.from_numpy(section.entries.log_probabilities)[chosen]
+        table.log_backoffs[rows] = torch.from_numpy(section.entries.log_backoffs)[chosen]
+
+    def _refuse(self, section: Section, faulty: Tensor, problem: str) -> None:
+        if len(faulty):
+            first = int(faulty.min())
+            gram = " ".join(self._words[word] for word in section.entries.words[first])
+            raise PlaitError(
+                f"`{gram}` {problem}. {MEND}",
+                file=self.source,
+                line=int(section.lines[first]),
+            )
+
+
+class ArpaExporter(Exporter, name="arpa"):
+    """An n-gram model as an ARPA file, which KenLM, SRILM and speech recognisers read."""
+
+    def write(self, run: Run, path: Path) -> None:
+        import pyarrow as pa
+
+        model = run.model.predictor
+        if not isinstance(model, Ngram):
+            raise PlaitError("an ARPA file holds n-grams, and this run's model is no `ngram`.")
+        if run.recipe.options.combine:
+            raise PlaitError("an ARPA file holds one model. Export a run that has no `combine`.")
+        table, tokenizer = model.fitted(), run.tokenizers["target"]
+        spellings = _spellings(tokenizer, table)
+        orders = [torch.arange(rows.start, rows.stop) for rows in table.orders()]
+        orders[0] = torch.tensor(list(spellings)) + ROOT + 1
+        names = pa.array([spellings.get(word) for word in range(table.radix)])
+
+        with path.open("w", encoding="utf-8", newline="\n") as file:
+            file.write(f"{DATA}\n")
+            file.writelines(f"ngram {n}={len(rows)}\n" for n, rows in enumerate(orders, 1))
+            for n, rows in enumerate(orders, 1):
+                file.write(f"\n{heading(n)}\n")
+                for some in rows.to(run.device).split(LINES_AT_ONCE):
+                    logs = table.log_probabilities[some], table.log_backoffs[some]
+                    entries = Entries(*(x.cpu().numpy() for x in (table.words(some, n), *logs)))
+                    file.write(spell(entries, names, backoffs=n < len(orders)))
+            file.write(f"\n{END}\n")
+        if dict(tokenizer.options).get("split") != "whitespace":
+            notice(
+                f"The file's words are the pieces of this run's `{tokenizer.name}` tokenizer. "
+                "Whatever reads it needs text in those pieces, with spaces between them."
+            )
+
+
+def _spellings(tokenizer: Tokenizer, table: Table) -> dict[int, str]:
+    """The words to list, by id."""
+    ids = table.predicted.nonzero()[:, 0].tolist()
+    spellings = {table.start: BOS} | dict(zip(ids, tokenizer.pieces(ids), strict=True))
+    spellings[tokenizer.vocabulary.eos] = EOS
+    if tokenizer.vocabulary.unk is not None:
+        spellings[tokenizer.vocabulary.unk] = UNK
+    for word, times in Counter(spellings.values()).items():
+        if times > 1 or word.encode().split() != [word.encode()]:
+            mend = f"Set `tokenizer.unknown: {UNK}`" if word == UNK else "Take it out of the text"
+            raise PlaitError(
+                f"an ARPA file cannot hold the token {word!r}, which it would take for "
+                f"{'another' if times > 1 else 'a separator'}. {mend}, and train again."
+            )
+    return spellings

@@ -1,15 +1,105 @@
-"""The n-gram language model."""
+"""N-grams with their probabilities, as a trie in three flat arrays.
+The n-gram language model.
+Fits an n-gram model in one pass over the corpus.
+"""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
+import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from plait import PlaitError
-from plait.interfaces import Predictor, State, Vocabulary, option
-from plait_ngram.counting import join
-from plait_ngram.smoothing import Smoothing
-from plait_ngram.table import MISSING, ROOT, Table
+from plait import PlaitError, Run, notice
+from plait.interfaces import Event, Predictor, State, Trainer, Vocabulary, option
+from plait_ngram.smoothing import Floats, Integers, Smoothing, count, join
+
+MISSING, ROOT = 0, 1
+"""The rows that stand for any n-gram not in the table, and for the empty context."""
+
+
+class Table(nn.Module):
+    """One row an n-gram. Its key is `context * radix + word`, where `context` is its prefix's row.
+
+    Orders are stored from the lowest up, each sorted by key. So all the keys ascend, one binary
+    search finds any n-gram, and those that share a context are adjacent. Every word is a unigram.
+
+    Attributes:
+        start: the word that opens a sentence. It is not `bos`, which may have the id of `eos`.
+        predicted: for each word, whether text can hold it.
+        log_probabilities: of each row's last word after the others.
+        log_backoffs: added to the next lower order's log-probability of a word never seen after
+            this row.
+    """
+
+    keys: Tensor
+    log_probabilities: Tensor
+    log_backoffs: Tensor
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.start = vocabulary.size
+        self.radix = vocabulary.size + 1
+        self.predicted = torch.ones(self.radix, dtype=torch.bool, device="cpu")
+        self.predicted[[self.start, *vocabulary.control - {vocabulary.eos, vocabulary.unk}]] = False
+        self.register_buffer("keys", torch.empty(0, dtype=torch.int64))
+        self.register_buffer("log_probabilities", torch.empty(0))
+        self.register_buffer("log_backoffs", torch.empty(0))
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def reset(self) -> None:
+        """Keep only the rows MISSING and ROOT, on the CPU."""
+        self.keys = torch.tensor([-2, -1], device="cpu")
+        self.log_probabilities = torch.zeros(2, device="cpu")
+        self.log_backoffs = torch.zeros(2, device="cpu")
+
+    def extend(self, keys: Tensor, log_probabilities: Tensor) -> None:
+        """Add the next order, sorted by key, with backoff weights of 1."""
+        self.keys = _joined(self.keys, keys)
+        self.log_probabilities = _joined(self.log_probabilities, log_probabilities)
+        self.log_backoffs = _joined(self.log_backoffs, torch.zeros(1).expand(len(keys)))
+
+    def key(self, contexts: Tensor, words: Tensor) -> Tensor:
+        return words.add(contexts, alpha=self.radix)
+
+    def find(self, contexts: Tensor, words: Tensor) -> Tensor:
+        """The row of each context followed by its word, or MISSING."""
+        keys = self.key(contexts, words).contiguous()
+        rows = torch.searchsorted(self.keys, keys).clamp_(max=len(self) - 1)
+        return rows.where(self.keys[rows] == keys, MISSING)
+
+    def following(self, contexts: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows of all n-grams that extend contexts [N], and which context each extends."""
+        first, end = (torch.searchsorted(self.keys, (contexts + i) * self.radix) for i in (0, 1))
+        owners = torch.repeat_interleave(end - first)
+        shifts = end - (end - first).cumsum(0)
+        return torch.arange(len(owners), device=owners.device) + shifts[owners], owners
+
+    def words(self, rows: Tensor, length: int) -> Tensor:
+        """The last `length` words of each of rows [N], as [N, length]."""
+        columns = []
+        for _ in range(length):
+            keys = self.keys[rows]
+            columns.append(keys % self.radix)
+            rows = keys // self.radix
+        return torch.stack(columns[::-1], 1)
+
+    def orders(self) -> Iterator[range]:
+        """The rows of each order that has any, from the unigrams up."""
+        first = ROOT + 1
+        while first < len(self):
+            end = int(torch.searchsorted(self.keys, first * self.radix))
+            yield range(first, end)
+            first = end
+
+
+def _joined(old: Tensor, new: Tensor) -> Tensor:
+    """As `torch.cat`, but NumPy asks for huge pages, which makes large arrays much cheaper."""
+    return torch.from_numpy(np.concatenate([old.numpy(), new.numpy()]))
 
 
 class Ngram(Predictor, name="ngram"):
@@ -71,3 +161,75 @@ class Ngram(Predictor, name="ngram"):
     def _advance(self, contexts: Tensor, words: Tensor) -> Tensor:
         longer = self.table.find(contexts[:, :-1], words[:, None])
         return torch.nn.functional.pad(longer, (1, 0), value=ROOT)
+
+
+LINES_PER_CHUNK = 1024
+
+
+class Count(Trainer, name="count"):
+    """Counts the training text's n-grams, and smooths the counts. Nothing in it is random."""
+
+    class Options(Trainer.Options):
+        seed: int = option(1, "Changes nothing here. A study sets it in every arm.", ge=0, lt=2**63)
+
+    options: Options
+
+    def check(self, run: Run) -> None:
+        if not isinstance(run.model.predictor, Ngram):
+            raise self.options.refuse(
+                None,
+                "counting fits only `model: {predictor: ngram}`. Train a network with "
+                "`train: gradient`.",
+            )
+
+    def fit(self, run: Run) -> None:
+        model = run.model.predictor
+        assert isinstance(model, Ngram)
+        if self.options.seed != self.Options().seed:
+            notice("Nothing in counting is random, so every `train.seed` gives the same model.")
+        self.record(run, Event("start", 0, 0, 0, 0, {}))
+        text = join(_lines(run), model.table.start, model.vocabulary.eos)
+        began = time.perf_counter()
+        loss = estimate(model, text)
+        seconds = time.perf_counter() - began
+        model.to(run.device)
+        values = {"loss": loss, "tokens_per_second": len(text) / seconds}
+        self.record(run, Event("train", 1, 1, 1, seconds, values))
+
+
+def _lines(run: Run) -> Iterator[list[int]]:
+    texts = (run.task.texts(row)["target"] for row in run.rows("train"))
+    while some := list(islice(texts, LINES_PER_CHUNK)):
+        yield from run.tokenizers["target"].encode(some)
+
+
+def estimate(model: Ngram, text: Integers) -> float:
+    """Fill the model's table from what `join` gave. Returns the mean loss of that text."""
+    table, predicted = model.table, model.table.predicted.numpy()
+    table.reset()
+    words = int(predicted.sum())
+    below, first_below = np.array([1 / words]), ROOT  # the order below, and its first row
+    total = tokens = 0.0
+    for counts in count(text, table.start, model.options.order):
+        if not len(counts.words):  # no sentence is this long
+            break
+        shares, rests = model.smoothing.split(counts, words)
+        below = shares + rests * below[counts.suffixes]
+        if counts.order == 1:
+            below *= predicted
+        table.log_backoffs.numpy()[first_below:][counts.contexts] = _log(rests)
+        keys, logs = (counts.contexts + first_below) * table.radix + counts.words, _log(below)
+        first_below = len(table)
+        table.extend(torch.from_numpy(keys), torch.from_numpy(logs))
+
+        # Each token of the text is predicted by exactly one of the longest n-grams.
+        used = counts.longest > 0
+        total -= float(counts.longest[used] @ logs[used])
+        tokens += int(counts.longest.sum())
+    return total / tokens
+
+
+def _log(probabilities: Floats) -> NDArray[np.float32]:
+    with np.errstate(divide="ignore"):
+        logs = np.log(probabilities, out=np.empty(len(probabilities), np.float32))
+    return logs.clip(max=0, out=logs)  # rounding can take a probability past 1

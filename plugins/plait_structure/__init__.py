@@ -2,16 +2,11 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_structure.formats.conll import Conll
-from plait_structure.formats.conllu import Conllu
-from plait_structure.formats.squad import Squad
-from plait_structure.objectives.crf import Crf
-from plait_structure.objectives.span import Span
-from plait_structure.objectives.tags import Tags
-from plait_structure.objectives.tree import Tree
-from plait_structure.tasks.answer import Answer
-from plait_structure.tasks.parse import Parse
-from plait_structure.tasks.tag import Tag
+from plait_structure.answer import Answer
+from plait_structure.formats import Conll, Conllu, Squad
+from plait_structure.objectives import Crf, Span, Tags, Tree
+from plait_structure.parse import Parse
+from plait_structure.tag import Tag
 
 __all__ = ["Answer", "Conll", "Conllu", "Crf", "Parse", "Span", "Squad", "Tag", "Tags", "Tree"]
 

@@ -1,9 +1,21 @@
-"""Entities, and the schemes that write them as tags."""
+"""Entities, and the schemes that write them as tags.
+Converts entities given by character offsets, as doccano exports them, to tagged words.
+Accuracy and F1, from counts that are kept by sentence.
+"""
 
+import json
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from plait import PlaitError
+from plait.interfaces import Row
+from plait_structure.splitting import Rule, find_words
 
 OUTSIDE = ("O", "o")
 SAME_ROLE = {"M": "I", "L": "E", "U": "S"}
@@ -191,3 +203,91 @@ def _entity_attribute(labels: Collection[str]) -> str | None:
     ]
     plain = [name for name, own in words.items() if name and own and "O" in values[name]]
     return min(with_roles or plain, key=lambda name: len(values[name]), default=None)
+
+
+def has_spans(row: Row) -> bool:
+    """Whether `tags` is a JSON list of `[start, end, type]`, and `words` is raw text."""
+    tags = row.get("tags", "")
+    return tags == "[]" or (tags.startswith("[[") and tags.endswith('"]]'))
+
+
+def tag_spans(row: Row, rule: Rule) -> tuple[list[str], list[str]]:
+    """Return the text's words and their IOB2 tags.
+
+    The words are those that `predict` would find, so a span that ends inside a word takes all of
+    it. A word is divided only where two spans share it.
+    """
+    text, spans = row["words"], _checked_spans(row)
+    words = find_words(text, rule)
+    for before, after in pairwise(spans):
+        place = bisect_right(words, after.start, key=lambda word: word[1])
+        if place < len(words) and words[place][0] < before.stop:
+            start, end = words[place]
+            words[place : place + 1] = [(start, after.start), (after.start, end)]
+    starts, ends = [start for start, _ in words], [end for _, end in words]
+    entities = []
+    for kind, start, stop in spans:
+        entities.append(Entity(kind, bisect_right(ends, start), bisect_left(starts, stop)))
+        if entities[-1].start >= entities[-1].stop:
+            raise PlaitError(f"the span [{start}, {stop}] holds no word. Correct or remove it.")
+    return [text[start:end] for start, end in words], iob2(entities, ["O"] * len(words))
+
+
+def _checked_spans(row: Row) -> list[Entity]:
+    """Return the spans in the order of the text. Their `start` and `stop` count characters."""
+    given = {Entity(kind, start, stop) for start, stop, kind in json.loads(row["tags"])}
+    spans, length = sorted(given, key=lambda span: (span.start, span.stop)), len(row["words"])
+    for _, start, stop in spans:
+        if not 0 <= start < stop <= length:
+            raise PlaitError(
+                f"the span [{start}, {stop}] is not within the text's {length} characters. Count "
+                "characters from 0, and end a span just after its last one."
+            )
+    for before, after in pairwise(spans):
+        if after.start < before.stop:
+            raise PlaitError(
+                f"the spans [{before.start}, {before.stop}] and [{after.start}, {after.stop}] "
+                "overlap, but a word has only one tag. Keep one of them."
+            )
+    return spans
+
+
+Counts = NDArray[np.float64]
+
+
+def percent(part: float, whole: float) -> float:
+    return float(100 * part / whole) if whole else 0.0
+
+
+def matches(found: Sequence[Sequence[object]], gold: Sequence[Sequence[object]]) -> Counts:
+    """For each sentence: the words that are right, and all its words."""
+    pairs = (list(zip(*each, strict=True)) for each in zip(found, gold, strict=True))
+    return np.array([(sum(a == b for a, b in own), len(own)) for own in pairs], float)
+
+
+def overlaps(
+    found: Sequence[Sequence[Entity]], gold: Sequence[Sequence[Entity]]
+) -> tuple[Counts, dict[str, Any]]:
+    """For each sentence: the entities that are right, found and gold. And figures by type."""
+    types = sorted({entity.type for entities in (*found, *gold) for entity in entities})
+    numbers = {kind: number for number, kind in enumerate(types)}
+    counts, by_type = np.zeros((len(gold), 3)), np.zeros((len(types), 3))
+    for row, ours, theirs in zip(counts, map(set, found), map(set, gold), strict=True):
+        for column, entities in enumerate((ours & theirs, ours, theirs)):
+            row[column] = len(entities)
+            for entity in entities:
+                by_type[numbers[entity.type], column] += 1
+    return counts, {
+        kind: shares(own) | {"f1": f1(own), "support": int(own[2])}
+        for kind, own in zip(types, by_type, strict=True)
+    }
+
+
+def f1(totals: Counts) -> float:
+    right, found, gold = totals
+    return percent(2 * right, found + gold)
+
+
+def shares(totals: Counts) -> dict[str, float]:
+    right, found, gold = totals
+    return {"precision": percent(right, found), "recall": percent(right, gold)}

@@ -1,18 +1,90 @@
-"""Translation, and any other task from one text to another."""
+"""One side of a text-to-text model.
+Language codes as people write them.
+Runs a search over many sources, in batches of like length.
+Translation, and any other task from one text to another.
+"""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Task, option
+from plait.data import in_batches
+from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Search, Task, option
 from plait_tasks.explanation import explanation
-from plait_tasks.generation import generate
-from plait_tasks.languages import same_language
-from plait_tasks.side import MAX_INPUT_LENGTH, Side
+
+MAX_INPUT_LENGTH = 2048
+"""The default limit on a source, in tokens. Attention's cost is quadratic in the length."""
+MAX_CHARACTERS_PER_TOKEN = 256
+"""A text with more characters than this for each token of the limit is not tokenized whole."""
+
+
+class Side:
+    """The `source` or the `target` of a run: its tokenizer, and the longest text that it takes.
+
+    A position table sets the limit. For a stack that has none, it is `max_tokens`.
+    """
+
+    def __init__(self, run: Run, name: str, max_tokens: int) -> None:
+        stack = run.model.encoder if name == "source" else run.model.decoder
+        assert stack is not None
+        self.name = name
+        self.tokenizer = run.tokenizers[name]
+        self.vocabulary = run.model.vocabularies[name]
+        self.has_position_table = stack.limit is not None
+        self.room = stack.limit - 1 if stack.limit else max_tokens  # one goes to a control token
+
+    def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
+        """Each text's ids, truncated to the limit, and whether it was past the limit."""
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, MAX_INPUT_LENGTH)
+        kept = slice(-length, None) if self.tokenizer.backward else slice(length)
+        sequences = self.tokenizer.encode([text[kept] for text in texts])
+        too_long = [
+            len(ids) > self.room or len(text) > length
+            for ids, text in zip(sequences, texts, strict=True)
+        ]
+        return [ids[: self.room] for ids in sequences], too_long
+
+    def frame(self, ids: list[int]) -> list[int]:
+        """Add the control tokens: a source is ended, and a target is begun too."""
+        start = [self.vocabulary.bos] if self.name == "target" else []
+        return [*start, *ids, self.vocabulary.eos]
+
+
+def same_language(one: str | None, other: str | None) -> bool:
+    """Whether two codes are both given and agree, case and region aside: `zh-CN` is `ZH`."""
+    return bool(one and other and _base(one) == _base(other))
+
+
+def _base(code: str) -> str:
+    return re.split(r"[-_ ]", code.strip().lower())[0]
+
+
+def generate(
+    run: Run, texts: Sequence[str], sources: Mapping[int, list[int]], caps: Mapping[int, int]
+) -> dict[int, list[Hypothesis]]:
+    """The hypotheses for each source, by the number of its text, none longer than its cap."""
+    scorer = run.scorer()
+    found: dict[int, list[Hypothesis]] = {}
+    assert run.search is not None
+    start = [scorer.vocabulary.bos]
+    examples = {number: {"source": ids, "target": start} for number, ids in sources.items()}
+    for numbers, batch in in_batches(examples, run.task.options.batch_tokens, run.device):
+        hypotheses = run.search.search(
+            scorer,
+            Search.seed_rows(scorer.start(batch), [texts[n] for n in numbers], run.device),
+            batch["target"],
+            batch["target.mask"],
+            torch.tensor([caps[n] for n in numbers], device=run.device),
+        )
+        found |= dict(zip(numbers, hypotheses, strict=True))
+    return found
+
 
 NOTHING = Hypothesis([], 0.0, 0.0)
 """The translation of an empty line."""

@@ -2,18 +2,12 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_vectors.compiled.trainer import Hogwild
-from plait_vectors.embeddings.fasttext import FastText
-from plait_vectors.embeddings.tfidf import TfIdf
-from plait_vectors.files.exporter import Word2VecExporter
-from plait_vectors.files.importer import VectorsImporter
-from plait_vectors.objectives.cbow import Cbow
-from plait_vectors.objectives.glove import Glove
-from plait_vectors.objectives.pv_dbow import PvDbow
-from plait_vectors.objectives.pv_dm import PvDm
-from plait_vectors.objectives.skipgram import SkipGram
-from plait_vectors.tasks.documents import DocumentVectors
-from plait_vectors.tasks.words import WordVectors
+from plait_vectors.embeddings import FastText, TfIdf
+from plait_vectors.files import VectorsImporter, Word2VecExporter
+from plait_vectors.glove import Glove
+from plait_vectors.tasks import DocumentVectors, WordVectors
+from plait_vectors.trainer import Hogwild
+from plait_vectors.word2vec import Cbow, PvDbow, PvDm, SkipGram
 
 __all__ = [
     "Cbow",

@@ -24,7 +24,7 @@ from compatibility import kinds, observing, surface
 from plait.interfaces import Listener
 from plait.registry.catalog import registry
 from plait.runs.folder import RunFolder
-from plait_vectors.compiled import loop
+from plait_vectors import trainer
 
 
 class Interruption(BaseException):
@@ -111,7 +111,7 @@ def write_checkpoint(folder):
 
 
 def interrupt(recipe, folder):
-    save = loop.Loop._save
+    save = trainer.Loop._save
 
     def save_and_stop(self):
         save(self)
@@ -121,8 +121,8 @@ def interrupt(recipe, folder):
     if recipe.options.train.part.name == "gradient":
         recipe = recipe.override({"train.listeners": [plait.register(Interrupt)]})
     with (
-        mock.patch.object(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0),
-        mock.patch.object(loop.Loop, "_save", save_and_stop),
+        mock.patch.object(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0),
+        mock.patch.object(trainer.Loop, "_save", save_and_stop),
         suppress(Interruption),
     ):
         plait.train(recipe, folder)

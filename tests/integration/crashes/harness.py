@@ -146,9 +146,9 @@ def prepare(home):
     tempfile.tempdir = str(home / "tmp")
     write_subjects(home)
 
-    from plait_vectors.compiled import loop
+    from plait_vectors import trainer
 
-    loop.SECONDS_BETWEEN_CHECKPOINTS = 0
+    trainer.SECONDS_BETWEEN_CHECKPOINTS = 0
 
 
 def _new_folder():

@@ -9,7 +9,7 @@ import torch
 
 import plait
 from plait.interfaces import Listener
-from plait_vectors.compiled import loop
+from plait_vectors import trainer
 
 
 class Crash(BaseException):
@@ -108,7 +108,7 @@ def test_a_damaged_checkpoint_of_word_vectors_is_passed_over(corpus, tmp_path, m
             "train": {"type": "hogwild", "epochs": 4, "threads": 1},
         }
     )
-    unbroken, save = plait.train(recipe, tmp_path / "unbroken"), loop.Loop._save
+    unbroken, save = plait.train(recipe, tmp_path / "unbroken"), trainer.Loop._save
 
     def save_and_crash(self):
         save(self)
@@ -116,8 +116,8 @@ def test_a_damaged_checkpoint_of_word_vectors_is_passed_over(corpus, tmp_path, m
             raise Crash
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
-        patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-        patch.setattr(loop.Loop, "_save", save_and_crash)
+        patch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+        patch.setattr(trainer.Loop, "_save", save_and_crash)
         plait.train(recipe, tmp_path / "run")
     flip(newest := max(tmp_path.glob("run/checkpoints/step-*")), -2)
     assert same_weights(plait.train(recipe, tmp_path / "run"), unbroken)

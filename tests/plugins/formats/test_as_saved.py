@@ -18,8 +18,8 @@ from plait.config import layering
 from plait_formats import Csv, Jsonl, Labelled, Parallel, Text, Tsv
 from plait_ngram.arpa import Reader
 from plait_structure import Conll, Conllu, Squad
-from plait_vectors.files.importer import VectorsImporter
-from plait_vectors.tasks import analogy, similarity
+from plait_vectors.evaluation import read_analogies, read_similarities
+from plait_vectors.files import VectorsImporter
 
 
 def records(kind, *fields, **options):
@@ -52,11 +52,11 @@ def study(path):
 
 
 def pairs(path):
-    return list(similarity._read(path))
+    return list(read_similarities(path))
 
 
 def analogies(path):
-    return list(analogy._read(path))
+    return list(read_analogies(path))
 
 
 QUESTION = {"question": "Who?", "answers": [{"text": "Zoë", "answer_start": 0}]}

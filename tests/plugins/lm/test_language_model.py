@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import plait
 from plait import PlaitError
 from plait.interfaces import Listener, Vocabulary
-from plait_lm.reading import Reading
+from plait_lm.scoring import Reading
 
 BOS, EOS = 1, 2
 ENDLESS = [

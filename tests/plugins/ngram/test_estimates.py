@@ -12,8 +12,8 @@ import plait
 from plait import PlaitError
 from plait.interfaces import State, Vocabulary
 from plait_ngram import Ngram
-from plait_ngram.counting import join
-from plait_ngram.trainer import estimate
+from plait_ngram.model import estimate
+from plait_ngram.smoothing import join
 
 PAD, BOS, EOS, UNK = range(4)
 SMOOTHINGS = ["kneser_ney", "maximum_likelihood", "add_k"]

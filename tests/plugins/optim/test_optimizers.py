@@ -7,7 +7,7 @@ from torch import nn
 import plait
 from plait.interfaces import Vocabulary
 from plait_optim import AdamW, Constant, Cosine, InverseSqrt, Linear, Muon, Plateau, Sgd
-from plait_vectors.embeddings.tfidf import TfIdf
+from plait_vectors.embeddings import TfIdf
 
 
 def network():

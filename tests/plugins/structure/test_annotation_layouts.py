@@ -16,7 +16,7 @@ from plait import PlaitError
 from plait_formats import Csv, Hub, Jsonl, Tsv, Xlsx
 from plait_structure import Conll
 from plait_structure.answers import answers_of
-from plait_structure.cells import unpack
+from plait_structure.splitting import unpack
 
 SENTENCES = [
     (["Mira", "O'Neil", "left", ",", "NA"], ["B-PER", "I-PER", "O", "O", "O"]),

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import plait
-from plait_structure.arborescence import best_tree
-from plait_structure.biaffine import Biaffine
-from plait_structure.reader import windows
+from plait_structure.encoding import windows
+from plait_structure.objectives import Biaffine
+from plait_structure.parse import best_tree
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=60)
 

@@ -6,8 +6,8 @@ import pytest
 from plait import PlaitError
 from plait_structure import Conll, Conllu, Squad
 from plait_structure.answers import answers_of
-from plait_structure.cells import unpack
 from plait_structure.entities import Scheme
+from plait_structure.splitting import unpack
 
 ENTITIES = [[("PER", 0, 2), ("PER", 2, 3)], [("LOC", 1, 2)]]
 CLEAN = "Ada\tB-PER\nKing\tI-PER\nBo\tB-PER\n\n#\tO\nOslo\tB-LOC\n"

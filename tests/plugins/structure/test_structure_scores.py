@@ -2,10 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from plait_structure import scores
-from plait_structure.answers import compare, pack_answers
+from plait_structure import entities
+from plait_structure.answers import compare, detect_languages, pack_answers
 from plait_structure.entities import Scheme
-from plait_structure.languages import detect_languages
 from plait_structure.splitting import RULES, find_words
 
 QUICK = settings(derandomize=True, deadline=None, max_examples=60)
@@ -21,9 +20,9 @@ def test_entity_f1_is_seqevals(sentences):
     found, gold = ([[pair[side] for pair in each] for each in sentences] for side in (0, 1))
     for tags in gold:
         assert find_entities(tags) == [(kind, a, b + 1) for kind, a, b in get_entities(tags)]
-    counts, _ = scores.overlaps([*map(find_entities, found)], [*map(find_entities, gold)])
+    counts, _ = entities.overlaps([*map(find_entities, found)], [*map(find_entities, gold)])
     theirs = precision_recall_fscore_support(gold, found, average="micro", zero_division=0)
-    ours = [*scores.shares(counts.sum(0)).values(), scores.f1(counts.sum(0))]
+    ours = [*entities.shares(counts.sum(0)).values(), entities.f1(counts.sum(0))]
     assert ours == pytest.approx([100 * each for each in theirs[:3]])
 
 

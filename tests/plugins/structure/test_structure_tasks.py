@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import plait
 from plait import PlaitError
 from plait.interfaces import Outputs
-from plait_structure.passages import PassageReader
+from plait_structure.encoding import PassageReader
 from plait_structure.splitting import widened
 
 SHORT = {"type": "mlp", "position": {"type": "learned", "length": 12}}

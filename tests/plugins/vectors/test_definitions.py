@@ -13,13 +13,10 @@ import plait
 from plait.interfaces import collate
 from plait.testing import check
 from plait_vectors import Cbow, PvDbow, SkipGram
-from plait_vectors.compiled.glove_descent import GloveDescent
-from plait_vectors.compiled.window_descent import Rates, WindowDescent
-from plait_vectors.objectives import cooccurrence
-from plait_vectors.objectives.huffman import HierarchicalSoftmax
-from plait_vectors.objectives.noise import NegativeSampling
-from plait_vectors.objectives.static import Text
-from plait_vectors.objectives.windowed import Windows
+from plait_vectors.glove import Cooccurrences
+from plait_vectors.objective import Text
+from plait_vectors.sgd import GloveDescent, Rates, WindowDescent
+from plait_vectors.word2vec import HierarchicalSoftmax, NegativeSampling, Windows
 
 TREE = {"objectives.0.output": "hierarchical_softmax"}
 ALL_WORDS = {"objectives.0.subsample": 0}
@@ -151,11 +148,11 @@ def counted_by_hand(lines, window):
 
 @pytest.mark.parametrize("held", [10, 10**6])
 def test_pairs_are_counted_alike_in_any_memory(monkeypatch, held):
-    monkeypatch.setattr(cooccurrence, "HELD", held)
+    monkeypatch.setattr("plait_vectors.glove.HELD", held)
     rng = np.random.default_rng(0)
     lines = [(rng.zipf(1.5, rng.integers(1, 9)) % 70_000).tolist() for _ in range(60)]
     texts = (Text.of(collate({"source": lines[n : n + 3]})) for n in range(0, 60, 3))
-    lower, higher, counts = cooccurrence.Cooccurrences(texts, 4).read(slice(None))
+    lower, higher, counts = Cooccurrences(texts, 4).read(slice(None))
     expected = {pair: x for pair, x in counted_by_hand(lines, 4).items() if pair[0] <= pair[1]}
     assert len(counts) == len(expected)
     assert dict(zip(zip(lower, higher, strict=True), counts, strict=True)) == pytest.approx(

@@ -6,7 +6,7 @@ import torch
 
 import plait
 from plait import PlaitError
-from plait_vectors.compiled import loop
+from plait_vectors import trainer
 
 GRADIENT = {
     "train": {"type": "gradient", "epochs": 5, "batch_tokens": 400, "optimizer": {"lr": 0.05}}
@@ -44,7 +44,7 @@ def test_threads_share_the_work_and_held_out_text_is_measured(small, topics, tmp
 def test_one_thread_repeats_even_if_interrupted(small, tmp_path, monkeypatch, caplog, name):
     recipe = small(name, {"train.epochs": 4})
     whole = plait.train(recipe, tmp_path / "whole")
-    train_epoch = loop.Loop._train_epoch
+    train_epoch = trainer.Loop._train_epoch
 
     def interrupted(self):
         event = train_epoch(self)
@@ -53,8 +53,8 @@ def test_one_thread_repeats_even_if_interrupted(small, tmp_path, monkeypatch, ca
         return event
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop, "SECONDS_BETWEEN_CHECKPOINTS", 1e-9)
-        patch.setattr(loop.Loop, "_train_epoch", interrupted)
+        patch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 1e-9)
+        patch.setattr(trainer.Loop, "_train_epoch", interrupted)
         plait.train(recipe, tmp_path / "resumed")
     resumed = plait.train(recipe, tmp_path / "resumed")
     assert "after epoch 2" in caplog.text
@@ -136,7 +136,7 @@ def test_a_document_finds_itself(small, documents, tmp_path, objective, trainer)
 def test_a_kernel_works_where_nothing_can_be_cached(monkeypatch):
     from numba.core import caching
 
-    from plait_vectors.compiled.jit import kernel
+    from plait_vectors.kernels import kernel
 
     monkeypatch.setattr(caching.CacheImpl, "_locator_classes", [])
     assert kernel(lambda x: x + 1)(2) == 3

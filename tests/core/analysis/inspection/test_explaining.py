@@ -10,7 +10,7 @@ import plait
 from plait.interfaces import Positions, ScoredAttention
 from plait.nn import SelfAttention, record_attention
 from plait_attention import MultiHead
-from plait_tasks.alignment import Words, align
+from plait_tasks.explanation import Words, align
 from plait_tokenizers import Bpe
 
 TEXT = "eins drei vier"

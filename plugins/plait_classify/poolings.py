@@ -1,0 +1,109 @@
+"""Whatever the stack itself makes of a whole text.
+The state of the control token that opens a text.
+The state at a text's end.
+The average state.
+Each feature at its strongest.
+A learned weighting of the states.
+Several poolings side by side.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import Memory, Pooling, option
+from plait.nn import last_real, masked_softmax
+
+
+class SummaryPooling(Pooling, name="summary"):
+    """The stack's own summary: where each direction of an RNN or a decoder ends, else the mean."""
+
+    def forward(self, memory: Memory) -> Tensor:
+        return memory.summary
+
+
+class FirstPooling(Pooling, name="first"):
+    """The first token's state, as in BERT (Devlin et al. 2019).
+
+    v = h₁, or with `dense`, v = f(W h₁ + b)
+    """
+
+    class Options(Pooling.Options):
+        dense: Literal["tanh", "relu"] | None = option(
+            None, "Add a linear layer with this activation: BERT's is tanh, DistilBERT's relu."
+        )
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.dense = nn.Linear(input_dim, input_dim) if options.dense else nn.Identity()
+        self.activation = {"tanh": nn.Tanh, "relu": nn.ReLU, None: nn.Identity}[options.dense]()
+
+    def forward(self, memory: Memory) -> Tensor:
+        vectors: Tensor = self.activation(self.dense(memory.states[:, 0] * memory.mask[:, :1]))
+        return vectors
+
+
+class LastPooling(Pooling, name="last"):
+    """The last token's state, as in GPT (Radford et al. 2018): v = hₙ."""
+
+    def forward(self, memory: Memory) -> Tensor:
+        return last_real(memory.states, memory.mask)
+
+
+class MeanPooling(Pooling, name="mean"):
+    """The mean of the states, as in Sentence-BERT (Reimers and Gurevych 2019): v = Σₜ hₜ / n."""
+
+    def forward(self, memory: Memory) -> Tensor:
+        return Memory(memory.states, memory.mask).summary  # the mean, where a stack gives no other
+
+
+class MaxPooling(Pooling, name="max"):
+    """Each feature's largest value over time (Collobert et al. 2011): vᵢ = maxₜ hₜᵢ."""
+
+    def forward(self, memory: Memory) -> Tensor:
+        states, real = memory.states, memory.mask.unsqueeze(-1)
+        largest = states.masked_fill(~real, torch.finfo(states.dtype).min).max(1).values
+        return largest.masked_fill(~real.any(1), 0)
+
+
+class AttentionPooling(Pooling, name="attention"):
+    """A mean weighted by attention from one learned query (Yang et al. 2016).
+
+    αₜ = softmaxₜ(uᵀ tanh(W hₜ + b)),  v = Σₜ αₜ hₜ
+    """
+
+    class Options(Pooling.Options):
+        dim: int | None = option(None, "The query's width. That of the states if not set.", ge=1)
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.key = nn.Linear(input_dim, options.dim or input_dim)
+        self.query = nn.Linear(self.key.out_features, 1, bias=False)
+
+    def weights(self, memory: Memory) -> Tensor:
+        """α, as [B, S]."""
+        return masked_softmax(self.query(self.key(memory.states).tanh()).squeeze(-1), memory.mask)
+
+    def forward(self, memory: Memory) -> Tensor:
+        weights = self.weights(memory).to(memory.states.dtype)
+        return (weights.unsqueeze(1) @ memory.states).squeeze(1)
+
+
+class ConcatenatedPooling(Pooling, name="concatenated"):
+    """Several poolings side by side: by default ULMFiT's (Howard and Ruder 2018).
+
+    v = [h_last; max over t of hₜ; mean over t of hₜ]
+    """
+
+    class Options(Pooling.Options):
+        of: list[Pooling.Options] = option(["last", "max", "mean"], "The poolings.", min_length=2)
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        poolings = [Pooling.build(each, input_dim) for each in options.of]
+        self.poolings = nn.ModuleList(poolings)
+        self.output_dim = sum(each.output_dim for each in poolings)
+
+    def forward(self, memory: Memory) -> Tensor:
+        return torch.cat([each(memory) for each in self.poolings], dim=-1)

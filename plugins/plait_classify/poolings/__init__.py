@@ -1,1 +1,0 @@
-"""Ways to turn a text's states into one vector."""

@@ -1,0 +1,181 @@
+"""Several scorers that advance together.
+An ensemble of translators or of classifiers.
+Shallow fusion (Gulcehre et al. 2015).
+Linear interpolation (Jelinek and Mercer 1980).
+"""
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+
+import torch
+from torch import Tensor
+
+from plait import Run, notice
+from plait.interfaces import Batch, Combination, File, Scorer, State, option
+from plait_combine.members import member, opened, scorer_for
+
+
+class Joint(Scorer):
+    def __init__(self, scorers: Sequence[Scorer], weights: Sequence[float]) -> None:
+        self.scorers, self.weights = scorers, weights
+        self.vocabulary = scorers[0].vocabulary
+
+    @abstractmethod
+    def join(self, log_probs: Tensor) -> Tensor:
+        """One score from each scorer's, which lie along the last dimension."""
+
+    def start(self, batch: Batch) -> State:
+        state = State()
+        for number, scorer in enumerate(self.scorers):
+            state.attach(number, scorer.start(batch))
+        return state
+
+    def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        each = [scorer.step(tokens, mask, state.child(n)) for n, scorer in enumerate(self.scorers)]
+        return self.join(torch.stack(each, dim=-1))
+
+
+class Mixture(Joint):
+    """p = Σᵢ weightᵢ · pᵢ"""
+
+    def join(self, log_probs: Tensor) -> Tensor:
+        return (log_probs + log_probs.new_tensor(self.weights).log()).logsumexp(-1)
+
+    def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
+        by_scorer = [scorer.score(lines, apart=apart) for scorer in self.scorers]
+        return [self.join(torch.stack(line, dim=-1)) for line in zip(*by_scorer, strict=True)]
+
+
+class Product(Joint):
+    """score = Σᵢ weightᵢ · log pᵢ, which is not normalised."""
+
+    def join(self, log_probs: Tensor) -> Tensor:
+        return (log_probs * log_probs.new_tensor(self.weights)).sum(-1)
+
+
+class Ensemble(Combination, name="ensemble"):
+    """The mean of several translators' or classifiers' probabilities, whatever their parts."""
+
+    class Options(Combination.Options):
+        runs: list[File] = option(..., "The other runs.", min_length=1)
+
+    options: Options
+    _voters: Sequence[Run] = ()
+
+    def combine(self, run: Run, own: Scorer) -> Scorer:
+        options = self.options
+        if not run.model.writes or run.model.encoder is None:
+            raise options.refuse(None, "is for translators. Language models take interpolation.")
+        others = [member(run, each, options, "runs", translates=True) for each in options.runs]
+        scorers = [own, *(scorer_for(run, other) for other in others)]
+        return Mixture(scorers, [1 / len(scorers)] * len(scorers))
+
+    def vote(
+        self, run: Run, inputs: Sequence[str], own: Sequence[dict[str, float]]
+    ) -> list[dict[str, float]]:
+        options, votes = self.options, [list(own)]
+        self._voters = self._voters or [opened(run, each, options, "runs") for each in options.runs]
+        for source, voter in zip(options.runs, self._voters, strict=True):
+            records = voter.predict(inputs, details=True)
+            votes.append([record.get("probabilities", {}) for record in records])
+            if own and set(votes[-1][0]) != set(own[0]):
+                raise options.refuse("runs", f"{source} is no classifier with this run's labels.")
+        return [
+            {label: fmean(vote[label] for vote in each) for label in each[0]}
+            for each in zip(*votes, strict=True)
+        ]
+
+
+class Fusion(Combination, name="fusion"):
+    """Adds a language model to a translator's search (Gulcehre et al. 2015).
+
+    score(token) = log p(token | source) + `weight` · log p(token)
+    """
+
+    class Options(Combination.Options):
+        run: File = option(..., "A language model of the target language.")
+        weight: float = option(0.1, "The language model's say.", gt=0)
+
+    options: Options
+
+    def combine(self, run: Run, own: Scorer) -> Scorer:
+        options = self.options
+        if not run.model.writes or run.model.encoder is None:
+            raise options.refuse(None, "is for translators. Language models take interpolation.")
+        model = member(run, options.run, options, "run", translates=False)
+        return Product([own, scorer_for(run, model)], [1, options.weight])
+
+
+MOST_ROUNDS, TOLERANCE = 1000, 1e-7
+
+
+class Interpolation(Combination, name="interpolation"):
+    """A weighted mean of language models' probabilities (Jelinek and Mercer 1980).
+
+    p(token) = Σᵢ λᵢ pᵢ(token). Unless given, λ maximises the likelihood of the validation split.
+    """
+
+    class Options(Combination.Options):
+        runs: list[File] = option(..., "The other language models.", min_length=1)
+        weights: list[float] | None = option(None, "λ: this run's, then each other's.")
+
+    options: Options
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        weights = options.weights
+        if weights is not None and len(weights) != len(options.runs) + 1:
+            raise options.refuse("weights", "needs one for this run, then one for each of `runs`.")
+        if weights and (min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=0.01)):
+            raise options.refuse("weights", "are shares: none is negative, and they sum to 1.")
+
+    def combine(self, run: Run, own: Scorer) -> Scorer:
+        options = self.options
+        if not run.model.writes or run.model.encoder is not None:
+            raise options.refuse(None, "is for language models. Translators form an ensemble.")
+        others = [member(run, each, options, "runs", translates=False) for each in options.runs]
+        scorers = [own, *(scorer_for(run, other) for other in others)]
+        if options.weights:
+            return Mixture(scorers, [each / sum(options.weights) for each in options.weights])
+        if not (run.recipe.options.data.valid or run.recipe.options.data.train):
+            raise options.refuse("weights", "has nothing to be fitted on. Set it, or `data.valid`.")
+        for source, other in zip(options.runs, others, strict=True):
+            if split := _learned_split(run, other):
+                raise options.refuse(
+                    "runs",
+                    f"{source} was trained on lines of this run's {split} split, so its weight and "
+                    "the scores would be false. Train both with the same `data.split`.",
+                )
+        lines = run.tokenizers["target"].encode(list(_texts(run, "valid")))
+        weights = fit_weights(torch.stack([torch.cat(each.score(lines)) for each in scorers], 1))
+        shown = ", ".join(f"{weight:.4f}" for weight in weights)
+        notice(f"Fitted on the validation split: `combine.weights: [{shown}]`.")
+        return Mixture(scorers, weights)
+
+
+def _learned_split(run: Run, other: Run) -> str | None:
+    """A split that `run` carved out of a text, and of which `other` learned some."""
+    ours, theirs = (each.recipe.to_dict()["data"] for each in (run, other))
+    if ours["train"] != theirs["train"]:
+        return None
+    carved = {"valid": not ours["valid"], "test": ours["split"]["test"]}
+    held = {text: name for name in carved if carved[name] for text in _texts(run, name)}
+    learned = _texts(other, "train") if held else ()
+    return next((held[text] for text in learned if text in held), None)
+
+
+def _texts(run: Run, split: str) -> Iterator[str]:
+    return (run.task.texts(row)["target"] for row in run.rows(split))
+
+
+def fit_weights(log_probs: Tensor) -> list[float]:
+    """Expectation-maximisation on [tokens, models]. The log-likelihood has a single peak."""
+    log_probs = log_probs[log_probs.isfinite().any(1)]
+    weights = log_probs.new_full([log_probs.size(1)], 1 / log_probs.size(1))
+    for _ in range(MOST_ROUNDS):
+        before, weights = weights, (log_probs + weights.log()).softmax(1).mean(0)
+        if (weights - before).abs().max() < TOLERANCE:
+            break
+    return weights.tolist()

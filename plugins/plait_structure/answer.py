@@ -1,0 +1,188 @@
+"""Extractive question answering."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from plait import Model, PlaitError, Run
+from plait.data import in_batches
+from plait.interfaces import Assessment, Example, Row, Task, option
+from plait_structure.answers import answers_of, compare, detect_languages
+from plait_structure.encoding import Passage, PassageReader, require_forward
+from plait_structure.entities import percent
+from plait_structure.objectives import log_probabilities
+from plait_structure.splitting import widened
+
+Candidate = tuple[float, int, int]
+"""A log-probability, and the start and end of a slice of the context."""
+
+NOWHERE = [0, 0]
+
+
+class Answer(Task, name="answer"):
+    """The slice of a context that answers a question (Rajpurkar et al. 2016; Devlin et al. 2019).
+
+    An input is a question, a tab and the context, which is read in overlapping windows.
+    """
+
+    fields = ("question", "context", "answers")
+    inputs = ("question", "context")
+    together = ("context",)
+    defaults = {"tokenizer": "bpe", "objectives": ["span"]}
+
+    class Options(Task.Options):
+        window: int = option(
+            384, "Tokens read at once, with the question; at most the model's limit.", ge=8
+        )
+        overlap: int = option(
+            128, "Tokens that a window shares with the next; at most half of its context.", ge=0
+        )
+        max_answer: int = option(30, "The most tokens in an answer.", ge=1)
+        abstain: bool = option(False, "Allow no answer, and train on questions that have none.")
+        max_characters: int = option(
+            1_000_000, "Refuse a question and context that are longer together.", ge=1, neutral=True
+        )
+        scoring: Literal["auto", "squad", "mlqa"] = option(
+            "auto",
+            "Whose normalisation answers are compared by: SQuAD's, which is for English, or "
+            "MLQA's, in the context's language. `auto` takes SQuAD's for English only.",
+        )
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        super().__init__(options, languages)
+        self.language = languages.get("answers") or languages.get("context")
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"f1": True, "exact_match": True}
+
+    def check(self, run: Run) -> None:
+        require_forward(run)
+
+    def check_row(self, row: Row) -> None:
+        self._check_length(len(row["question"]) + len(row["context"]))
+        answers_of(row)
+
+    def check_input(self, text: str) -> None:
+        if text.strip() and "\t" not in text:
+            raise PlaitError(f"{text!r:.60} has no tab. Give a question, a tab and the context.")
+        self._check_length(len(text) - 1)
+
+    def texts(self, row: Row) -> dict[str, str]:
+        return {"source": f"{row['question']} {row['context']}"}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        return {"span": nn.Linear(model.sole_stack().output_dim, 2)}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
+        examples: list[Example | str] = []
+        for row, own in zip(rows, self._reader(run).passages(questions, contexts), strict=True):
+            gold = answers_of(row)
+            slices = [(start, start + len(text)) for text, start in gold if start is not None]
+            spans = [each.tokens_of(*slices[0]) if slices else None for each in own]
+            if training and not gold and not self.options.abstain:
+                examples.append("no answer (`task.abstain` keeps them)")
+            elif training and gold and not any(spans):
+                fault = "no window holds whole" if slices else "is not in the context"
+                examples.append(f"an answer that {fault}")
+            else:
+                pairs = zip(own, spans, strict=True)
+                examples += [each.example | {"span": span or NOWHERE} for each, span in pairs]
+        return examples
+
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        return lengths["context"]
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        for text in inputs:
+            self.check_input(text)
+        pairs = [text.partition("\t") for text in inputs]
+        found = self._answer(run, [pair[0] for pair in pairs], [pair[2] for pair in pairs])
+        return [{"input": text, **own} for text, own in zip(inputs, found, strict=True)]
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
+        outputs = [record["output"] for record in self._answer(run, questions, contexts)]
+        records, scores = [], []
+        languages = self._scoring_languages(contexts)
+        for row, output, language in zip(rows, outputs, languages, strict=True):
+            reference = " | ".join(dict.fromkeys(each.text for each in answers_of(row)))
+            records.append({"input": self.line(row), "reference": reference, "output": output})
+            scores.append(compare(output, row, language))
+        counts = {name: np.array([(own[name], 1.0) for own in scores]) for name in self.metrics}
+        used = " ".join(sorted({f"mlqa:{each}" if each else "squad" for each in languages}))
+        return Assessment(records, counts, signatures=dict.fromkeys(self.metrics, used))
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return percent(*totals)
+
+    def _check_length(self, characters: int) -> None:
+        if characters > (limit := self.options.max_characters):
+            raise PlaitError(
+                f"the question and its context have {characters:,} characters, over the limit of "
+                f"{limit:,}. Divide the context, or raise `task.max_characters`."
+            )
+
+    def _scoring_languages(self, contexts: list[str]) -> Sequence[str | None]:
+        """Return the language that MLQA's rules take for each context, or None for SQuAD's."""
+        if self.options.scoring == "squad":
+            return [None] * len(contexts)
+        if self.language:
+            languages = [self.language.lower().replace("_", "-").partition("-")[0]] * len(contexts)
+        else:
+            languages = detect_languages(contexts)
+        english = "en" if self.options.scoring == "mlqa" else None
+        return [english if language == "en" else language for language in languages]
+
+    def _reader(self, run: Run) -> PassageReader:
+        return PassageReader(run, self.options.window, self.options.overlap)
+
+    def _answer(self, run: Run, questions: list[str], contexts: list[str]) -> list[dict[str, Any]]:
+        reader = self._reader(run)
+        passages = reader.passages(questions, contexts)
+        examples = {
+            (number, place): passage.example
+            for number, own in enumerate(passages)
+            for place, passage in enumerate(own)
+            if contexts[number].strip() and passage.spans
+        }
+        spans: list[list[Candidate]] = [[] for _ in questions]
+        nothing: list[list[Candidate]] = [[] for _ in questions]
+        for keys, batch in in_batches(examples, reader.batch_tokens, run.device):
+            ends = log_probabilities(run.model.heads["span"], reader.states(batch), batch).cpu()
+            for (number, place), own in zip(keys, ends, strict=True):
+                spans[number].append(self._best(own, passages[number][place], contexts[number]))
+                nothing[number].append((float(own[0].sum()), 0, 0))
+        records = []
+        for context, found, empty in zip(contexts, spans, nothing, strict=True):
+            if self.options.abstain and empty:  # every window must be sure that it has no answer
+                found.append(min(empty))
+            records.append(_record(context, *max(found, default=(-math.inf, 0, 0))))
+        return records
+
+    def _best(self, ends: Tensor, passage: Passage, context: str) -> Candidate:
+        """The likeliest span in one window, from `log_probabilities` [S, 2]."""
+        blank = torch.tensor([not context[start:end].strip() for start, end in passage.spans])
+        own = ends[passage.offset : passage.offset + len(blank)]
+        starts, stops = own.masked_fill(blank.unsqueeze(1), -torch.inf).unbind(1)
+        longest = min(self.options.max_answer, len(blank))
+        later = nn.functional.pad(stops, (0, longest - 1), value=-torch.inf).unfold(0, longest, 1)
+        totals = starts.unsqueeze(1) + later
+        first, extra = divmod(int(totals.argmax()), longest)
+        return float(totals[first, extra]), passage.spans[first][0], passage.spans[first + extra][1]
+
+
+def _record(context: str, log_probability: float, start: int, end: int) -> dict[str, Any]:
+    start, end = widened(context, start, end)  # a token may be a piece of a word
+    answer = context[start:end]
+    output = " ".join(answer.splitlines())  # an answer is printed as one line
+    score = math.exp(log_probability)
+    return {"output": output, "answer": answer, "start": start, "end": end, "score": score}

@@ -1,1 +1,0 @@
-"""The losses of tags, trees and answer spans."""

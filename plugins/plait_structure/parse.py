@@ -1,0 +1,250 @@
+"""Dependency trees as they are read, compared and written.
+The best dependency tree.
+Dependency parsing.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from plait import Model, PlaitError, Run
+from plait.interfaces import Assessment, Example, Row, option
+from plait_structure.encoding import Word
+from plait_structure.entities import matches, percent
+from plait_structure.objectives import NEVER, Biaffine
+from plait_structure.splitting import by_word, unpack
+from plait_structure.word_task import UNLEARNED, ByWord, learn_labels, note_unseen
+
+COMPARED: dict[str, Callable[[Word], object]] = {
+    "las": lambda word: (word["head"], word["relation"].partition(":")[0]),
+    "uas": lambda word: word["head"],
+    "accuracy": lambda word: word["tag"],
+}
+"""What must match for each metric. As in the CoNLL 2018 shared task, nmod:poss is nmod."""
+
+
+def heads_of(row: Row) -> list[int]:
+    heads = by_word(row, "heads")
+    for number, head in enumerate(heads, 1):
+        if not head.isdecimal() or int(head) > len(heads) or int(head) == number:
+            raise PlaitError(
+                f"word {number} of {' '.join(row['words'].split())!r:.80} has the head {head!r}. "
+                "Give another word's number, from 1, or 0 for the root."
+            )
+    return [int(head) for head in heads]
+
+
+def words_of(row: Row) -> list[Word]:
+    """A row's tree, in the form that the parser answers in."""
+    columns: dict[str, Any] = {"head": heads_of(row), "relation": by_word(row, "relations")}
+    if "tags" in row:
+        columns["tag"] = by_word(row, "tags")
+    return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
+
+
+def line(texts: Sequence[str], words: Sequence[Word]) -> str:
+    """A tree on one line: "Dogs/2/nsubj bark/0/root"."""
+    pairs = zip(texts, words, strict=True)
+    return " ".join(f"{text}/{word['head']}/{word['relation']}" for text, word in pairs)
+
+
+def conllu(text: str, words: Sequence[Word]) -> str:
+    """A sentence's lines. When it is printed, the blank line that ends a sentence follows."""
+    lines = [f"# text = {' '.join(text.split())}\n"] if words else []
+    for number, word in enumerate(words, 1):
+        touches = number < len(words) and words[number]["start"] == word["end"]
+        cells = [number, word["text"], "_", word.get("tag", "_"), "_", "_", word["head"]]
+        cells += [word["relation"], "_", "SpaceAfter=No" if touches else "_"]
+        lines.append("\t".join(map(str, cells)) + "\n")
+    return "".join(lines)
+
+
+def best_tree(scores: NDArray[np.float64]) -> list[int]:
+    """Each word's head in the highest-scoring tree where exactly one word hangs from the root.
+
+    `scores[d, h]` is for word d + 1 taking head h, and 0 is the root. This is the algorithm of Chu,
+    Liu and Edmonds in Tarjan's form, which takes O(n²): follow best heads until they close a
+    cycle, contract that to one node, and go on. No arc from the root is taken until one node is
+    left, so only one is.
+    """
+    count = len(scores)
+    # For each node and each head: the best arc's gain, and the word in the node that it enters.
+    gains = list(scores.copy())
+    entered = [np.full(count + 1, word) for word in range(count)]
+    node_of = np.arange(count)
+    arcs: dict[int, tuple[int, int]] = {}
+    parents: dict[int, int] = {}
+    path = [0]
+    while len(outside := np.flatnonzero(node_of != (node := path[-1]))):
+        head = int(outside[gains[node][outside + 1].argmax()]) + 1
+        arcs[node] = int(entered[node][head]), head
+        gains[node] -= gains[node][head]
+        if (reached := int(node_of[head - 1])) not in path:
+            path.append(reached)
+            continue
+        cycle = path[path.index(reached) :]
+        best = np.argmax([gains[each] for each in cycle], axis=0), np.arange(count + 1)
+        parents |= dict.fromkeys(cycle, len(gains))
+        node_of[np.isin(node_of, cycle)] = len(gains)
+        path[-len(cycle) :] = [len(gains)]
+        for table in (gains, entered):
+            table.append(np.stack([table[each] for each in cycle])[best])
+    arcs[node] = int(entered[node][0]), 0
+    return _expand(arcs, parents, count)
+
+
+def _expand(arcs: dict[int, tuple[int, int]], parents: dict[int, int], count: int) -> list[int]:
+    """From the outermost node in, an arc replaces those of the nodes that it passes through."""
+    heads = [0] * count
+    replaced = set()
+    for node in sorted(arcs, reverse=True):
+        if node not in replaced:
+            inner, head = arcs[node]
+            heads[inner] = head
+            while inner != node:
+                replaced.add(inner)
+                inner = parents[inner]
+    return heads
+
+
+class Parse(ByWord, name="parse"):
+    """A labelled dependency tree for each sentence, by biaffine scores (Dozat and Manning 2017).
+
+    Its `labels` are the relations. Tags are never an input.
+    """
+
+    fields: tuple[str, ...] = ("words", "tags", "heads", "relations")
+    fixed = (*ByWord.fixed, "tags", "arc_dim", "relation_dim", "dropout")
+    defaults = {"tokenizer": "bpe", "objectives": ["tree"]}
+
+    class Options(ByWord.Options):
+        max_words: int = option(
+            1000,
+            "Refuse a sentence with more words. Memory grows with their square.",
+            ge=1,
+            neutral=True,
+        )
+        tags: bool = option(True, "Learn each word's part of speech too.")
+        arc_dim: int = option(256, "Width of the vectors that score arcs.", ge=1)
+        relation_dim: int = option(64, "Width of the vectors that score relations.", ge=1)
+        dropout: float = option(0.2, "Dropout before and on those vectors.", ge=0, lt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        self.fields = tuple(name for name in self.fields if options.tags or name != "tags")
+        super().__init__(options, languages)
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"las": True, "uas": True} | ({"accuracy": True} if self.options.tags else {})
+
+    @property
+    def inventories(self) -> dict[str, list[str]]:
+        """The labels of each field that has them."""
+        tags = {"tags": self.learned.get("tags", UNLEARNED)} if self.options.tags else {}
+        return {"relations": self.labels, **tags}
+
+    def check_row(self, row: Row) -> None:
+        super().check_row(row)
+        words_of(row)
+
+    def labels_in(self, row: Row) -> Sequence[str]:
+        return by_word(row, "relations")
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        seen: dict[str, Counter[str]] = {field: Counter() for field in self.inventories}
+        for row in rows:
+            for field, counts in seen.items():
+                counts.update(by_word(row, field))
+        labels = learn_labels(seen.pop("relations"), self.options, self.options.labels)
+        return {"labels": labels} | {key: learn_labels(n, self.options) for key, n in seen.items()}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        dim, own = model.sole_stack().output_dim, self.options
+        tree = Biaffine(dim, own.arc_dim, own.relation_dim, len(self.labels), own.dropout)
+        if not own.tags:
+            return {"tree": tree}
+        return {"tree": tree, "tags": nn.Linear(dim, len(self.inventories["tags"]))}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reader = self.reader(run)
+        ids = {f: {label: n for n, label in enumerate(own)} for f, own in self.inventories.items()}
+        sentences = reader.tokenize([unpack(row["words"]) for row in rows])
+        examples: list[Example | str] = []
+        for row, sentence in zip(rows, sentences, strict=True):
+            heads, fits = heads_of(row), len(sentence.ids) <= reader.longest
+            if training and not (heads and fits):
+                examples.append(f"over {reader.longest} tokens" if heads else "no words")
+                continue
+            # A sentence that needs several windows is parsed and scored, but adds no loss.
+            gold = {f: [own.get(label, -1) for label in by_word(row, f)] for f, own in ids.items()}
+            gold = {name: each if fits else [] for name, each in (gold | {"heads": heads}).items()}
+            window = range(len(sentence.ids) if fits else 0)
+            examples.append(reader.example(sentence, window, range(len(gold["heads"]))) | gold)
+        return examples
+
+    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+        answers: list[list[Word]] = [[] for _ in sentences]
+        for numbers, states, mask in self.reader(run).read(sentences):
+            heads, chosen = self._decode(run.model, states, mask)
+            for row, number in enumerate(numbers):
+                for place in range(len(sentences[number])):
+                    labels = {name: own[row][place] for name, own in chosen.items()}
+                    answers[number].append({"head": heads[row][place], **labels})
+        return answers
+
+    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
+        return {"output": conllu(text, words)}
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        sentences = [unpack(row["words"]) for row in rows]
+        for field, labels in self.inventories.items():
+            note_unseen((label for row in rows for label in by_word(row, field)), set(labels))
+        found, gold = self.annotate(run, sentences), [words_of(row) for row in rows]
+        records = [
+            {
+                "input": " ".join(words),
+                "reference": line(words, right),
+                "output": line(words, ours),
+            }
+            for words, right, ours in zip(sentences, gold, found, strict=True)
+        ]
+        statistics = {
+            name: matches(*([[*map(COMPARED[name], s)] for s in own] for own in (found, gold)))
+            for name in self.metrics
+        }
+        return Assessment(records, statistics)
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return percent(*totals)
+
+    def _decode(
+        self, model: Model, states: Tensor, mask: Tensor
+    ) -> tuple[list[list[int]], dict[str, list[list[str]]]]:
+        """Each word's head, and its `relation` and any `tag`. All are padded."""
+        biaffine = model.heads["tree"]
+        assert isinstance(biaffine, Biaffine)
+        arcs = biaffine.arcs(states, mask).cpu().double().numpy()
+        heads = [
+            best_tree(own[:length, : length + 1]) + [0] * (len(own) - length)
+            for own, length in zip(arcs, mask.sum(1).tolist(), strict=True)
+        ]
+        chosen = torch.tensor(heads, device=states.device)
+        relations = biaffine.relations(states, chosen)
+        roots = torch.tensor([label.lower() == "root" for label in self.labels]).to(states.device)
+        if roots.any():  # the root's word has this relation, and no other word does
+            relations = relations.masked_fill((chosen == 0).unsqueeze(2) != roots, NEVER)
+        found = {"relation": _best(relations, self.labels)}
+        if self.options.tags:
+            found["tag"] = _best(model.heads["tags"](states), self.inventories["tags"])
+        return heads, found
+
+
+def _best(scores: Tensor, labels: list[str]) -> list[list[str]]:
+    return [[labels[id_] for id_ in row] for row in scores.argmax(2).tolist()]

@@ -1,0 +1,230 @@
+"""One tag a word."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import nn
+
+from plait import Model, PlaitError, Run, notice
+from plait.interfaces import Assessment, Example, Row, option
+from plait_structure.encoding import Word
+from plait_structure.entities import (
+    OUTSIDE,
+    Entity,
+    Scheme,
+    f1,
+    has_spans,
+    matches,
+    overlaps,
+    percent,
+    shares,
+    tag_spans,
+)
+from plait_structure.objectives import Tagging, likeliest
+from plait_structure.splitting import Rule, by_word, unpack
+from plait_structure.word_task import UNLEARNED, ByWord, learn_labels, listed, note_unseen
+
+
+class Tag(ByWord, name="tag"):
+    """A tag for each word: parts of speech, or named entities written as B-PER, I-PER and O."""
+
+    fields = ("words", "tags")
+    defaults = {"tokenizer": "bpe", "objectives": ["tags"]}
+    _selects_by_f1 = False
+
+    class Options(ByWord.Options):
+        entities: bool | None = option(
+            None,
+            "Whether the tags mark entities, which `f1` scores. If not set, the labels decide.",
+        )
+
+    options: Options
+
+    @property
+    def scheme(self) -> Scheme:
+        return _scheme_of(tuple(self.labels))
+
+    @property
+    def finds_entities(self) -> bool:
+        if self.options.entities is not None:
+            return self.options.entities
+        return bool(self.learned.get("entities", self.scheme.marks_entities))
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        if self._is_legacy:  # its checkpoints were compared by accuracy, and must go on being so
+            has_f1 = self.finds_entities or self._selects_by_f1 or not _are_numbers(self.labels)
+            return {"accuracy": True} | ({"f1": True} if has_f1 else {})
+        # Until the labels are known, a recipe may ask for either.
+        has_f1 = self.finds_entities or self.labels is UNLEARNED
+        return ({"f1": True} if has_f1 else {}) | {"accuracy": True}
+
+    @property
+    def _is_legacy(self) -> bool:
+        """Whether Plait 0.1 learned these labels and took them for plain classes.
+
+        It recognised only the standard notation. For any other, later releases store `entities`.
+        """
+        return bool(self.learned) and "entities" not in self.learned and not self.scheme.is_standard
+
+    def check(self, run: Run) -> None:
+        super().check(run)
+        self._selects_by_f1 = getattr(run.recipe.options.train, "metric", None) == "f1"
+
+    def check_row(self, row: Row) -> None:
+        super().check_row(row)
+        self.labels_in(row)
+
+    def words(self, row: Row) -> list[str]:
+        return tag_spans(row, self._split)[0] if has_spans(row) else unpack(row["words"])
+
+    def labels_in(self, row: Row) -> Sequence[str]:
+        return tag_spans(row, self._split)[1] if has_spans(row) else by_word(row, "tags")
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        given, rows = self.options.labels, list(rows)
+        sentences = [list(self.labels_in(row)) for row in rows]
+        written = Counter(tag for tags in sentences for tag in tags)
+        scheme, entities = Scheme(given or written), self.options.entities
+        if entities is None:
+            commonest = max(written, key=written.__getitem__, default="")
+            entities = scheme.marks_entities or commonest in OUTSIDE
+        if entities:
+            sentences = [*map(scheme.convert, sentences)] if given else scheme.normalize(sentences)
+            if strays := [t for t in written if not (scheme.parse(t) or scheme.is_outside(t))]:
+                notice(f"Unlike the other tags, these mark no entity: {listed(strays)}.")
+        elif _are_numbers(written):
+            notice(
+                "The tags are numbers, so they are scored by accuracy alone. If they stand for "
+                "entity tags, name them in each split, as in `classes: [O, B-PER, I-PER]`."
+            )
+        seen = Counter(tag for tags in sentences for tag in tags)
+        if len(seen) > len({word for row in rows for word in self.words(row)}):
+            notice("There are more distinct tags than words. Are `words` and `tags` swapped?")
+        labels = learn_labels(seen, self.options, given)
+        if len(labels) < 2:
+            raise PlaitError(
+                f"data.train has no tag but {listed(labels) or 'none'}, so there is nothing to "
+                "learn. Check which column `tags` names."
+            )
+        learned: dict[str, Any] = {"labels": labels}
+        if not Scheme(labels).is_standard:
+            learned["entities"] = entities
+        if any(map(has_spans, rows)):
+            learned["split"] = self._split
+        return learned
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        return {"tags": nn.Linear(model.sole_stack().output_dim, len(self.labels))}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        reader, ids = self.reader(run), {label: id_ for id_, label in enumerate(self.labels)}
+        sentences = reader.tokenize([self.words(row) for row in rows])
+        examples: list[Example | str] = []
+        for sentence, tags in zip(sentences, self._gold(rows), strict=True):
+            if training and not tags:
+                examples.append("no words")
+                continue
+            for window, words in reader.cut(sentence):
+                known = [word for word in words if tags[word] in ids]
+                labels = [ids[tags[word]] for word in known]
+                examples.append(reader.example(sentence, window, known) | {"tags": labels})
+        return examples
+
+    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+        terms, labels = run.model.terms.values(), self.labels
+        if labels is UNLEARNED:
+            raise PlaitError("this model has learned no tags. Train it, or set `task.labels`.")
+        decode = next((each.decode for each in terms if isinstance(each, Tagging)), likeliest)
+        answers: list[list[Word]] = [[] for _ in sentences]
+        for numbers, states, mask in self.reader(run).read(sentences):
+            tags, shares = decode(run.model.heads["tags"](states).float(), mask)
+            for number, own, sure in zip(numbers, tags.tolist(), shares.tolist(), strict=True):
+                pairs = zip(own[: len(sentences[number])], sure, strict=False)
+                answers[number] = [{"tag": labels[tag], "score": score} for tag, score in pairs]
+        return answers
+
+    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
+        tags = [word["tag"] for word in words]
+        record: dict[str, Any] = {"output": _line([word["text"] for word in words], tags)}
+        if self.finds_entities:
+            found = self.scheme.entities(tags)
+            record["entities"] = [_entity(text, kind, words[a:b]) for kind, a, b in found]
+        return record
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        sentences, gold = [self.words(row) for row in rows], self._gold(rows)
+        written = [self.labels_in(row) for row in rows]
+        distinct = {tag for tags in written for tag in tags}
+        if _are_numbers(distinct) and distinct.isdisjoint(self.labels):
+            raise PlaitError(
+                f"this split's tags are numbers, but the model's are {listed(self.labels)}. Name "
+                "the numbers, in order from 0, with the format's `classes`."
+            )
+        note_unseen((tag for tags in gold for tag in tags), set(self.labels))
+        found = [[word["tag"] for word in words] for words in self.annotate(run, sentences)]
+        records = [
+            {
+                "input": " ".join(words),
+                "reference": _line(words, right),
+                "output": _line(words, ours),
+            }
+            for words, right, ours in zip(sentences, gold, found, strict=True)
+        ]
+        # A resumed run must compare its checkpoints by the figure that it began with.
+        keeps_old_f1 = self._is_legacy and self._selects_by_f1
+        by_entity = self.finds_entities and not keeps_old_f1
+        if keeps_old_f1 and self.finds_entities:
+            notice(
+                "This run goes on choosing checkpoints by the `f1` of Plait 0.1, which for these "
+                "tags counts words. `plait evaluate` gives its entity F1."
+            )
+        # Entities come from the tags as written, since the model's labels may not express them all.
+        units = self.scheme.entities if by_entity else _each_word
+        counts, classes = overlaps([*map(units, found)], [*map(units, written)])
+        statistics = {"f1": counts, "accuracy": matches(found, gold)}
+        overall = shares(counts.sum(0)) if by_entity else {}
+        ordered = {name: statistics[name] for name in self.metrics}
+        return Assessment(records, ordered, details={**overall, "classes": classes})
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return f1(totals) if metric == "f1" else percent(*totals)
+
+    @property
+    def _split(self) -> Rule:
+        """The rule that divides a text with spans into words."""
+        rule: Rule = self.learned.get("split", self.options.split)
+        return rule
+
+    def _gold(self, rows: Sequence[Row]) -> list[Sequence[str]]:
+        """Return each row's tags, written with the model's labels."""
+        gold = [self.labels_in(row) for row in rows]
+        if self._is_legacy or not self.finds_entities:
+            return gold
+        return [self.scheme.convert(tags) for tags in gold]
+
+
+_scheme_of = lru_cache(maxsize=16)(Scheme)
+
+
+def _are_numbers(tags: Iterable[str]) -> bool:
+    return {tag.removeprefix("-").removesuffix(".0").isdecimal() for tag in tags} == {True}
+
+
+def _each_word(tags: Sequence[str]) -> list[Entity]:
+    return [Entity(tag, place, place + 1) for place, tag in enumerate(tags)]
+
+
+def _line(words: Sequence[str], tags: Sequence[str]) -> str:
+    return " ".join(f"{word}/{tag}" for word, tag in zip(words, tags, strict=True))
+
+
+def _entity(text: str, kind: str, words: list[Word]) -> dict[str, Any]:
+    start, end = words[0]["start"], words[-1]["end"]
+    score = fmean(word["score"] for word in words)
+    return {"text": text[start:end], "type": kind, "start": start, "end": end, "score": score}

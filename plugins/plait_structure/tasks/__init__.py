@@ -1,1 +1,0 @@
-"""Tagging, parsing and question answering."""

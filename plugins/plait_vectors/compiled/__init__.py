@@ -1,1 +1,0 @@
-"""The same objectives on a CPU, by compiled kernels that run in threads."""

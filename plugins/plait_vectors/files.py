@@ -1,0 +1,341 @@
+"""What any file of vectors is read into.
+Reads a word and its numbers a line: word2vec's text, GloVe's, and fastText's .vec.
+Reads word2vec's binary form: after the header, a word, a space and its float32 numbers.
+Tells from the start of a file whether it holds word vectors, and in what form.
+Opens a file of word vectors as a run.
+Writes a run's embedding as word2vec does.
+"""
+
+import json
+import re
+from array import array
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from plait import PlaitError, Run, notice
+from plait.data import Limits, open_decompressed, read_lines, uncompressed_name
+from plait.interfaces import Exporter, Importer
+
+AGAIN = "Download or write the file again."
+INVALID_BYTE = re.compile("[\udc80-\udcff]")
+"""A byte that is not UTF-8, as Python's `surrogateescape` keeps it."""
+
+
+class Vectors:
+    """Words in the file's order, each with `dim` numbers. Of a repeated word, the first counts."""
+
+    def __init__(self, file: Path, dim: int) -> None:
+        self.file, self.dim = file, dim
+        self.words: dict[str, None] = {}
+        self._numbers = array("f")
+        self._repeats: list[str] = []
+        self._not_utf8: list[str] = []
+
+    def __len__(self) -> int:
+        return len(self.words) + len(self._repeats)
+
+    def add(self, word: str, vector: NDArray[np.float32], line: int | None = None) -> None:
+        if INVALID_BYTE.search(word):
+            word = word.encode(errors="surrogateescape").decode(errors="replace")
+            self._not_utf8.append(word)
+        if not np.isfinite(vector).all():
+            raise PlaitError(
+                f"the vector of {word!r:.60} holds NaN or infinity. Remove it, or train it again.",
+                file=self.file,
+                line=line,
+            )
+        if word in self.words:
+            self._repeats.append(word)
+        else:
+            self.words[word] = None
+            self._numbers.frombytes(vector.tobytes())
+
+    def finish(self, promised: int | None) -> None:
+        """`promised` is the count of words in the header."""
+        if not self.words:
+            raise PlaitError(f"has no vectors. {AGAIN}", file=self.file)
+        if promised is not None and promised != len(self):
+            cause = f"It was cut short. {AGAIN}" if len(self) < promised else "Correct the header."
+            raise PlaitError(
+                f"its header promises {promised:,} words, but it has {len(self):,}, the last being "
+                f"{next(reversed(self.words))!r:.60}. {cause}",
+                file=self.file,
+            )
+        if self._not_utf8:
+            notice(
+                f"{len(self._not_utf8):,} word(s) of {self.file} are not UTF-8, such as "
+                f"{self._not_utf8[0]!r:.60}. Their invalid bytes are read as U+FFFD."
+            )
+        if self._repeats:
+            notice(
+                f"{self.file} repeats {len(self._repeats):,} word(s), such as "
+                f"{self._repeats[0]!r:.60}. The first vector of each is used."
+            )
+
+    @property
+    def table(self) -> NDArray[np.float32]:
+        return np.frombuffer(self._numbers, np.float32).reshape(-1, self.dim)
+
+
+SHORTEST_TRUNCATED = 40
+"""word2vec and its kin truncate words at a number of bytes that is above this."""
+
+
+def read_text(file: Path, dim: int, *, header: bool) -> Vectors:
+    """The last `dim` fields are the vector, and all before them is the word."""
+    vectors = Vectors(file, dim)
+    numbered = enumerate(read_lines(file, strict=False), 1)
+    lines = ((number, line) for number, line in numbered if line.strip(" \t"))
+    utf8_words, misencoded = 0, []
+    if header:
+        next(lines)
+    for number, line in lines:
+        found = fields(line)
+        word, numbers = found[:-dim], found[-dim:]
+        if fault := _fault(word, numbers, dim):
+            raise _bad_line(file, number, found[0], fault)
+        try:
+            with np.errstate(over="ignore"):
+                vector = np.array(numbers, np.float32)
+        except ValueError:
+            wrong = next(each for each in numbers if not is_number(each))
+            fault = f"has {wrong!r:.30} among its last {dim} fields, which should be numbers"
+            raise _bad_line(file, number, found[0], fault) from None
+        text = " ".join(word)
+        vectors.add(text, vector, number)
+        if not (invalid := INVALID_BYTE.search(text)):
+            utf8_words += not text.isascii()
+        elif not _is_truncated(text[: invalid.start()], text[invalid.start() :]):
+            misencoded.append((number, ord(invalid[0]) & 0xFF))
+    if len(misencoded) > utf8_words:  # The whole file is in another encoding.
+        number, byte = misencoded[0]
+        message = f"the byte 0x{byte:02x} is not valid utf-8. Save the file as UTF-8."
+        raise PlaitError(message, file=file, line=number)
+    return vectors
+
+
+def _is_truncated(valid: str, rest: str) -> bool:
+    """Whether a word was cut inside its last character. `café` in Latin-1 only seems to be."""
+    one_character = rest.encode(errors="surrogateescape").decode(errors="replace") == "\ufffd"
+    like_latin1 = len(rest) == 1 and valid.isascii() and len(valid) < SHORTEST_TRUNCATED
+    return one_character and not like_latin1
+
+
+def fields(line: str) -> list[str]:
+    """Only spaces and tabs divide them: a no-break space can be a word."""
+    return list(filter(None, line.rstrip("\r").replace("\t", " ").split(" ")))
+
+
+def is_number(field: str) -> bool:
+    try:
+        float(field)
+    except ValueError:
+        return False
+    return True
+
+
+def _fault(word: list[str], numbers: list[str], dim: int) -> str | None:
+    if not word:
+        return f"has {len(numbers) - 1} of its {dim} numbers"
+    # "route 66" is a word, but not if the vectors are written in whole numbers too.
+    if word[1:] and is_number(word[-1]):
+        whole = [each.lstrip("+-").isdecimal() for each in (word[-1], *numbers)]
+        if not whole[0] or all(whole):
+            return f"has more than {dim} numbers"
+    return None
+
+
+def _bad_line(file: Path, number: int, word: str, fault: str) -> PlaitError:
+    return PlaitError(
+        f"{word!r:.60} {fault}. Mend or remove the line. At the end, it means a file cut short.",
+        file=file,
+        line=number,
+    )
+
+
+LONGEST_WORD = 1000
+
+
+def read_binary(file: Path, dim: int) -> Vectors:
+    vectors, size = Vectors(file, dim), 4 * dim
+    with open_decompressed(file) as stream:
+        stream.readline()
+        while encoded := _word(stream):
+            word = encoded.decode(errors="surrogateescape")
+            if len(encoded) > LONGEST_WORD or len(numbers := stream.read(size)) < size:
+                raise PlaitError(
+                    f"breaks off at word {len(vectors) + 1:,}, {word!r:.60}. It was cut short, "
+                    f"or its vectors are not {dim} wide as its header says. {AGAIN}",
+                    file=file,
+                )
+            vectors.add(word, np.frombuffer(numbers, "<f4").astype(np.float32))
+    return vectors
+
+
+def _word(stream: IO[bytes]) -> bytes:
+    """Some writers end each vector with a newline."""
+    word = bytearray()
+    while (byte := stream.read(1)) and byte != b" " and len(word) <= LONGEST_WORD + 1:
+        word += byte
+    return bytes(word.lstrip(b"\n"))
+
+
+SNIFFED = 1 << 16
+HEADER = re.compile(r"(\d{1,99})[ \t]+([1-9]\d{0,99})")
+NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
+FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
+
+
+@dataclass(frozen=True)
+class Layout:
+    dim: int
+    count: int | None
+    """The words that the header promises. GloVe's files have none."""
+    binary: bool = False
+
+
+def start_of(path: Path) -> bytes:
+    with open_decompressed(path) as file:
+        return file.read(SNIFFED)
+
+
+def unsupported_model(start: bytes) -> str | None:
+    """If these bytes start another tool's whole model, say which, and how to get its vectors."""
+    if start.startswith(FASTTEXT_MAGIC):
+        return (
+            "is a whole fastText model (.bin or .ftz), which Plait does not read. Name the .vec "
+            "file that comes with it."
+        )
+    if start.startswith(b"\x80") and b"gensim.models." in start[:200]:
+        return (
+            "is a gensim model, which Plait does not read because loading a pickle can run code. "
+            "Load it in gensim, write its vectors with `save_word2vec_format`, and name that file."
+        )
+    return None
+
+
+def layout_of(start: bytes) -> Layout | None:
+    text = start.decode(json.detect_encoding(start), errors="replace")
+    lines = [line for line in text.split("\n" if "\n" in text else "\r") if line.strip()]
+    if not lines:
+        return None
+    if header := HEADER.fullmatch(lines[0].strip()):
+        first = "".join(lines[1:2])
+        garbled = "\ufffd" in first and not is_number(fields(first)[-1])
+        dim = int(header[2])
+        written = sum(map(is_number, fields(first)[1:])) >= dim
+        binary = not written and (garbled or bool(NOT_IN_TEXT.search(text)))
+        return Layout(dim, int(header[1]), binary)
+    # A word may hold spaces and numbers, so the width is that of most lines.
+    widths = [len(list(takewhile(is_number, fields(line)[:0:-1]))) for line in lines]
+    [(dim, _)] = Counter(widths).most_common(1)
+    return Layout(dim, None) if dim >= 2 and widths[0] else None
+
+
+class VectorsImporter(Importer, name="word2vec"):
+    """Word vectors in word2vec's text or binary form, GloVe's text, or fastText's .vec."""
+
+    @classmethod
+    def accepts(cls, source: str) -> bool:
+        start = start_of(Path(source)) if Path(source).is_file() else b""
+        return bool(unsupported_model(start) or layout_of(start))
+
+    def recipe(self) -> dict[str, Any]:
+        return {
+            "task": "word_vectors",
+            "tokenizer": {
+                "type": "word",
+                "split": "whitespace",
+                "lowercase": False,
+                "min_count": 1,
+            },
+            "model": {"dim": self._layout.dim},
+            "objectives": [],
+        }
+
+    def prepare(self, run: Run) -> None:
+        run.tokenizers["source"].adopt(list(self._vectors.words))
+
+    def weights(self, run: Run) -> Mapping[str, Tensor]:
+        (name, table), *others = run.model.state_dict().items()
+        if others:
+            raise PlaitError(
+                f"holds word vectors alone, and the task {run.task.name} needs more. "
+                "Train a recipe that names it in `init.from`.",
+                file=self.source,
+            )
+        words = torch.from_numpy(self._vectors.table)
+        controls = words.new_zeros(len(table) - len(words), words.size(1))
+        return {name: torch.cat([controls, words])}
+
+    @cached_property
+    def _layout(self) -> Layout:
+        start = start_of(Path(self.source))
+        if (reason := unsupported_model(start)) or (layout := layout_of(start)) is None:
+            raise PlaitError(reason or "is not a file of word vectors.", file=self.source)
+        if layout.dim > Limits.vector_width or (layout.count or 0) > Limits.vector_words:
+            raise PlaitError(
+                f"the header claims over {Limits.vector_words:,} words, or over "
+                f"{Limits.vector_width:,} numbers for each. It should give the two counts, in that "
+                "order. Correct it.",
+                file=self.source,
+                line=1,
+            )
+        return layout
+
+    @cached_property
+    def _vectors(self) -> Vectors:
+        file, layout = Path(self.source), self._layout
+        if layout.binary:
+            vectors = read_binary(file, layout.dim)
+        else:
+            vectors = read_text(file, layout.dim, header=layout.count is not None)
+        vectors.finish(layout.count)
+        return vectors
+
+
+class Word2VecExporter(Exporter, name="word2vec"):
+    """Any model's word vectors in word2vec's text form, or its binary one for a name in .bin."""
+
+    def write(self, run: Run, path: Path) -> None:
+        embedding = run.model.embedding
+        if embedding is None or (table := embedding.token_vectors()) is None or not table.any():
+            raise PlaitError(
+                "this model has no vector for each word, so there is nothing to write as word2vec. "
+                "Export one whose `embedding` is lookup or fasttext."
+            )
+        side = "target" if run.model.encoder is None else "source"
+        words = _without_spaces(run.tokenizers[side].words())
+        binary = uncompressed_name(path).endswith(".bin")
+        vectors = table.detach().float().cpu().numpy()
+        numbers = " ".join(["%.9g"] * vectors.shape[1])  # nine digits give back the same float32
+        with path.open("wb") as file:
+            file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
+            for word, id_ in words.items():
+                row = vectors[id_]
+                body = row.astype("<f4").tobytes() if binary else (numbers % tuple(row)).encode()
+                file.write(word.encode() + b" " + body + b"\n")
+
+
+def _without_spaces(words: dict[str, int]) -> dict[str, int]:
+    """A space ends a word in these files."""
+    written: dict[str, int] = {}
+    spaced = []
+    for word, id_ in words.items():
+        if (joined := re.sub(r"[ \t\n\r\x00]", "_", word)) != word:
+            spaced.append(word)
+        if joined == word or joined not in words:
+            written.setdefault(joined, id_)
+    if spaced:
+        notice(f"{len(spaced):,} token(s), such as {spaced[0]!r:.60}, have _ in place of spaces.")
+    return written

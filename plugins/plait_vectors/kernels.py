@@ -1,0 +1,246 @@
+"""How kernels are compiled. Importing this imports numba, which takes a second.
+One pass of stochastic gradient descent over `Windows`, for word2vec, fastText and doc2vec.
+One pass of AdaGrad (Duchi et al. 2011) over pairs of words.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from llvmlite import ir  # type: ignore[import-untyped]
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, which lets loops use vector instructions. NaN still means NaN.
+SETTINGS = {
+    "nogil": True,
+    "fastmath": {"reassoc", "contract", "nsz", "arcp", "afn"},
+    "error_model": "numpy",
+    "_nrt": False,  # no array is made, and threads would fight over the counts of references
+}
+CACHE_LINE = 16
+"""In float32 numbers."""
+
+
+def kernel(function: Function) -> Function:
+    """Compiled on first use, and kept on disk if any folder can be written."""
+    try:
+        return cast("Function", numba.njit(cache=True, **SETTINGS)(function))
+    except RuntimeError:
+        return cast("Function", numba.njit(**SETTINGS)(function))
+
+
+def helper(function: Function) -> Function:
+    """Compiled into the kernels that call it."""
+    settings = SETTINGS | {
+        "forceinline": True,
+        "no_cpython_wrapper": True,
+        "no_cfunc_wrapper": True,
+    }
+    return cast("Function", numba.njit(**settings)(function))
+
+
+@helper
+def prefetch(row: Any) -> None:
+    """Start to fetch a row that is needed soon. Waiting for memory is most of a kernel's time."""
+    for place in range(0, len(row) + CACHE_LINE - 1, CACHE_LINE):
+        _fetch(row, place)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fetch(_: Any, row: Any, place: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> None:
+        data = context.make_array(row)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(data, arguments[1:]), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], shape)
+        to_write, keep_close, is_data = map(cgutils.int32_t, (1, 3, 1))
+        builder.call(function, [address, to_write, keep_close, is_data])
+
+    return numba.void(row, place), emit
+
+
+WINDOW_LOOKAHEAD = 2
+"""Rows are fetched this many words before they are needed."""
+
+
+@kernel
+def window_sgd(tables: Any, windows: Any, room: Any, averaged: bool, rates: Any) -> float:
+    """Update `tables` word by word, and return the loss that each prediction met.
+
+    A word's vector is put together once, when the window reaches it. It is updated in a ring of
+    such copies, and what it learned is added to the rows that it came from when the window leaves.
+    As in word2vec and fastText, every member of a mean takes the mean's whole step.
+    """
+    size, slots = len(windows.words), len(room.ring)
+    wrap, reach, loss = slots - 1, slots // 2 - 1, 0.0
+    for centre in range(-reach, size + slots - reach):
+        entering = centre + reach
+        slot = entering & wrap
+        if entering >= slots and rates.words:
+            _write_back(
+                tables, windows.words[entering - slots], room.ring[slot], room.entered[slot]
+            )
+        if entering < size:
+            _read(tables, windows.words[entering], room.ring[slot], room.entered[slot])
+        if entering + WINDOW_LOOKAHEAD < size:
+            prefetch(tables.words[windows.words[entering + WINDOW_LOOKAHEAD]])
+        if 0 <= centre + WINDOW_LOOKAHEAD < size:
+            for k, target in enumerate(windows.targets[centre + WINDOW_LOOKAHEAD]):
+                if windows.signs[centre + WINDOW_LOOKAHEAD, k]:
+                    prefetch(tables.outputs[target])
+        if 0 <= centre < size:
+            loss += _learn(tables, windows, centre, room, averaged, rates)
+    return loss
+
+
+@helper
+def _learn(tables: Any, windows: Any, centre: int, room: Any, averaged: bool, rates: Any) -> float:
+    """The document stands at the centre's own place in its window."""
+    targets, signs, mean, step = (
+        windows.targets[centre],
+        windows.signs[centre],
+        room.mean,
+        room.step,
+    )
+    start, stop, wrap = windows.starts[centre], windows.stops[centre], len(room.ring) - 1
+    owner, with_document = windows.documents[centre], len(tables.documents) > 0
+    members, loss = stop - start - 1 + with_document, 0.0
+    if averaged and members:
+        _clear(mean)
+        for place in range(start, stop):
+            if place != centre:
+                _add(mean, room.ring[place & wrap], 1 / members)
+        if with_document:
+            _add(mean, tables.documents[owner], 1 / members)
+        loss += _predict(mean, tables.outputs, targets, signs, rates.outputs, room.errors, step)
+    for place in range(start, stop):
+        if place != centre or with_document:
+            vector = tables.documents[owner] if place == centre else room.ring[place & wrap]
+            if not averaged:
+                loss += _predict(
+                    vector, tables.outputs, targets, signs, rates.outputs, room.errors, step
+                )
+            _add(vector, step, rates.documents if place == centre else rates.words)
+    return loss
+
+
+@helper
+def _predict(
+    h: Any, outputs: Any, targets: Any, signs: Any, rate: float, errors: Any, step: Any
+) -> float:
+    """Update the outputs, leave the negated gradient of h in `step`, and return the loss."""
+    for k in range(len(targets)):
+        if signs[k]:
+            row, score = outputs[targets[k]], np.float32(0)
+            for d in range(len(h)):
+                score += h[d] * row[d]
+            errors[k] = score
+
+    # −log σ(s) = max(−s, 0) + log(1 + e^−|s|), and one logarithm serves all the rows.
+    loss, product = 0.0, 1.0
+    for k in range(len(targets)):
+        if signs[k]:
+            score = errors[k] * np.float32(signs[k])
+            small = math.exp(-abs(score))
+            loss += max(-score, 0)
+            product *= 1 + small
+            errors[k] = signs[k] * (small if score > 0 else 1) / (1 + small)
+
+    _clear(step)
+    for k in range(len(targets)):
+        if signs[k]:
+            row, error, pull = outputs[targets[k]], errors[k], np.float32(errors[k] * rate)
+            for d in range(len(h)):
+                old = row[d]
+                step[d] += error * old
+                row[d] = old + pull * h[d]
+    return loss + math.log(product)
+
+
+@helper
+def _read(tables: Any, word: int, vector: Any, copy: Any) -> None:
+    row, buckets = (
+        tables.words[word],
+        tables.members[tables.offsets[word] : tables.offsets[word + 1]],
+    )
+    share = np.float32(1 / (1 + len(buckets)))
+    for bucket in buckets:
+        prefetch(tables.ngrams[bucket])
+    for d in range(len(vector)):
+        vector[d] = share * row[d]
+    for bucket in buckets:
+        _add(vector, tables.ngrams[bucket], share)
+    for d in range(len(vector)):
+        copy[d] = vector[d]
+
+
+@helper
+def _write_back(tables: Any, word: int, vector: Any, copy: Any) -> None:
+    _add(vector, copy, -1.0)
+    _add(tables.words[word], vector, 1.0)
+    for bucket in tables.members[tables.offsets[word] : tables.offsets[word + 1]]:
+        _add(tables.ngrams[bucket], vector, 1.0)
+
+
+@helper
+def _clear(vector: Any) -> None:
+    for d in range(len(vector)):  # assigning to a slice takes much longer to compile
+        vector[d] = 0
+
+
+@helper
+def _add(total: Any, vector: Any, factor: Any) -> None:
+    scale = np.float32(factor)
+    for d in range(len(total)):
+        total[d] += scale * vector[d]
+
+
+GLOVE_LOOKAHEAD = 3
+"""Rows are fetched this many pairs before they are needed."""
+
+
+@kernel
+def glove_sgd(tables: Any, lower: Any, higher: Any, logs: Any, weights: Any, rate: float) -> float:
+    """Update `tables` for both orders of each pair, and return the loss that each term met.
+
+    GloVe's own tool keeps a sum of squared steps for every number. Here a vector's numbers share
+    one, their mean, which halves the memory that is read.
+    """
+    biases, squares, loss = tables.biases, tables.squares, 0.0
+    for n in range(len(lower)):
+        if n + GLOVE_LOOKAHEAD < len(lower):
+            for word in (lower[n + GLOVE_LOOKAHEAD], higher[n + GLOVE_LOOKAHEAD]):
+                prefetch(tables.words[word])
+                prefetch(tables.contexts[word])
+        i, j = lower[n], higher[n]
+        for _ in range(1 + (i != j)):
+            w, c = tables.words[i], tables.contexts[j]
+            error = biases[i, 0] + biases[j, 1] - logs[n]
+            w_square = c_square = np.float32(0)
+            for d in range(len(w)):
+                error += w[d] * c[d]
+                w_square += w[d] * w[d]
+                c_square += c[d] * c[d]
+            loss += weights[n] * error * error
+            pull = np.float32(rate * weights[n] * error)
+            w_pull = _damped(pull, c_square / len(c), squares[i], 0)
+            c_pull = _damped(pull, w_square / len(w), squares[j], 1)
+            for d in range(len(w)):
+                w[d], c[d] = w[d] - w_pull * c[d], c[d] - c_pull * w[d]
+            biases[i, 0] -= _damped(pull, 1.0, squares[i], 2)
+            biases[j, 1] -= _damped(pull, 1.0, squares[j], 3)
+            i, j = j, i
+    return loss
+
+
+@helper
+def _damped(pull: Any, mean_square: Any, squares: Any, place: int) -> Any:
+    """AdaGrad's share of a step that is `pull` times numbers with this mean square."""
+    damped = np.float32(pull / math.sqrt(squares[place]))
+    squares[place] += pull * pull * mean_square
+    return damped

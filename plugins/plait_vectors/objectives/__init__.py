@@ -1,1 +1,0 @@
-"""What word and document vectors are trained to do, in plain torch."""

@@ -1,0 +1,297 @@
+"""What the tasks of word and document vectors share.
+Word vectors.
+Document vectors.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from plait import Model, PlaitError, Run, notice
+from plait.interfaces import Assessment, Example, File, Row, Task, option
+from plait_vectors.evaluation import (
+    Answers,
+    Space,
+    answer_analogies,
+    answer_similarities,
+    assessment,
+    available,
+    name_of,
+    nearest,
+    score_analogies,
+    score_similarities,
+)
+from plait_vectors.sgd import Inference
+from plait_vectors.word2vec import document_table
+
+LONGEST = 1000
+"""A longer text is cut into examples of this many words, as word2vec cuts it."""
+NO_WORDS = "no word that is in the vocabulary"
+DEFAULTS = {
+    "tokenizer": {"type": "word", "split": "letters", "lowercase": True, "min_count": 5},
+    "model": {"dim": 100, "embedding": {"type": "lookup", "scale": False}},
+    "train": "hogwild",
+}
+
+
+class VectorTask(Task):
+    """Running text, for a model that is an embedding and no more."""
+
+    fields = inputs = ("text",)
+    standalone = True
+
+    class Options(Task.Options):
+        batch_tokens: int = option(
+            4096, "Words a batch when the loss is measured on held-out text.", ge=1, neutral=True
+        )
+        neighbours: int = option(10, "How many a prediction lists.", ge=1, neutral=True)
+
+    options: Options
+
+    def texts(self, row: Row) -> dict[str, str]:
+        return {"source": row["text"]}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        for name in ("encoder", "decoder", "predictor"):
+            if getattr(model, name) is not None:
+                raise model.options.refuse(name, f"{self.name} is an embedding alone. Remove this.")
+        if model.vocabularies["source"] is not model.vocabularies["target"]:
+            raise self.options.refuse(None, "it has one `tokenizer`. Remove `target_tokenizer`.")
+        embedding = model.embedding_of("source")
+        if embedding.table is None:
+            raise embedding.options.refuse(
+                None, f"{embedding.name} learns no vector for a word. Use lookup or fasttext."
+            )
+        if getattr(embedding.options, "scale", False):
+            raise embedding.options.refuse(
+                "scale", "word vectors are used as they are stored. Set it to false."
+            )
+        return {}
+
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        return lengths["source"]
+
+    def vectors(self, record: Mapping[str, Any]) -> NDArray[np.float64]:
+        if record["vector"] is None:
+            raise PlaitError(f"{record['input']!r:.60} has no vector. Take it out of the input.")
+        return np.array([record["vector"]])
+
+    def known_words(self, run: Run, texts: Sequence[str]) -> Iterator[list[list[int]]]:
+        """For each text, its pieces. Windows close over the words that are unknown."""
+        tokenizer = run.tokenizers["source"]
+        unknown = tokenizer.vocabulary.unk
+        for text in texts:
+            ids = [each for each in tokenizer.encode([text])[0] if each != unknown]
+            yield [ids[start : start + LONGEST] for start in range(0, len(ids), LONGEST)]
+
+    def mention_unused_test(self, run: Run) -> None:
+        if run.recipe.options.data.test:
+            notice(f"`data.test` is not used: {self.name} is scored on {', '.join(self.metrics)}.")
+
+
+NO_DIRECTION = 1e-6
+"""A vector this short is what rounding leaves of words that cancel."""
+
+
+class WordVectors(VectorTask, name="word_vectors"):
+    """Learns a vector for each word. Answers a word, or `king - man + woman`, with its neighbours.
+
+    It is scored on analogies and on human ratings of similarity, whatever its corpus.
+    """
+
+    defaults = DEFAULTS | {"objectives": ["skipgram"]}
+
+    class Options(VectorTask.Options):
+        analogies: list[File] = option(
+            ["corpus:wordsim/questions-words.txt"],
+            "Files of four words a line, which together give the score `analogy`.",
+            neutral=True,
+        )
+        similarities: list[File] = option(
+            ["corpus:wordsim/wordsim353.tsv", "corpus:wordsim/simlex999.txt"],
+            "Files of two words and a rating a line. Each gives a score of its own name.",
+            neutral=True,
+        )
+        candidates: int = option(
+            30_000, "Analogies are among this many of the commonest words.", ge=4, neutral=True
+        )
+
+    options: Options
+
+    def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
+        super().__init__(options, languages)
+        names = ["analogy", "loss", "examples", *map(name_of, options.similarities)]
+        if taken := [name for name in names if names.count(name) > 1]:
+            raise options.refuse("similarities", f"the name {taken[0]!r} is taken. Rename a file.")
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        names = ["analogy"] if self.options.analogies else []
+        return dict.fromkeys([*names, *map(name_of, self.options.similarities)], True)
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        found: list[Example | str] = []
+        for pieces in self.known_words(run, [row["text"] for row in rows]):
+            found += [{"source": piece} for piece in pieces] or [NO_WORDS]
+        return found
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        space = Space(run)
+        return [self._answer(space, text) for text in inputs]
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        self.mention_unused_test(run)
+        options, space = self.options, Space(run)
+        answers: dict[str, Answers] = {}
+        if options.analogies and available(options.analogies, "task.analogies"):
+            answers["analogy"] = answer_analogies(space, options.analogies, options.candidates)
+        if available(options.similarities, "task.similarities"):
+            answers |= {name_of(f): answer_similarities(space, f) for f in options.similarities}
+        return assessment(answers)
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return score_analogies(totals) if metric == "analogy" else score_similarities(totals)
+
+    def _answer(self, space: Space, text: str) -> dict[str, Any]:
+        """Several words are summed at length 1 each, and are never their own neighbours."""
+        record: dict[str, Any] = {"input": text, "output": "", "neighbours": [], "vector": None}
+        terms = [(1, text.strip())] if text.strip() in space.rows else _terms(text)
+        vectors = {word: space.vector(word) for _, word in terms}
+        known = [sign * vector for sign, word in terms if (vector := vectors[word]) is not None]
+        unknown = {w: space.suggestions(w) for w, vector in vectors.items() if vector is None}
+        for word, near in unknown.items():
+            offer = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+            notice(f"{word!r} is not in the vocabulary, so it has no neighbours.{offer}")
+        if unknown or not known:
+            return record | {"suggestions": unknown}
+        query = nn.functional.normalize(torch.stack(known)).sum(0) if known[1:] else known[0]
+        if query.norm() < NO_DIRECTION:
+            notice(f"{text.strip()!r:.60} comes to the zero vector, so it has no neighbours.")
+            return record
+        asked = frozenset(row for word in vectors if (row := space.row(word)) is not None)
+        found = nearest(space.vectors, query, self.options.neighbours, asked)
+        return record | {
+            "output": " ".join(space.words[row] for row, _ in found),
+            "neighbours": [{"word": space.words[row], "cosine": cosine} for row, cosine in found],
+            "vector": query.tolist(),
+        }
+
+
+def _terms(text: str) -> list[tuple[int, str]]:
+    """Each word after its sign. A hyphen inside a word, as in x-ray, is no minus."""
+    found = re.findall(r"(?:([-−+])\s*)?([^\s+]+)", text)
+    return [(-1 if sign in ("-", "−") else 1, word) for sign, word in found]
+
+
+TITLE = 60
+
+
+class DocumentVectors(VectorTask, name="document_vectors"):
+    """Learns a vector for each record. Answers a new text with the documents nearest to it.
+
+    Documents are numbered by their place in the training data, from 1. Equal ones are one.
+    """
+
+    defaults = DEFAULTS | {"objectives": ["pv_dm"]}
+
+    class Options(VectorTask.Options):
+        passes: int = option(20, "Passes over a new text to infer its vector.", ge=1, neutral=True)
+        probes: int = option(
+            300, "Training documents, evenly spread, that are scored.", ge=1, neutral=True
+        )
+
+    options: Options
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        return {"self_retrieval": True}
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        documents: dict[str, tuple[int, str]] = {}
+        for number, row in enumerate(rows, 1):
+            documents.setdefault(_digest(row["text"]), (number, _title(row["text"])))
+        numbers, titles = zip(*documents.values(), strict=True)
+        rows_by_digest = {digest: row for row, digest in enumerate(documents, 1)}
+        return {"rows": rows_by_digest, "numbers": list(numbers), "titles": list(titles)}
+
+    def heads(self, model: Model) -> dict[str, nn.Module]:
+        heads, dim = super().heads(model), model.embedding_of("source").output_dim
+        return heads | {"documents": document_table(len(self.learned.get("rows", "?")), dim)}
+
+    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+        texts = [row["text"] for row in rows]
+        found: list[Example | str] = []
+        for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
+            row = self.learned["rows"].get(_digest(text), 0) if training else 0
+            found += [{"source": piece, "document": [row]} for piece in pieces] or [NO_WORDS]
+        return found
+
+    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+        records = list(self._answers(run, inputs))
+        if lost := sum(bool(each["input"].strip()) and not each["vector"] for each in records):
+            notice(f"{lost:,} of {len(records):,} texts have {NO_WORDS}, and so no neighbours.")
+        return records
+
+    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+        """Whether a training document, inferred as if it were new, is nearest to itself."""
+        self.mention_unused_test(run)
+        numbers = self.learned["numbers"]
+        places = np.linspace(0, len(numbers) - 1, min(self.options.probes, len(numbers)), dtype=int)
+        digests = list(self.learned["rows"])
+        wanted = {digests[place]: place + 1 for place in places.tolist()}
+        texts = {wanted[d]: r["text"] for r in run.rows() if (d := _digest(r["text"])) in wanted}
+        if not texts:
+            raise PlaitError(
+                "`data.train` has none of the documents that this run learned. Name that text."
+            )
+        records, hits = [], []
+        for row, answer in zip(texts, self._answers(run, list(texts.values())), strict=True):
+            first = [self._label(each) for each in answer["neighbours"][:1]]
+            own = self._label(self._described(row - 1))
+            records.append(
+                {"input": answer["input"][:300], "reference": own, "output": "".join(first)}
+            )
+            hits.append([1, first == [own]])
+        statistics = {"self_retrieval": np.array(hits, float).reshape(-1, 2)}
+        return Assessment(records, statistics, details={"examples": len(records)})
+
+    def score(self, metric: str, totals: NDArray[np.float64]) -> float:
+        return float(100 * totals[1] / max(totals[0], 1))
+
+    def _answers(self, run: Run, texts: Sequence[str]) -> Iterator[dict[str, Any]]:
+        table = run.model.heads["documents"].weight
+        assert isinstance(table, Tensor)
+        documents, infer = nn.functional.normalize(table[1:]), Inference(run, self.options.passes)
+        for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
+            vector = torch.from_numpy(infer(pieces)) if pieces else None
+            found = [] if vector is None else nearest(documents, vector, self.options.neighbours)
+            neighbours = [self._described(row) | {"cosine": cosine} for row, cosine in found]
+            yield {
+                "input": text,
+                "output": "\t".join(map(self._label, neighbours)),
+                "neighbours": neighbours,
+                "vector": None if vector is None else vector.tolist(),
+            }
+
+    def _described(self, place: int) -> dict[str, Any]:
+        return {"document": self.learned["numbers"][place], "title": self.learned["titles"][place]}
+
+    @staticmethod
+    def _label(described: dict[str, Any]) -> str:
+        return f"{described['document']}: {described['title']}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()
+
+
+def _title(text: str) -> str:
+    """The start of the first line."""
+    line = " ".join(text.strip().partition("\n")[0].split())
+    return line if len(line) <= TITLE else f"{line[:TITLE]}…"

@@ -1,1 +1,0 @@
-"""Querying and scoring vectors."""
