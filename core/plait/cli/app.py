@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from plait.cli import data, listing, looking, predicting, recipes, runs, studies
+from plait.cli import data, inspection, listing, predicting, recipes, runs, studies
 from plait.cli.common import DebugOption, PluginsOption, command
 from plait.cli.plugin import app as plugin_app
 
@@ -21,14 +21,14 @@ app.command("evaluate")(command(runs.evaluate))
 app.command("predict")(command(predicting.predict))
 app.command("score")(command(predicting.score))
 app.command("ablate")(command(studies.ablate))
-app.command("report")(command(looking.report))
-app.command("inspect")(command(looking.inspect))
+app.command("report")(command(inspection.report))
+app.command("inspect")(command(inspection.inspect))
 app.command("export")(command(runs.export))
 app.command("check")(command(recipes.check))
 app.command("data")(command(data.data))
 app.command("list")(command(listing.list_parts))
 app.command("schema")(command(recipes.schema))
-app.add_typer(looking.plot, name="plot")
+app.add_typer(inspection.plot, name="plot")
 app.add_typer(plugin_app, name="plugin")
 
 

@@ -6,7 +6,7 @@ import torch
 
 import plait
 from plait import PlaitError
-from plait.analysis.inspection.inspection import _backbone
+from plait.analysis.inspection import backbone_modules
 from plait.data.carving import carve_documents
 from plait.interfaces import Tokenizer, Vocabulary
 from plait.runs import building
@@ -20,7 +20,7 @@ def test_the_backbone_is_as_large_as_the_papers(size, count):
     vocabulary = Vocabulary(run.recipe.options.tokenizer.vocab_size, mask=4)
     with shapes_only():
         model = building.model_of(run, dict.fromkeys(["source", "target"], vocabulary), None)
-    assert sum(each.numel() for each in _backbone(model).parameters()) == count
+    assert sum(each.numel() for each in backbone_modules(model).parameters()) == count
 
 
 def test_the_export_has_the_same_tokens_and_losses_in_transformers(bert, tmp_path):

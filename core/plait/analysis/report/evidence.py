@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from plait.analysis.inspection.attending import attends, explained
+from plait.analysis.attention import explain_prediction, has_attention
 from plait.errors import PlaitError
 from plait.runs import api
 from plait.runs.folder import RunFolder
@@ -85,8 +85,8 @@ class Evidence:
         if self.run is None or not text:
             return None
         try:
-            return explained(self.run, text)
+            return explain_prediction(self.run, text)
         except PlaitError as error:
-            if attends(self.run):
+            if has_attention(self.run):
                 self.problems.append(f"No attention is drawn: {error}")
             return None

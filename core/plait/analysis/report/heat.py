@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.analysis.inspection.kinds import KINDS, Kind
+from plait.analysis.attention import KINDS
+from plait.analysis.attention import AttentionKind as Kind
 from plait.analysis.report.evidence import Record
 
 SHADES = 12

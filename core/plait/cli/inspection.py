@@ -1,4 +1,4 @@
-"""`plait report`, `inspect` and `plot`."""
+"""The commands `plait report`, `plait inspect` and `plait plot`."""
 
 import warnings
 from dataclasses import asdict
@@ -13,27 +13,30 @@ from plait.files import atomic, output_path
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-PICTURES = (".png", ".svg", ".pdf")
-PART = "A name, a mapping such as '{type: NAME, OPTION: VALUE}', or a run folder."
+IMAGE_SUFFIXES = (".png", ".svg", ".pdf")
+PART_HELP = "A name, a mapping such as '{type: NAME, OPTION: VALUE}', or a run folder."
 
 
-def _picture(file: Path) -> Path:
-    if file.suffix.lower() not in PICTURES:
-        raise typer.BadParameter(f"end the name with one of {', '.join(PICTURES)}.")
+def _check_image_suffix(file: Path) -> Path:
+    if file.suffix.lower() not in IMAGE_SUFFIXES:
+        raise typer.BadParameter(f"the file name must end in one of {', '.join(IMAGE_SUFFIXES)}.")
     return file
 
 
-def _page(file: Path | None) -> Path | None:
+def _check_html_suffix(file: Path | None) -> Path | None:
     if file and file.suffix.lower() != ".html":
-        raise typer.BadParameter("end the name with .html.")
+        raise typer.BadParameter("the file name must end in .html.")
     return file
 
 
 OutOption = Annotated[
-    Path, typer.Option(metavar="FILE", help="A .png, .svg or .pdf to write.", callback=_picture)
+    Path,
+    typer.Option(
+        metavar="FILE", help="The .png, .svg or .pdf file to write.", callback=_check_image_suffix
+    ),
 ]
-LengthOption = Annotated[int, typer.Option(help="Tokens in the sequence.", max=4096)]
-DecoderOption = Annotated[bool, typer.Option("--decoder", help="Take a decoder, not an encoder.")]
+LengthOption = Annotated[int, typer.Option(help="The sequence length, in tokens.", max=4096)]
+DecoderOption = Annotated[bool, typer.Option("--decoder", help="Plot a decoder, not an encoder.")]
 
 
 def report(
@@ -41,11 +44,14 @@ def report(
         Path, typer.Argument(metavar="RUN|STUDY", help="A folder, hf:NAME, or a file to import.")
     ],
     text: Annotated[
-        str | None, typer.Option(help="The input whose attention is drawn. An example if not set.")
+        str | None,
+        typer.Option(help="The input to draw attention for. Default: a held-out example."),
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="An .html to write, if not that one.", callback=_page),
+        typer.Option(
+            metavar="FILE", help="The .html file to write instead.", callback=_check_html_suffix
+        ),
     ] = None,
 ) -> None:
     """Write report.html, one page that opens offline, in a run's or a study's folder."""
@@ -56,70 +62,70 @@ def report(
 
 def inspect(
     subject: Annotated[
-        str, typer.Argument(metavar="RECIPE|RUN", help="A YAML file, a shipped name or a run.")
+        str, typer.Argument(metavar="RECIPE|RUN", help="A YAML file, a built-in recipe or a run.")
     ],
     overrides: OverridesArgument = None,
     json: JsonOption = False,
 ) -> None:
-    """Print the module tree, with tensor shapes and parameters. It reads no corpus."""
-    from plait.analysis.inspection import inspection
+    """Print the module tree, with tensor shapes and parameter counts. No corpus is read."""
+    from plait.analysis import inspection
 
-    found = inspection.inspect(subject, overrides or ())
+    summary = inspection.inspect(subject, overrides or ())
     if json:
-        print_json(asdict(found))
+        print_json(asdict(summary))
     else:
-        print(found.text())
+        print(summary.text())
 
 
 def attention(
     run: RunArgument,
-    text: Annotated[str, typer.Argument(help="The input to answer.")],
+    text: Annotated[str, typer.Argument(help="The input text.")],
     out: OutOption,
     kind: Annotated[
         str | None,
-        typer.Option(help="cross, encoder or decoder. The first that it has if not set."),
+        typer.Option(help="cross, encoder or decoder. Default: the first that the model has."),
     ] = None,
     layer: Annotated[
-        int | None, typer.Option(help="Draw each head of this layer, and not the mean of all.")
+        int | None, typer.Option(help="Draw each head of this layer. Default: the mean of all.")
     ] = None,
 ) -> None:
-    """Where a run's model looks as it answers one input."""
+    """Plot the attention weights of a run's model for one input."""
     from plait import plots
 
     _save(plots.attention(run, text, kind=kind, layer=layer), out)
 
 
 def positions(
-    encoding: Annotated[str, typer.Argument(help=PART)],
+    encoding: Annotated[str, typer.Argument(help=PART_HELP)],
     out: OutOption,
     length: LengthOption = 64,
     decoder: DecoderOption = False,
 ) -> None:
-    """A position encoding, and its similarity by distance."""
+    """Plot a positional encoding, and its similarity by distance."""
     from plait import plots
 
     _save(plots.positions(encoding, length=length, decoder=decoder), out)
 
 
 def gradients(
-    stacks: Annotated[list[str], typer.Argument(metavar="STACK...", help=PART)],
+    stacks: Annotated[list[str], typer.Argument(metavar="STACK...", help=PART_HELP)],
     out: OutOption,
     length: LengthOption = 100,
     decoder: DecoderOption = False,
 ) -> None:
-    """Gradient size by time lag, for each stack named."""
+    """Plot the gradient norm by time lag for each stack, to show vanishing gradients."""
     from plait import plots
 
     _save(plots.gradients(*stacks, length=length, decoder=decoder), out)
 
 
 def receptive_field(
-    stack: Annotated[str, typer.Argument(help=PART)],
+    stack: Annotated[str, typer.Argument(help=PART_HELP)],
     out: OutOption,
     length: LengthOption = 33,
     decoder: DecoderOption = False,
 ) -> None:
-    """The inputs that each layer of a stack depends on."""
+    """Plot the inputs that each layer of a stack depends on."""
     from plait import plots
 
     _save(plots.receptive_field(stack, length=length, decoder=decoder), out)
@@ -127,7 +133,7 @@ def receptive_field(
 
 def _save(figure: "Figure", file: Path) -> None:
     with atomic(output_path(file)) as partial, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a notice has said so, once
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # plots has given one notice
         figure.savefig(partial, format=file.suffix[1:].lower(), dpi=150)
     print(file)
 

@@ -25,7 +25,7 @@ def find(found, path):
     return module
 
 
-def test_a_recipe_is_counted_as_by_hand_with_no_corpus(cli, file):
+def test_a_recipes_parameter_counts_and_shapes_need_no_corpus(cli, file):
     found = json.loads(cli("inspect", file, "--json").stdout)
 
     def gru(inputs):
@@ -58,14 +58,14 @@ def test_the_text_says_what_is_tied_and_what_is_assumed(cli, file):
     assert " ".join(line.split()) == "encoder (GruEncoder) [2, 7, 8] [2, 7, 16] 864"
 
 
-def test_a_run_is_counted_as_torch_counts_it(cli, trained):
+def test_a_runs_parameter_count_is_torchs(cli, trained):
     found = json.loads(cli("inspect", trained.folder, "--json").stdout)
     assert found["parameters"] == sum(each.numel() for each in trained.model.parameters())
     assert not found["vocabulary_assumed"]
     assert found["vocabulary"]["source"] == 12 + 4
 
 
-def test_a_short_position_table_shortens_the_trial(cli, file):
+def test_a_short_position_table_shortens_the_dummy_batch(cli, file):
     result = cli("inspect", file, "model.encoder.position={type: learned, length: 3}", "--json")
     assert json.loads(result.stdout)["lengths"] == {"source": 3, "target": 5}
 

@@ -17,7 +17,7 @@ TEXT = "eins drei vier"
 
 
 class Coverage(ScoredAttention, name="test_coverage"):
-    """From outside, and stateful, so that it is called a token at a time."""
+    """A plugin's stateful attention, which is called one token at a time."""
 
     stateful = True
 
@@ -25,7 +25,7 @@ class Coverage(ScoredAttention, name="test_coverage"):
         return queries @ keys.mT
 
 
-def test_recorded_weights_are_torchs_own():
+def test_recorded_attention_weights_are_torchs_own():
     torch.manual_seed(0)
     ours = SelfAttention(MultiHead.Options(heads=2), 8)
     theirs, own = torch.nn.MultiheadAttention(8, 2, batch_first=True), ours.attention
@@ -40,7 +40,7 @@ def test_recorded_weights_are_torchs_own():
     torch.testing.assert_close(recorded, {"attention": [expected, expected]})
 
 
-def test_weights_that_come_a_token_at_a_time_are_joined(recipe):
+def test_attention_weights_of_incremental_decoding_are_joined(recipe):
     decoder = plait.build(recipe.override({"model.decoder.dropout": 0})).model.decoder
     x, mask = torch.randn(2, 4, 16), torch.ones(2, 4, dtype=torch.bool)
     memory = plait.interfaces.Memory(torch.randn(2, 3, 16), mask[:, :3])
@@ -80,7 +80,7 @@ def test_every_decoder_is_explained(recipe, registry, decoder, expected):
     assert len(record["alignment"]) == (len(record["output_words"]) if expected else 0)
 
 
-def test_the_command_links_each_word_to_the_one_that_it_attends_to_most(trained, cli):
+def test_alignment_links_each_word_to_the_one_that_it_attends_to_most(trained, cli):
     result = cli("predict", trained.folder, "--json", "--explain", stdin=f"{TEXT}\n\n")
     record, empty = map(json.loads, result.stdout.splitlines())
     assert record["input_words"] == TEXT.split()
@@ -92,7 +92,7 @@ def test_the_command_links_each_word_to_the_one_that_it_attends_to_most(trained,
     assert "Add --json" in cli("predict", trained.folder, TEXT, "--explain").stderr
 
 
-def test_tokens_are_gathered_into_words():
+def test_alignment_groups_tokens_into_words():
     tokenizer = Bpe(Bpe.Options(vocab_size=260, lowercase=True))  # so each token is one byte
     tokenizer.fit(["a"])
     source, target = (

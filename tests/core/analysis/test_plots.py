@@ -10,7 +10,6 @@ from matplotlib import font_manager
 
 import plait
 from plait import plots
-from plait.plots import lettering
 from plait_conv import ConvEncoder
 from plait_recurrent import RnnEncoder
 
@@ -19,19 +18,19 @@ def drawn(figure):
     return figure.axes[0].images[0].get_array()
 
 
-def test_a_convolution_sees_its_window_less_one_more_with_each_layer():
+def test_a_convolutions_receptive_field_grows_with_each_layer():
     sizes = drawn(plots.receptive_field(ConvEncoder.Options(layers=3, window=5), length=21))
     for depth, row in enumerate(sizes, 1):
         assert np.flatnonzero(~row.mask).tolist() == list(range(10 - 2 * depth, 11 + 2 * depth))
 
 
-def test_a_decoder_sees_only_the_past_and_attention_sees_all(trained):
+def test_a_decoders_receptive_field_is_causal_and_attentions_is_global(trained):
     sizes = drawn(plots.receptive_field("{type: conv, layers: 2}", length=9, decoder=True))
     assert [np.flatnonzero(~row.mask).tolist() for row in sizes] == [[6, 7, 8], [4, 5, 6, 7, 8]]
     assert drawn(plots.receptive_field(trained, length=9, decoder=True)).count() == 9
 
 
-def test_a_nearly_linear_rnn_loses_its_gradient_geometrically():
+def test_a_nearly_linear_rnns_gradient_vanishes_geometrically():
     rnn = RnnEncoder(RnnEncoder.Options(bidirectional=False), input_dim=4)
     inputs, recurrent, *biases = rnn.layers.cells[0].weights
     inputs.data, recurrent.data = 1e-4 * torch.eye(4), 0.5 * torch.eye(4)
@@ -44,7 +43,7 @@ def test_a_nearly_linear_rnn_loses_its_gradient_geometrically():
 
 
 @pytest.mark.parametrize("name", ["sinusoidal", "rotary"])
-def test_waves_are_as_alike_as_the_mean_cosine_of_their_angles(name):
+def test_position_similarity_is_the_mean_cosine_of_the_angles(name):
     similarity = plots.positions(name, length=20).axes[1].lines[0].get_ydata()
     angles = np.arange(20)[:, None] / 10_000 ** (np.arange(0, 64, 2) / 64)
     np.testing.assert_allclose(similarity, np.cos(angles).mean(1), atol=1e-5)
@@ -85,7 +84,7 @@ def render(figure):
         figure.savefig(io.BytesIO(), format="png", dpi=30)
 
 
-def test_a_token_is_not_read_as_mathematics(saying):
+def test_a_token_is_not_parsed_as_mathtext(saying):
     figure = plots.attention(saying(text := r"$\frac$ costs"), text)
     render(figure)
     assert figure.axes[0].get_xticklabels()[0].get_text() == r"$\frac$"
@@ -97,15 +96,15 @@ def test_chinese_renders(saying, caplog, needs):
     render(figure)
 
 
-def test_without_a_font_the_notice_gives_the_mend(monkeypatch, caplog):
+def test_without_a_font_the_notice_gives_the_fix(saying, monkeypatch, caplog):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
-    lettering.lettering(["plain"])
-    assert not caplog.text
-    lettering.lettering(["龘"])
+    plots.attention(saying("plain"), "plain")
+    assert "font" not in caplog.text
+    plots.attention(saying("龘"), "龘")
     assert "No installed font has 龘" in caplog.text and "fonts-noto-cjk" in caplog.text
 
 
-def test_the_command_writes_each_kind(cli, trained, tmp_path):
+def test_the_plot_command_writes_each_kind(cli, trained, tmp_path):
     for name, arguments, start in [
         ("a.png", ["attention", trained.folder, "eins zwei", "--kind", "encoder"], b"\x89PNG"),
         ("b.svg", ["positions", trained.folder, "--length", 8], b"<?xml"),
@@ -121,17 +120,17 @@ def test_the_command_writes_each_kind(cli, trained, tmp_path):
     [
         (["gradients", "gur"], "Did you mean 'gru'?"),
         (["gradients", "{type: gru, layer: 2}"], "layer: there is no such option"),
-        (["gradients", "gru", "--length", 1], "Give 2 or more"),
+        (["gradients", "gru", "--length", 1], "must be at least 2"),
         (["gradients", "runs/absent"], "no such folder"),
         (["receptive-field", "conv", "--length", 600], "only 512 positions"),
-        (["positions", "none"], "marks no position"),
+        (["positions", "none"], "has no effect"),
         (["attention", "RUN", "eins", "--layer", 2], "Choose from 1 to 1"),
         (["attention", "RUN", "eins", "--kind", "cros"], "Did you mean 'cross'?"),
         (["attention", "RUN", " "], "the text is empty"),
         (["positions", "alibi", "--out", "figure.txt"], ".png"),
     ],
 )
-def test_mistakes_are_explained(cli, trained, tmp_path, arguments, message):
+def test_plot_errors_are_explained(cli, trained, tmp_path, arguments, message):
     kind, *rest = (trained.folder if each == "RUN" else each for each in arguments)
     result = cli("plot", kind, "--out", tmp_path / "figure.png", *rest)
     assert result.exit_code == 2 and message in result.stderr

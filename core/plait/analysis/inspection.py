@@ -1,0 +1,257 @@
+"""The model summary that `plait inspect` prints: modules, tensor shapes and parameter counts."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from plait.config.layering import Overrides
+from plait.config.nodes import STAGE
+from plait.config.recipe import Recipe
+from plait.interfaces import Embedding, Memory, Outputs, Pooling, Task, collate
+from plait.model.model import Model
+from plait.runs import api, assembly, building, sources, tokenizers
+from plait.runs.backbones import sketched_features
+from plait.runs.inheriting import Inheritance
+from plait.runs.run import Run
+
+BATCH_SIZE = 2
+LENGTHS = {"source": 7, "target": 5}
+"""The dummy batch's sizes all differ, so that each is easy to recognise in a shape."""
+
+Shapes = list[list[int]]
+
+
+@dataclass
+class ModuleSummary:
+    """One module of the tree.
+
+    Attributes:
+        parameters: the count for it and its children, without those tied to an earlier module.
+        tied: the names under which its tied parameters were counted.
+        inputs, outputs: the tensor shapes of its first call. Empty if `forward` was never called.
+        calls: the number of calls. A recurrent decoder calls some modules once for each token.
+    """
+
+    name: str
+    type: str
+    parameters: int = 0
+    tied: list[str] = field(default_factory=list)
+    inputs: Shapes = field(default_factory=list)
+    outputs: Shapes = field(default_factory=list)
+    calls: int = 0
+    children: list["ModuleSummary"] = field(default_factory=list)
+
+
+@dataclass
+class ModelSummary:
+    """A model's summary. Its fields are the keys of `plait inspect --json`.
+
+    Attributes:
+        backbone: the parameters of the embeddings, stacks and pooling, without the task's heads.
+        parts: the parameters of each top-level module.
+        batch, lengths: the size of the dummy batch that the shapes come from.
+    """
+
+    parameters: int
+    backbone: int
+    parts: dict[str, int]
+    vocabulary: dict[str, int]
+    vocabulary_assumed: bool
+    labels_assumed: bool
+    batch: int
+    lengths: dict[str, int]
+    modules: list[ModuleSummary]
+
+    def text(self) -> str:
+        rows = [("module", "in", "out", "parameters", ""), *_rows(self.modules, None)]
+        name, inputs, outputs, count = (max(len(row[n]) for row in rows) for n in range(4))
+        lines = [
+            f"{a:<{name}}  {b:<{inputs}}  {c:<{outputs}}  {d:>{count}}  {notes}"
+            for a, b, c, d, notes in rows
+        ]
+        totals = self.parts | {"total": self.parameters}
+        if 0 < self.backbone < self.parameters:
+            totals["backbone (embeddings, stacks, pooling)"] = self.backbone
+            totals["task-specific layers"] = self.parameters - self.backbone
+        width, digits = max(map(len, totals)), len(f"{self.parameters:,}")
+        lines += [""] + [
+            f"{part:<{width}}  {size:>{digits},}  {size / max(self.parameters, 1):>4.0%}"
+            for part, size in totals.items()
+        ]
+        lines += ["", *self._notes()]
+        return "\n".join(line.rstrip() for line in lines)
+
+    def _notes(self) -> Iterator[str]:
+        if self.lengths:
+            yield f"Shapes are for a batch of {self.batch}, with {_by_side(self.lengths)} tokens."
+        sizes = _by_side(self.vocabulary)
+        yield (
+            f"The vocabulary is assumed to have {sizes} tokens, since no corpus was read."
+            if self.vocabulary_assumed
+            else f"The vocabulary has {sizes} tokens."
+        )
+        if self.labels_assumed:
+            yield "The number of labels is assumed too, unless the recipe lists them."
+
+
+def inspect(subject: str, overrides: Overrides = ()) -> ModelSummary:
+    """Summarise the model of a run folder, or of a recipe without reading its corpus."""
+    if trained := sources.is_run(subject):
+        run, assumed = api.load(subject, overrides), False
+    else:
+        run, assumed = _build_untrained(Recipe.load(subject, overrides)._last)
+    model = run.model
+    root, lengths = _trace_modules(model.eval()), _dummy_lengths(model)
+    return ModelSummary(
+        parameters=root.parameters,
+        backbone=sum(each.numel() for each in backbone_modules(model).parameters()),
+        parts={part.name: part.parameters for part in root.children if part.parameters},
+        vocabulary={side: model.vocabularies[side].size for side in lengths or ["target"]},
+        vocabulary_assumed=assumed,
+        labels_assumed=not trained and type(run.task).learn is not Task.learn,
+        batch=BATCH_SIZE,
+        lengths=lengths,
+        modules=root.children,
+    )
+
+
+def backbone_modules(model: Model) -> nn.Module:
+    """Return the embeddings, stacks and pooling, which another task could be fine-tuned from."""
+    poolings = [head for head in model.heads.values() if isinstance(head, Pooling)]
+    stacks = filter(None, (model.features, model.encoder, model.decoder))
+    return nn.ModuleList([*model.sides().values(), *stacks, *poolings])
+
+
+def _build_untrained(recipe: Recipe) -> tuple[Run, bool]:
+    """Build the recipe's model. Also return whether its vocabulary sizes had to be assumed."""
+    run, init = assembly.sketch(recipe), recipe.options.init
+    untrained = init and init.source.startswith(STAGE)
+    if inherited := bool(init and init.takes_tokenizers and not untrained):
+        tokenizers.copy(Inheritance(run).parent, run)
+        known = building.vocabularies(run)
+    else:
+        known = building.assumed_vocabularies(run, full=True)
+    # Allocate real weights, because a plugin's forward pass may not work on the meta device.
+    with recipe._locating(), torch.random.fork_rng(devices=[]):
+        run.model = building.model_of(run, known, sketched_features(run))
+    return run, not inherited
+
+
+def _dummy_lengths(model: Model) -> dict[str, int]:
+    """Return the dummy batch's sequence length for each side that the model has."""
+    stacks = {"source": model.encoder, "target": model.decoder}
+    return {
+        side: min(LENGTHS[side], getattr(stacks[side], "limit", None) or LENGTHS[side])
+        for side in model.sides()
+    }
+
+
+def _trace_modules(model: Model) -> ModuleSummary:
+    """Run a dummy batch through a model in eval mode, and record each module's shapes."""
+    calls: dict[nn.Module, list[tuple[Shapes, Shapes]]] = {each: [] for each in model.modules()}
+
+    def record(
+        module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], output: Any
+    ) -> None:
+        inputs = [*args, *kwargs.values()]
+        if isinstance(module, Embedding):
+            batch, side = inputs[:2]
+            inputs = [batch[side]]
+        calls[module].append((list(_shapes(inputs)), list(_shapes(output))))
+
+    with ExitStack() as hooks, torch.no_grad():
+        for module in calls:
+            hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
+        _dummy_forward(model, called=lambda module: any(calls[each] for each in module.modules()))
+    counted: dict[nn.Parameter, str] = {}
+    listed: set[nn.Module] = set()
+
+    def summarise(path: tuple[str, ...], module: nn.Module) -> ModuleSummary:
+        summary = ModuleSummary(path[-1] if path else "model", type(module).__name__)
+        if calls[module]:
+            (summary.inputs, summary.outputs), summary.calls = calls[module][0], len(calls[module])
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter in counted:
+                summary.tied.append(counted[parameter])
+            else:
+                counted[parameter] = ".".join([*path, name])
+                summary.parameters += parameter.numel()
+        listed.add(module)
+        for name, child in module.named_children():
+            if child not in listed or list(child.parameters()):  # a shared dropout is listed once
+                summary.children.append(summarise((*path, name), child))
+        summary.parameters += sum(child.parameters for child in summary.children)
+        return summary
+
+    return summarise((), model)
+
+
+def _dummy_forward(model: Model, called: Callable[[nn.Module], bool]) -> None:
+    device = next(model.parameters(), torch.empty(0)).device
+    batch = collate(
+        {
+            side: [[model.vocabularies[side].eos] * length] * BATCH_SIZE
+            for side, length in _dummy_lengths(model).items()
+        }
+    )
+    batch = {name: tensor.to(device) for name, tensor in batch.items()}
+    encoded, decoded = model.encode(batch), None
+    if model.decoder is not None:
+        decoded = model.decode(batch, model.decoder.start(encoded, continues=False))
+    if (memory := decoded or encoded) is None:
+        if model.embedding is not None:
+            model.embedding(batch, "source")
+        return
+
+    # Tasks do not declare how to call their heads. Try each loss, then a direct call.
+    # A head that accepts neither is listed without shapes.
+    for term in model.terms.values():
+        if labels := term.trial_labels(batch):
+            first = {name: each * (each.dtype == torch.bool) for name, each in labels.items()}
+            with suppress(Exception):  # every label is 0, which is valid for any head
+                term.loss(Outputs(encoded, decoded, model.heads), batch | first)
+    for head in model.heads.values():
+        if not called(head):
+            with suppress(Exception):
+                head(memory if isinstance(head, Pooling) else memory.states)
+
+
+def _shapes(value: object) -> Iterator[list[int]]:
+    if isinstance(value, Tensor):
+        yield list(value.shape)
+    elif isinstance(value, Memory):
+        yield list(value.states.shape)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _shapes(item)
+
+
+def _by_side(counts: dict[str, int]) -> str:
+    """Format a count for each side, naming the sides only if there are two."""
+    named = len(counts) > 1
+    return " and ".join(f"{count:,}" + f" {side}" * named for side, count in counts.items())
+
+
+def _rows(
+    modules: list[ModuleSummary], indent: str | None
+) -> Iterator[tuple[str, str, str, str, str]]:
+    for module in modules:
+        prefix, child_prefix = ("└ ", "  ") if module is modules[-1] else ("├ ", "│ ")
+        notes = [f"tied to {name}" for name in module.tied]
+        notes += [f"called {module.calls} times"] * (module.calls > 1)
+        yield (
+            f"{'' if indent is None else indent + prefix}{module.name} ({module.type})",
+            _first_shape(module.inputs),
+            _first_shape(module.outputs),
+            f"{module.parameters:,}" if module.parameters else "",
+            ", ".join(notes),
+        )
+        yield from _rows(module.children, "" if indent is None else indent + child_prefix)
+
+
+def _first_shape(shapes: Shapes) -> str:
+    return str(shapes[0]) if shapes else ""

@@ -1,1 +1,0 @@
-"""Measurements of a model's insides, for `plait inspect` and the plots."""
