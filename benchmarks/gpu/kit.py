@@ -4,7 +4,7 @@ from functools import partial
 
 from plait.registry.catalog import registry
 from plait.testing import check
-from plait.testing.plans import PLANS
+from plait.testing.runner import PLANS
 
 
 def checks(folder, device, tiny):

@@ -2,8 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_conv.decoder import ConvDecoder
-from plait_conv.encoder import ConvEncoder
+from plait_conv.convs2s import ConvDecoder, ConvEncoder
 
 __all__ = ["ConvDecoder", "ConvEncoder"]
 

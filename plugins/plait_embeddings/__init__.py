@@ -3,10 +3,7 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_embeddings.characters import Characters
-from plait_embeddings.lookup import Lookup
-from plait_embeddings.none import NoEmbedding
-from plait_embeddings.one_hot import OneHot
-from plait_embeddings.segmented import Segmented
+from plait_embeddings.tokens import Lookup, NoEmbedding, OneHot, Segmented
 
 __all__ = ["Characters", "Lookup", "NoEmbedding", "OneHot", "Segmented"]
 

@@ -2,9 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_mlp.bag import BagEncoder
-from plait_mlp.decoder import MlpDecoder
-from plait_mlp.encoder import MlpEncoder
+from plait_mlp.stacks import BagEncoder, MlpDecoder, MlpEncoder
 
 __all__ = ["BagEncoder", "MlpDecoder", "MlpEncoder"]
 

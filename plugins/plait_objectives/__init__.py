@@ -2,12 +2,10 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_objectives.bilm import BidirectionalLanguageModel
-from plait_objectives.cloze import Cloze
+from plait_objectives.bidirectional import BidirectionalLanguageModel, Cloze
 from plait_objectives.masked import MaskedLanguageModel
 from plait_objectives.next_sentence import NextSentence
-from plait_objectives.next_token import NextToken
-from plait_objectives.sampled_softmax import SampledSoftmax
+from plait_objectives.next_token import NextToken, SampledSoftmax
 
 __all__ = [
     "BidirectionalLanguageModel",

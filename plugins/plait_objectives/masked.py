@@ -1,14 +1,53 @@
-"""BERT's masked language model."""
+"""BERT's masked language model, and the base of objectives that predict an encoder's own input."""
+
+import math
+import re
+from collections.abc import Iterable
+from itertools import count
 
 import torch
 from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Batch, Loss, Outputs, Tokenizer, option
+from plait.interfaces import Attention, Batch, Encoder, Loss, Objective, Outputs, Tokenizer, option
 from plait.nn import Linear, cross_entropy
-from plait_objectives.guessing import Guessing
-from plait_objectives.head_start import give_head_start
-from plait_objectives.whole_words import WholeWords
+
+
+class Guessing(Objective):
+    """A subclass calls `add_head`, and its `prepare` adds `NAME.labels`."""
+
+    def __init__(self, options: Objective.Options, model: Model) -> None:
+        super().__init__(options, model)
+        if model.encoder is None or model.encoder.causal:
+            raise options.refuse(
+                None,
+                f"{self.name} needs an `encoder` that sees both sides of a token. "
+                "A causal stack learns by next_token.",
+            )
+        if model.decoder is not None:
+            raise options.refuse(None, f"{self.name} trains an encoder alone. Remove `decoder`.")
+        if any(isinstance(each, Guessing) for each in model.terms.values()):
+            raise options.refuse(None, "another objective guesses these tokens too. Keep one.")
+        self.vocabulary = model.vocabularies["source"]
+
+    def encoder_of(self, model: Model) -> Encoder:
+        assert model.encoder is not None
+        return model.encoder
+
+    def add_head(self, model: Model, width: int) -> None:
+        head = model.heads["tokens"] = model.token_head(width, "source")
+        self._biases = [each for name, each in head.named_parameters() if name == "bias"]
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        """A new output bias starts at the tokens' frequencies, which are slow to learn."""
+        for bias in (each.detach() for each in self._biases if not each.any()):
+            counts = torch.ones(len(bias), dtype=torch.int64)
+            for batch in batches:
+                counts += batch["source"][batch["source.mask"]].bincount(minlength=len(bias))
+            bias.copy_((counts / counts.sum()).log())
+
+    def count(self, batch: Batch) -> int:
+        return int((batch[f"{self.name}.labels"] >= 0).sum())  # the label -100 is ignored
 
 
 class Transform(nn.Module):
@@ -98,3 +137,72 @@ class MaskedLanguageModel(Guessing, name="mlm"):
 
     def report(self, means: dict[str, float]) -> dict[str, float]:
         return {"mlm_accuracy": 100 * means["right"] / (means["masked"] or 1)}
+
+
+LETTER = r"[^\W\u3040-\u30ff\u3400-\u9fff\u0e00-\u109f\u1780-\u17ff]"
+"""In Chinese, Japanese, Thai, Lao, Tibetan, Burmese and Khmer no space ends a word, so each piece
+counts as one."""
+
+
+class WholeWords:
+    """A piece goes on with a word if decoding puts its letters right after another's."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        ids = range(tokenizer.vocabulary.size)
+        alone = tokenizer.decode([[id_] for id_ in ids])
+        lettered = [bool(re.match(LETTER, each[-1:])) for each in alone]
+        before = max(ids, key=lettered.__getitem__)
+        added = [
+            each[len(alone[before]) :] for each in tokenizer.decode([[before, i] for i in ids])
+        ]
+        self.goes_on = torch.tensor([bool(re.match(LETTER, each)) for each in added])
+        # A space that is a token by itself belongs to the word after it.
+        self.open = torch.tensor(lettered) | torch.tensor([each == " " for each in added])
+
+    def starts(self, ids: Tensor) -> Tensor:
+        """For each token of ids [B, S], the place of its word's first."""
+        inside = self.goes_on[ids] & self.open[ids].roll(1, dims=1)
+        return torch.arange(ids.size(1)).expand_as(ids).masked_fill(inside, 0).cummax(1).values
+
+
+SCORE = 12.0
+"""About what a head's neighbour scores, where other tokens score about 0."""
+
+
+def give_head_start(encoder: Encoder, options: Objective.Options) -> None:
+    """Positions become waves, which each head turns by one offset: -1, 1, -2, 2 and so on.
+
+    A layer's last head still looks evenly at all, or [CLS] would see nothing of a text.
+    """
+    layers = [each for each in encoder.modules() if isinstance(each, Attention)]
+    if not layers or (layers[0].name, encoder.position.name) != ("multi_head", "learned"):
+        raise options.refuse(
+            "head_start",
+            "is for an `encoder` with multi_head self-attention and a learned `position`. "
+            "For any other, set it to false.",
+        )
+    if not 2 <= (size := layers[0].head_dim or 0) <= encoder.dim // 2:
+        raise options.refuse("head_start", "needs two or more `heads`, each at least 2 wide.")
+    positions = encoder.position.get_parameter("vectors.weight").detach()
+    if positions.is_meta:
+        return
+    pairs, waves = size // 2, slice(size - size % 2)
+    # Unevenly spaced, so that the pattern never repeats.
+    speeds = math.pi * (torch.arange(1, pairs + 1) / (pairs + 1)) ** 1.5
+    angles = torch.arange(len(positions)).unsqueeze(1) * speeds
+    positions.zero_()[:, waves] = torch.cat([angles.sin(), angles.cos()], dim=1) / pairs**0.5
+
+    # An unscaled token is as long as a position, so after the norm each has half of D.
+    gain = math.sqrt(SCORE * math.sqrt(size) / (encoder.dim / 2))
+    for layer in layers:
+        queries, keys = (_heads(layer, name, size) for name in ("query", "key"))
+        offsets = (sign * distance for distance in count(1) for sign in (-1, 1))
+        for query, key, offset in zip(queries[:-1], keys, offsets, strict=False):
+            cos, sin = (speeds * offset).cos().diag(), (speeds * offset).sin().diag()
+            turn = torch.cat([torch.cat([cos, sin], dim=1), torch.cat([-sin, cos], dim=1)])
+            query[waves, waves], key[waves, waves] = gain * turn, gain * torch.eye(2 * pairs)
+
+
+def _heads(layer: Attention, name: str, size: int) -> list[Tensor]:
+    """Each head's weights [K, D], made small."""
+    return list(layer.get_parameter(f"{name}.weight").detach().mul_(0.3).split(size))

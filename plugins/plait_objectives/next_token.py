@@ -1,13 +1,15 @@
-"""Predict each token from those before it."""
+"""Next-token prediction, with a full or a sampled softmax."""
 
 import math
+from collections.abc import Iterable
+from itertools import islice
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Batch, Loss, Objective, Outputs, option
-from plait.nn import head_loss
+from plait.interfaces import Batch, Loss, Objective, Outputs, Vocabulary, option
+from plait.nn import cross_entropy, head_loss, sampled_logits
 
 
 class NextToken(Objective, name="next_token"):
@@ -63,3 +65,95 @@ class NextToken(Objective, name="next_token"):
 
     def report(self, means: dict[str, float]) -> dict[str, float]:
         return {"perplexity": math.exp(min(means["nll"], 700))}
+
+
+class SampledSoftmax(NextToken, name="sampled_softmax"):
+    """`next_token` with the softmax's sum estimated from a sample (Jean et al. 2015).
+
+    Σᵥ exp(logitᵥ) ≈ Σ over the sample of exp(logitᵥ) / πᵥ
+
+    The sample holds the batch's own tokens, with π = 1, and each other with the chance
+    π = min(1, `common` / its rank by frequency in the training text). The estimate is unbiased.
+    It serves training alone: scores come from the whole vocabulary.
+
+    A new output bias starts at Zipf's law, which is slow to learn by gradient.
+    """
+
+    class Options(NextToken.Options):
+        common: int = option(
+            400, "Tokens that are always in the sample. About 3 times as many are drawn.", ge=1
+        )
+
+    options: Options
+
+    def __init__(self, options: Options, model: Model) -> None:
+        super().__init__(options, model)
+        if options.label_smoothing:
+            raise options.refuse("label_smoothing", "needs every token's logit. Use next_token.")
+        if "bias" not in dict(model.heads["tokens"].named_parameters()):
+            raise options.refuse(None, "needs an output layer with a bias. Use next_token.")
+        vocabulary = model.vocabularies["target"]
+        self.sampler = Sampler(vocabulary, options.common)
+        self._unwritten = sorted(vocabulary.control - {vocabulary.eos, vocabulary.unk})
+        self._head = (model.heads["tokens"],)  # in a tuple, so that it is no module of this one
+
+    def survey(self, batches: Iterable[Batch]) -> None:
+        self.sampler.rank(each["target"][:, 1:][each["target.mask"][:, 1:]] for each in batches)
+        if not (bias := self._head[0].get_parameter("bias").detach()).any():
+            ranks = self.sampler.ranks.float()
+            ranks[self._unwritten] = len(ranks)
+            bias.copy_(-ranks.log())
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        batch = super().prepare(batch, generator)
+        if not self.training:
+            return batch
+        return batch | self.sampler.draw("next_token", batch["next_token.labels"], generator)
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Loss:
+        states = self.predicting(outputs, batch)
+        loss, nll = sampled_loss("next_token", outputs.heads["tokens"], states, batch)
+        return Loss(loss, {"nll": nll})
+
+
+SURVEYED_BATCHES = 500
+"""About ten million tokens, which is enough to tell the common ones."""
+
+
+class Sampler:
+    """Draws each token with the chance min(1, `common` / its rank).
+
+    Attributes:
+        ranks: from 1, by frequency once `rank` has counted. A control token keeps its id's place.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, common: int) -> None:
+        self.control, self.common = vocabulary.control, common
+        self.ranks = torch.arange(1, vocabulary.size + 1, device="cpu")
+
+    def rank(self, tokens: Iterable[Tensor]) -> None:
+        """`tokens` are the ids of each batch of a shuffled pass."""
+        counts = torch.zeros_like(self.ranks)
+        for ids in islice(tokens, SURVEYED_BATCHES):
+            counts += ids.bincount(minlength=len(counts))
+        text = torch.tensor([id_ for id_ in range(len(counts)) if id_ not in self.control]).long()
+        self.ranks[text[counts[text].argsort(descending=True, stable=True)]] = text + 1
+
+    def draw(self, name: str, labels: Tensor, generator: torch.Generator) -> Batch:
+        """A sample that holds all the labels, and their places in it."""
+        chances = (self.common / self.ranks).clamp(max=1)
+        chances[labels] = 1
+        sample = (torch.rand(len(chances), generator=generator) < chances).nonzero().squeeze(1)
+        return {
+            f"{name}.sample": sample,
+            f"{name}.log_chances": chances[sample].log(),
+            f"{name}.labels": torch.searchsorted(sample, labels),
+        }
+
+
+def sampled_loss(name: str, head: nn.Module, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """`cross_entropy`, over the batch's sample if it has one."""
+    if (sample := batch.get(f"{name}.sample")) is None:
+        return cross_entropy(head(states), batch[f"{name}.labels"])
+    logits = sampled_logits(head, states, sample, -batch[f"{name}.log_chances"])
+    return cross_entropy(logits, batch[f"{name}.labels"])

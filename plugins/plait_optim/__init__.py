@@ -2,15 +2,9 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_optim.adamw import AdamW
-from plait_optim.constant import Constant
-from plait_optim.cosine import Cosine
-from plait_optim.inverse_sqrt import InverseSqrt
-from plait_optim.linear import Linear
 from plait_optim.muon import Muon
-from plait_optim.plateau import Plateau
-from plait_optim.sgd import Sgd
-from plait_optim.slanted_triangular import SlantedTriangular
+from plait_optim.optimizers import AdamW, Sgd
+from plait_optim.schedules import Constant, Cosine, InverseSqrt, Linear, Plateau, SlantedTriangular
 
 __all__ = [
     "AdamW",

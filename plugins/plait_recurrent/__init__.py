@@ -2,11 +2,8 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_recurrent.gru import GruDecoder, GruEncoder
-from plait_recurrent.lstm import LstmDecoder, LstmEncoder
-from plait_recurrent.projected_lstm import ProjectedLstmDecoder
-from plait_recurrent.rnn import RnnDecoder, RnnEncoder
-from plait_recurrent.two_way import TwoWayEncoder
+from plait_recurrent.decoders import GruDecoder, LstmDecoder, ProjectedLstmDecoder, RnnDecoder
+from plait_recurrent.encoders import GruEncoder, LstmEncoder, RnnEncoder, TwoWayEncoder
 
 __all__ = [
     "GruDecoder",

@@ -1,14 +1,27 @@
-"""How recurrent layers are joined."""
+"""The multi-layer stack, options and dropout that recurrent encoders and decoders share."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
-from plait.interfaces import State
+from plait.interfaces import Options, State, option
 from plait.nn import Dropout
-from plait_recurrent.cell import Cell
-from plait_recurrent.options import RecurrentOptions
+from plait_recurrent.cells import Cell
+
+
+class RecurrentOptions(Options):
+    layers: int = option(1, "Number of layers.", ge=1)
+    connections: Literal["stacked", "residual", "dense"] = option(
+        "stacked",
+        "A layer above the first reads the one below (stacked), also adds that to its own output "
+        "(residual), or reads the input and every layer below (dense).",
+    )
+    variational: bool = option(False, "`dropout` drops the same units at every token of a row.")
+    weight_dropout: float = option(
+        0.0, "Dropout on the weights from state to state, drawn once a batch.", ge=0, lt=1
+    )
 
 
 class Layers(nn.Module):
@@ -64,3 +77,12 @@ class Layers(nn.Module):
         cell = self.cells[index]
         assert isinstance(cell, Cell)
         return cell.hidden(state.child(index).per_hypothesis["carry"])
+
+
+class VariationalDropout(Dropout):
+    """One mask for all the tokens of a row of x [N, T, D]."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return input
+        return input * super().forward(input.new_ones(len(input), 1, input.size(2)))

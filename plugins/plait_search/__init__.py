@@ -3,8 +3,7 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_search.beam import Beam
-from plait_search.greedy import Greedy
-from plait_search.sample import Sample
+from plait_search.sampling import Greedy, Sample
 
 __all__ = ["Beam", "Greedy", "Sample"]
 

@@ -2,8 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_transformer.decoder import TransformerDecoder
-from plait_transformer.encoder import TransformerEncoder
+from plait_transformer.transformer import TransformerDecoder, TransformerEncoder
 
 __all__ = ["TransformerDecoder", "TransformerEncoder"]
 

@@ -21,7 +21,7 @@ def new(
     ] = "attention",
 ) -> None:
     """Write an installable package with one working part and its conformance test."""
-    from plait.scaffold.writing import write_plugin
+    from plait.scaffold import write_plugin
 
     folder = Path(name)
     words = write_plugin(folder, kind)
@@ -48,9 +48,8 @@ def check(
     ] = None,
 ) -> None:
     """Run the conformance kit. Exits with 1 if a part fails."""
-    from plait.testing.examining import examine
-    from plait.testing.finding import configured, parts_named
-    from plait.testing.plans import PLANS
+    from plait.testing.discovery import configured, parts_named
+    from plait.testing.runner import PLANS, examine
 
     parts = parts_named(name)
     if not parts:

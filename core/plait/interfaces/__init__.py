@@ -1,11 +1,9 @@
 """The kinds of part, and the types that pass between them."""
 
-from plait.interfaces.attention import Attention, AttentionSite, KeyValues
+from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
 from plait.interfaces.batch import Batch, Example, Row, collate
 from plait.interfaces.combination import Combination
-from plait.interfaces.decoder import Decoder
 from plait.interfaces.embedding import Embedding
-from plait.interfaces.encoder import Encoder
 from plait.interfaces.exporter import Exporter
 from plait.interfaces.format import Format
 from plait.interfaces.importer import Importer
@@ -18,9 +16,8 @@ from plait.interfaces.options import File, Options, option
 from plait.interfaces.part import Part
 from plait.interfaces.pooling import Pooling
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
-from plait.interfaces.predictor import Predictor
-from plait.interfaces.scored import ScoredAttention
-from plait.interfaces.search import Hypothesis, Scorer, Search
+from plait.interfaces.search import Hypothesis, Predictor, Scorer, Search
+from plait.interfaces.stack import Decoder, Encoder
 from plait.interfaces.state import State
 from plait.interfaces.task import Assessment, Task
 from plait.interfaces.tokenizer import Tokenizer

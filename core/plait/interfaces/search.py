@@ -1,4 +1,4 @@
-"""Finds the sequences that a scorer likes."""
+"""The search interface, and the scorers that a search decodes from."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from plait.errors import PlaitError
 from plait.interfaces.batch import Batch
@@ -89,3 +89,15 @@ class Search(Part, kind="search"):
         """The best hypothesis for one prompt [1, P], each token as soon as it is certain."""
         mask, caps = prompt.new_ones(prompt.shape).bool(), prompt.new_tensor([limit])
         yield from self.search(scorer, state, prompt, mask, caps)[0][0].tokens
+
+
+class Predictor(Part, nn.Module, Scorer, kind="predictor"):
+    """A scorer that stands in a model in place of embeddings and stacks.
+
+    What it learns must be in buffers or parameters. A buffer that is built empty takes the size
+    of the stored one when a run is loaded.
+    """
+
+    def __init__(self, options: Part.Options, vocabulary: Vocabulary) -> None:
+        super().__init__(options)
+        self.vocabulary = vocabulary

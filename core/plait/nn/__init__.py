@@ -1,15 +1,12 @@
 """Building blocks for parts."""
 
-from plait.nn.attending import CrossAttention, SelfAttention, causal_mask
-from plait.nn.bridge import Bridge
+from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, record_attention
+from plait.nn.layers import Bridge, causal_windows, centred_windows
 from plait.nn.loss import head_loss, sampled_logits
-from plait.nn.recording import record_attention
-from plait.nn.windows import causal_windows, centred_windows
-from plait.ops.autograd import allows_custom_backward, is_batched
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis
-from plait.ops.hardware import has_bf16
+from plait.ops.hardware import allows_custom_backward, has_bf16, is_batched
 from plait.ops.linear import Linear, projection
 
 __all__ = [

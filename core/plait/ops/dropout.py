@@ -5,8 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor, nn
 
-from plait.ops.autograd import is_under_vmap
-from plait.ops.hardware import runs_eagerly_on_cpu
+from plait.ops.hardware import is_under_vmap, runs_eagerly_on_cpu
 
 _LEVELS = 2**16
 _POOL = 2**22

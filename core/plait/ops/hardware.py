@@ -1,10 +1,12 @@
-"""What the machine can do."""
+"""Checks that decide whether a fast path applies: what the hardware and autograd support."""
 
 import platform
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 
 @cache
@@ -42,3 +44,28 @@ def has_onednn() -> bool:
 def runs_eagerly_on_cpu(tensor: torch.Tensor) -> bool:
     """Whether a CPU fast path may be taken. A compiler or an exporter needs the plain one."""
     return tensor.is_cpu and not torch.compiler.is_compiling()
+
+
+def allows_custom_backward() -> bool:
+    """Whether ordinary eager autograd is recording.
+
+    It is not under `no_grad`, `torch.func`, forward-mode differentiation, a compiler or a tracer.
+    """
+    return torch.is_grad_enabled() and not (
+        torch.compiler.is_compiling()
+        or torch._C._get_tracing_state()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    )
+
+
+def is_under_vmap() -> bool:
+    functorch: Any = torch._C._functorch
+    transforms = functorch.get_interpreter_stack() or []
+    return any(each.key() == functorch.TransformType.Vmap for each in transforms)
+
+
+def is_batched(gradient: torch.Tensor) -> bool:
+    """Whether a backward pass has been given many gradients at once, by either kind of vmap."""
+    functorch: Any = torch._C._functorch
+    return bool(functorch.is_legacy_batchedtensor(gradient)) or is_under_vmap()

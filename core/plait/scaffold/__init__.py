@@ -1,1 +1,92 @@
-"""What `plait plugin new` writes."""
+"""Writes a new plugin package from templates, for `plait plugin new`."""
+
+import importlib.util
+import keyword
+import re
+import sys
+from importlib import metadata
+from pathlib import Path
+from string import Template
+
+from plait import interfaces
+from plait.errors import PlaitError, suggest
+from plait.files import atomic
+from plait.registry.catalog import registry
+
+TEMPLATES = Path(__file__).parent / "templates"
+
+USES = {
+    "attention": "model.decoder.attention={}",
+    "encoder": "model.encoder={}",
+    "decoder": "model.decoder={}",
+    "position": "model.encoder.position={}",
+    "objective": '"objectives=[next_token,{}]"',
+}
+"""For each kind that has a template, the override that puts such a part to work."""
+
+
+def write_plugin(folder: Path, kind: str) -> dict[str, str]:
+    """Write a package into a new folder, and return the words that filled its templates."""
+    if kind not in USES:
+        raise PlaitError(f"there is no template for the kind {kind!r}. {suggest(kind, USES)}")
+    if folder.exists() or folder.is_symlink():
+        raise PlaitError("already exists, and is left alone. Choose another name.", file=folder)
+    words = _words(folder.name, kind)
+    files = {
+        "pyproject.toml": "pyproject.toml",
+        "README.md": "README.md",
+        f"src/{words['package']}/__init__.py": "init.py",
+        f"src/{words['package']}/part.py": f"{kind}.py",
+        f"tests/test_{words['package']}.py": "test.py",
+    }
+    with atomic(folder) as partial:
+        for name, template in files.items():
+            text = (TEMPLATES / f"{template}.template").read_text(encoding="utf-8")
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).write_text(Template(text).substitute(words), encoding="utf-8")
+    return words
+
+
+def _words(name: str, kind: str) -> dict[str, str]:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_.][A-Za-z0-9]+)*", name):
+        raise PlaitError(
+            f"{name!r} cannot name a package. Begin with a letter, and use the letters a to z, "
+            "digits and single hyphens: my-plugin."
+        )
+    package = re.sub(r"[-.]", "_", name).lower()
+    distribution = package.replace("_", "-")
+    if _taken(package):
+        raise PlaitError(
+            f"the name {package!r} is taken by Python or by an installed package, which the plugin "
+            f"would hide or replace. Choose another, such as my-{distribution}."
+        )
+    part = _part_name(package, distribution, kind)
+    title = f"{part.removesuffix(f'_{kind}')}_{kind}".title().replace("_", "")
+    return {
+        "distribution": distribution,
+        "package": package,
+        "kind": kind,
+        "part": part,
+        "Part": f"My{title}" if title in interfaces.__all__ else title,
+        "train": f"plait train quickstart {USES[kind].format(part)} --out runs/{part}",
+    }
+
+
+def _taken(package: str) -> bool:
+    """An earlier install of the same plugin does not count."""
+    if keyword.iskeyword(package) or package in sys.stdlib_module_names:
+        return True
+    if installed := next(iter(metadata.distributions(name=package)), None):
+        return installed.name == "plait-nlp" or not installed.entry_points.select(group="plait")
+    return importlib.util.find_spec(package) is not None
+
+
+def _part_name(package: str, distribution: str, kind: str) -> str:
+    """`plait_qrnn` gives `qrnn`, unless that would make another part's name ambiguous."""
+    name = package.removeprefix("plait_")
+    others = (each for each in registry().plugins if each.owner != distribution)
+    taken = {part.name for each in others for part in each.parts if part.kind == kind}
+    taken |= {"true", "false", "null"}  # YAML would not read these as names
+    while name in taken or not name[0].isalpha():
+        name = f"my_{name}"
+    return name

@@ -3,8 +3,7 @@
 from typing import Any
 
 from plait.interfaces import Options, Part
-from plait.testing.examining import examine, options_of
-from plait.testing.report import ConformanceError
+from plait.testing.runner import ConformanceError, examine, options_of
 
 __all__ = ["ConformanceError", "check"]
 

@@ -6,8 +6,8 @@ from torch import Tensor
 from plait.interfaces import Attention, KeyValues, Memory, Positions, PositionSite, State
 from plait.nn import causal_mask
 from plait.testing.checks import checks, require, require_finite, require_same, require_shape
+from plait.testing.fixtures import StackRig
 from plait.testing.probes import ProbeDecoder, ProbePosition
-from plait.testing.rigs import StackRig
 
 
 class _Call:

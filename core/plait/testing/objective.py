@@ -7,7 +7,6 @@ from torch import nn
 
 from plait.interfaces import Batch, Loss, Memory, Objective
 from plait.model.model import Model
-from plait.testing.batches import alone, litter, widened
 from plait.testing.checks import (
     Results,
     checks,
@@ -16,7 +15,7 @@ from plait.testing.checks import (
     require_same,
     require_shape,
 )
-from plait.testing.rigs import LENGTHS, SOURCE_LENGTHS, ObjectiveRig
+from plait.testing.fixtures import LENGTHS, SOURCE_LENGTHS, ObjectiveRig, alone, litter, widened
 
 
 def _built(rig: ObjectiveRig) -> tuple[Model, Objective]:

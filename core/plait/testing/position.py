@@ -5,8 +5,8 @@ from torch import Tensor
 
 from plait.interfaces import PositionalEncoding
 from plait.testing.checks import Results, checks, require, require_finite, require_shape
+from plait.testing.fixtures import StackRig
 from plait.testing.probes import ProbeDecoder, ProbeEncoder
-from plait.testing.rigs import StackRig
 
 FAR = 20_000
 

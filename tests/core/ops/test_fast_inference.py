@@ -23,7 +23,7 @@ from plait.ops.prepacking import (
     is_supported,
 )
 from plait.ops.quantization import ZERO_POINT, quantize_rows
-from plait_search.best import best_of_rows
+from plait_search.beam import best_of_rows
 
 pytestmark = pytest.mark.skipif(not has_onednn(), reason="this torch has no oneDNN")
 FLOAT_MATMULS = [OneDnnMatmul] + [MklMatmul] * torch.backends.mkl.is_available()

@@ -12,13 +12,13 @@ from torch.nn import functional
 from plait.interfaces import KeyValues, Positions, PositionSite, State
 from plait.model.token_head import TokenHead
 from plait.nn import Dropout, head_loss
-from plait.ops import linear_loss
+from plait.ops import cross_entropy as losses
 from plait.ops.allocator import keep_few_kernels
 from plait.ops.cross_entropy import cross_entropy
-from plait_attention.kernel import attend
-from plait_optim import newton_schulz
+from plait_attention.attention import attend
+from plait_optim import muon
 from plait_positions import Rotary
-from plait_recurrent.gru import GruCell
+from plait_recurrent.cells import GruCell
 
 
 def losses_and_gradients(loss, head, states):
@@ -51,7 +51,7 @@ def test_the_fused_loss_is_torchs(rows, smoothing, spread, bias, frozen, width, 
     states = (torch.randn(rows, width).double() * spread).requires_grad_()
     labels = torch.randint(9, (rows,)).masked_fill(torch.rand(rows) < ignored, -100)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(linear_loss, "rows_per_chunk", lambda *_: 4)
+        patch.setattr(losses, "rows_per_chunk", lambda *_: 4)
         loss, plain = head_loss(head, states, labels, smoothing)
     assert "LinearCrossEntropy" in loss.grad_fn.name()
     torch.testing.assert_close(plain, torch_loss(head, states, labels, 0.0))
@@ -98,7 +98,7 @@ def test_dropout_treats_every_place_alike():
 @pytest.mark.parametrize("shape", [(16, 16), (16, 64), (64, 16)])
 @pytest.mark.parametrize("rank", [2, 16])
 def test_orthogonalising_applies_the_polynomial_to_singular_values(shape, rank, monkeypatch):
-    monkeypatch.setattr(newton_schulz, "has_bf16", lambda _: False)
+    monkeypatch.setattr(muon, "has_bf16", lambda _: False)
     torch.manual_seed(0)
     matrices = torch.randn(3, shape[0], rank) @ torch.randn(3, rank, shape[1])
     left, values, right = torch.linalg.svd(matrices.double(), full_matrices=False)
@@ -106,7 +106,7 @@ def test_orthogonalising_applies_the_polynomial_to_singular_values(shape, rank, 
     for _ in range(5):
         values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
     expected = (left * values.unsqueeze(1) @ right).float()
-    torch.testing.assert_close(newton_schulz.orthogonalise(matrices), expected, rtol=0, atol=2e-3)
+    torch.testing.assert_close(muon.orthogonalise(matrices), expected, rtol=0, atol=2e-3)
 
 
 def test_turning_by_a_complex_product_is_the_plain_turn():
@@ -143,7 +143,7 @@ def test_second_derivatives_are_those_of_finite_differences():
     labels, cell = torch.tensor([0, 2, 2, 1]), GruCell(3, 2).double()
 
     def fused(*inputs):
-        return linear_loss.linear_cross_entropy(*inputs, labels, 0.1)[0]
+        return losses.linear_cross_entropy(*inputs, labels, 0.1)[0]
 
     def recurrent(x, *_):
         return cell(x.view(2, 2, 3), torch.ones(2, 2, dtype=torch.bool), State())

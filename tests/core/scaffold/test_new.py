@@ -8,8 +8,8 @@ import sys
 import pytest
 
 import plait
-from plait.scaffold.writing import USES
-from plait.testing.plans import PLANS
+from plait.scaffold import USES
+from plait.testing.runner import PLANS
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ import pytest
 
 import plait
 from plait.registry import plugins
-from plait.testing.plans import PLANS
+from plait.testing.runner import PLANS
 
 PAGE = (Path(__file__).parents[3] / "docs/plugins.md").read_text(encoding="utf-8")
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", PAGE, flags=re.DOTALL | re.MULTILINE)

@@ -18,7 +18,7 @@ from plait.interfaces import (
 )
 from plait.nn import last_real, masked_softmax, per_hypothesis
 from plait.testing import ConformanceError, check
-from plait.testing.plans import PLANS
+from plait.testing.runner import PLANS
 
 BROKEN = []
 

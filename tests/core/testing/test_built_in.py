@@ -4,7 +4,7 @@ import pytest
 
 from plait.registry.catalog import registry
 from plait.testing import check
-from plait.testing.plans import PLANS
+from plait.testing.runner import PLANS
 
 DEFAULTS = [(kind, name, {}) for kind in PLANS for name in registry().parts(kind)]
 VARIANTS = [

@@ -11,7 +11,7 @@ from plait.data.carving import carve_documents
 from plait.interfaces import Tokenizer, Vocabulary
 from plait.runs import building
 from plait.runs.uninitialised import shapes_only
-from plait_objectives.whole_words import WholeWords
+from plait_objectives.masked import WholeWords
 
 
 @pytest.mark.parametrize(("size", "count"), [("base", 109_482_240), ("large", 335_141_888)])

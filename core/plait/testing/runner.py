@@ -1,0 +1,263 @@
+"""Runs the checks on a part, in each setting that suits its kind, and reports the results."""
+
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+
+from plait.errors import OptionError, PlaitError, explain, suggest
+from plait.interfaces import Options, Part
+from plait.model.options import ModelOptions
+from plait.testing import attention, general, objective, position, stacks
+from plait.testing.checks import Check, Fault
+from plait.testing.fixtures import ObjectiveRig, Rig, StackRig
+from plait.testing.probes import (
+    ProbeDecoder,
+    ProbeEmbedding,
+    ProbeEncoder,
+    ProbeHeads,
+    ProbePosition,
+    ProbeScore,
+)
+
+
+@dataclass
+class Failure:
+    cause: str
+    faults: dict[str, str] = field(default_factory=dict)
+    """What is wrong, by setting."""
+
+    def lines(self) -> Iterator[str]:
+        (setting, fault), *others = self.faults.items()
+        yield f"{setting[0].upper()}{setting[1:]}: {fault.rstrip('.')}."
+        if others:
+            yield f"It also fails {'; '.join(setting for setting, _ in others)}."
+        yield f"Usual cause: {self.cause}"
+
+
+@dataclass
+class Report:
+    """One part's results.
+
+    Attributes:
+        checks: the names of those that apply, in order.
+        failures: by check.
+        blocked: for each check that was left out, the earlier failure that is the reason.
+        refusals: the part's reason for each setting that it refused.
+    """
+
+    part: str
+    checks: list[str] = field(default_factory=list)
+    failures: dict[str, Failure] = field(default_factory=dict)
+    blocked: dict[str, str] = field(default_factory=dict)
+    refusals: dict[str, str] = field(default_factory=dict)
+
+    def lines(self) -> Iterator[str]:
+        for name in self.checks:
+            start = f"{self.part}  {name:<10}"
+            if name in self.failures:
+                yield f"{start}  FAILED"
+                yield from (f"    {line}" for line in self.failures[name].lines())
+            elif name in self.blocked:
+                yield f"{start}  not run, since `{self.blocked[name]}` failed"
+            else:
+                yield f"{start}  ok"
+        for setting, reason in self.refusals.items():
+            yield f"{self.part}  skipped {setting}, which it refuses: {reason}"
+
+
+class ConformanceError(AssertionError):
+    """A part failed the kit.
+
+    Attributes:
+        failures: for each check that failed, what is wrong and its usual cause.
+    """
+
+    def __init__(self, report: Report) -> None:
+        self.failures = {name: "\n".join(each.lines()) for name, each in report.failures.items()}
+        lines = [f"the {report.part} fails {', '.join(self.failures)}."]
+        for name, failure in report.failures.items():
+            lines += [f"{name}:", *(f"    {line}" for line in failure.lines())]
+        if left := [name for name in report.blocked if name not in self.failures]:
+            lines.append(f"Not run until that is mended: {', '.join(left)}.")
+        super().__init__("\n".join(lines))
+
+
+BUILD = Check(
+    "build",
+    "the constructor does not take its kind's arguments or call `super().__init__` first, an "
+    "abstract method is missing, or a setting that cannot work is not met with `options.refuse`.",
+    lambda rig: rig.construct(),
+    basic=True,
+)
+REFUSES_ALL = (
+    "its options cannot work at the kit's small widths, or anywhere. Give the kit other options."
+)
+
+
+def options_of(part: type[Part] | Options, given: Mapping[str, object]) -> Options:
+    """The options to check a part with: its defaults or the instance's own, and then `given`."""
+    if isinstance(part, Options) and part.part:
+        return options_of(part.part, {**dict(part), **given})
+    if not (isinstance(part, type) and issubclass(part, Part) and part.name):
+        raise PlaitError(
+            "the kit takes a part's class or its Options, and the class needs a name: "
+            f'`class Mine(Encoder, name="mine")`. It was given {part!r}.'
+        )
+    if part.kind not in PLANS:
+        raise PlaitError(f"the kit has no checks for a {part.kind}, only for: {', '.join(PLANS)}.")
+    try:
+        return part.Options.model_validate(dict(given))
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        key, reason = ".".join(map(str, error["loc"])), f"{error['msg'].rstrip('.')}."
+        if error["type"] == "missing":
+            reason = f"is required. Give the kit a value: {key}=VALUE."
+        elif error["type"] == "extra_forbidden" and len(error["loc"]) == 1:
+            reason = f"there is no such option. {suggest(key, part.Options.model_fields)}"
+        raise PlaitError(f"{part.kind} {part.name}: {key}: {reason}") from None
+
+
+def examine(options: Options) -> Report:
+    assert options.part is not None
+    report = Report(f"{options.part.kind} {options.part.name}")
+    plan = list(PLANS[options.part.kind](options))
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
+        for rig, checks in plan:
+            _try_setting(rig, [BUILD, *checks], report)
+    if len(report.refusals) == len(plan):
+        setting, reason = next(iter(report.refusals.items()))
+        report.checks = [BUILD.name]
+        report.failures[BUILD.name] = Failure(
+            REFUSES_ALL, {setting: f"it refuses this setting, like every other: {reason}"}
+        )
+    return report
+
+
+def _try_setting(rig: Rig, checks: list[Check], report: Report) -> None:
+    blocker = None
+    for check in checks:
+        if blocker:
+            report.blocked.setdefault(check.name, blocker)
+        else:
+            torch.default_generator.manual_seed(0)
+            try:
+                check.run(rig)
+            except Exception as error:
+                if check is BUILD and isinstance(error, OptionError):
+                    report.refusals[rig.setting] = error.reason
+                    return
+                failure = report.failures.setdefault(check.name, Failure(check.cause))
+                failure.faults[rig.setting] = _describe(error, rig.options)
+                blocker = check.name if check.basic else None
+        if check.name not in report.checks:
+            report.checks.append(check.name)
+
+
+def _describe(error: Exception, options: Options) -> str:
+    """The fault, and the last line of the part's own code that was running, if any was."""
+    classes = [base for _, each in options.walk() if each.part for base in each.part.__mro__]
+    packages = {_package(each.__module__) for each in classes} - {"plait", "torch"}
+    places = [
+        f" (at {frame.f_code.co_filename}:{line})"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _package(frame.f_globals.get("__name__", "")) in packages
+    ]
+    fault = str(error) if isinstance(error, Fault) else explain(error).rstrip(".: ")
+    return fault + "".join(places[-1:])
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
+
+
+Plan = Iterator[tuple[Rig, list[Check]]]
+
+INPUT_DIM, DIM, SOURCE_DIM = 12, 16, 24
+PROBES: dict[str, Any] = {"an encoder": ProbeEncoder.Options, "a decoder": ProbeDecoder.Options}
+LAST = [
+    general.empty,
+    general.gradients,
+    general.saving,
+    general.options,
+    general.validation,
+    general.bf16,
+    general.device,
+]
+
+
+def _in_stack(rig: StackRig, shapes: Check, *own: Check) -> tuple[Rig, list[Check]]:
+    stack: Any = rig.stack.part
+    causal = [stacks.future] if stack.causal else []
+    steps = [stacks.stepping, stacks.reordering] if stack.kind == "decoder" else []
+    passes = [stacks.padding, stacks.neighbours, *causal, *steps]
+    return rig, [shapes, general.repeating, *own, *passes, *LAST]
+
+
+def _sized(options: Any) -> Any:
+    return options if options.dim else options.model_copy(update={"dim": DIM})
+
+
+def _encoder(options: Options) -> Plan:
+    stack = _sized(options)
+    for setting, width in [("with a narrower input", INPUT_DIM), ("with equal widths", stack.dim)]:
+        yield _in_stack(StackRig(setting, options, stack, width), stacks.shapes)
+
+
+def _decoder(options: Options) -> Plan:
+    stack = _sized(options)
+    yield _in_stack(StackRig("with a source", options, stack, INPUT_DIM, SOURCE_DIM), stacks.shapes)
+    yield _in_stack(StackRig("without a source", options, stack, stack.dim), stacks.shapes)
+
+
+def _attention(options: Options) -> Plan:
+    own = (attention.shapes, attention.weights)
+    stack = PROBES["a decoder"](attention=options, dropout=0)
+    yield _in_stack(StackRig("as cross-attention", options, stack, DIM, SOURCE_DIM), *own)
+    for place, probe in PROBES.items():
+        stack = probe(self_attention=options, position=ProbePosition.Options(), dropout=0)
+        rig = StackRig(f"as self-attention in {place}", options, stack, DIM)
+        yield _in_stack(rig, *own, attention.positions)
+
+
+def _position(options: Options) -> Plan:
+    for place, probe in PROBES.items():
+        for manner, mixer in [
+            ("dot-product self-attention", ProbeHeads.Options()),
+            ("other self-attention", ProbeScore.Options()),
+            ("no self-attention", None),
+        ]:
+            stack = probe(position=options, self_attention=mixer, dropout=0)
+            rig = StackRig(f"in {place} with {manner}", options, stack, DIM)
+            yield _in_stack(rig, position.shapes, position.effect, position.length)
+
+
+def _objective(options: Options) -> Plan:
+    encoder = PROBES["an encoder"](dim=DIM, self_attention=ProbeHeads.Options(), dropout=0)
+    alone = PROBES["a decoder"](dim=SOURCE_DIM, dropout=0)
+    reading = alone.model_copy(update={"attention": ProbeScore.Options()})
+    for setting, parts in [
+        ("with an encoder and a decoder", {"encoder": encoder, "decoder": reading}),
+        ("with a decoder alone", {"decoder": alone}),
+        ("with an encoder alone", {"encoder": encoder}),
+        ("with an unmixed encoder", {"encoder": PROBES["an encoder"](dim=DIM, dropout=0)}),
+        ("with no stack", {}),
+    ]:
+        model = ModelOptions(dim=INPUT_DIM, embedding=ProbeEmbedding.Options(), **parts)
+        first = [objective.shapes, objective.preparing, general.repeating]
+        causal = [objective.future] if model.decoder else []
+        own = [objective.padding, objective.neighbours, *causal]
+        yield ObjectiveRig(setting, options, model), [*first, *own, *LAST]
+
+
+PLANS: dict[str, Callable[[Options], Plan]] = {
+    "encoder": _encoder,
+    "decoder": _decoder,
+    "attention": _attention,
+    "position": _position,
+    "objective": _objective,
+}

@@ -1,0 +1,211 @@
+"""Positional encodings: added to the input, applied to queries and keys, or added to scores."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import PositionalEncoding, PositionSite, option
+
+
+class NoPosition(PositionalEncoding, name="none"):
+    """Marks nothing: the stack knows only as much of word order as its own layers can tell."""
+
+
+class Sinusoidal(PositionalEncoding, name="sinusoidal"):
+    """Fixed waves added to the input, for any length (Vaswani et al. 2017).
+
+    PE[p, 2i] = sin(p / base^(2i/d));  PE[p, 2i+1] = cos(p / base^(2i/d))
+    """
+
+    class Options(PositionalEncoding.Options):
+        base: float = option(10_000.0, "The longest wavelength is about 2π times this.", gt=1)
+        interleaved: bool = option(True, "If false, all the sines come first, as in Marian.")
+
+    options: Options
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.dim = site.dim
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        angles = wave_angles(positions, self.dim, self.options.base)
+        axis = -1 if self.options.interleaved else -2
+        waves = torch.stack([angles.sin(), angles.cos()], dim=axis).flatten(-2)
+        return x + waves[..., : self.dim].to(x.dtype)
+
+
+def wave_angles(positions: Tensor, dim: int, base: float) -> Tensor:
+    """p / base^(2i/dim) for each pair i of `dim` features: [N, T] gives [N, T, ⌈dim / 2⌉]."""
+    # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
+    even = torch.arange(0, dim, 2, device=positions.device, dtype=torch.float32)
+    angles: Tensor = positions.unsqueeze(-1) * base ** (-even / dim)
+    return angles
+
+
+class Learned(PositionalEncoding, name="learned"):
+    """One trained vector for each position, added to the input (Gehring et al. 2017)."""
+
+    class Options(PositionalEncoding.Options):
+        length: int = option(512, "Number of positions, and so the longest sequence.", ge=2)
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.limit = options.length
+        self.vectors = nn.Embedding(options.length, site.dim)
+        nn.init.normal_(self.vectors.weight, std=0.3)
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        vectors: Tensor = self.vectors(positions)
+        return x + vectors.to(x.dtype)
+
+
+class Index(PositionalEncoding, name="index"):
+    """A naive scheme: add 1, 2, 3, … to half the features. Far along, it drowns the token."""
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        return add_to_half(x, positions + 1)
+
+
+class Normalized(PositionalEncoding, name="normalized"):
+    """A naive scheme: add 0 at the first token, rising to 1 at the last, to half the features.
+
+    It is bounded, but a step means something else in a sentence of another length.
+    """
+
+    def __init__(self, options: "Normalized.Options", site: PositionSite) -> None:
+        super().__init__(options, site)
+        if site.causal:
+            raise options.refuse(
+                None,
+                "normalized positions need the sentence's length, which a decoder does not know "
+                "in advance. Use them in an encoder, or choose another, such as `sinusoidal`.",
+            )
+
+    def embed(self, x: Tensor, positions: Tensor) -> Tensor:
+        return add_to_half(x, positions / positions.amax(1, keepdim=True).clamp(min=1))
+
+
+class Rotary(PositionalEncoding, name="rotary"):
+    """Turns queries and keys, so that their product depends only on the offset (Su et al. 2021).
+
+    At position p, the features (2i, 2i+1) of a head of width d turn by the angle p / base^(2i/d).
+    """
+
+    class Options(PositionalEncoding.Options):
+        base: float = option(10_000.0, "The longest wavelength is about 2π times this.", gt=1)
+
+    options: Options
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        heads = require_heads(self, site)
+        if site.head_dim is None:
+            raise options.refuse(
+                None,
+                "rotary positions need scores that are dot products, and this self-attention's are "
+                "not. Set `self_attention` to one such as `multi_head`, or choose `alibi`.",
+            )
+        if site.head_dim % 2:
+            raise options.refuse(
+                None,
+                f"rotary positions turn features in pairs, and a head has {site.head_dim}. "
+                f"Make `dim` a multiple of {2 * heads}.",
+            )
+
+    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
+        angles = wave_angles(positions, x.size(-1), self.options.base).unsqueeze(1)
+        cos, sin = angles.cos(), angles.sin()
+        pairs = x.unflatten(-1, (-1, 2))
+        if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
+            # One complex product is far faster there than six steps over every other entry.
+            points = torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
+            return torch.view_as_real(points * torch.complex(cos, sin)).flatten(-2)
+        even, odd = pairs.unbind(-1)
+        turned = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
+        return turned.flatten(-2).to(x.dtype)
+
+
+class Alibi(PositionalEncoding, name="alibi"):
+    """A fixed penalty on attention scores that grows with distance (Press et al. 2022).
+
+    bias[h, i, j] = −slopeₕ · |i − j|;  with H heads, a power of 2, slopeₕ = 2^(−8h/H)
+
+    In an encoder it is symmetric, so it cannot tell left from right.
+    """
+
+    def __init__(self, options: "Alibi.Options", site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.heads = require_heads(self, site)
+        # Heads beyond a power of 2 take every other slope of the next power, as the authors' do.
+        self.power = 1 << (self.heads.bit_length() - 1)
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        distances = (queries.unsqueeze(2) - keys.unsqueeze(1)).abs().unsqueeze(1)
+        # Made on the device at each call: copying a list there would wait for a GPU.
+        heads = torch.arange(1, self.heads + 1, device=queries.device).view(-1, 1, 1)
+        ranks = torch.where(heads <= self.power, heads, heads - self.power - 0.5)
+        return -torch.exp2(-8 * ranks / self.power) * distances
+
+
+class Relative(PositionalEncoding, name="relative"):
+    """A learned bias on attention scores for each head and bucket of offsets (Raffel et al. 2020).
+
+    bias[h, i, j] = table[bucket(j − i), h]
+
+    Half the buckets hold one distance each; the rest widen logarithmically up to `max_distance`.
+    An encoder splits its buckets between left and right, and a decoder spends them all on the past.
+    """
+
+    class Options(PositionalEncoding.Options):
+        buckets: int = option(32, "Number of buckets, an even number.", ge=4, multiple_of=2)
+        max_distance: int = option(128, "Distances from this on share the last bucket.", ge=2)
+
+    options: Options
+
+    def __init__(self, options: Options, site: PositionSite) -> None:
+        super().__init__(options, site)
+        self.causal = site.causal
+        self.per_side = options.buckets if site.causal else options.buckets // 2
+        self.exact = self.per_side // 2
+        if options.max_distance <= self.exact:
+            raise options.refuse(
+                "max_distance",
+                f"the first {self.exact} distances have a bucket each, which leaves none for the "
+                f"other buckets. Make it more than {self.exact}, or use fewer `buckets`.",
+            )
+        self.table = nn.Embedding(options.buckets, require_heads(self, site))
+        nn.init.normal_(self.table.weight, std=0.3)
+
+    def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
+        biases: Tensor = self.table(self._bucket(keys.unsqueeze(1) - queries.unsqueeze(2)))
+        return biases.permute(0, 3, 1, 2)
+
+    def _bucket(self, offsets: Tensor) -> Tensor:
+        distances = (-offsets).clamp(min=0) if self.causal else offsets.abs()
+        reach = math.log(self.options.max_distance / self.exact)
+        share = (distances.clamp(min=self.exact) / self.exact).log() / reach
+        wide = self.exact + (share * (self.per_side - self.exact)).long()
+        buckets = torch.where(distances < self.exact, distances, wide.clamp(max=self.per_side - 1))
+        return buckets if self.causal else buckets + self.per_side * (offsets > 0)
+
+
+def add_to_half(x: Tensor, numbers: Tensor) -> Tensor:
+    """Add numbers [N, T] to every other feature of x [N, T, D].
+
+    Were they added to all, a layer norm would take them straight out again with the mean.
+    """
+    even = torch.arange(x.size(-1), device=x.device) % 2 == 0
+    return x + (numbers.unsqueeze(-1) * even).to(x.dtype)
+
+
+def require_heads(encoding: PositionalEncoding, site: PositionSite) -> int:
+    """The number of heads whose scores `encoding` can act on. Refuses a stack that has none."""
+    if site.heads is None:
+        raise encoding.options.refuse(
+            None,
+            f"{encoding.name} positions act on the scores of self-attention, and this stack has "
+            "none. Use a stack with self-attention, such as a `transformer` with `multi_head`, "
+            "or positions that mark the input, such as `sinusoidal` or `learned`.",
+        )
+    return site.heads

@@ -1,0 +1,120 @@
+"""Recurrent encoders, unidirectional or bidirectional, and ELMo's encoder."""
+
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from plait.interfaces import Decoder, Encoder, Memory, State, option
+from plait.nn import last_real
+from plait_recurrent.cells import Cell, GruCell, LstmCell, RnnCell
+from plait_recurrent.layers import Layers, RecurrentOptions, VariationalDropout
+
+
+class RecurrentEncoder(Encoder):
+    """Each direction has `dim` units. The summary is the state in which each direction ends."""
+
+    cell: ClassVar[type[Cell]]
+
+    class Options(RecurrentOptions, Encoder.Options):
+        bidirectional: bool = option(True, "Read both ways. The output is then 2 × `dim` wide.")
+
+    options: Options
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        if options.variational:
+            self.dropout = VariationalDropout(options.dropout)
+        self.output_dim = 2 * self.dim if options.bidirectional else self.dim
+        self.unmixed = options.bidirectional and options.layers == 1
+        self.layers = Layers(options, self._layer, self.dim, self.output_dim, self.dropout)
+        self.add_position()
+
+    def _layer(self, input_dim: int) -> nn.Module:
+        cell = partial(self.cell, input_dim, self.dim, self.options.weight_dropout)
+        return BothWays(cell(), cell()) if self.options.bidirectional else cell()
+
+    def forward(self, x: Tensor, mask: Tensor) -> Memory:
+        x, _ = self.enter(x, mask)
+        outputs = self.layers(x, mask, State(continues=False))
+        states = outputs[-1]
+        summary = last_real(states[..., : self.dim], mask)
+        if self.options.bidirectional:
+            summary = torch.cat([summary, states[:, 0, self.dim :] * mask[:, :1]], dim=-1)
+        return Memory(states, mask, summary=summary, layers=tuple(outputs))
+
+
+class BothWays(nn.Module):
+    """hₜ = [rightward hₜ; leftward hₜ] (Schuster and Paliwal 1997)."""
+
+    def __init__(self, rightward: Cell, leftward: Cell) -> None:
+        super().__init__()
+        self.rightward = rightward
+        self.leftward = leftward
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
+        rightward = self.rightward(x, mask, state.child("rightward"))
+        leftward = self.leftward(reverse(x, mask), mask, state.child("leftward"))
+        return torch.cat([rightward, reverse(leftward, mask)], dim=-1)
+
+
+class RnnEncoder(RecurrentEncoder, name="rnn"):
+    """Simple recurrent layers, in one direction or both (Elman 1990)."""
+
+    cell = RnnCell
+
+
+class GruEncoder(RecurrentEncoder, name="gru"):
+    """Gated recurrent units, in one direction or both (Cho et al. 2014)."""
+
+    cell = GruCell
+
+
+class LstmEncoder(RecurrentEncoder, name="lstm"):
+    """Long short-term memory, in one direction or both (Hochreiter and Schmidhuber 1997)."""
+
+    cell = LstmCell
+
+
+class TwoWayEncoder(Encoder, name="two_way"):
+    """Two decoders that read in opposite directions and never meet (Peters et al. 2018).
+
+    layer j at token t = [rightward hⱼ,ₜ; leftward hⱼ,ₜ]
+    """
+
+    unmixed = True
+
+    class Options(Encoder.Options):
+        dropout: float = option(0.0, "Dropout on the input that both share.", ge=0, lt=1)
+        decoder: Decoder.Options = option("lstm", "What reads in each direction.")
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.add_position()  # first, since the decoders' self-attention has positions of its own
+        self.rightward = Decoder.build(options.decoder, self.dim)
+        self.leftward = Decoder.build(options.decoder, self.dim)
+        self.output_dim = 2 * self.rightward.output_dim
+
+    @property
+    def limit(self) -> int | None:
+        return min(filter(None, (super().limit, self.rightward.limit)), default=None)
+
+    def forward(self, x: Tensor, mask: Tensor) -> Memory:
+        x, _ = self.enter(x, mask)
+        right = self.rightward(x, mask, self.rightward.start(continues=False))
+        left = self.leftward(reverse(x, mask), mask, self.leftward.start(continues=False))
+        layers = tuple(
+            torch.cat([one, reverse(other, mask)], dim=-1)
+            for one, other in zip(right.layers, left.layers, strict=True)
+        )
+        summary = torch.cat([right.summary, left.summary], dim=-1)
+        return Memory(layers[-1], mask, summary=summary, layers=layers)
+
+
+def reverse(x: Tensor, mask: Tensor) -> Tensor:
+    """Reverse each row's real tokens. Padding stays on the right, where it is read last."""
+    rows, length = mask.shape
+    places = (mask.sum(1, keepdim=True) - 1 - torch.arange(length, device=x.device)) % length
+    places = places + length * torch.arange(rows, device=x.device).unsqueeze(1)
+    return x.flatten(0, 1).index_select(0, places.flatten()).view(x.shape)
