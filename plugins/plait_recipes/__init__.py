@@ -1,11 +1,10 @@
-"""The recipes and corpora that Plait ships."""
+"""Registers the shipped recipes, and the formats of the two generated corpora."""
 
 from pathlib import Path
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_recipes.quickstart.format import Quickstart
-from plait_recipes.recall import Recall
+from plait_recipes.formats import Quickstart, Recall
 
 __all__ = ["Quickstart", "Recall"]
 

@@ -1,4 +1,4 @@
-# Chinese BERT (Devlin et al. 2019), fine-tuned to sort headlines. The labels are learned from the
+# Chinese BERT (Devlin et al. 2019), fine-tuned to classify headlines. The labels come from the
 # data, so for other Chinese texts only `data` need change.
 task:
   type: classify
@@ -6,7 +6,7 @@ task:
   max_length: 128
 data: thucnews-titles
 init: {from: "hf:google-bert/bert-base-chinese", parts: [embedding, encoder]}
-freeze:  # the lowest third, which saves a fifth of the arithmetic
+freeze:  # the lowest third, which saves a fifth of the compute
   - embedding
   - encoder.position
   - encoder.input_norm

@@ -4,7 +4,7 @@ task:
   pooling: {type: first, dense: tanh}
 data: sst2
 init: {from: "hf:google-bert/bert-base-uncased", parts: [embedding, encoder]}
-freeze:  # the lower half, which saves a third of the arithmetic
+freeze:  # the lower half, which saves a third of the compute
   - embedding
   - encoder.position
   - encoder.input_norm

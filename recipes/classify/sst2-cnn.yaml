@@ -1,4 +1,4 @@
-# A convolution with the maximum over time (Kim 2014), from scratch. The paper joins windows of 3, 4
+# A CNN with max-over-time pooling (Kim 2014), from scratch. The paper joins windows of 3, 4
 # and 5 words under a ReLU. Here there is one window, gated and with a residual connection.
 task: {type: classify, pooling: max, dropout: 0.3}
 data: sst2

@@ -1,4 +1,4 @@
-# fastText's classifier (Joulin et al. 2017): the mean vector of a text's words and pairs of words.
+# fastText's classifier (Joulin et al. 2017): the mean vector of a text's words and bigrams.
 task: {type: classify, dropout: 0}
 data: sst2
 tokenizer: {type: ngrams, longest: 2, word: '\S+', lowercase: true}

@@ -1,4 +1,4 @@
-# A linear classifier on the sparse tf-idf of words. `tokenizer.longest=2` adds their pairs.
+# A linear classifier on the sparse tf-idf of words. `tokenizer.longest=2` adds bigrams.
 task: {type: classify, dropout: 0}
 data: sst2
 tokenizer: {type: ngrams, longest: 1, lowercase: true}

@@ -1,4 +1,4 @@
-# Gated convolutions (Dauphin et al. 2017), which together see 13 words.
+# Gated convolutions (Dauphin et al. 2017), with a receptive field of 13 words.
 extends: lm/lstm
 model:
   dim: 160

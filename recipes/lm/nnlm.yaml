@@ -1,4 +1,4 @@
-# The feed-forward language model of Bengio et al. (2003), which reads four words of a sentence.
+# The feed-forward language model of Bengio et al. (2003), with a context of four words.
 # `model.decoder.direct=true model.tie=none` adds the paper's direct connections.
 extends: lm/lstm
 task: {context: sentence, length: null}

@@ -1,4 +1,4 @@
-# What a linear probe finds of sentiment in the mean of each of ELMo's layers, by their depth.
+# A linear probe for sentiment on each of ELMo's layers, with mean pooling.
 recipe: transfer/elmo
 set:
   stages.task:

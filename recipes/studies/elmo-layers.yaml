@@ -1,4 +1,4 @@
-# Which of ELMo's layers a tagger should read, and what a linear probe finds of syntax in each.
+# Which of ELMo's layers a tagger should read, and a linear probe for syntax on each layer.
 extends: studies/transfer
 variants:
   mix: {}

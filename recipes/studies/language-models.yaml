@@ -1,4 +1,4 @@
-# Counts, a window, recurrence, convolution and self-attention, on the Penn Treebank.
+# N-gram, feed-forward, recurrent, convolutional and Transformer models, on the Penn Treebank.
 recipe: lm/ngram
 seeds: 1
 variants:

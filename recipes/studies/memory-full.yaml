@@ -1,4 +1,4 @@
-# The three cells on Multi30k, where a fixed context must hold the sentence, with and without clipping.
+# RNN, GRU and LSTM cells without attention, on Multi30k, with and without gradient clipping.
 recipe: translate/cho
 variants:
   rnn: {model.encoder.type: rnn, model.decoder.type: rnn}

@@ -1,4 +1,4 @@
-# The Transformer less one thing at a time, on Multi30k.
+# Ablate one component of the Transformer at a time, on Multi30k.
 extends: studies/transformer
 recipe: translate/transformer
 set: {}

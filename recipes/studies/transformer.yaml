@@ -1,4 +1,4 @@
-# The Transformer less one thing at a time, on the generated corpus.
+# Ablate one component of the Transformer at a time, on the generated corpus.
 recipe: quickstart
 set:
   train.steps: 200

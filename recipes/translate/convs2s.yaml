@@ -1,5 +1,5 @@
 # ConvS2S (Gehring et al. 2017): gated convolutions, and attention in every layer of the decoder.
-# Scores are divided by the root of the width. The paper's weight normalisation, and its scaling of
+# Scores are divided by √dim. The paper's weight normalisation, and its scaling of
 # the context and of the encoder's gradient, are left out.
 extends: translate/transformer
 model:

@@ -1,4 +1,4 @@
-# The shortest way to a usable translator. Rotary positions are learned from sooner than sinusoids,
+# The fastest way to a usable translator. Rotary positions converge faster than sinusoidal ones,
 # and a run this short needs no dropout.
 extends: translate/transformer
 model:

@@ -1,5 +1,5 @@
 # The base model of Vaswani et al. (2017) with the paper's training settings, for a GPU.
-# They suit millions of pairs, so set `data`: Multi30k is only a stand-in, which this overfits.
+# They suit millions of pairs, so set `data`: Multi30k is only a placeholder, which it overfits.
 extends: translate/transformer
 tokenizer: {type: bpe, vocab_size: 37000}
 model:

@@ -6,8 +6,7 @@ from statistics import median
 import pytest
 
 from plait import PlaitError
-from plait_recipes import Quickstart
-from plait_recipes.quickstart import format as quickstart_format
+from plait_recipes import Quickstart, Recall, formats
 
 
 def pairs(**options):
@@ -20,7 +19,7 @@ def train():
     return pairs()
 
 
-def test_the_first_example_is_taught_often(train):
+def test_the_first_example_is_frequent_in_train(train):
     assert len(train) == 12_000
     assert train[0] == ("I love you.", "我爱你。")
     assert Counter(train)[train[0]] >= 5
@@ -45,7 +44,7 @@ def test_most_sentences_are_short_and_some_are_long(train):
     assert {len(en.split()) for en, _ in pairs(size=20, min_words=12, max_words=13)} == {12, 13}
 
 
-def test_the_lexicon_is_modest(train):
+def test_the_vocabulary_is_small(train):
     words = {word for english, _ in train for word in re.findall("[a-z]+", english.lower())}
     assert 150 <= len(words) <= 250
 
@@ -111,8 +110,17 @@ def test_only_the_fields_asked_for_are_given():
 
 
 def test_impossible_requests_are_refused(monkeypatch):
-    with pytest.raises(PlaitError, match="min_words: is above max_words"):
+    with pytest.raises(PlaitError, match="min_words: must be at most `max_words`"):
         pairs(min_words=9, max_words=8)
-    monkeypatch.setattr(quickstart_format, "PATIENCE", 500)
+    monkeypatch.setattr(formats, "MAX_REJECTIONS", 500)
     with pytest.raises(PlaitError, match="too few test sentences of 3 to 3 words"):
         pairs(split="test", size=10_000, max_words=3)
+
+
+def test_recall_targets_the_first_letter_after_every_lag():
+    options = Recall.Options(size=200, min_lag=2, max_lag=5)
+    rows = list(Recall(options, ("source", "target")).read())
+    assert len(rows) == 200
+    assert all(re.fullmatch(rf"{row['target']}( [a-h])+", row["source"]) for row in rows)
+    assert {row["target"] for row in rows} == set("ABCDEFGH")
+    assert {len(row["source"].split()) - 1 for row in rows} == {2, 3, 4, 5}

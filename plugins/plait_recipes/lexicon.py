@@ -1,11 +1,11 @@
-"""The words of the grammar, and which of them go together."""
+"""The vocabulary of the quickstart grammar, and which words can be combined."""
 
 from enum import Flag, auto
 from typing import NamedTuple
 
 
 class Phrase(NamedTuple):
-    """The same thing said in both languages. `be` is the form that it takes as a subject."""
+    """A phrase in English and Chinese. `be` is the form of "to be" that agrees with it."""
 
     en: str
     zh: str
@@ -13,7 +13,7 @@ class Phrase(NamedTuple):
 
 
 class Form(Flag):
-    """The ways to mention a thing: "two books", "books" and "this book"."""
+    """The forms of a noun phrase: "two books", "books" and "this book"."""
 
     COUNTED = auto()
     GENERIC = auto()
@@ -22,15 +22,15 @@ class Form(Flag):
 
 
 class Noun(NamedTuple):
-    one: str
-    many: str
+    singular: str
+    plural: str
     generic: str
     zh: str
-    measure: str
+    measure_word: str
     modifiers: tuple[Phrase, ...]
-    """Adjectives that may stand before it."""
+    """Attributive adjectives, which stand before the noun."""
     qualities: tuple[Phrase, ...]
-    """Adjectives that may follow "is"."""
+    """Predicative adjectives, which follow "is"."""
 
 
 class Verb(NamedTuple):
@@ -45,28 +45,31 @@ class Verb(NamedTuple):
 
 
 def phrases(table: str) -> tuple[Phrase, ...]:
-    """Read "last week 上个星期, yesterday 昨天"."""
+    """Parse a list such as "last week 上个星期, yesterday 昨天"."""
     return tuple(Phrase(*entry.rsplit(" ", 1)) for entry in table.split(", ") if entry)
 
 
 def nouns(table: str, modifiers: str, qualities: str) -> tuple[Noun, ...]:
-    """Read "book 本书, child/children 个孩子, cup of tea 杯茶": the measure word comes first."""
+    """Parse a list such as "book 本书, child/children 个孩子, cup of tea 杯茶".
+
+    The first Chinese character of each entry is its measure word.
+    """
     found = []
     for english, chinese, _ in phrases(table):
-        one, _, irregular = english.partition("/")
-        head, of, mass = one.partition(" of ")
-        many = irregular or f"{head}s{of}{mass}"
+        singular, _, irregular = english.partition("/")
+        head, of, mass = singular.partition(" of ")
+        plural = irregular or f"{head}s{of}{mass}"
         adjectives = phrases(modifiers), phrases(qualities)
-        found.append(Noun(one, many, mass or many, chinese[1:], chinese[0], *adjectives))
+        found.append(Noun(singular, plural, mass or plural, chinese[1:], chinese[0], *adjectives))
     return tuple(found)
 
 
-def action(words: str, objects: tuple[Noun, ...], places: str) -> Verb:
+def action_verb(words: str, objects: tuple[Noun, ...], places: str) -> Verb:
     base, third, past, ing, zh = words.split()
     return Verb(base, third, past, ing, zh, objects, phrases(places), Form.ANY)
 
 
-def state(words: str, objects: tuple[Noun, ...], forms: Form = Form.ANY) -> Verb:
+def stative_verb(words: str, objects: tuple[Noun, ...], forms: Form = Form.ANY) -> Verb:
     base, third, zh = words.split()
     return Verb(base, third, "", "", zh, objects, (), forms)
 
@@ -76,7 +79,7 @@ class Pronoun(NamedTuple):
     object: Phrase
     possessor: Phrase
     referent: str
-    """Two pronouns with one referent cannot share a clause: "I love us"."""
+    """Pronouns with the same referent never share a clause, which rules out "I love us"."""
 
 
 PRONOUNS = tuple(
@@ -91,22 +94,22 @@ PRONOUNS = tuple(
     ]
 )
 
-HOW_PEOPLE_FEEL = "busy 忙, tired 累, happy 高兴, hungry 饿"
-LOOKS = "new 新, old 旧, red 红色的, black 黑色的, white 白色的"
+MOOD_ADJECTIVES = "busy 忙, tired 累, happy 高兴, hungry 饿"
+APPEARANCES = "new 新, old 旧, red 红色的, black 黑色的, white 白色的"
 PRICES = "expensive 贵, cheap 便宜"
 
-PARENTS = nouns("mother 位妈妈, father 位爸爸", "", HOW_PEOPLE_FEEL)
-FAMILIAR = PARENTS + nouns("friend 个朋友", "", HOW_PEOPLE_FEEL)
+PARENTS = nouns("mother 位妈妈, father 位爸爸", "", MOOD_ADJECTIVES)
+FAMILIAR = PARENTS + nouns("friend 个朋友", "", MOOD_ADJECTIVES)
 STRANGERS = (
-    *nouns("teacher 位老师, doctor 位医生", "young 年轻的", HOW_PEOPLE_FEEL),
+    *nouns("teacher 位老师, doctor 位医生", "young 年轻的", MOOD_ADJECTIVES),
     *nouns(
         "student 个学生, boy 个男孩, girl 个女孩, child/children 个孩子",
         "clever 聪明的",
-        HOW_PEOPLE_FEEL,
+        MOOD_ADJECTIVES,
     ),
 )
 PEOPLE = FAMILIAR + STRANGERS
-MOODS = phrases(HOW_PEOPLE_FEEL)
+MOODS = phrases(MOOD_ADJECTIVES)
 ANIMALS = nouns(
     "cat 只猫, dog 只狗, bird 只鸟, horse 匹马",
     "small 小, black 黑, white 白",
@@ -127,10 +130,10 @@ DRINKS = nouns(
     "",
     f"delicious 好喝, {PRICES}",
 )
-CLOTHES = nouns("shirt 件衬衫, coat 件外套, hat 顶帽子", LOOKS, f"beautiful 漂亮, {PRICES}")
+CLOTHES = nouns("shirt 件衬衫, coat 件外套, hat 顶帽子", APPEARANCES, f"beautiful 漂亮, {PRICES}")
 DURABLES = nouns(
     "car 辆汽车, bicycle 辆自行车, computer 台电脑, table 张桌子, chair 把椅子, umbrella 把雨伞",
-    LOOKS,
+    APPEARANCES,
     f"heavy 重, {PRICES}",
 )
 GOODS = BOOKS + FOOD + DRINKS + CLOTHES + DURABLES
@@ -143,37 +146,37 @@ MEALS = f"{HOME}, in the kitchen 在厨房, at the restaurant 在饭馆, in the 
 DESKS = f"{HOME}, at school 在学校, in the library 在图书馆"
 OUTSIDE = "in the park 在公园, in the garden 在花园"
 
-BUY = action("buy buys bought buying 买", GOODS + ANIMALS, SHOPS)
-WRITE = action("write writes wrote writing 写", LETTERS, DESKS)
+BUY = action_verb("buy buys bought buying 买", GOODS + ANIMALS, SHOPS)
+WRITE = action_verb("write writes wrote writing 写", LETTERS, DESKS)
 ACTIONS = (
     BUY,
     WRITE,
-    action("sell sells sold selling 卖", BOOKS + FOOD + CLOTHES + DURABLES, SHOPS),
-    action("eat eats ate eating 吃", FOOD, MEALS),
-    action("drink drinks drank drinking 喝", DRINKS, MEALS),
-    action("read reads read reading 读", BOOKS + LETTERS, DESKS),
-    action("wash washes washed washing 洗", CLOTHES, HOME),
-    action("repair repairs repaired repairing 修", DURABLES, f"{HOME}, at school 在学校"),
-    action("feed feeds fed feeding 喂", ANIMALS, OUTSIDE),
-    action("draw draws drew drawing 画", ANIMALS, f"{OUTSIDE}, {HOME}"),
-    action("help helps helped helping 帮助", PEOPLE, DESKS),
-    action("visit visits visited visiting 看望", PEOPLE, CITIES),
+    action_verb("sell sells sold selling 卖", BOOKS + FOOD + CLOTHES + DURABLES, SHOPS),
+    action_verb("eat eats ate eating 吃", FOOD, MEALS),
+    action_verb("drink drinks drank drinking 喝", DRINKS, MEALS),
+    action_verb("read reads read reading 读", BOOKS + LETTERS, DESKS),
+    action_verb("wash washes washed washing 洗", CLOTHES, HOME),
+    action_verb("repair repairs repaired repairing 修", DURABLES, f"{HOME}, at school 在学校"),
+    action_verb("feed feeds fed feeding 喂", ANIMALS, OUTSIDE),
+    action_verb("draw draws drew drawing 画", ANIMALS, f"{OUTSIDE}, {HOME}"),
+    action_verb("help helps helped helping 帮助", PEOPLE, DESKS),
+    action_verb("visit visits visited visiting 看望", PEOPLE, CITIES),
 )
 
-LIKE = state("like likes 喜欢", PEOPLE + GOODS + ANIMALS, Form.GENERIC | Form.DEFINITE)
-HAVE = state("have has 有", GOODS + ANIMALS, Form.COUNTED | Form.GENERIC)
+LIKE = stative_verb("like likes 喜欢", PEOPLE + GOODS + ANIMALS, Form.GENERIC | Form.DEFINITE)
+HAVE = stative_verb("have has 有", GOODS + ANIMALS, Form.COUNTED | Form.GENERIC)
 FEELINGS = (
     LIKE,
-    state("love loves 爱", PEOPLE),
-    state("know knows 认识", PEOPLE),
-    state("miss misses 想念", PEOPLE),
-    state("trust trusts 信任", PEOPLE),
+    stative_verb("love loves 爱", PEOPLE),
+    stative_verb("know knows 认识", PEOPLE),
+    stative_verb("miss misses 想念", PEOPLE),
+    stative_verb("trust trusts 信任", PEOPLE),
 )
 STATES = (
     *FEELINGS,
     HAVE,
-    state("need needs 需要", GOODS),
-    state("want wants 想要", GOODS + ANIMALS),
+    stative_verb("need needs 需要", GOODS),
+    stative_verb("want wants 想要", GOODS + ANIMALS),
 )
 BE = Verb("", "", "", "", "", (), (), Form.ANY)
 """Chinese has no verb before an adjective, and English has only the auxiliary."""

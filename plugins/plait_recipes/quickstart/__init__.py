@@ -1,1 +1,0 @@
-"""A small English-to-Chinese corpus, generated from a grammar."""
