@@ -1,9 +1,9 @@
-"""Records what every later release must keep: the public surface, and a run of each kind.
+"""Records what every later release must keep: the names in the manual, and a run of each kind.
 
     PYTHONPATH=tests .venv/bin/python -m compatibility.record [--replace]
 
-It adds new lines to surface.txt, and writes saved/VERSION if that is missing. Only with --replace,
-which is for a version that is not yet released, does it drop a line or write the runs again.
+Run it for a release. It adds the manual's names to surface.txt, and writes saved/VERSION if that is
+missing. --replace writes the runs again, and is only for a version that is not yet released.
 """
 
 import argparse
@@ -44,11 +44,11 @@ def main():
     parser.add_argument("--replace", action="store_true")
     replacing = parser.parse_args().replace
 
-    present = surface.present()
-    if (gone := surface.promised() - present) and not replacing:
-        sys.exit("\n".join(["These were promised, and are gone. Bring them back:", *sorted(gone)]))
-    surface.FILE.write_text("".join(f"{line}\n" for line in sorted(present)), "utf-8")
-    print(f"{surface.FILE.name} has {len(present):,} lines.")
+    changelog = (surface.ROOT / "CHANGELOG.md").read_text("utf-8")
+    if gone := surface.removed_silently(surface.promised(), changelog):
+        sys.exit(f"Restore these names, or give each an upgrade step in CHANGELOG.md: {gone}")
+    surface.write(surface.promised() & surface.present() | surface.shown())
+    print(f"{surface.FILE.name} lists the names that the manual shows.")
 
     home = observing.SAVED / plait.__version__
     if home.exists() and not replacing:

@@ -1,141 +1,141 @@
-"""All that Plait makes public, as lines of one fact each.
+"""The names that the manual shows, and whether they exist.
 
-A change that can break a user removes a line. One that cannot, such as a new option, only adds.
+surface.txt lists those that released manuals showed, as lines of `owner: name name ...`.
 """
 
+import dis
 import inspect
-import json
-from importlib import import_module, metadata
+import re
+from collections import defaultdict
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-import typer.main
 from pydantic import BaseModel
 
+from manual import PAGES, PROGRAM, ROOT, blocks, spans
 from plait.analysis.study.design import StudyOptions
-from plait.analysis.study.results import ArmResult
-from plait.cli.app import app
 from plait.config.options import RecipeOptions
-from plait.interfaces.options import slots
-from plait.registry import catalog, plugins
+from plait.registry.catalog import registry
 
 FILE = Path(__file__).with_name("surface.txt")
-PACKAGE = "plait-nlp"
 CORE = ["", ".data", ".errors", ".interfaces", ".nn", ".plots", ".testing"]
+PLUGINS = [file.parent.name for file in sorted(ROOT.glob("plugins/*/__init__.py"))]
+MODULES = [*(f"plait{each}" for each in CORE), *PLUGINS]
 
 
 def promised():
-    return set(FILE.read_text("utf-8").splitlines()) if FILE.exists() else set()
+    """Return the (owner, name) pairs in surface.txt."""
+    rows = (line.split(": ") for line in FILE.read_text("utf-8").splitlines())
+    return {(owner, name) for owner, names in rows for name in names.split()}
 
 
+def write(pairs):
+    by_owner = defaultdict(list)
+    for owner, name in sorted(pairs):
+        by_owner[owner].append(name)
+    lines = [f"{owner}: {' '.join(names)}\n" for owner, names in by_owner.items()]
+    FILE.write_text("".join(lines), "utf-8")
+
+
+def removed_silently(promised, changelog):
+    """Return the promised names that are gone, except those that an upgrade step names."""
+    sections = re.findall(r"^### Upgrading$(.*?)(?=^#|\Z)", changelog, re.MULTILINE | re.DOTALL)
+    # In a table of steps, the first column holds the old names.
+    steps = re.sub(r"(?m)^(\|[^|]*)\|.*", r"\1", "".join(sections))
+    named = words(" ".join(re.findall(r"`([^`]+)`", steps)))
+    return sorted(pair for pair in promised - present() if pair[1] not in named)
+
+
+def code_of(page):
+    """Return a page's code blocks and backticked spans."""
+    return "\n".join([*(text for _, text in blocks(page)), *spans(page)])
+
+
+def words(code):
+    """Return the identifiers, flags and names such as `lm/gpt-base` in some code."""
+    return {
+        word for pattern in (r"\w+", r"[\w-]+", r"[\w/-]+") for word in re.findall(pattern, code)
+    }
+
+
+def shown():
+    """Return the (owner, name) pairs that exist and that a hand-written page shows."""
+    found = set()
+    for code in map(code_of, PAGES):
+        used = words(code)
+        for owner, name in present():
+            if not owner.startswith("class "):
+                is_shown = name in used
+            else:
+                cls = owner.removeprefix("class ")
+                forms = [rf"\b({cls}|{cls.lower()})\.{name}\b"]
+                forms += [rf"(def |self\.){name}\b"] * bool(re.search(rf"\({cls}, name=", code))
+                is_shown = name in used and re.search("|".join(forms), code)
+            if is_shown:
+                found.add((owner, name))
+    return found
+
+
+@cache
 def present():
-    registry = catalog.Registry()
-    for plugin in plugins.installed():
-        if plugin.owner == PACKAGE:
-            assert isinstance(plugin, plugins.Plugin), plugin.cause
-            registry.add(plugin)
-    return {*_python(), *_command("plait", typer.main.get_command(app)), *_recipes(registry)}
+    """Return every public name, as an (owner, name) pair."""
+    owners = [*python_names(), *commands("plait", PROGRAM), *recipe_names()]
+    return {(owner, name) for owner, names in owners for name in names}
 
 
-def _python():
-    points = metadata.distribution(PACKAGE).entry_points.select(group="plait")
-    packages = [point.module for point in points if not point.module.startswith("plait.")]
-    for module in map(import_module, [*(f"plait{each}" for each in CORE), *packages]):
+def python_names():
+    for module in map(import_module, MODULES):
+        yield f"module {module.__name__}", module.__all__
         for name in module.__all__:
-            yield from _object(f"python {module.__name__}.{name}", getattr(module, name))
-    yield from _object("python plait.StudyResult.arms[]", ArmResult)
+            if inspect.isclass(cls := getattr(module, name)):
+                yield f"class {name}", members(cls)
 
 
-def _object(name, item):
-    yield name
-    if inspect.isfunction(item):
-        yield from _signature(name, item)
-    elif inspect.isclass(item) and _is_ours(item):
-        yield from _class(name, item)
+def members(cls):
+    """Return the public methods and attributes that Plait defines for a class's instances."""
+    names = set()
+    for base in cls.__mro__:
+        if base.__module__.startswith("plait"):
+            names |= {*vars(base), *inspect.get_annotations(base)}
+            if init := getattr(vars(base).get("__init__"), "__code__", None):
+                steps = dis.get_instructions(init)
+                names |= {step.argval for step in steps if step.opname == "STORE_ATTR"}
+    return {name for name in names if not name.startswith("_")}
 
 
-def _class(name, cls):
-    if issubclass(cls, BaseModel):
-        yield from (f"{name}.{field}" for field in cls.model_fields)
-    elif _is_ours(cls.__init__):
-        yield from _signature(name, cls.__init__)
-    if getattr(cls, "kind", None) and getattr(cls, "name", None):
-        return  # a part, whose methods are its kind's
-    if inspect.isabstract(cls):  # one more would break every plugin of this kind
-        yield f"{name} leaves abstract: {', '.join(sorted(cls.__abstractmethods__))}"
-    for base in filter(_is_ours, cls.__mro__):
-        for member in {*vars(base), *inspect.get_annotations(base)}:
-            if not member.startswith(("_", "model_")):
-                found = inspect.getattr_static(cls, member, None)
-                found = getattr(found, "__func__", found)
-                yield from _object(f"{name}.{member}", None if inspect.isclass(found) else found)
+def commands(name, command):
+    flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
+    subcommands = getattr(command, "commands", {})
+    yield f"command {name}", [*flags, *subcommands]
+    for key, subcommand in subcommands.items():
+        yield from commands(f"{name} {key}", subcommand)
 
 
-def _is_ours(item):
-    return (getattr(item, "__module__", None) or "").startswith("plait")
+def recipe_names():
+    yield "recipes", registry().recipes() | registry().studies()
+    yield "corpora", registry().corpora()
+    yield "keys of recipes", option_names(RecipeOptions)
+    yield "keys of studies", option_names(StudyOptions)
+    for kind in registry().kinds():
+        yield f"parts {kind}", registry().parts(kind)
+        for part in registry().parts(kind).values():
+            yield f"options {kind}", option_names(part.Options)
 
 
-def _signature(name, function):
-    parameters = inspect.signature(function).parameters.values()
-    parameters = [each for each in parameters if each.name not in ("self", "cls")]
-    starred = [each for each in parameters if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    required = [
-        each.name for each in parameters if each.default is each.empty and each not in starred
-    ]
-    if required:
-        yield f"{name} requires: {', '.join(required)}"
-    for place, each in enumerate(parameters):
-        if each in starred:
-            yield f"{name}({'*' if each.kind == each.VAR_POSITIONAL else '**'})"
-        elif each.name not in required or each.kind == each.KEYWORD_ONLY:
-            default = "" if each.default is each.empty else f"={_shown(each.default)}"
-            where = "*" if each.kind == each.KEYWORD_ONLY else place
-            yield f"{name}({where}, {each.name}{default})"
+def option_names(options):
+    """Yield the names of options, of those in nested sections, and of their named values."""
+    for name, field in options.model_fields.items():
+        yield field.alias or name
+        yield from _nested_names(field.annotation)
 
 
-def _command(name, command):
-    yield f"command {name}"
-    arguments = [each for each in command.params if each.param_type_name == "argument"]
-    for place, each in enumerate(arguments):
-        nature = " required" * each.required + " many" * (each.nargs < 0)
-        yield f"command {name} argument {place}{nature}"
-    for each in command.params:
-        if each not in arguments:
-            value = "required" if each.required else f"= {_shown(each.default)}"
-            yield from (
-                f"command {name} {flag} {value}" for flag in each.opts + each.secondary_opts
-            )
-    for inner_name, inner in getattr(command, "commands", {}).items():
-        yield from _command(f"{name} {inner_name}", inner)
-
-
-def _recipes(registry):
-    yield from _options("key ", RecipeOptions)
-    yield from _options("study key ", StudyOptions)
-    for kind in registry.kinds():
-        for name, part in registry.parts(kind).items():
-            yield f"part {kind}/{name}"
-            yield from _options(f"part {kind}/{name} ", part.Options)
-            for section, value in getattr(part, "defaults", {}).items():
-                yield f"part {kind}/{name} supplies {section} = {_shown(value)}"
-    yield from (f"recipe {name}" for name in registry.recipes() | registry.studies())
-    yield from (f"corpus {name}" for name in registry.corpora())
-
-
-def _options(prefix, options):
-    for name, slot in slots(options).items():
-        field = options.model_fields[name]
-        yield f"{prefix}{name} {'required' if field.is_required() else '= ' + _shown(slot.default)}"
-        yield from (f"{prefix}{name} takes {_shown(each)}" for each in _choices(field.annotation))
-        if slot.options and slot.options.part is None:
-            yield from _options(f"{prefix}{name}.", slot.options)
-
-
-def _choices(annotation):
+def _nested_names(annotation):
     if get_origin(annotation) is Literal:
-        return get_args(annotation)
-    return [choice for each in get_args(annotation) for choice in _choices(each)]
-
-
-def _shown(value):
-    return json.dumps(value, ensure_ascii=False, sort_keys=True, default=lambda x: type(x).__name__)
+        yield from (value for value in get_args(annotation) if isinstance(value, str))
+    elif get_origin(annotation):
+        for each in get_args(annotation):
+            yield from _nested_names(each)
+    elif inspect.isclass(annotation) and issubclass(annotation, BaseModel) and not annotation.part:
+        yield from option_names(annotation)
