@@ -1,7 +1,7 @@
-"""Writes the pages of this folder from the code. Run it with `make docs`.
+"""Generates the reference pages in this folder from the code. Run it with `make docs`.
 
-Signatures and docstrings are read from the source and not from live objects, whose spelling differs
-between versions of Python.
+Signatures and docstrings are read from the source and not from live objects, which print differently
+in different versions of Python.
 """
 
 import ast
@@ -26,15 +26,15 @@ from plait.registry.catalog import registry
 
 PACKAGE = "plait-nlp"
 CORE = ["", ".interfaces", ".nn", ".data", ".errors", ".plots", ".testing"]
-EVERYWHERE = ("--plugin", "--debug")
-UNLISTED = ("Options", "options", "model_config")
+GLOBAL_FLAGS = ("--plugin", "--debug")
+HIDDEN_MEMBERS = ("Options", "options", "model_config")
 
 Blocks = Iterator[str]
 """The paragraphs, tables and headings of a page."""
 
 
 def pages() -> dict[str, str]:
-    """Each page's text, by its file's name."""
+    """Return the text of each page, keyed by file name."""
     note = "<!-- Generated from the code by `make docs`. Edit the docstrings, not this page. -->"
     writers = {"parts": parts, "keys": keys, "commands": commands, "python": public_names}
     return {
@@ -62,7 +62,7 @@ def parts() -> Blocks:
 def keys() -> Blocks:
     yield "# Keys of recipes and studies"
     yield (
-        "Beside these, either file may have [`extends`](../recipes.md#overrides), and a recipe may "
+        "Besides these, either file may have [`extends`](../recipes.md#overrides), and a recipe may "
         "have [`stages`](../pipelines.md). [Parts](parts.md) has the options of each part."
     )
     yield "## A recipe"
@@ -74,7 +74,7 @@ def keys() -> Blocks:
 def commands() -> Blocks:
     yield "# Commands"
     program = get_command(app)
-    yield f"These stand before a command. {' and '.join(map(_code, EVERYWHERE))} may follow it too."
+    yield f"These flags go before a command. {' and '.join(map(_code, GLOBAL_FLAGS))} may also follow it."
     yield _parameters(program.params)
     yield from _commands("plait", program)
 
@@ -82,8 +82,8 @@ def commands() -> Blocks:
 def public_names() -> Blocks:
     yield "# Public Python names"
     yield (
-        "These are promised, with their defaults. Every other module, and any name that begins "
-        "with an underscore, is internal. [Python](../python.md) shows them in use."
+        "These names are the public API. Every other module, and any name that begins with an "
+        "underscore, is internal. [Python](../python.md) shows them in use."
     )
     points = metadata.distribution(PACKAGE).entry_points.select(group="plait")
     plugins = sorted(point.value for point in points if point.value.startswith("plait_"))
@@ -148,8 +148,8 @@ def _commands(name: str, command: Any) -> Blocks:
         for key, each in command.commands.items():
             yield from _commands(f"{name} {key}", each)
         return
-    own = [each for each in command.params if each.opts[0] not in EVERYWHERE]
-    arguments = [_spelling(each) for each in own if each.param_type_name == "argument"]
+    own = [each for each in command.params if each.opts[0] not in GLOBAL_FLAGS]
+    arguments = [_usage(each) for each in own if each.param_type_name == "argument"]
     yield f"## `{name}`"
     yield _code(" ".join([name, *arguments]))
     yield from _docstring(command.help)
@@ -161,11 +161,11 @@ def _parameters(parameters: list[Any]) -> str:
         given = isinstance(each.default, str | int | float) and each.default is not False
         return "required" if each.required else _value(each.default) if given else ""
 
-    rows = ([_code(_spelling(each)), default(each), _prose(each.help)] for each in parameters)
+    rows = ([_code(_usage(each)), default(each), _prose(each.help)] for each in parameters)
     return _table(["Argument", "Default", "Meaning"], rows)
 
 
-def _spelling(parameter: Any) -> str:
+def _usage(parameter: Any) -> str:
     word: str = parameter.metavar or parameter.name.upper()
     if parameter.param_type_name == "option":
         flags = " / ".join([*parameter.opts, *parameter.secondary_opts])
@@ -192,7 +192,7 @@ def _source(module: str) -> ast.Module:
 
 
 def _find(module: str, name: str) -> tuple[ast.stmt, str]:
-    """A name's definition and its docstring, through any number of imports."""
+    """Return a name's definition and docstring, following imports."""
     if found := _members(_source(module).body).get(name):
         return found
     for node in ast.walk(_source(module)):
@@ -203,16 +203,16 @@ def _find(module: str, name: str) -> tuple[ast.stmt, str]:
 
 
 def _members(body: list[ast.stmt]) -> dict[str, tuple[ast.stmt, str]]:
-    """The functions, classes and variables that a module or a class defines, with docstrings."""
+    """Return the functions, classes and variables of a module or class, with their docstrings."""
     found: dict[str, tuple[ast.stmt, str]] = {}
     for node, after in zip(body, [*body[1:], None], strict=True):
         match node, after:
             case ast.FunctionDef() | ast.ClassDef() as defined, _:
-                # The first of a name is a property's getter.
+                # A property's getter comes before its setter, which has the same name.
                 found.setdefault(defined.name, (node, ast.get_docstring(defined) or ""))
             case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)), _:
-                said = isinstance(after, ast.Expr) and getattr(after.value, "value", "")
-                found[name] = (node, said if isinstance(said, str) else "")
+                doc = isinstance(after, ast.Expr) and getattr(after.value, "value", "")
+                found[name] = (node, doc if isinstance(doc, str) else "")
     return found
 
 
@@ -221,9 +221,9 @@ def _definition(node: ast.stmt, docstring: str) -> Blocks:
     yield from _docstring(docstring)
     if isinstance(node, ast.ClassDef):
         yield "\n".join(
-            f"- {_code(_signature(member))}" + (f": {_prose(said)}" if said else "")
-            for name, (member, said) in _members(node.body).items()
-            if name == "__init__" or not (name.startswith("_") or name in UNLISTED)
+            f"- {_code(_signature(member))}" + (f": {_prose(doc)}" if doc else "")
+            for name, (member, doc) in _members(node.body).items()
+            if name == "__init__" or not (name.startswith("_") or name in HIDDEN_MEMBERS)
         )
 
 
@@ -244,7 +244,7 @@ def _signature(node: ast.stmt) -> str:
 
 
 def _docstring(text: str | None) -> Blocks:
-    """Equations and indented lists keep their layout."""
+    """Yield a docstring as Markdown, keeping the layout of equations and indented lists."""
     summary, *paragraphs = inspect.cleandoc(text or "").split("\n\n")
     yield _prose(summary)
     for paragraph in paragraphs:
@@ -253,7 +253,7 @@ def _docstring(text: str | None) -> Blocks:
 
 
 def _prose(text: str | None) -> str:
-    """On one line, with nothing outside code that Markdown would take for a tag or for stress."""
+    """Return the text on one line, escaping `<` and `*` outside code spans."""
     pieces = re.split(r"(`[^`]*`)", " ".join((text or "").split()))
     pieces[::2] = [re.sub(r"([<*])", r"\\\1", piece) for piece in pieces[::2]]
     return "".join(pieces)
