@@ -1,7 +1,7 @@
 """Generates the reference pages in this folder from the code. Run it with `make docs`.
 
-Signatures and docstrings are read from the source and not from live objects, which print differently
-in different versions of Python.
+Signatures and docstrings are read from the source and not from live objects, which print
+differently in different versions of Python.
 """
 
 import ast
@@ -62,8 +62,8 @@ def parts() -> Blocks:
 def keys() -> Blocks:
     yield "# Keys of recipes and studies"
     yield (
-        "Besides these, either file may have [`extends`](../recipes.md#overrides), and a recipe may "
-        "have [`stages`](../pipelines.md). [Parts](parts.md) has the options of each part."
+        "Besides these, either file may have [`extends`](../recipes.md#overrides), and a recipe "
+        "may have [`stages`](../pipelines.md). [Parts](parts.md) has the options of each part."
     )
     yield "## A recipe"
     yield from _section(RecipeOptions)
@@ -74,7 +74,8 @@ def keys() -> Blocks:
 def commands() -> Blocks:
     yield "# Commands"
     program = get_command(app)
-    yield f"These flags go before a command. {' and '.join(map(_code, GLOBAL_FLAGS))} may also follow it."
+    flags = " and ".join(map(_code, GLOBAL_FLAGS))
+    yield f"These flags go before a command. {flags} may also follow it."
     yield _parameters(program.params)
     yield from _commands("plait", program)
 
