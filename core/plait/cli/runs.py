@@ -74,7 +74,7 @@ def _print_scores(split: str, scores: dict[str, Any]) -> None:
 
 
 def _print_classes(scores: dict[str, Any]) -> None:
-    from plait.analysis.report.confusion import confusion_in
+    from plait.analysis.report.data import confusion_in
 
     if (confusion := confusion_in(scores)) is None:
         return

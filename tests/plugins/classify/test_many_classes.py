@@ -38,7 +38,7 @@ def test_thousands_of_classes_in_a_study(cli, tmp_path):
 
     assert cli("report", folder).exit_code == 0
     page = (folder / "report.html").read_text("utf-8")
-    assert "100 commonest of 2,000 classes" in page and 'id="lengths"' in page
+    assert "100 most frequent of 2,000 classes" in page and 'id="lengths"' in page
     assert len(cli("evaluate", folder, "--split", "valid").stdout.splitlines()) < 140
     for name in ("scores.json", "outputs/valid.json", "report.html"):
         assert (folder / name).stat().st_size < 300_000

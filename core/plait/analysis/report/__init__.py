@@ -1,5 +1,5 @@
-"""report.html: one page about a run or a study. It loads nothing."""
+"""report.html: a single page about a run or a study, which opens offline."""
 
-from plait.analysis.report.page import FILE, attempt, write
+from plait.analysis.report.pages import FILE, attempt, write
 
 __all__ = ["FILE", "attempt", "write"]

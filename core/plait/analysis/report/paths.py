@@ -1,7 +1,7 @@
-"""Cuts absolute paths down to file names, so that a report can be shared.
+"""Shortens absolute paths to file names, so that a report can be shared.
 
-Users' text may look like a path, as the label `/person/actor` does. So a value counts as a path by
-the option that holds it, and examples, labels and tokens are never searched.
+Users' text may look like a path, as the label `/person/actor` does. So a value counts as a path
+only if the option that holds it takes one. Examples, labels and tokens are never changed.
 """
 
 import json
@@ -28,12 +28,12 @@ _ABSOLUTE = re.compile(rf"(?:[a-z]{{2,}}:)?(?:{_ROOT}|(?<!:)//)(?=.*\w)")
 _WORD = r"""[^\s\\/'"`:;,<>|()\[\]{}]"""
 _FOLDER_WORD = r"""[^\s\\/"`:;<>|]+"""
 _FOLDER = rf"(?:[A-Za-z]:|{_FOLDER_WORD}(?:(?<![.,']) {_FOLDER_WORD}){{0,3}})[\\/]+"
-"""Up to four words of one clause, or a drive: a Windows path is relative on other systems."""
+"""A folder name of up to four words, or a drive letter inside a path from another system."""
 _START = r"(?<![\w/\\.~<>)\]}-])"
 
 
 class Paths:
-    """The paths that `folders` and the `options` of recipes hold, each with its shortest name."""
+    """Maps the paths in `folders` and in recipe `options` to their shortest unambiguous names."""
 
     def __init__(self, folders: Iterable[Path], options: Iterable[dict[str, Any]]) -> None:
         found = {str(each) for folder in folders for each in (folder.absolute(), folder.resolve())}
@@ -42,13 +42,13 @@ class Paths:
         }
         self._names: dict[str, str] = {}
         for path in found:
-            name = _distinct_ending(path, found - {path})
+            name = _unique_suffix(path, found - {path})
             self._names |= {path: name, json.dumps(path, ensure_ascii=False)[1:-1]: name}
 
     @classmethod
     def of_study(cls, study: StudyResult) -> "Paths":
         options = [arm.overrides for arm in study.arms]
-        options += [_changed(line) for arm in study.arms for line in arm.differences]
+        options += [_parse_difference(line) for arm in study.arms for line in arm.differences]
         options += [stored_recipe(study.folder / run) for a in study.arms for run in a.runs[:1]]
         return cls([study.folder], options)
 
@@ -89,7 +89,7 @@ class Paths:
         if not _ABSOLUTE.match(value):
             return False
         name = re.sub(r"(\.\d+)+$", "", key).rpartition(".")[2]
-        kinds = self._declared.get(name, {"file"})  # its plugin may be missing
+        kinds = self._option_kinds.get(name, {"file"})  # its plugin may be missing
         if "file" in kinds:
             return True
         # A plugin may declare a file as a plain string.
@@ -97,8 +97,8 @@ class Paths:
         return "plugin" in kinds and (_exists(value) or bool(parent.name and _exists(parent)))
 
     @cached_property
-    def _declared(self) -> dict[str, set[str]]:
-        """For each option's name, whether any part has it as a `file`, `text` or a `plugin`'s."""
+    def _option_kinds(self) -> dict[str, set[str]]:
+        """Map each option name to how parts declare it: as `file`, `text` or a `plugin`'s text."""
         found = {"name": {"file"}}  # the Hub's libraries also take a folder for a name
 
         def add(options: type[Options], kind: str) -> None:
@@ -126,7 +126,7 @@ def stored_recipe(folder: Path) -> dict[str, Any]:
 
 
 def _strings(value: object, key: str = "") -> Iterator[tuple[str, str]]:
-    """Yield each string in nested options, after the name of the option that holds it."""
+    """Yield (option name, value) for each string in nested options."""
     if isinstance(value, dict):
         for name, each in value.items():
             yield from _strings(each, str(name))
@@ -137,7 +137,7 @@ def _strings(value: object, key: str = "") -> Iterator[tuple[str, str]]:
         yield key, value
 
 
-def _changed(line: str) -> dict[str, Any]:
+def _parse_difference(line: str) -> dict[str, Any]:
     """Read both values of a line such as `init.from: a → b`."""
     key, _, change = line.partition(": ")
     values: list[object] = []
@@ -149,17 +149,17 @@ def _changed(line: str) -> dict[str, Any]:
     return {key: values}
 
 
-def _distinct_ending(path: str, others: set[str]) -> str:
-    """Return the file's name, with as many of its folders as tell it from `others`."""
+def _unique_suffix(path: str, others: set[str]) -> str:
+    """Return the file's name, with enough parent folders to distinguish it from `others`."""
 
     def parts(text: str) -> tuple[str, ...]:
         parsed = PureWindowsPath(re.sub(r"^[a-z]{2,}:/*", "", text))  # it knows both separators
         return parsed.parts[1:] if parsed.anchor else parsed.parts
 
     own = parts(path)
-    rivals = set(map(parts, others)) - {own}
-    endings = (own[-length:] for length in range(1, len(own) + 1))
-    return "/".join(next((e for e in endings if all(r[-len(e) :] != e for r in rivals)), own))
+    other_parts = set(map(parts, others)) - {own}
+    suffixes = (own[-length:] for length in range(1, len(own) + 1))
+    return "/".join(next((e for e in suffixes if all(r[-len(e) :] != e for r in other_parts)), own))
 
 
 def _any_of(texts: Iterable[str]) -> str:

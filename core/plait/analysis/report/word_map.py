@@ -1,4 +1,4 @@
-"""A map of the commonest words, for a model that is an embedding alone."""
+"""A t-SNE map of the most frequent words, for a model that consists of word vectors."""
 
 import base64
 import hashlib
@@ -9,51 +9,56 @@ from unicodedata import east_asian_width
 import torch
 from torch import Tensor, nn
 
-from plait.analysis.report.tsne import lay_out
 from plait.runs.run import Run
 
-WORDS, NEIGHBOURS = 3000, 8
+MAX_WORDS, NEIGHBOURS = 3000, 8
+MAX_WORD_LENGTH = 40
 WIDTH, HEIGHT, MARGIN = 1000, 700, 50
-LETTER, LINE = 7, 14
-"""The room that a label takes."""
-LONGEST = 40
+CHARACTER_WIDTH, LINE_HEIGHT = 7, 14
+
+Word = tuple[str, int, int, list[int]]
+"""A word, its x and y, and the indices of its nearest neighbours."""
 
 
 @dataclass(frozen=True)
 class WordMap:
-    words: list[tuple[str, int, int, list[int]]]
-    """Each with its x, its y, and the places in this list of its nearest neighbours."""
+    words: list[Word]
     labelled: list[int]
-    """Those whose names fit, with the commonest served first."""
+    """The indices of the words whose labels fit without overlapping. Frequent words go first."""
     script: str
     size: tuple[int, int] = (WIDTH, HEIGHT)
 
     @property
     def policy(self) -> str:
-        """Lets this one script run, and no other."""
+        """The Content-Security-Policy directive that allows this script and no other."""
         digest = base64.b64encode(hashlib.sha256(self.script.encode()).digest()).decode()
         return f"; script-src 'sha256-{digest}'"
 
 
 @torch.no_grad()
 def word_map(run: Run) -> WordMap | None:
+    """Return the map, or None unless the run's model is a trained embedding with no stack."""
     model = run.model
     if model.embedding is None or model.encoder or model.decoder:
         return None
-    ids = dict([*run.tokenizers["source"].words().items()][:WORDS])
+    ids = dict([*run.tokenizers["source"].words().items()][:MAX_WORDS])
     table = model.embedding.token_vectors()
-    if table is None or len(ids) < 4 or not table.any():  # zeros have learned nothing
+    if table is None or len(ids) < 4 or not table.any():  # all zeros: it is untrained
         return None
     vectors = nn.functional.normalize(table[list(ids.values())].float().cpu().nan_to_num())
-    nearest = _nearest(vectors)
-    found = zip(ids, _pixels(lay_out(nearest)), nearest.tolist(), strict=True)
-    words = [(word[:LONGEST], x, y, near) for word, (x, y), near in found]
-    script = (
-        resources.files("plait.analysis.report")
-        .joinpath("templates/word_map.js")
-        .read_text("utf-8")
-    )
-    return WordMap(words, _fitting(words), script)
+    points = zip(ids, _to_pixels(_tsne(vectors)), _nearest(vectors).tolist(), strict=True)
+    words = [(word[:MAX_WORD_LENGTH], x, y, nearest) for word, (x, y), nearest in points]
+    script = resources.files("plait.analysis.report") / "templates" / "word_map.js"
+    return WordMap(words, _labels_that_fit(words), script.read_text("utf-8"))
+
+
+def _tsne(vectors: Tensor) -> Tensor:
+    from sklearn.manifold import TSNE
+
+    # The default PCA initialisation divides by zero if all the vectors are equal.
+    perplexity = min(15, (len(vectors) - 1) / 3)
+    tsne = TSNE(perplexity=perplexity, init="random", max_iter=500, angle=0.8, random_state=0)
+    return torch.from_numpy(tsne.fit_transform(vectors.numpy()))
 
 
 def _nearest(vectors: Tensor) -> Tensor:
@@ -61,20 +66,21 @@ def _nearest(vectors: Tensor) -> Tensor:
     return cosines.topk(min(NEIGHBOURS, len(vectors) // 3)).indices
 
 
-def _pixels(places: Tensor) -> list[list[int]]:
-    places = places - places.amin(0)
-    room = torch.tensor([WIDTH, HEIGHT]) - 2 * MARGIN
-    return (MARGIN + room * places / places.amax(0).clamp(min=1e-9)).int().tolist()
+def _to_pixels(points: Tensor) -> list[list[int]]:
+    points = points - points.amin(0)
+    size = torch.tensor([WIDTH, HEIGHT]) - 2 * MARGIN
+    return (MARGIN + size * points / points.amax(0).clamp(min=1e-9)).int().tolist()
 
 
-def _fitting(words: list[tuple[str, int, int, list[int]]]) -> list[int]:
+def _labels_that_fit(words: list[Word]) -> list[int]:
     taken: set[tuple[int, int]] = set()
     labelled = []
-    for n, (word, x, y, _) in enumerate(words):
-        half = (1 + sum(1 + (east_asian_width(each) == "W") for each in word)) * LETTER // 2
-        across = range((x - half) // LETTER, (x + half) // LETTER + 1)
-        cells = {(column, row) for column in across for row in range(y // 2, (y + LINE) // 2)}
+    for index, (word, x, y, _) in enumerate(words):
+        characters = 1 + sum(1 + (east_asian_width(each) == "W") for each in word)
+        half = characters * CHARACTER_WIDTH // 2
+        columns = range((x - half) // CHARACTER_WIDTH, (x + half) // CHARACTER_WIDTH + 1)
+        cells = {(n, row) for n in columns for row in range(y // 2, (y + LINE_HEIGHT) // 2)}
         if taken.isdisjoint(cells):
             taken |= cells
-            labelled.append(n)
+            labelled.append(index)
     return labelled

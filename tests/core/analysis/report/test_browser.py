@@ -35,8 +35,8 @@ def test_it_opens_offline_and_text_stays_text(browser, marked_run, study, markup
     page.goto(file.as_uri())
 
     assert page.locator("h1").inner_text() == ("<b>run" if kind == "run" else markup)
-    assert markup in page.locator("#samples .input").all_inner_texts()
-    assert "我爱你" in page.locator("#attention text").all_text_contents()
+    assert markup in "".join(page.locator("#samples .input").all_inner_texts())
+    assert "我爱你" in "".join(page.locator("#attention text").all_text_contents())
     assert page.locator("script, img").count() == 0
     for figure in ("#curves .chart", "#lengths .chart", "#attention .cells"):
         assert page.locator(figure).first.bounding_box()["width"] > 50

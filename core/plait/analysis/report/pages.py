@@ -1,0 +1,378 @@
+"""Assembles the content of a run's or a study's report, and renders it with Jinja."""
+
+import tempfile
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from plait.analysis.report.attention_maps import attention_maps
+from plait.analysis.report.charts import Chart, Series, linear_ticks, style_class, training_chart
+from plait.analysis.report.data import (
+    RunData,
+    System,
+    confusion_in,
+    pick_attention_input,
+    pick_samples,
+    scores_by_length,
+)
+from plait.analysis.report.paths import Paths, stored_recipe
+from plait.analysis.report.word_map import word_map
+from plait.analysis.study import results, tables
+from plait.analysis.study.results import StudyResult
+from plait.analysis.study.statistics import significant
+from plait.config.yaml_io import to_yaml
+from plait.errors import PlaitError, explain
+from plait.files import write_text
+from plait.messages import notice
+from plait.runs import api, sources
+from plait.runs.evaluating import describe_overlap
+from plait.runs.folder import RunFolder, last_stage
+from plait.runs.run import Run
+
+FILE = "report.html"
+SPLITS = ("test", "valid")
+"""The splits that a run's report shows, in order of preference."""
+RUN_LAYERS, RUN_HEADS = 6, 16
+STUDY_LAYERS, STUDY_HEADS = 3, 4
+"""The most attention layers, and heads of each, that a report draws for one model."""
+MAX_ARMS = 16
+"""The number of lines that colours and dashes can tell apart. The table lists every arm."""
+MAX_SEEDS = 3
+
+
+def write(subject: Path | Run, text: str | None = None, out: Path | None = None) -> Path:
+    """Write the report in a run's or a study's folder, or as `out`, drawing attention for `text`.
+
+    A missing or damaged file leaves a note at the top of the page, in place of its section.
+    """
+    folder = subject.folder if isinstance(subject, Run) else last_stage(subject)
+    assert folder is not None, "a report needs a saved run"
+    content: dict[str, Any]
+    if (folder / results.FILE).is_file():
+        template, content = "study.html", study_page(StudyResult.read(folder), text)
+    elif RunFolder(folder).manifest_file.is_file():
+        data = RunData(folder, subject if isinstance(subject, Run) else None)
+        template, content = "run.html", run_page(data, text, stored_recipe(folder))
+    elif sources.is_run(str(folder)):
+        if out is None:
+            raise PlaitError(
+                "is not a run folder, so the report has no default location. Add --out FILE.html.",
+                file=folder,
+            )
+        template, content = "run.html", _imported_page(str(folder), text)
+    else:
+        problem = "holds no run and no study" if folder.exists() else "no such folder"
+        raise PlaitError(
+            f"{problem}. Name a folder that `plait train` or `plait ablate` wrote.", file=folder
+        )
+    page = _templates().get_template(template).render(content, style_class=style_class)
+    out = out or folder / FILE
+    write_text(out, page.encode(errors="replace").decode())  # a lone surrogate is a "?"
+    return out
+
+
+def attempt(subject: Path | Run) -> Path | None:
+    """Write the report, and turn any error into a notice, so that a finished run is never lost."""
+    try:
+        return write(subject)
+    except Exception as error:
+        notice(
+            "No report was written, but everything else is saved. Retry with `plait report`. "
+            + explain(error)
+        )
+        return None
+
+
+def _imported_page(source: str, text: str | None) -> dict[str, Any]:
+    run = api.load(source)
+    with tempfile.TemporaryDirectory() as empty:
+        content = run_page(RunData(Path(empty), run), text, run.recipe.to_dict())
+    headline = "It was trained elsewhere, so it has no curves and no stored scores."
+    return content | {"title": Paths([], [{"from": source}]).shorten(source), "headline": headline}
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("plait.analysis.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def run_page(data: RunData, text: str | None, recipe: dict[str, Any]) -> dict[str, Any]:
+    """Return the variables of the template run.html."""
+    run, folder = data.run, data.folder
+    paths = Paths([folder.path], [recipe])
+    scores = _scores(data, paths)
+    split, outcome = next(
+        ((name, found) for name in SPLITS if (found := data.outcome(name))), ("valid", None)
+    )
+    records = outcome.records if outcome else data.predict_samples()
+    words = run and word_map(run)
+    explanation = None if words else data.explanation(text or pick_attention_input(records))
+    metrics = list(run.task.metrics) if run else []
+    lengths = None
+    if run and outcome and metrics and not run.task.standalone:
+        lengths = scores_by_length([System("this run", 0, run.task, [outcome])], metrics[0])
+    return {
+        "title": folder.path.resolve().name,
+        "headline": _run_headline(data, scores),
+        "overfitting": _overfitting(data),
+        "overlaps": [own["overlap"] for own in scores.values() if own["overlap"]],
+        "facts": _run_summary(data),
+        "parts": _parts(run) if run else [],
+        "scores": scores,
+        "confusion": next((own["confusion"] for own in scores.values()), None),
+        "charts": _run_charts(data, metrics),
+        "split": split,
+        "word_map": words,
+        "lengths": lengths,
+        "samples": pick_samples({"output": records}),
+        "explanation": explanation,
+        "maps": attention_maps(explanation, RUN_LAYERS, RUN_HEADS),
+        "recipe": recipe and to_yaml(paths.shorten_options(recipe)),
+        "problems": list(map(paths.shorten_message, data.problems)),
+    }
+
+
+def _scores(data: RunData, paths: Paths) -> dict[str, dict[str, Any]]:
+    """Return each split's `examples`, `metrics`, `signatures`, `confusion` and `overlap`."""
+    try:
+        stored = data.folder.scores()
+    except PlaitError as error:
+        data.problems.append(str(error))
+        return {}
+    return {
+        split: {
+            "examples": own["examples"],
+            "metrics": {name: value for name, value in own.items() if isinstance(value, float)},
+            "signatures": {
+                name: paths.shorten_message(each)
+                for name, each in own.get("signatures", {}).items()
+            },
+            "confusion": confusion_in(own),
+            "overlap": describe_overlap(own, split),
+        }
+        for split in SPLITS
+        if (own := stored.get(split))
+    }
+
+
+def _run_headline(data: RunData, scores: dict[str, dict[str, Any]]) -> str:
+    for split, own in scores.items():
+        for name, value in own["metrics"].items():
+            return f"It scores {value:.2f} {name} on the {own['examples']:,} {split} examples."
+    manifest = data.folder.manifest()
+    if manifest is None or manifest.status != "finished":
+        return "It has not finished training."
+    return "It has no stored scores. Run “plait evaluate” to compute them."
+
+
+def _overfitting(data: RunData) -> str | None:
+    losses = data.curve("valid", "loss")
+    step, lowest = min(losses, key=lambda point: point[1], default=(0, 0))
+    if not losses or losses[-1][1] <= lowest + 0.02 * abs(lowest):
+        return None
+    return (
+        f"The validation loss was lowest at step {step:,} ({lowest:.3g}), "
+        f"and rose to {losses[-1][1]:.3g} by the end."
+    )
+
+
+def _run_summary(data: RunData) -> dict[str, str]:
+    facts = {}
+    if data.run:
+        facts["parameters"] = f"{sum(each.numel() for each in data.run.model.parameters()):,}"
+    if data.metrics_log:
+        last = data.metrics_log[-1]
+        facts["steps"] = f"{last['step']:,}"
+        facts["epochs"] = f"{round(last['epoch'], 1):g}"
+        facts["training time"] = str(timedelta(seconds=round(last["seconds"])))
+    return facts
+
+
+def _parts(run: Run) -> list[str]:
+    stacks = [stack for stack in (run.model.encoder, run.model.decoder) if stack is not None]
+    return [f"{part.name} {part.kind}" for part in (run.task, *stacks, run.tokenizers["source"])]
+
+
+def _run_charts(data: RunData, metrics: list[str]) -> list[Chart]:
+    def training(name: str) -> Series:
+        return Series("training", 0, [data.curve("train", name)])
+
+    def validation(name: str) -> Series:
+        return Series("validation", 1, [data.curve("valid", name)])
+
+    charts = [
+        training_chart("Loss", "loss", [training("loss"), validation("loss")]),
+        *(
+            training_chart(f"Validation {n}", n, [validation(n)], allow_log=False)
+            for n in metrics[:1]
+        ),
+        training_chart("Gradient norm", "norm before clipping", [training("gradient_norm")]),
+        training_chart("Learning rate", "learning rate", [training("lr")], allow_log=False),
+    ]
+    return [chart for chart in charts if chart]
+
+
+@dataclass(frozen=True)
+class Arm:
+    """An arm with at least one finished run. `style` is its colour throughout the page."""
+
+    name: str
+    style: int
+    seeds: list[RunData]
+
+
+def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
+    """Return the variables of the template study.html."""
+    paths = Paths.of_study(study)
+    study = _without_paths(study, paths)
+    with_runs = [arm for arm in study.arms if arm.runs]
+    arms = [
+        Arm(arm.name, style, [RunData(study.folder / run) for run in arm.runs])
+        for style, arm in enumerate(with_runs[:MAX_ARMS])
+    ]
+    failed = {arm.name for arm in study.arms if arm.status == "failed"}
+    systems, records, attention = [], {}, []
+    for arm in arms:
+        first = arm.seeds[0]
+        if outcomes := [found for seed in arm.seeds if (found := seed.outcome(study.split))]:
+            records[arm.name] = outcomes[0].records
+            text = text or pick_attention_input(outcomes[0].records)
+        if first.run and arm.name not in failed:  # its surviving seeds are a biased sample
+            systems.append(System(arm.name, arm.style, first.run.task, outcomes))
+        if explanation := first.explanation(text):
+            maps = attention_maps(explanation, STUDY_LAYERS, STUDY_HEADS)
+            attention.append(explanation | {"arm": arm, "maps": maps})
+        del first.run  # one model in memory at a time
+
+    # The stored outputs hold no per-example loss, so use the task's main metric instead.
+    known = list(systems[0].task.metrics) if systems else []
+    metric = study.metric if study.metric in known else next(iter(known), study.metric)
+    problems = [
+        f"{arm.name}: {paths.shorten_message(problem)}"
+        for arm in arms
+        for seed in arm.seeds
+        for problem in seed.problems
+    ]
+    if len(with_runs) > MAX_ARMS:
+        problems.append(f"The table lists every arm. The other sections show the first {MAX_ARMS}.")
+    header, *rows = tables.cells(study)
+    return {
+        "title": study.name,
+        "study": study,
+        "conclusion": study_conclusion(study),
+        "groups": tables.describe_groups(study),
+        "header": header,
+        "rows": list(zip(study.arms, rows, strict=True)),
+        "significant": significant,
+        "ticks": _interval_ticks(study),
+        "styles": {arm.name: arm.style for arm in arms},
+        "charts": _study_charts(arms, study.metric),
+        "seeds_drawn": min(len(study.seeds), MAX_SEEDS),
+        "split": study.split,
+        "lengths": scores_by_length(systems, metric),
+        "samples": pick_samples(records),
+        "text": text,
+        "attention": attention if any(a["maps"] or "token_weights" in a for a in attention) else [],
+        "problems": problems,
+    }
+
+
+def _without_paths(study: StudyResult, paths: Paths) -> StudyResult:
+    arms = [
+        arm.model_copy(
+            update={
+                "name": paths.shorten(arm.name),
+                "reason": arm.reason and paths.shorten_message(arm.reason),
+                "overrides": paths.shorten_options(arm.overrides),
+                "differences": list(map(paths.shorten, arm.differences)),
+            }
+        )
+        for arm in study.arms
+    ]
+    return study.model_copy(update={"arms": arms, "notes": list(map(paths.shorten, study.notes))})
+
+
+def _interval_ticks(study: StudyResult) -> dict[float, str]:
+    """Return the ticks of the axis that all the confidence intervals share."""
+    ends = [end for arm in study.arms for end in arm.interval or ()]
+    return linear_ticks([0, *ends], intervals=4) if ends else {}
+
+
+def _study_charts(arms: list[Arm], metric: str) -> list[Chart]:
+    def lines(event: str, name: str) -> list[Series]:
+        return [
+            Series(arm.name, arm.style, [seed.curve(event, name) for seed in arm.seeds[:MAX_SEEDS]])
+            for arm in arms
+        ]
+
+    log = metric == "perplexity"
+    scores = lines("valid", metric) if metric != "loss" else []
+    charts = [
+        training_chart("Training loss", "loss", lines("train", "loss")),
+        training_chart("Validation loss", "loss", lines("valid", "loss")),
+        training_chart(f"Validation {metric}", metric, scores, allow_log=log),
+        training_chart("Gradient norm", "norm before clipping", lines("train", "gradient_norm")),
+    ]
+    return [chart for chart in charts if chart]
+
+
+class Conclusion(NamedTuple):
+    headline: str
+    findings: list[tuple[str, str]]
+    """An arm's name, and the rest of a sentence about it."""
+
+
+def study_conclusion(study: StudyResult) -> Conclusion:
+    """Say in words which arms are significantly better or worse than the baseline."""
+    baseline, *others = study.arms
+    compared = [arm for arm in others if arm.p_value is not None]
+    sign = 1 if study.higher_is_better else -1
+    different = [arm for arm in compared if significant(arm.p_value)]
+    different.sort(key=lambda arm: -sign * (arm.delta or 0))
+    better = [arm for arm in different if sign * (arm.delta or 0) > 0]
+    findings = [
+        (
+            arm.name,
+            f"is {'better' if arm in better else 'worse'} by "
+            f"{abs(arm.delta or 0):.{study.decimals}f} {study.metric}.",
+        )
+        for arm in different
+    ]
+    findings += [
+        (arm.name, f"{'failed' if arm.status == 'failed' else 'was skipped'}: {arm.reason}")
+        for arm in study.arms
+        if arm.status in ("failed", "skipped")
+    ]
+    if baseline.status == "planned":
+        return Conclusion("The study has not finished. Run its command again.", findings)
+    if baseline.status != "done":
+        return Conclusion(
+            "The baseline has no result, so nothing can be compared with it.", findings
+        )
+    if not compared:
+        return Conclusion("No arm could be compared with the baseline.", findings)
+    if not different:
+        return Conclusion("No arm differs significantly from the baseline.", findings)
+    counts = {
+        "better than the baseline": len(better),
+        "worse than the baseline": len(different) - len(better),
+        "not significantly different": len(compared) - len(different),
+    }
+    nonzero = [(count, phrase) for phrase, count in counts.items() if count]
+    clauses = [
+        f"{count} {'is' if count == 1 else 'are'} {phrase.removesuffix(' than the baseline')}"
+        for count, phrase in nonzero[1:]
+    ]
+    count, phrase = nonzero[0]
+    opening = f"{count} {'arm is' if count == 1 else 'arms are'} {phrase}"
+    return Conclusion("; ".join([opening, *clauses]) + ".", findings)
