@@ -1,18 +1,32 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
+LOWEST := .venv-lowest/constraints.txt
+PYTEST_FLAGS := --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-hub test-slow lint docs bench gpu-check
+.PHONY: install install-kenlm demo test test-hub test-slow test-lowest lint docs bench gpu-check
 
+# Plait, its extras, and the tools and peers of the tests. None of them needs a compiler.
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+# The one peer that needs a C++ compiler. The tests that compare with it skip without it.
+install-kenlm: install
+	$(INSTALL) --editable '.[kenlm]'
+
+.venv/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Plait needs Python 3.11 or later. Try: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
-	@$(BIN)/python -m compileall -q core plugins
+
+.venv/installed-runtime: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) --editable .
 	@touch $@
 
-demo: install
+.venv/installed: pyproject.toml constraints.txt | .venv/pyvenv.cfg
+	$(INSTALL) --editable '.[dev]'
+	@$(BIN)/python -m compileall -q core plugins
+	@touch $@ .venv/installed-runtime
+
+demo: .venv/installed-runtime
 	@rm -rf runs/demo
 	@echo "Training English to Chinese on a corpus that Plait generates from a small grammar."
 	@echo "It is not real text, so the score shows only that everything works."
@@ -27,13 +41,23 @@ demo: install
 	@echo "This run's report: runs/demo/report.html"
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 test-hub: install
 	$(BIN)/python -m pytest -m download
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+# Runs the tests with every dependency at its lower bound in pyproject.toml. KEEP=torch takes that
+# package's version from constraints.txt instead, and ARGS=tests/core selects tests.
+test-lowest:
+	$(PYTHON) -m venv .venv-lowest
+	grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' pyproject.toml | grep -v '^$(KEEP)>' | sed 's/>=/==/' > $(LOWEST)
+	grep '^$(KEEP)==' constraints.txt >> $(LOWEST) || test -z '$(KEEP)'
+	echo 'transformers<5' >> $(LOWEST) # a peer, whose later releases rule out the lower bounds
+	.venv-lowest/bin/python -m pip install --constraint $(LOWEST) --editable '.[test]'
+	.venv-lowest/bin/python -m pytest $(PYTEST_FLAGS) $(ARGS)
 
 lint: install
 	$(BIN)/ruff check

@@ -1,5 +1,7 @@
 """What an update does for a GPU's sake, as far as a CPU can show it."""
 
+import shutil
+
 import pytest
 import torch
 from torch import nn
@@ -81,7 +83,8 @@ def test_recomputing_gives_the_same_gradients_with_dropout(recipe, registry, enc
 
 
 @pytest.mark.slow
-def test_compiling_gives_the_same_gradients(recipe):
+def test_compiling_gives_the_same_gradients(recipe, needs):
+    needs(shutil.which("c++"), "a C++ compiler")
     from torch._dynamo.utils import counters
 
     recipe = recipe.override({"model.encoder.dropout": 0, "model.decoder": "mlp"})
