@@ -1,4 +1,4 @@
-"""Attention: ways for a query to read a sequence."""
+"""Attention mechanisms."""
 
 from plait import hookimpl
 from plait.interfaces import Part

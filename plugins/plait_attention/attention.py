@@ -18,10 +18,10 @@ from plait.nn import Linear, masked_softmax, projection
 
 
 class NoAttention(Attention, name="none"):
-    """Every query gets the same context, the encoder's summary (Cho et al. 2014).
+    """Gives every query the same context, the encoder's summary (Cho et al. 2014).
 
-    In place of self-attention, the context is the plain mean of the tokens that a query may see.
-    Either way, the weights that it reports are even.
+    As self-attention, the context is the mean of the tokens that a query may attend to. In both
+    cases, it reports uniform weights.
     """
 
     reads_queries = False
@@ -41,12 +41,12 @@ class NoAttention(Attention, name="none"):
     ) -> tuple[Tensor, Tensor | None]:
         context, count = kv.values.squeeze(1), queries.size(1)
         if not self.site.cross:
-            context = _even_shares(mask).to(context.dtype) @ context
-        shares = _even_shares(mask).unsqueeze(1).expand(-1, -1, count, -1) if weights else None
-        return context.expand(-1, count, -1), shares
+            context = _uniform_weights(mask).to(context.dtype) @ context
+        probs = _uniform_weights(mask).unsqueeze(1).expand(-1, -1, count, -1) if weights else None
+        return context.expand(-1, count, -1), probs
 
 
-def _even_shares(mask: Tensor) -> Tensor:
+def _uniform_weights(mask: Tensor) -> Tensor:
     return mask / mask.sum(-1, keepdim=True).clamp(min=1)
 
 
@@ -57,7 +57,7 @@ class Additive(ScoredAttention, name="additive"):
     """
 
     class Options(ScoredAttention.Options):
-        dim: int | None = option(None, "Width of the tanh layer. The queries' if not set.", ge=1)
+        dim: int | None = option(None, "Width of the tanh layer. Defaults to the queries'.", ge=1)
 
     def __init__(self, options: Options, site: AttentionSite) -> None:
         super().__init__(options, site)
@@ -97,12 +97,12 @@ class Dot(Attention, name="dot"):
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         queries = positions.rotate(self.query(queries).unsqueeze(1))
-        context, shares = attend(queries, kv, mask, positions, scale=self.scale, weights=weights)
-        return context.squeeze(1), shares
+        context, probs = attend(queries, kv, mask, positions, scale=self.scale, weights=weights)
+        return context.squeeze(1), probs
 
 
 class ScaledDot(Dot, name="scaled_dot"):
-    """A dot product that does not grow with the width (Vaswani et al. 2017).
+    """A dot product, scaled so that it does not grow with the width (Vaswani et al. 2017).
 
     score(q, k) = qᵀk / √d
 
@@ -128,16 +128,16 @@ class Bilinear(Dot, name="bilinear"):
 
 
 class MultiHead(Attention, name="multi_head"):
-    """Several scaled dot-product attentions side by side (Vaswani et al. 2017).
+    """Several scaled dot-product attention heads in parallel (Vaswani et al. 2017).
 
     headᵢ = softmax(Q Wᵢ^Q (K Wᵢ^K)ᵀ / √d) V Wᵢ^V;  context = [head₁; …; headₕ] W^O
     """
 
     class Options(Attention.Options):
         heads: int = option(4, "Number of heads. It must divide the width.", ge=1)
-        head_dim: int | None = option(None, "A head's width. `dim` / `heads` if not set.", ge=1)
-        bias: bool = option(True, "Give the projections biases.")
-        scale: bool = option(True, "Divide scores by the root of a head's width.")
+        head_dim: int | None = option(None, "Width of a head. Defaults to `dim` / `heads`.", ge=1)
+        bias: bool = option(True, "Add biases to the projections.")
+        scale: bool = option(True, "Divide scores by the square root of `head_dim`.")
         dropout: float = option(0.0, "Dropout on the attention weights.", ge=0, lt=1)
 
     options: Options
@@ -147,11 +147,11 @@ class MultiHead(Attention, name="multi_head"):
         super().__init__(options, site)
         dim = self.output_dim = site.query_dim
         if dim % options.heads and not options.head_dim:
-            fitting = ", ".join(str(n) for n in range(1, min(dim, 32) + 1) if dim % n == 0)
+            divisors = ", ".join(str(n) for n in range(1, min(dim, 32) + 1) if dim % n == 0)
             raise options.refuse(
                 "heads",
                 f"a width (`dim`) of {dim} cannot be split among {options.heads} heads. "
-                f"Make `dim` a multiple of {options.heads}, or set `heads` to one of {fitting}.",
+                f"Make `dim` a multiple of {options.heads}, or set `heads` to one of {divisors}.",
             )
         self.heads, self.head_dim = options.heads, options.head_dim or dim // options.heads
         self.scale = self.head_dim**-0.5 if options.scale else 1.0
@@ -166,8 +166,8 @@ class MultiHead(Attention, name="multi_head"):
                 nn.init.zeros_(linear.bias)
 
     def project(self, source: Memory, positions: Positions) -> KeyValues:
-        keys = positions.rotate(self._split(self.key(source.states)))
-        return KeyValues(keys, self._split(self.value(source.values)))
+        keys = positions.rotate(self._split_heads(self.key(source.states)))
+        return KeyValues(keys, self._split_heads(self.value(source.values)))
 
     def forward(
         self,
@@ -178,14 +178,14 @@ class MultiHead(Attention, name="multi_head"):
         state: State,
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        queries = positions.rotate(self._split(self.query(queries)))
+        queries = positions.rotate(self._split_heads(self.query(queries)))
         dropout = self.options.dropout if self.training else 0.0  # the kernel ignores eval mode
-        context, shares = attend(
+        context, probs = attend(
             queries, kv, mask, positions, scale=self.scale, dropout=dropout, weights=weights
         )
-        return self.output(context.transpose(1, 2).flatten(2)), shares
+        return self.output(context.transpose(1, 2).flatten(2)), probs
 
-    def _split(self, x: Tensor) -> Tensor:
+    def _split_heads(self, x: Tensor) -> Tensor:
         return x.view(*x.shape[:-1], self.heads, self.head_dim).transpose(1, 2)
 
 
@@ -199,24 +199,24 @@ def attend(
     weights: bool,
     dropout: float = 0.0,
 ) -> tuple[Tensor, Tensor | None]:
-    """softmax(scale · Q Kᵀ + bias) V for queries [N, H, T, K], and the weights if asked for.
+    """Return softmax(scale · Q Kᵀ + bias) V for queries [N, H, T, K], and optionally the weights.
 
-    Unless the weights are wanted, torch's fused kernel does the work where it is the faster.
+    It uses `scaled_dot_product_attention` if that is faster and the weights are not needed.
     """
     mask, bias = mask.unsqueeze(1), positions.bias
-    if weights or _is_short(queries, kv.keys):
+    if weights or _prefers_matmul(queries, kv.keys):
         scores = queries @ kv.keys.mT
         scores = scores * scale if bias is None else torch.add(bias, scores, alpha=scale)
-        shares = masked_softmax(scores, mask)
-        context = functional.dropout(shares, dropout).to(kv.values.dtype) @ kv.values
-        return context, shares if weights else None
+        probs = masked_softmax(scores, mask)
+        context = functional.dropout(probs, dropout).to(kv.values.dtype) @ kv.values
+        return context, probs if weights else None
     if bias is not None:
         mask = torch.where(mask, bias.to(queries.dtype), -torch.inf)
     return functional.scaled_dot_product_attention(queries, *kv, mask, dropout, scale=scale), None
 
 
-def _is_short(queries: Tensor, keys: Tensor) -> bool:
-    """On a CPU the fused kernel takes a head at a time, which costs more than a short one does."""
+def _prefers_matmul(queries: Tensor, keys: Tensor) -> bool:
+    """Detect short sequences on a CPU, where the fused kernel's overhead per head dominates."""
     if not queries.is_cpu or torch.compiler.is_compiling():
         return False
     if torch.is_autocast_enabled("cpu"):  # in bfloat16, its backward pass is slower still

@@ -1,4 +1,4 @@
-"""Vectors from spelling."""
+"""A character-level CNN embedding."""
 
 from collections.abc import Sequence
 
@@ -10,8 +10,8 @@ from plait.interfaces import Batch, Embedding, Tokenizer, Vocabulary, option
 from plait.nn import Linear
 
 PADDING, BEGIN, END, FIRST_CONTROL = range(256, 260)
-"""The symbols beside the bytes. Each control token has one of its own."""
-AT_ONCE = 4096
+"""The symbols that are not bytes. Each control token has its own, from FIRST_CONTROL on."""
+CHUNK_SIZE = 4096
 
 
 class Highway(nn.Module):
@@ -20,7 +20,7 @@ class Highway(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.both = Linear(dim, 2 * dim)
-        nn.init.constant_(self.both.bias[dim:], -2)  # it starts by carrying its input
+        nn.init.constant_(self.both.bias[dim:], -2)  # initially it passes its input through
 
     def forward(self, x: Tensor) -> Tensor:
         update, gate = self.both(x).chunk(2, dim=-1)
@@ -29,23 +29,23 @@ class Highway(nn.Module):
 
 
 class Characters(Embedding, name="characters"):
-    """Convolutions over a token's letters, then highway layers, as in ELMo (Kim et al. 2016).
+    """A character CNN followed by highway layers, as in ELMo (Kim et al. 2016).
 
-    x = LayerNorm(W highways([max over places of ReLU(convolution of width w), for each w]))
+    x = LayerNorm(W highways([max over positions of ReLU(convolution of width w), for each w]))
 
-    It reads UTF-8 bytes. An encoder's words are spelt out even if the vocabulary lacks them.
+    It reads UTF-8 bytes. An encoder also gets vectors for out-of-vocabulary words.
     """
 
     spells = True
 
     class Options(Embedding.Options):
-        dim: int | None = option(None, "Width. The model's `dim` if not set.", ge=1)
+        dim: int | None = option(None, "Embedding size. Defaults to the model's `dim`.", ge=1)
         filters: list[int] = option(
             [16, 32, 64, 64, 80], "Filters of width 1, of width 2, and so on.", min_length=1
         )
-        letter_dim: int = option(16, "Width of a letter's vector.", ge=1)
-        highways: int = option(2, "Highway layers.", ge=0)
-        longest: int = option(20, "Bytes read of a token. A longer one loses its middle.", ge=2)
+        letter_dim: int = option(16, "Size of a character embedding.", ge=1)
+        highways: int = option(2, "Number of highway layers.", ge=0)
+        longest: int = option(20, "Maximum bytes per token. Longer ones lose their middle.", ge=2)
 
     options: Options
 
@@ -54,7 +54,9 @@ class Characters(Embedding, name="characters"):
         if min(options.filters) < 1:
             raise options.refuse("filters", "each width needs at least one filter.")
         if len(options.filters) > options.longest:
-            raise options.refuse("filters", "the widest is longer than `longest`. Raise that.")
+            raise options.refuse(
+                "filters", "the widest filter is wider than `longest`. Raise `longest`."
+            )
         self.vocabulary, total = vocabulary, sum(options.filters)
         self.letters = nn.Embedding(FIRST_CONTROL + len(vocabulary.control), options.letter_dim)
         self.convolutions = nn.ModuleList(
@@ -64,43 +66,43 @@ class Characters(Embedding, name="characters"):
         self.highways = nn.Sequential(*(Highway(total) for _ in range(options.highways)))
         self.output = Linear(total, self.output_dim)
         self.norm = nn.LayerNorm(self.output_dim)
-        self.spelt: Tensor  # [V, longest + 2]; the tokenizer is what is saved
+        self.token_symbols: Tensor  # [V, longest + 2], rebuilt from the tokenizer
         blank = torch.full((vocabulary.size, options.longest + 2), PADDING)
-        self.register_buffer("spelt", blank, persistent=False)
+        self.register_buffer("token_symbols", blank, persistent=False)
 
     def read_vocabulary(self, tokenizer: Tokenizer) -> None:
-        self.spelt = self._symbols(tokenizer.pieces(range(self.vocabulary.size)))
+        self.token_symbols = self._symbols(tokenizer.pieces(range(self.vocabulary.size)))
         for symbol, id_ in enumerate(sorted(self.vocabulary.control), FIRST_CONTROL):
-            self.spelt[id_] = symbol
+            self.token_symbols[id_] = symbol
 
     def forward(self, batch: Batch, side: str) -> Tensor:
-        # Each distinct word is worked out once.
-        ids, which = batch[side].unique(return_inverse=True)
-        symbols = self.spelt[ids]
+        # Each distinct word is computed once.
+        ids, inverse = batch[side].unique(return_inverse=True)
+        symbols = self.token_symbols[ids]
         if unknown := unknown_words(batch, side, self.vocabulary.unk):
             rows = {word: n for n, word in enumerate(dict.fromkeys(unknown.values()), len(ids))}
             symbols = torch.cat([symbols, self._symbols(list(rows))])
-            places = which.new_tensor(list(unknown)).unbind(1)
-            which[places] = which.new_tensor([rows[word] for word in unknown.values()])
-        return nn.functional.embedding(which, self._vectors(symbols))
+            indices = inverse.new_tensor(list(unknown)).unbind(1)
+            inverse[indices] = inverse.new_tensor([rows[word] for word in unknown.values()])
+        return nn.functional.embedding(inverse, self._vectors(symbols))
 
     def token_vectors(self) -> Tensor:
-        return torch.cat([self._vectors(some) for some in self.spelt.split(AT_ONCE)])
+        return torch.cat([self._vectors(chunk) for chunk in self.token_symbols.split(CHUNK_SIZE)])
 
     def spell(self, words: Sequence[str]) -> Tensor:
         return self._vectors(self._symbols(words))
 
     def _vectors(self, symbols: Tensor) -> Tensor:
         letters = self.letters(symbols).mT
-        found = torch.cat([each(letters).max(-1).values for each in self.convolutions], dim=-1)
-        vectors: Tensor = self.norm(self.output(self.highways(found.relu())))
+        pooled = torch.cat([each(letters).max(-1).values for each in self.convolutions], dim=-1)
+        vectors: Tensor = self.norm(self.output(self.highways(pooled.relu())))
         return vectors
 
     def _symbols(self, words: Sequence[str]) -> Tensor:
         longest, rows = self.options.longest, []
         for word in words:
-            spelt = (word.strip().strip("￭") or word).encode()  # ￭ only records a mark's spacing
-            if len(spelt) > longest:
-                spelt = spelt[: longest - longest // 2] + spelt[-(longest // 2) :]
-            rows.append([BEGIN, *spelt, END, *[PADDING] * (longest - len(spelt))])
-        return self.spelt.new_tensor(rows).view(-1, longest + 2)
+            encoded = (word.strip().strip("￭") or word).encode()  # ￭ only marks spacing
+            if len(encoded) > longest:
+                encoded = encoded[: longest - longest // 2] + encoded[-(longest // 2) :]
+            rows.append([BEGIN, *encoded, END, *[PADDING] * (longest - len(encoded))])
+        return self.token_symbols.new_tensor(rows).view(-1, longest + 2)

@@ -11,16 +11,16 @@ class Lookup(Embedding, name="lookup"):
     """A table of vectors, scaled by √dim as in Vaswani et al. (2017): x = E[token] · √dim."""
 
     class Options(Embedding.Options):
-        dim: int | None = option(None, "Width. The model's `dim` if not set.", ge=1)
-        scale: bool = option(True, "Multiply the vectors by the root of their width.")
+        dim: int | None = option(None, "Embedding size. Defaults to the model's `dim`.", ge=1)
+        scale: bool = option(True, "Multiply the vectors by the square root of `dim`.")
         token_dropout: float = option(
-            0.0, "Share of the vocabulary that is zeroed in each training batch.", ge=0, lt=1
+            0.0, "Fraction of the vocabulary whose vectors are zeroed in each batch.", ge=0, lt=1
         )
 
     def __init__(self, options: Options, vocabulary: Vocabulary, dim: int) -> None:
         super().__init__(options, vocabulary, options.dim or dim)
         self.vectors = nn.Embedding(vocabulary.size, self.output_dim)
-        # Rows of about unit length suit a tied output layer; scaled, their entries are about 1.
+        # Rows of about unit norm suit a tied output layer. Once scaled, their elements are near 1.
         nn.init.normal_(self.vectors.weight, std=self.output_dim**-0.5)
         self.scale = self.output_dim**0.5 if options.scale else 1.0
         self.token_dropout = Dropout(options.token_dropout)
@@ -40,26 +40,26 @@ class Lookup(Embedding, name="lookup"):
 
 
 class Segmented(Lookup, name="segmented"):
-    """A table of tokens, plus a vector for each text of a pair (Devlin et al. 2019).
+    """Token embeddings plus segment (token type) embeddings, as in BERT (Devlin et al. 2019).
 
     x = E[token] + S[segment]
 
-    A task gives the segments as `source.segments`. Without them, every token is in the first.
+    A task provides the segment ids as `source.segments`. Without them, every token is in segment 0.
     """
 
     class Options(Lookup.Options):
-        segments: int = option(2, "Number of segments. Any later ones share the last.", ge=1)
+        segments: int = option(2, "Number of segments. Higher ids use the last one.", ge=1)
 
     def __init__(self, options: Options, vocabulary: Vocabulary, dim: int) -> None:
         super().__init__(options, vocabulary, dim)
         self.segments = nn.Embedding(options.segments, self.output_dim)
-        # Smaller than a token's vector, or all the tokens of a text would begin by looking alike.
+        # Smaller than the token vectors, or all tokens of a segment would start out similar.
         nn.init.normal_(self.segments.weight, std=0.5 * self.output_dim**-0.5)
 
     def forward(self, batch: Batch, side: str) -> Tensor:
-        given, last = batch.get(f"{side}.segments"), self.segments.num_embeddings - 1
-        marks = self.segments.weight[0] if given is None else self.segments(given.clamp(max=last))
-        return super().forward(batch, side) + marks * self.scale
+        ids, last = batch.get(f"{side}.segments"), self.segments.num_embeddings - 1
+        segments = self.segments.weight[0] if ids is None else self.segments(ids.clamp(max=last))
+        return super().forward(batch, side) + segments * self.scale
 
 
 class OneHot(Embedding, name="one_hot"):
@@ -76,7 +76,7 @@ class OneHot(Embedding, name="one_hot"):
 
 
 class NoEmbedding(Embedding, name="none"):
-    """Vectors of no width, so that the encoder reads the recipe's `features` alone."""
+    """Vectors of width 0, so that the encoder reads only the recipe's `features`."""
 
     def __init__(self, options: Embedding.Options, vocabulary: Vocabulary, dim: int) -> None:
         super().__init__(options, vocabulary, 0)

@@ -1,4 +1,4 @@
-"""Listeners to training events."""
+"""Callbacks that receive training events."""
 
 from plait import hookimpl
 from plait.interfaces import Part

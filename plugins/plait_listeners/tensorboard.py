@@ -7,12 +7,14 @@ from plait.interfaces import Event, Listener
 
 
 class TensorBoard(Listener, name="tensorboard"):
-    """Writes every figure to the run's `tensorboard` folder, as `train/NAME` and `valid/NAME`."""
+    """Writes every metric to the run's `tensorboard` folder, as `train/NAME` or `valid/NAME`."""
 
     def __init__(self, options: "TensorBoard.Options") -> None:
         super().__init__(options)
         if importlib.util.find_spec("tensorboard") is None:
-            raise options.refuse(None, "this needs a package: pip install tensorboard.")
+            raise options.refuse(
+                None, "TensorBoard is not installed. Run `pip install tensorboard`."
+            )
 
     def on_event(self, event: Event, folder: Path) -> None:
         if event.name == "start":

@@ -30,11 +30,11 @@ class Perceptron(nn.Module):
         super().__init__()
         self.dropout = dropout
         self.linears = nn.ModuleList(
-            Linear(dim if below else window * dim, dim) for below in range(layers)
+            Linear(dim if index else window * dim, dim) for index in range(layers)
         )
 
     def forward(self, windows: Tensor) -> list[Tensor]:
-        """Each layer's outputs, lowest first."""
+        """Return each layer's outputs, lowest first."""
         outputs: list[Tensor] = []
         for linear in self.linears:
             outputs.append(linear(self.dropout(outputs[-1]) if outputs else windows).tanh())
@@ -48,7 +48,7 @@ class MlpEncoder(Encoder, name="mlp"):
     """
 
     class Options(PerceptronOptions, Encoder.Options):
-        window: int = option(3, "How many tokens are read, with each token in the middle.", ge=1)
+        window: int = option(3, "The window size, centred on each token.", ge=1)
 
     options: Options
 
@@ -68,13 +68,13 @@ class MlpDecoder(Decoder, name="mlp"):
 
     hₜ = tanh(W [xₜ₋₂; xₜ₋₁; xₜ] + b), for a window of 3.
 
-    With a source, one more layer reads it: outputₜ = tanh(V [attend(hₜ); hₜ] + c).
-    With `direct`, the window stands beside that output.
+    With an encoder, one more layer attends to it: outputₜ = tanh(V [attend(hₜ); hₜ] + c).
+    With `direct`, the window is concatenated to that output.
     """
 
     class Options(PerceptronOptions, Decoder.Options):
-        window: int = option(4, "How many previous tokens are read: n − 1 for an n-gram.", ge=1)
-        direct: bool = option(False, "Also connect the window straight to the output.")
+        window: int = option(4, "Number of context tokens: n − 1 for an n-gram.", ge=1)
+        direct: bool = option(False, "Add a direct connection from the window to the output.")
 
     options: Options
 

@@ -10,18 +10,20 @@ from torch import Tensor, nn
 from plait import Model
 from plait.interfaces import Batch, Loss, Outputs, option
 from plait.nn import Linear
-from plait_objectives.masked import Guessing
-from plait_objectives.next_token import Sampler, sampled_loss
+from plait_objectives.masked import EncoderLanguageModel
+from plait_objectives.next_token import VocabularySampler, sampled_loss
 
 
-class TwoSided(Guessing):
+class TwoSided(EncoderLanguageModel):
+    """The base of objectives that keep left and right contexts separate, and so need no mask."""
+
     metrics = {"perplexity": False}
 
-    class Options(Guessing.Options):
+    class Options(EncoderLanguageModel.Options):
         sampled: int | None = option(
             None,
-            "Train with a sampled softmax that always holds this many common tokens, as "
-            "`sampled_softmax` does. Scores come from the whole vocabulary.",
+            "Train with a sampled softmax that always includes this many frequent tokens, as "
+            "`sampled_softmax` does. Evaluation uses the full softmax.",
             ge=1,
         )
 
@@ -32,27 +34,30 @@ class TwoSided(Guessing):
         if not self.encoder_of(model).unmixed:
             raise options.refuse(
                 None,
-                f"this `encoder` mixes its directions, so {self.name} would see its answers. Use "
-                "two_way, or one bidirectional recurrent layer; or train by mlm.",
+                f"this `encoder` mixes its directions, so {self.name} would see the tokens that "
+                "it predicts. Use two_way or one bidirectional recurrent layer, or train with "
+                "mlm.",
             )
         if model.features is not None:
-            raise options.refuse(None, f"`features` would show {self.name} its answers. Use mlm.")
+            raise options.refuse(
+                None, f"`features` would leak the tokens that {self.name} predicts. Use mlm."
+            )
         common = options.sampled
-        self.sampler = Sampler(self.vocabulary, common) if common else None
+        self.sampler = VocabularySampler(self.vocabulary, common) if common else None
 
     @abstractmethod
-    def choose(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """What `contexts` is to read, and the tokens to be guessed from it."""
+    def select_targets(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the indices to pass to `contexts`, and the labels to predict from them."""
 
     @abstractmethod
     def contexts(self, outputs: Outputs, places: Tensor) -> Tensor:
-        """The input of the output layer: [M, D]."""
+        """Return the input [M, D] of the output layer."""
 
-    def halves(self, outputs: Outputs) -> Tensor:
-        """Each state's rightward half, then its leftward one: [B, S, 2, D]."""
+    def directions(self, outputs: Outputs) -> Tensor:
+        """Split the states into their left-to-right and right-to-left halves: [B, S, 2, D]."""
         assert outputs.encoder is not None
-        halves: Tensor = outputs.encoder.states.unflatten(-1, (2, -1))
-        return halves
+        directions: Tensor = outputs.encoder.states.unflatten(-1, (2, -1))
+        return directions
 
     def survey(self, batches: Iterable[Batch]) -> None:
         super().survey(batches)
@@ -60,7 +65,7 @@ class TwoSided(Guessing):
             self.sampler.rank(each["source"][each["source.mask"]] for each in batches)
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
-        places, labels = self.choose(batch["source"], batch["source.mask"])
+        places, labels = self.select_targets(batch["source"], batch["source.mask"])
         batch = batch | {f"{self.name}.places": places, f"{self.name}.labels": labels}
         if self.training and self.sampler:
             batch |= self.sampler.draw(self.name, labels, generator)
@@ -87,24 +92,26 @@ class BidirectionalLanguageModel(TwoSided, name="bilm"):
         super().__init__(options, model)
         self.add_head(model, self.encoder_of(model).output_dim // 2)
 
-    def choose(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        # Of two neighbours, each is guessed from the other's half that faces it.
+    def select_targets(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        # Each token of an adjacent pair is predicted from the direction that has not seen it.
         pairs = mask[:, 1:]
         left = torch.arange(ids.numel()).view_as(ids)[:, :-1][pairs]
         places = torch.cat([2 * left, 2 * (left + 1) + 1])
         return places, torch.cat([ids[:, 1:][pairs], ids[:, :-1][pairs]])
 
     def contexts(self, outputs: Outputs, places: Tensor) -> Tensor:
-        return self.halves(outputs).flatten(0, 2).index_select(0, places)
+        return self.directions(outputs).flatten(0, 2).index_select(0, places)
 
     def guess(self, outputs: Outputs, rows: Tensor, places: Tensor) -> Tensor:
-        halves, head = self.halves(outputs), outputs.heads["tokens"]
-        logits: Tensor = head(halves[rows, places - 1, 0]) + head(halves[rows, places + 1, 1])
+        directions, head = self.directions(outputs), outputs.heads["tokens"]
+        logits: Tensor = head(directions[rows, places - 1, 0]) + head(
+            directions[rows, places + 1, 1]
+        )
         return logits / 2
 
 
 class Cloze(TwoSided, name="cloze"):
-    """Guess each token from all that is to its left and to its right (Melamud et al. 2016).
+    """context2vec: predicts each token from its left and right contexts (Melamud et al. 2016).
 
     c = W₂ ReLU(W₁ [rightward hₜ₋₁; leftward hₜ₊₁]);  loss = -Σₜ log softmax(E c)[xₜ]
 
@@ -119,18 +126,18 @@ class Cloze(TwoSided, name="cloze"):
         )
         self.add_head(model, both // 2)
 
-    def choose(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def select_targets(self, ids: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         between = mask[:, 2:]
         return torch.arange(ids.numel()).view_as(ids)[:, 1:-1][between], ids[:, 1:-1][between]
 
     def contexts(self, outputs: Outputs, places: Tensor) -> Tensor:
         sides = torch.stack([2 * (places - 1), 2 * (places + 1) + 1], dim=1)
-        halves = self.halves(outputs).flatten(0, 2)
-        joined = halves.index_select(0, sides.flatten()).view(-1, 2 * halves.size(1))
+        directions = self.directions(outputs).flatten(0, 2)
+        joined = directions.index_select(0, sides.flatten()).view(-1, 2 * directions.size(1))
         context: Tensor = outputs.heads["context"](joined)
         return context
 
     def guess(self, outputs: Outputs, rows: Tensor, places: Tensor) -> Tensor:
-        flat = rows * self.halves(outputs).size(1) + places
+        flat = rows * self.directions(outputs).size(1) + places
         logits: Tensor = outputs.heads["tokens"](self.contexts(outputs, flat))
         return logits

@@ -13,21 +13,26 @@ from plait.interfaces import Attention, Batch, Encoder, Loss, Objective, Outputs
 from plait.nn import Linear, cross_entropy
 
 
-class Guessing(Objective):
-    """A subclass calls `add_head`, and its `prepare` adds `NAME.labels`."""
+class EncoderLanguageModel(Objective):
+    """The base of objectives in which an encoder predicts tokens of its own input.
+
+    A subclass calls `add_head`, and its `prepare` adds `NAME.labels`.
+    """
 
     def __init__(self, options: Objective.Options, model: Model) -> None:
         super().__init__(options, model)
         if model.encoder is None or model.encoder.causal:
             raise options.refuse(
                 None,
-                f"{self.name} needs an `encoder` that sees both sides of a token. "
-                "A causal stack learns by next_token.",
+                f"{self.name} needs a bidirectional `encoder`. Train a causal model with "
+                "next_token.",
             )
         if model.decoder is not None:
             raise options.refuse(None, f"{self.name} trains an encoder alone. Remove `decoder`.")
-        if any(isinstance(each, Guessing) for each in model.terms.values()):
-            raise options.refuse(None, "another objective guesses these tokens too. Keep one.")
+        if any(isinstance(each, EncoderLanguageModel) for each in model.terms.values()):
+            raise options.refuse(
+                None, "another objective already predicts these tokens. Keep only one."
+            )
         self.vocabulary = model.vocabularies["source"]
 
     def encoder_of(self, model: Model) -> Encoder:
@@ -39,7 +44,7 @@ class Guessing(Objective):
         self._biases = [each for name, each in head.named_parameters() if name == "bias"]
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        """A new output bias starts at the tokens' frequencies, which are slow to learn."""
+        """Initialise a new output bias to the tokens' log frequencies, which are slow to learn."""
         for bias in (each.detach() for each in self._biases if not each.any()):
             counts = torch.ones(len(bias), dtype=torch.int64)
             for batch in batches:
@@ -63,37 +68,43 @@ class Transform(nn.Module):
         return transformed
 
 
-class MaskedLanguageModel(Guessing, name="mlm"):
-    """Pick tokens at random, hide most of them, and guess them all (Devlin et al. 2019).
+class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
+    """Masked language modelling: predicts randomly selected tokens (Devlin et al. 2019).
 
-    loss = -Σ over the picked t of log p(xₜ | the input as changed)
+    loss = -Σ over the selected t of log p(xₜ | the corrupted input)
 
-    Each epoch picks anew, and scoring always picks alike. `mlm_accuracy` counts only the tokens
-    that were masked.
+    Masking is drawn again in each epoch, but is fixed for evaluation. `mlm_accuracy` counts only
+    the tokens that were replaced by the mask token.
     """
 
     metrics = {"mlm_accuracy": True}
 
-    class Options(Guessing.Options):
-        share: float = option(0.15, "The share of text tokens that is picked.", gt=0, le=1)
-        masked: float = option(0.8, "The share of those that becomes the mask token.", gt=0, le=1)
-        replaced: float = option(0.1, "The share that becomes a random token.", ge=0, lt=1)
-        whole_words: bool = option(False, "Pick all the pieces of a word together.")
-        head_start: bool = option(False, "Begin a BERT with heads that read the nearest tokens.")
+    class Options(EncoderLanguageModel.Options):
+        share: float = option(
+            0.15, "The fraction of text tokens selected for prediction.", gt=0, le=1
+        )
+        masked: float = option(0.8, "The fraction of those replaced by the mask token.", gt=0, le=1)
+        replaced: float = option(
+            0.1, "The fraction of those replaced by a random token.", ge=0, lt=1
+        )
+        whole_words: bool = option(False, "Whole-word masking: select a word's tokens together.")
+        head_start: bool = option(False, "Initialise a BERT's heads to attend to nearby tokens.")
 
     options: Options
 
     def __init__(self, options: Options, model: Model) -> None:
         super().__init__(options, model)
         if options.masked + options.replaced > 1:
-            raise options.refuse("replaced", "with `masked` it comes to over 1. Lower one.")
+            raise options.refuse(
+                "replaced", "`masked` and `replaced` add up to more than 1. Lower one."
+            )
         encoder = self.encoder_of(model)
         # A checkpoint's layer norms share one ε.
         epsilon = next((m.eps for m in encoder.modules() if isinstance(m, nn.LayerNorm)), 1e-5)
         model.heads["transform"] = Transform(encoder.output_dim, epsilon)
         self.add_head(model, encoder.output_dim)
         if options.head_start:
-            give_head_start(encoder, options)
+            _initialize_local_heads(encoder, options)
         self.words: WholeWords | None = None
 
     def read_vocabulary(self, tokenizer: Tokenizer) -> None:
@@ -101,23 +112,25 @@ class MaskedLanguageModel(Guessing, name="mlm"):
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         options, ids, control = self.options, batch["source"], sorted(self.vocabulary.control)
-        lots, fates = torch.rand(2, *ids.shape, generator=generator)
+        selection_draws, action_draws = torch.rand(2, *ids.shape, generator=generator)
         if self.words:
-            lots = lots.gather(1, self.words.starts(ids))
+            selection_draws = selection_draws.gather(1, self.words.starts(ids))
         is_text = batch["source.mask"] & ~torch.isin(ids, torch.tensor(control))
-        picked = is_text & (lots < options.share)
-        masked = picked & (fates < options.masked)
-        replaced = picked & (fates >= 1 - options.replaced)
-        others = torch.randint(self.vocabulary.size - len(control), ids.shape, generator=generator)
+        selected = is_text & (selection_draws < options.share)
+        masked = selected & (action_draws < options.masked)
+        replaced = selected & (action_draws >= 1 - options.replaced)
+        random_ids = torch.randint(
+            self.vocabulary.size - len(control), ids.shape, generator=generator
+        )
         for id_ in control:
-            others += others >= id_
+            random_ids += random_ids >= id_
         return batch | {
-            "source": torch.where(replaced, others, ids).masked_fill(
+            "source": torch.where(replaced, random_ids, ids).masked_fill(
                 masked, self.vocabulary.hidden
             ),
-            "mlm.places": picked.flatten().nonzero().squeeze(1),
-            "mlm.labels": ids[picked],
-            "mlm.masked": masked[picked],
+            "mlm.places": selected.flatten().nonzero().squeeze(1),
+            "mlm.labels": ids[selected],
+            "mlm.masked": masked[selected],
         }
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
@@ -125,8 +138,8 @@ class MaskedLanguageModel(Guessing, name="mlm"):
         states = outputs.encoder.states.flatten(0, 1).index_select(0, batch["mlm.places"])
         logits = outputs.heads["tokens"](outputs.heads["transform"](states))
         labels, masked = batch["mlm.labels"], batch["mlm.masked"]
-        right = (logits.argmax(-1) == labels) & masked
-        metrics = {"right": right.sum().float(), "masked": masked.sum().float()}
+        correct = (logits.argmax(-1) == labels) & masked
+        metrics = {"right": correct.sum().float(), "masked": masked.sum().float()}
         return Loss(cross_entropy(logits, labels)[0], metrics)
 
     def guess(self, outputs: Outputs, rows: Tensor, places: Tensor) -> Tensor:
@@ -140,69 +153,82 @@ class MaskedLanguageModel(Guessing, name="mlm"):
 
 
 LETTER = r"[^\W\u3040-\u30ff\u3400-\u9fff\u0e00-\u109f\u1780-\u17ff]"
-"""In Chinese, Japanese, Thai, Lao, Tibetan, Burmese and Khmer no space ends a word, so each piece
+"""In Chinese, Japanese, Thai, Lao, Tibetan, Burmese and Khmer no space ends a word, so each token
 counts as one."""
 
 
 class WholeWords:
-    """A piece goes on with a word if decoding puts its letters right after another's."""
+    """Finds word boundaries for whole-word masking, whichever way the tokenizer marks them.
+
+    A token continues a word if decoding puts its letters directly after the previous token's.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         ids = range(tokenizer.vocabulary.size)
         alone = tokenizer.decode([[id_] for id_ in ids])
-        lettered = [bool(re.match(LETTER, each[-1:])) for each in alone]
-        before = max(ids, key=lettered.__getitem__)
+        ends_in_letter = [bool(re.match(LETTER, each[-1:])) for each in alone]
+        before = max(ids, key=ends_in_letter.__getitem__)
         added = [
             each[len(alone[before]) :] for each in tokenizer.decode([[before, i] for i in ids])
         ]
-        self.goes_on = torch.tensor([bool(re.match(LETTER, each)) for each in added])
+        self.continues_word = torch.tensor([bool(re.match(LETTER, each)) for each in added])
         # A space that is a token by itself belongs to the word after it.
-        self.open = torch.tensor(lettered) | torch.tensor([each == " " for each in added])
+        self.can_be_continued = torch.tensor(ends_in_letter) | torch.tensor(
+            [each == " " for each in added]
+        )
 
     def starts(self, ids: Tensor) -> Tensor:
-        """For each token of ids [B, S], the place of its word's first."""
-        inside = self.goes_on[ids] & self.open[ids].roll(1, dims=1)
+        """Return, for each token of ids [B, S], the position of the first token of its word."""
+        inside = self.continues_word[ids] & self.can_be_continued[ids].roll(1, dims=1)
         return torch.arange(ids.size(1)).expand_as(ids).masked_fill(inside, 0).cummax(1).values
 
 
-SCORE = 12.0
-"""About what a head's neighbour scores, where other tokens score about 0."""
+NEIGHBOUR_SCORE = 12.0
+"""The approximate attention score of a head's neighbour. Other tokens score about 0."""
 
 
-def give_head_start(encoder: Encoder, options: Objective.Options) -> None:
-    """Positions become waves, which each head turns by one offset: -1, 1, -2, 2 and so on.
+def _initialize_local_heads(encoder: Encoder, options: Objective.Options) -> None:
+    """Initialise a BERT so that its attention heads already attend to neighbouring tokens.
 
-    A layer's last head still looks evenly at all, or [CLS] would see nothing of a text.
+    With learned positions and random weights, attention starts out uniform, and the model learns
+    little but word frequencies until a head finds the next token. That can take most of a short
+    run. Only the initial values change, so the model is still a plain BERT.
+
+    The position table is set to sinusoids, which each head rotates by one offset: -1, 1, -2, 2 and
+    so on. A layer's last head stays uniform, so that [CLS] still attends to the whole text.
     """
     layers = [each for each in encoder.modules() if isinstance(each, Attention)]
     if not layers or (layers[0].name, encoder.position.name) != ("multi_head", "learned"):
         raise options.refuse(
             "head_start",
-            "is for an `encoder` with multi_head self-attention and a learned `position`. "
-            "For any other, set it to false.",
+            "this needs an `encoder` with multi_head self-attention and a learned `position`. "
+            "For any other encoder, set it to false.",
         )
     if not 2 <= (size := layers[0].head_dim or 0) <= encoder.dim // 2:
         raise options.refuse("head_start", "needs two or more `heads`, each at least 2 wide.")
     positions = encoder.position.get_parameter("vectors.weight").detach()
     if positions.is_meta:
         return
-    pairs, waves = size // 2, slice(size - size % 2)
+    pairs, columns = size // 2, slice(size - size % 2)
     # Unevenly spaced, so that the pattern never repeats.
-    speeds = math.pi * (torch.arange(1, pairs + 1) / (pairs + 1)) ** 1.5
-    angles = torch.arange(len(positions)).unsqueeze(1) * speeds
-    positions.zero_()[:, waves] = torch.cat([angles.sin(), angles.cos()], dim=1) / pairs**0.5
+    frequencies = math.pi * (torch.arange(1, pairs + 1) / (pairs + 1)) ** 1.5
+    angles = torch.arange(len(positions)).unsqueeze(1) * frequencies
+    positions.zero_()[:, columns] = torch.cat([angles.sin(), angles.cos()], dim=1) / pairs**0.5
 
     # An unscaled token is as long as a position, so after the norm each has half of D.
-    gain = math.sqrt(SCORE * math.sqrt(size) / (encoder.dim / 2))
+    gain = math.sqrt(NEIGHBOUR_SCORE * math.sqrt(size) / (encoder.dim / 2))
     for layer in layers:
         queries, keys = (_heads(layer, name, size) for name in ("query", "key"))
         offsets = (sign * distance for distance in count(1) for sign in (-1, 1))
         for query, key, offset in zip(queries[:-1], keys, offsets, strict=False):
-            cos, sin = (speeds * offset).cos().diag(), (speeds * offset).sin().diag()
-            turn = torch.cat([torch.cat([cos, sin], dim=1), torch.cat([-sin, cos], dim=1)])
-            query[waves, waves], key[waves, waves] = gain * turn, gain * torch.eye(2 * pairs)
+            cos, sin = (frequencies * offset).cos().diag(), (frequencies * offset).sin().diag()
+            rotation = torch.cat([torch.cat([cos, sin], dim=1), torch.cat([-sin, cos], dim=1)])
+            query[columns, columns], key[columns, columns] = (
+                gain * rotation,
+                gain * torch.eye(2 * pairs),
+            )
 
 
 def _heads(layer: Attention, name: str, size: int) -> list[Tensor]:
-    """Each head's weights [K, D], made small."""
+    """Scale down a projection's weights in place, and return a view [K, D] for each head."""
     return list(layer.get_parameter(f"{name}.weight").detach().mul_(0.3).split(size))

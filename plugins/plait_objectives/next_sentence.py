@@ -16,19 +16,19 @@ OTHER = "other."
 
 
 class NextSentence(Objective, name="nsp"):
-    """Tell a text's true successor from text of another document (Devlin et al. 2019).
+    """Next-sentence prediction: does B follow A, or come from elsewhere? (Devlin et al. 2019)
 
     loss = -Σ log p(y | [CLS] A [SEP] B [SEP])
 
-    A passage is cut between two sentences. Each time that it is read, a coin decides whether its
-    second half stays.
+    Each passage is split between two sentences. In each epoch, its second half is replaced by text
+    from another document with probability 0.5.
     """
 
     metrics = {"nsp_accuracy": True}
 
     class Options(Objective.Options):
         pooling: Pooling.Options = option(
-            {"type": "first", "dense": "tanh"}, "How a pair becomes one vector. BERT's pooler."
+            {"type": "first", "dense": "tanh"}, "The pooling of a pair. Defaults to BERT's pooler."
         )
 
     options: Options
@@ -49,20 +49,24 @@ class NextSentence(Objective, name="nsp"):
         if (first := next(examples, None)) is None:
             return
         if "sentences" not in first:
-            raise self.options.refuse(None, "nsp finds no passages. It needs the `task` fill.")
+            raise self.options.refuse(None, "nsp found no passages. It needs the `task` fill.")
         try:
-            yield from paired(chain([first], examples), self.tokenizer)
-        except NoPairs as lack:
-            raise self.options.refuse(None, f"{lack}; or train without nsp.") from lack
+            yield from _make_pairs(chain([first], examples), self.tokenizer)
+        except NoPairsError as error:
+            raise self.options.refuse(None, f"{error}; or train without nsp.") from error
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         is_pair = batch["paired.mask"][:, 0]
-        false = is_pair & (torch.rand(len(is_pair), generator=generator) < 0.5)
+        is_negative = is_pair & (torch.rand(len(is_pair), generator=generator) < 0.5)
         kept = {name: each for name, each in batch.items() if not name.startswith(OTHER)}
         return kept | {
-            **{n: _either(false, batch[OTHER + n], kept[n]) for n in kept if OTHER + n in batch},
+            **{
+                n: _select_rows(is_negative, batch[OTHER + n], kept[n])
+                for n in kept
+                if OTHER + n in batch
+            },
             "nsp.rows": is_pair.nonzero().squeeze(1),
-            "nsp.labels": false[is_pair].long(),
+            "nsp.labels": is_negative[is_pair].long(),
         }
 
     def count(self, batch: Batch) -> int:
@@ -84,18 +88,18 @@ class NextSentence(Objective, name="nsp"):
         return other | {"paired.mask": mask[:, :1]}
 
 
-def _either(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+def _select_rows(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     width = max(chosen.size(1), otherwise.size(1))
     padded = (nn.functional.pad(each, (0, width - each.size(1))) for each in (chosen, otherwise))
     return torch.where(rows.unsqueeze(1), next(padded), next(padded))
 
 
-BLOCK = 20_000
-"""Passages that are in memory together, and so can be paired with each other."""
+BLOCK_SIZE = 20_000
+"""The number of passages held in memory together, which can be paired with each other."""
 
 
-class NoPairs(Exception):
-    """Says what the corpus lacks."""
+class NoPairsError(Exception):
+    """Raised if the corpus yields no sentence pairs. The message says why."""
 
 
 @dataclass
@@ -106,71 +110,71 @@ class Passage:
     """Empty if the passage is a single sentence."""
 
 
-def paired(examples: Iterator[Example], tokenizer: Tokenizer) -> Iterator[Example]:
-    """Each passage as a true pair, and under `other.` with a false second half.
+def _make_pairs(examples: Iterator[Example], tokenizer: Tokenizer) -> Iterator[Example]:
+    """Yield each passage as a positive pair, with a negative pair under the prefix `other.`.
 
-    The false half is another passage's second, as near in length as any, so that neither its size
-    nor its edges give it away.
+    The negative's second half is the second half of another passage, chosen to be as close in
+    length as possible, so that neither its length nor its boundaries reveal the label.
     """
-    draw, earlier, block = random.Random(0), list[Passage](), list[Passage]()
+    rng, earlier, block = random.Random(0), list[Passage](), list[Passage]()
     for example in chain(examples, [None]):
         if example is not None:
-            block.append(_cut(example, tokenizer, draw))
-            if len(block) % BLOCK:
+            block.append(_split_passage(example, tokenizer, rng))
+            if len(block) % BLOCK_SIZE:
                 continue
-        halves = [each for each in [*earlier, *block] if each.second]
-        if len({each.document for each in halves}) > 1:
-            strangers = _strangers(halves, draw)
-            yield from (_example(each, strangers.get(id(each)), tokenizer) for each in block)
-            earlier, block = [*block[-BLOCK:], *_one_each(halves)[:2]], []
+        splittable = [each for each in [*earlier, *block] if each.second]
+        if len({each.document for each in splittable}) > 1:
+            negatives = _find_negatives(splittable, rng)
+            yield from (_example(each, negatives.get(id(each)), tokenizer) for each in block)
+            earlier, block = [*block[-BLOCK_SIZE:], *_one_per_document(splittable)[:2]], []
     if block:
-        raise NoPairs(_lack(block))
+        raise NoPairsError(_explain_no_pairs(block))
 
 
-def _cut(example: Example, tokenizer: Tokenizer, draw: random.Random) -> Passage:
+def _split_passage(example: Example, tokenizer: Tokenizer, rng: random.Random) -> Passage:
     ids, starts = example["source"], example["sentences"]
     closing = len(tokenizer.frame([])[0]) - starts[0]
     end = len(ids) - closing
-    middle = draw.choice(starts[1:] or [end])
+    middle = rng.choice(starts[1:] or [end])
     return Passage(example["document"][0], ids[starts[0] : middle], ids[middle:end])
 
 
-def _strangers(halves: list[Passage], draw: random.Random) -> dict[int, Passage]:
-    """For each, the nearest from another document, in an order by the length of `second`."""
-    ranked = sorted(halves, key=lambda each: (len(each.second), draw.random()))
+def _find_negatives(splittable: list[Passage], rng: random.Random) -> dict[int, Passage]:
+    """Map each passage to one from another document whose `second` has the closest length."""
+    ranked = sorted(splittable, key=lambda each: (len(each.second), rng.random()))
     found: dict[int, Passage] = {}
-    for order in (ranked[::-1], ranked):  # one that is no longer is sure to fit, so it wins
-        last = stranger = None
+    for order in (ranked[::-1], ranked):  # the last pass wins, as a shorter one always fits
+        last = negative = None
         for each in order:
             if last is not None and last.document != each.document:
-                stranger = last
-            if stranger is not None:
-                found[id(each)] = stranger
+                negative = last
+            if negative is not None:
+                found[id(each)] = negative
             last = each
     return found
 
 
-def _one_each(halves: list[Passage]) -> list[Passage]:
-    return list({each.document: each for each in halves}.values())
+def _one_per_document(splittable: list[Passage]) -> list[Passage]:
+    return list({each.document: each for each in splittable}.values())
 
 
-def _example(own: Passage, stranger: Passage | None, tokenizer: Tokenizer) -> Example:
-    example = {"paired": [1] * bool(stranger)}
-    false = stranger.second[: len(own.second)] if stranger else None
-    closed = len(tokenizer.frame(own.first)[0])
-    for name, second in (("source", own.second or None), ("other.source", false)):
-        ids = example[name] = tokenizer.frame(own.first, second)[0]
+def _example(passage: Passage, negative: Passage | None, tokenizer: Tokenizer) -> Example:
+    example = {"paired": [1] * bool(negative)}
+    other = negative.second[: len(passage.second)] if negative else None
+    closed = len(tokenizer.frame(passage.first)[0])
+    for name, second in (("source", passage.second or None), ("other.source", other)):
+        ids = example[name] = tokenizer.frame(passage.first, second)[0]
         example[f"{name}.segments"] = [0] * closed + [1] * (len(ids) - closed)
     return example
 
 
-def _lack(passages: list[Passage]) -> str:
+def _explain_no_pairs(passages: list[Passage]) -> str:
     if len({each.document for each in passages}) == 1:
         return (
-            "all the text is one document, and a false pair needs a second. Put an empty line "
+            "all the text is one document, and a negative pair needs a second. Put an empty line "
             "between documents, or give each a file or a record of its own"
         )
     return (
-        "fewer than two documents have two sentences in a row, so there are no true pairs. Keep "
-        "each document's sentences together, with no empty line between them"
+        "fewer than two documents have two sentences in a row, so there are no positive pairs. "
+        "Keep each document's sentences together, with no empty line between them"
     )

@@ -18,24 +18,28 @@ class NextToken(Objective, name="next_token"):
     loss = -Σₜ [(1 - ε) log p(yₜ | y<ₜ, x) + ε · mean over v of log p(v | y<ₜ, x)]
 
     A target's first token, usually the start token, is context only. Perplexity is unsmoothed.
-    Beside a task that reads with a decoder, it is GPT's second objective (Radford et al. 2018).
+    Beside a task such as classification, it is GPT's auxiliary objective (Radford et al. 2018).
     """
 
     metrics = {"perplexity": False}
 
     class Options(Objective.Options):
-        label_smoothing: float = option(0.0, "ε, the share spread over all tokens.", ge=0, lt=1)
+        label_smoothing: float = option(
+            0.0, "ε, the probability spread over all tokens.", ge=0, lt=1
+        )
 
     options: Options
 
     def __init__(self, options: Options, model: Model) -> None:
         super().__init__(options, model)
         if model.predictor is not None:
-            raise options.refuse(None, "a `predictor` learns from no loss. Set `objectives: []`.")
+            raise options.refuse(
+                None, "a `predictor` is not trained with a loss. Set `objectives: []`."
+            )
         if model.decoder is None:
             raise options.refuse(None, "next_token needs a `decoder`.")
         if any(isinstance(each, NextToken) for each in model.terms.values()):
-            raise options.refuse(None, "another objective predicts the next token too. Keep one.")
+            raise options.refuse(None, "another objective already predicts the next token.")
         self.auxiliary = "tokens" not in model.heads
         if self.auxiliary:
             model.heads["tokens"] = model.token_head(model.decoder.output_dim, "target")
@@ -54,12 +58,12 @@ class NextToken(Objective, name="next_token"):
         return int((batch["next_token.labels"] >= 0).sum())  # the label -100 is ignored
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        states, labels = self.predicting(outputs, batch), batch["next_token.labels"]
+        states, labels = self.states_before_labels(outputs, batch), batch["next_token.labels"]
         loss, nll = head_loss(outputs.heads["tokens"], states, labels, self.options.label_smoothing)
         return Loss(loss, {"nll": nll})
 
-    def predicting(self, outputs: Outputs, batch: Batch) -> Tensor:
-        """The decoder's state before each label."""
+    def states_before_labels(self, outputs: Outputs, batch: Batch) -> Tensor:
+        """Return the decoder's state before each label."""
         assert outputs.decoder is not None
         return outputs.decoder.states.flatten(0, 1).index_select(0, batch["next_token.places"])
 
@@ -68,20 +72,23 @@ class NextToken(Objective, name="next_token"):
 
 
 class SampledSoftmax(NextToken, name="sampled_softmax"):
-    """`next_token` with the softmax's sum estimated from a sample (Jean et al. 2015).
+    """`next_token` with the softmax's normaliser estimated from a sample (Jean et al. 2015).
 
     Σᵥ exp(logitᵥ) ≈ Σ over the sample of exp(logitᵥ) / πᵥ
 
-    The sample holds the batch's own tokens, with π = 1, and each other with the chance
-    π = min(1, `common` / its rank by frequency in the training text). The estimate is unbiased.
-    It serves training alone: scores come from the whole vocabulary.
+    The sample includes the batch's own tokens, with π = 1, and each other token with probability π
+    = min(1, `common` / its frequency rank in the training text). The estimate is unbiased. It is
+    used only in training: evaluation uses the full softmax.
 
-    A new output bias starts at Zipf's law, which is slow to learn by gradient.
+    A new output bias is initialised by Zipf's law, which is slow to learn by gradient descent.
     """
 
     class Options(NextToken.Options):
         common: int = option(
-            400, "Tokens that are always in the sample. About 3 times as many are drawn.", ge=1
+            400,
+            "Number of frequent tokens that are always sampled. About 3 times as many others "
+            "are drawn.",
+            ge=1,
         )
 
     options: Options
@@ -93,15 +100,15 @@ class SampledSoftmax(NextToken, name="sampled_softmax"):
         if "bias" not in dict(model.heads["tokens"].named_parameters()):
             raise options.refuse(None, "needs an output layer with a bias. Use next_token.")
         vocabulary = model.vocabularies["target"]
-        self.sampler = Sampler(vocabulary, options.common)
-        self._unwritten = sorted(vocabulary.control - {vocabulary.eos, vocabulary.unk})
-        self._head = (model.heads["tokens"],)  # in a tuple, so that it is no module of this one
+        self.sampler = VocabularySampler(vocabulary, options.common)
+        self._never_predicted = sorted(vocabulary.control - {vocabulary.eos, vocabulary.unk})
+        self._head = (model.heads["tokens"],)  # in a tuple, so it is not registered as a submodule
 
     def survey(self, batches: Iterable[Batch]) -> None:
         self.sampler.rank(each["target"][:, 1:][each["target.mask"][:, 1:]] for each in batches)
         if not (bias := self._head[0].get_parameter("bias").detach()).any():
             ranks = self.sampler.ranks.float()
-            ranks[self._unwritten] = len(ranks)
+            ranks[self._never_predicted] = len(ranks)
             bias.copy_(-ranks.log())
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
@@ -111,20 +118,20 @@ class SampledSoftmax(NextToken, name="sampled_softmax"):
         return batch | self.sampler.draw("next_token", batch["next_token.labels"], generator)
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        states = self.predicting(outputs, batch)
+        states = self.states_before_labels(outputs, batch)
         loss, nll = sampled_loss("next_token", outputs.heads["tokens"], states, batch)
         return Loss(loss, {"nll": nll})
 
 
-SURVEYED_BATCHES = 500
-"""About ten million tokens, which is enough to tell the common ones."""
+COUNTED_BATCHES = 500
+"""About ten million tokens, which is enough to identify the frequent ones."""
 
 
-class Sampler:
-    """Draws each token with the chance min(1, `common` / its rank).
+class VocabularySampler:
+    """Includes each token in a sample with probability min(1, `common` / its rank).
 
     Attributes:
-        ranks: from 1, by frequency once `rank` has counted. A control token keeps its id's place.
+        ranks: frequency ranks from 1, set by `rank`. A control token's rank is its id + 1.
     """
 
     def __init__(self, vocabulary: Vocabulary, common: int) -> None:
@@ -132,28 +139,28 @@ class Sampler:
         self.ranks = torch.arange(1, vocabulary.size + 1, device="cpu")
 
     def rank(self, tokens: Iterable[Tensor]) -> None:
-        """`tokens` are the ids of each batch of a shuffled pass."""
+        """Rank the vocabulary by frequency. `tokens` yields the ids of each shuffled batch."""
         counts = torch.zeros_like(self.ranks)
-        for ids in islice(tokens, SURVEYED_BATCHES):
+        for ids in islice(tokens, COUNTED_BATCHES):
             counts += ids.bincount(minlength=len(counts))
         text = torch.tensor([id_ for id_ in range(len(counts)) if id_ not in self.control]).long()
         self.ranks[text[counts[text].argsort(descending=True, stable=True)]] = text + 1
 
     def draw(self, name: str, labels: Tensor, generator: torch.Generator) -> Batch:
-        """A sample that holds all the labels, and their places in it."""
-        chances = (self.common / self.ranks).clamp(max=1)
-        chances[labels] = 1
-        sample = (torch.rand(len(chances), generator=generator) < chances).nonzero().squeeze(1)
+        """Draw a sample that includes all the labels, and renumber the labels to index it."""
+        probs = (self.common / self.ranks).clamp(max=1)
+        probs[labels] = 1
+        sample = (torch.rand(len(probs), generator=generator) < probs).nonzero().squeeze(1)
         return {
             f"{name}.sample": sample,
-            f"{name}.log_chances": chances[sample].log(),
+            f"{name}.log_probs": probs[sample].log(),
             f"{name}.labels": torch.searchsorted(sample, labels),
         }
 
 
 def sampled_loss(name: str, head: nn.Module, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """`cross_entropy`, over the batch's sample if it has one."""
+    """Return `cross_entropy` over the batch's sample, or over the vocabulary if it has none."""
     if (sample := batch.get(f"{name}.sample")) is None:
         return cross_entropy(head(states), batch[f"{name}.labels"])
-    logits = sampled_logits(head, states, sample, -batch[f"{name}.log_chances"])
+    logits = sampled_logits(head, states, sample, -batch[f"{name}.log_probs"])
     return cross_entropy(logits, batch[f"{name}.labels"])

@@ -10,7 +10,7 @@ from torch.optim.adamw import adamw
 
 from plait.interfaces import Embedding, Objective, Optimizer, Pooling, PositionalEncoding, option
 from plait.nn import has_bf16
-from plait_optim.optimizers import by_decay, can_fuse, trainable
+from plait_optim.optimizers import can_fuse, trainable_parameters, weight_decay_groups
 
 
 class Muon(Optimizer, name="muon"):
@@ -18,34 +18,34 @@ class Muon(Optimizer, name="muon"):
 
     W ← (1 - lr · decay) W - lr · 0.2 √max(rows, columns) · orthogonalise(momentum)
 
-    The factor gives an update the size of AdamW's (Liu et al. 2025), so one rate serves both.
-    Embeddings, output layers and vectors take AdamW. A convolution counts as one matrix.
-    Whatever the recipe's precision, it orthogonalises in bfloat16 where the hardware has that.
+    The factor matches the size of AdamW's updates (Liu et al. 2025), so both use the same `lr`.
+    Embeddings, output layers and vectors use AdamW. A convolution counts as one matrix. Whatever
+    the recipe's precision, it orthogonalises in bfloat16 if the hardware supports that.
     """
 
     class Options(Optimizer.Options):
         lr: float = option(3e-3, "Peak learning rate.", gt=0)
         momentum: float = option(0.95, "Nesterov momentum of the matrices.", ge=0, lt=1)
-        weight_decay: float = option(0.01, "Decay of matrices, times the learning rate.", ge=0)
+        weight_decay: float = option(0.01, "Decoupled weight decay, applied to matrices.", ge=0)
 
     options: Options
 
     def create(self, model: nn.Module) -> torch.optim.Optimizer:
-        tables = _tables_and_heads(model)
+        tables = _embeddings_and_heads(model)
         hidden: list[nn.Parameter] = []
         rest: list[nn.Parameter] = []
-        for parameter in trainable(model):
+        for parameter in trainable_parameters(model):
             is_matrix = parameter.dim() > 1 and 1 < len(parameter) < parameter.numel()
             (hidden if is_matrix and parameter not in tables else rest).append(parameter)
-        # Checkpoints number the parameters by their place in the groups, so a table that is a bare
-        # Parameter stays in the first group, where Plait 0.1 put it, although it takes AdamW.
+        # Checkpoints number the parameters by their order in the groups, so a table that is a bare
+        # Parameter stays in the first group, where Plait 0.1 put it, although it uses AdamW.
         decay = self.options.weight_decay
-        groups = by_decay(hidden, decay) + by_decay(rest, decay)
+        groups = weight_decay_groups(hidden, decay) + weight_decay_groups(rest, decay)
         defaults = {"lr": self.options.lr, "momentum": self.options.momentum}
         return _MuonWithAdamW(groups, defaults, set(hidden) - _bare_tables(model))
 
 
-def _tables_and_heads(model: nn.Module) -> set[nn.Parameter]:
+def _embeddings_and_heads(model: nn.Module) -> set[nn.Parameter]:
     found = {
         parameter
         for name, module in model.named_modules()
@@ -57,7 +57,7 @@ def _tables_and_heads(model: nn.Module) -> set[nn.Parameter]:
 
 
 def _bare_tables(model: nn.Module) -> set[nn.Parameter]:
-    """What an embedding, position or objective holds outside its linear layers and the like."""
+    """Return the parameters of embeddings, positions and objectives that are outside any layer."""
     layers = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.RNNBase, nn.MultiheadAttention)
     found: set[nn.Parameter] = set()
     for part in model.modules():
@@ -79,8 +79,8 @@ class _MuonWithAdamW(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"hidden": self.hidden}
 
-    def _takes_muon(self, parameter: nn.Parameter) -> bool:
-        """A resumed parameter goes on with the method whose state it has."""
+    def _uses_muon(self, parameter: nn.Parameter) -> bool:
+        """Choose Muon or AdamW. A resumed parameter keeps the method whose state it has."""
         state = self.state[parameter]
         return "velocity" in state if state else parameter in self.hidden
 
@@ -90,8 +90,8 @@ class _MuonWithAdamW(torch.optim.Optimizer):
             loss = closure() if closure else None
         for group in self.param_groups:
             parameters = [each for each in group["params"] if each.grad is not None]
-            self._muon([each for each in parameters if self._takes_muon(each)], group)
-            if others := [each for each in parameters if not self._takes_muon(each)]:
+            self._muon([each for each in parameters if self._uses_muon(each)], group)
+            if others := [each for each in parameters if not self._uses_muon(each)]:
                 self._adamw(others, group)
         return loss
 
@@ -101,16 +101,16 @@ class _MuonWithAdamW(torch.optim.Optimizer):
             if not self.state[parameter]:
                 self.state[parameter]["velocity"] = torch.zeros_like(parameter)
             by_shape[parameter.shape].append(parameter)
-        momentum, rate = group["momentum"], group["lr"]
-        for shape, alike in by_shape.items():
-            gradients = [each.grad for each in alike]
-            velocities = [self.state[each]["velocity"] for each in alike]
+        momentum, lr = group["momentum"], group["lr"]
+        for shape, matrices in by_shape.items():
+            gradients = [each.grad for each in matrices]
+            velocities = [self.state[each]["velocity"] for each in matrices]
             torch._foreach_lerp_(velocities, gradients, 1 - momentum)
             directions = torch.stack(torch._foreach_lerp(gradients, velocities, momentum))
             updates = orthogonalise(directions.flatten(2))
-            size = rate * 0.2 * max(updates.shape[1:]) ** 0.5
-            torch._foreach_mul_(alike, 1 - rate * group["weight_decay"])
-            torch._foreach_sub_(alike, updates.reshape(-1, *shape).unbind(), alpha=size)
+            size = lr * 0.2 * max(updates.shape[1:]) ** 0.5
+            torch._foreach_mul_(matrices, 1 - lr * group["weight_decay"])
+            torch._foreach_sub_(matrices, updates.reshape(-1, *shape).unbind(), alpha=size)
 
     def _adamw(self, parameters: list[Any], group: dict[str, Any]) -> None:
         fused, states = can_fuse(parameters), [self.state[each] for each in parameters]
@@ -149,7 +149,7 @@ _A, _B, _C = 3.4445, -4.7750, 2.0315
 
 
 def orthogonalise(matrices: Tensor) -> Tensor:
-    """Bring the singular values of each of matrices [M, R, C] near 1.
+    """Bring the singular values of matrices [M, R, C] close to 1, by Newton-Schulz iteration.
 
     X ← (a I + b G + c G²) X, where G = X Xᵀ
     """
@@ -160,17 +160,17 @@ def orthogonalise(matrices: Tensor) -> Tensor:
     if has_bf16(x.device):
         x = x.bfloat16()
     elif x.size(2) >= 2 * x.size(1):
-        return _through_gram(x)
+        return _orthogonalise_via_gram(x)
     for _ in range(_STEPS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=_B, alpha=_C), x, beta=_A)
     return x.to(matrices.dtype)
 
 
-def _through_gram(x: Tensor) -> Tensor:
-    """The same steps on the small G alone, so that a wide X is multiplied twice in all.
+def _orthogonalise_via_gram(x: Tensor) -> Tensor:
+    """Iterate on the small Gram matrix G alone, so that a wide X is multiplied only twice.
 
-    Rounding errors in G grow from step to step, which bfloat16 could not bear.
+    Rounding errors in G grow with each step, so this is not accurate enough in bfloat16.
     """
     gram = x @ x.mT
     total = factor = _factor(gram)

@@ -9,11 +9,11 @@ from plait.interfaces import PositionalEncoding, PositionSite, option
 
 
 class NoPosition(PositionalEncoding, name="none"):
-    """Marks nothing: the stack knows only as much of word order as its own layers can tell."""
+    """No positional encoding. The stack knows word order only through its own layers."""
 
 
 class Sinusoidal(PositionalEncoding, name="sinusoidal"):
-    """Fixed waves added to the input, for any length (Vaswani et al. 2017).
+    """Fixed sinusoids added to the input, for any length (Vaswani et al. 2017).
 
     PE[p, 2i] = sin(p / base^(2i/d));  PE[p, 2i+1] = cos(p / base^(2i/d))
     """
@@ -29,14 +29,14 @@ class Sinusoidal(PositionalEncoding, name="sinusoidal"):
         self.dim = site.dim
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = wave_angles(positions, self.dim, self.options.base)
+        angles = _angles(positions, self.dim, self.options.base)
         axis = -1 if self.options.interleaved else -2
-        waves = torch.stack([angles.sin(), angles.cos()], dim=axis).flatten(-2)
-        return x + waves[..., : self.dim].to(x.dtype)
+        sinusoids = torch.stack([angles.sin(), angles.cos()], dim=axis).flatten(-2)
+        return x + sinusoids[..., : self.dim].to(x.dtype)
 
 
-def wave_angles(positions: Tensor, dim: int, base: float) -> Tensor:
-    """p / base^(2i/dim) for each pair i of `dim` features: [N, T] gives [N, T, ⌈dim / 2⌉]."""
+def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
+    """Return p / base^(2i/dim) [N, T, ⌈dim / 2⌉] for positions [N, T] and each feature pair i."""
     # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
     even = torch.arange(0, dim, 2, device=positions.device, dtype=torch.float32)
     angles: Tensor = positions.unsqueeze(-1) * base ** (-even / dim)
@@ -47,7 +47,7 @@ class Learned(PositionalEncoding, name="learned"):
     """One trained vector for each position, added to the input (Gehring et al. 2017)."""
 
     class Options(PositionalEncoding.Options):
-        length: int = option(512, "Number of positions, and so the longest sequence.", ge=2)
+        length: int = option(512, "Number of positions: the maximum sequence length.", ge=2)
 
     def __init__(self, options: Options, site: PositionSite) -> None:
         super().__init__(options, site)
@@ -61,16 +61,16 @@ class Learned(PositionalEncoding, name="learned"):
 
 
 class Index(PositionalEncoding, name="index"):
-    """A naive scheme: add 1, 2, 3, … to half the features. Far along, it drowns the token."""
+    """A naive baseline: adds 1, 2, 3, … to half the features, which swamps late tokens."""
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        return add_to_half(x, positions + 1)
+        return _add_to_half(x, positions + 1)
 
 
 class Normalized(PositionalEncoding, name="normalized"):
-    """A naive scheme: add 0 at the first token, rising to 1 at the last, to half the features.
+    """A naive baseline: adds 0 at the first token, rising to 1 at the last, to half the features.
 
-    It is bounded, but a step means something else in a sentence of another length.
+    It is bounded, but the step between neighbours depends on the sentence's length.
     """
 
     def __init__(self, options: "Normalized.Options", site: PositionSite) -> None:
@@ -83,13 +83,13 @@ class Normalized(PositionalEncoding, name="normalized"):
             )
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        return add_to_half(x, positions / positions.amax(1, keepdim=True).clamp(min=1))
+        return _add_to_half(x, positions / positions.amax(1, keepdim=True).clamp(min=1))
 
 
 class Rotary(PositionalEncoding, name="rotary"):
-    """Turns queries and keys, so that their product depends only on the offset (Su et al. 2021).
+    """RoPE: rotates queries and keys, so their dot product depends on the offset (Su et al. 2021).
 
-    At position p, the features (2i, 2i+1) of a head of width d turn by the angle p / base^(2i/d).
+    At position p, features (2i, 2i+1) of a head of width d rotate by the angle p / base^(2i/d).
     """
 
     class Options(PositionalEncoding.Options):
@@ -99,35 +99,35 @@ class Rotary(PositionalEncoding, name="rotary"):
 
     def __init__(self, options: Options, site: PositionSite) -> None:
         super().__init__(options, site)
-        heads = require_heads(self, site)
+        heads = _require_heads(self, site)
         if site.head_dim is None:
             raise options.refuse(
                 None,
-                "rotary positions need scores that are dot products, and this self-attention's are "
-                "not. Set `self_attention` to one such as `multi_head`, or choose `alibi`.",
+                "rotary positions need dot-product self-attention. Set `self_attention` to one "
+                "such as `multi_head`, or choose `alibi`.",
             )
         if site.head_dim % 2:
             raise options.refuse(
                 None,
-                f"rotary positions turn features in pairs, and a head has {site.head_dim}. "
+                f"rotary positions rotate features in pairs, and a head has {site.head_dim}. "
                 f"Make `dim` a multiple of {2 * heads}.",
             )
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = wave_angles(positions, x.size(-1), self.options.base).unsqueeze(1)
+        angles = _angles(positions, x.size(-1), self.options.base).unsqueeze(1)
         cos, sin = angles.cos(), angles.sin()
         pairs = x.unflatten(-1, (-1, 2))
         if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
-            # One complex product is far faster there than six steps over every other entry.
+            # On a CPU, one complex multiplication is far faster than six strided operations.
             points = torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
             return torch.view_as_real(points * torch.complex(cos, sin)).flatten(-2)
         even, odd = pairs.unbind(-1)
-        turned = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
-        return turned.flatten(-2).to(x.dtype)
+        rotated = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
+        return rotated.flatten(-2).to(x.dtype)
 
 
 class Alibi(PositionalEncoding, name="alibi"):
-    """A fixed penalty on attention scores that grows with distance (Press et al. 2022).
+    """ALiBi: a fixed penalty on attention scores that grows with distance (Press et al. 2022).
 
     bias[h, i, j] = −slopeₕ · |i − j|;  with H heads, a power of 2, slopeₕ = 2^(−8h/H)
 
@@ -136,13 +136,13 @@ class Alibi(PositionalEncoding, name="alibi"):
 
     def __init__(self, options: "Alibi.Options", site: PositionSite) -> None:
         super().__init__(options, site)
-        self.heads = require_heads(self, site)
+        self.heads = _require_heads(self, site)
         # Heads beyond a power of 2 take every other slope of the next power, as the authors' do.
         self.power = 1 << (self.heads.bit_length() - 1)
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
         distances = (queries.unsqueeze(2) - keys.unsqueeze(1)).abs().unsqueeze(1)
-        # Made on the device at each call: copying a list there would wait for a GPU.
+        # Created on the device at each call, since copying a list to a GPU would synchronise.
         heads = torch.arange(1, self.heads + 1, device=queries.device).view(-1, 1, 1)
         ranks = torch.where(heads <= self.power, heads, heads - self.power - 0.5)
         return -torch.exp2(-8 * ranks / self.power) * distances
@@ -154,12 +154,12 @@ class Relative(PositionalEncoding, name="relative"):
     bias[h, i, j] = table[bucket(j − i), h]
 
     Half the buckets hold one distance each; the rest widen logarithmically up to `max_distance`.
-    An encoder splits its buckets between left and right, and a decoder spends them all on the past.
+    An encoder splits its buckets between left and right, and a decoder uses them all for the past.
     """
 
     class Options(PositionalEncoding.Options):
         buckets: int = option(32, "Number of buckets, an even number.", ge=4, multiple_of=2)
-        max_distance: int = option(128, "Distances from this on share the last bucket.", ge=2)
+        max_distance: int = option(128, "Distances of at least this share the last bucket.", ge=2)
 
     options: Options
 
@@ -174,7 +174,7 @@ class Relative(PositionalEncoding, name="relative"):
                 f"the first {self.exact} distances have a bucket each, which leaves none for the "
                 f"other buckets. Make it more than {self.exact}, or use fewer `buckets`.",
             )
-        self.table = nn.Embedding(options.buckets, require_heads(self, site))
+        self.table = nn.Embedding(options.buckets, _require_heads(self, site))
         nn.init.normal_(self.table.weight, std=0.3)
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
@@ -183,29 +183,31 @@ class Relative(PositionalEncoding, name="relative"):
 
     def _bucket(self, offsets: Tensor) -> Tensor:
         distances = (-offsets).clamp(min=0) if self.causal else offsets.abs()
-        reach = math.log(self.options.max_distance / self.exact)
-        share = (distances.clamp(min=self.exact) / self.exact).log() / reach
-        wide = self.exact + (share * (self.per_side - self.exact)).long()
-        buckets = torch.where(distances < self.exact, distances, wide.clamp(max=self.per_side - 1))
+        log_range = math.log(self.options.max_distance / self.exact)
+        fraction = (distances.clamp(min=self.exact) / self.exact).log() / log_range
+        logarithmic = self.exact + (fraction * (self.per_side - self.exact)).long()
+        buckets = torch.where(
+            distances < self.exact, distances, logarithmic.clamp(max=self.per_side - 1)
+        )
         return buckets if self.causal else buckets + self.per_side * (offsets > 0)
 
 
-def add_to_half(x: Tensor, numbers: Tensor) -> Tensor:
+def _add_to_half(x: Tensor, numbers: Tensor) -> Tensor:
     """Add numbers [N, T] to every other feature of x [N, T, D].
 
-    Were they added to all, a layer norm would take them straight out again with the mean.
+    If they were added to all features, a layer norm would subtract them again with the mean.
     """
     even = torch.arange(x.size(-1), device=x.device) % 2 == 0
     return x + (numbers.unsqueeze(-1) * even).to(x.dtype)
 
 
-def require_heads(encoding: PositionalEncoding, site: PositionSite) -> int:
-    """The number of heads whose scores `encoding` can act on. Refuses a stack that has none."""
+def _require_heads(encoding: PositionalEncoding, site: PositionSite) -> int:
+    """Return the number of self-attention heads, and reject a stack that has none."""
     if site.heads is None:
         raise encoding.options.refuse(
             None,
             f"{encoding.name} positions act on the scores of self-attention, and this stack has "
             "none. Use a stack with self-attention, such as a `transformer` with `multi_head`, "
-            "or positions that mark the input, such as `sinusoidal` or `learned`.",
+            "or positions added to the input, such as `sinusoidal` or `learned`.",
         )
     return site.heads

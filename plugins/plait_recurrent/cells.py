@@ -14,38 +14,38 @@ from plait_recurrent import kernels
 
 
 class Cell(nn.Module):
-    """Reads x [N, T, I] from left to right, and gives each token's h [N, T, dim].
+    """One recurrent layer. It maps x [N, T, I] to each token's hidden state h [N, T, dim].
 
-    What passes from token to token is the carry [N, vectors · dim], which begins with h. It starts
+    The recurrent state, or carry, has shape [N, state_vectors · dim] and begins with h. It starts
     as zeros unless `state` holds one.
     """
 
-    fused: ClassVar[type[nn.RNN | nn.GRU | nn.LSTM]]
-    vectors = 1
+    kernel_class: ClassVar[type[nn.RNN | nn.GRU | nn.LSTM]]
+    state_vectors = 1
 
     def __init__(self, input_dim: int, dim: int, weight_dropout: float = 0.0) -> None:
         super().__init__()
         self.dim = dim
         self.weight_dropout = Dropout(weight_dropout)
         self.kernel = self.new_kernel(input_dim)
-        # Each gate's U starts orthogonal, so that a state neither fades nor swells on its way.
+        # Orthogonal recurrent weights keep the state from vanishing or exploding at first.
         for gate in self.weights[1].detach().split(dim):
             nn.init.orthogonal_(gate)
 
     def new_kernel(self, input_dim: int) -> nn.RNNBase:
-        return self.fused(input_dim, self.dim, batch_first=True)
+        return self.kernel_class(input_dim, self.dim, batch_first=True)
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
         before = state.per_hypothesis.get("carry")
         if before is None:
-            before = x.new_zeros(x.size(0), self.vectors * self.dim)
-        # Rounding errors pile up from step to step, so mixed precision stops at the recurrence.
+            before = x.new_zeros(x.size(0), self.state_vectors * self.dim)
+        # Rounding errors accumulate over time steps, so the recurrence runs without autocast.
         dtype = self.weights[0].dtype
         x, before = x.to(dtype), before.to(dtype)
         with _no_autocast(x.device):
             padded = state.continues and x.size(1) > 1
             outputs, after = self.scan(x, before, mask if padded else None)
-        state.per_hypothesis["carry"] = advance(before, after, mask, state)
+        state.per_hypothesis["carry"] = update_unless_padding(before, after, mask, state)
         return outputs
 
     @property
@@ -54,13 +54,13 @@ class Cell(nn.Module):
         return self.kernel.all_weights[0]
 
     def hidden(self, carry: Tensor) -> Tensor:
-        """The h in a carry, as one token: [N, 1, dim]."""
-        return (carry if self.vectors == 1 else carry[:, : self.dim]).unsqueeze(1)
+        """Return the h in a carry, shaped as one token: [N, 1, dim]."""
+        return (carry if self.state_vectors == 1 else carry[:, : self.dim]).unsqueeze(1)
 
     def scan(self, x: Tensor, carry: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        """Every h, and the carry after the last real token, or with no mask after the last of all.
+        """Return every h, and the carry after each row's last token. A mask excludes padding.
 
-        The kernel runs on through the padding, since packed sequences train slowly on a CPU.
+        The kernel also runs over the padding, since packed sequences train slowly on a CPU.
         """
         outputs, last = self.run_kernel(x, carry.unsqueeze(0).contiguous())
         return outputs, last.squeeze(0) if mask is None else last_real(outputs, mask)
@@ -72,8 +72,8 @@ class Cell(nn.Module):
         return torch.func.functional_call(self.kernel, dropped, inputs)
 
 
-def advance(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor:
-    """`after`, but `before` in rows of mere padding, if a later call may go on from them."""
+def update_unless_padding(before: Tensor, after: Tensor, mask: Tensor, state: State) -> Tensor:
+    """Return `after`, but keep `before` in rows that are all padding if decoding continues."""
     if not state.continues:
         return after
     return torch.where(mask[:, 0].view(-1, *[1] * (after.dim() - 1)), after, before)
@@ -88,7 +88,7 @@ def _no_autocast(device: torch.device) -> AbstractContextManager[object]:
 class RnnCell(Cell):
     """h′ = tanh(W x + U h + b)"""
 
-    fused = kernels.RNN
+    kernel_class = kernels.RNN
 
 
 class GruCell(Cell):
@@ -97,7 +97,7 @@ class GruCell(Cell):
     As in every fused kernel, the reset gate r acts after the product with Uₙ, not before it.
     """
 
-    fused = kernels.GRU
+    kernel_class = kernels.GRU
 
 
 class LstmCell(Cell):
@@ -106,8 +106,8 @@ class LstmCell(Cell):
     The carry is [h; c].
     """
 
-    fused = kernels.LSTM
-    vectors = 2
+    kernel_class = kernels.LSTM
+    state_vectors = 2
 
     def __init__(self, input_dim: int, dim: int, weight_dropout: float = 0.0) -> None:
         super().__init__(input_dim, dim, weight_dropout)
@@ -127,13 +127,15 @@ class LstmCell(Cell):
 
 
 class ProjectedCell(LstmCell):
+    """An LSTM with `expansion` · dim cells, whose output is projected to `dim`."""
+
     def __init__(self, input_dim: int, dim: int, weight_dropout: float, expansion: int) -> None:
-        self.vectors = 1 + expansion
+        self.state_vectors = 1 + expansion
         super().__init__(input_dim, dim, weight_dropout)
         nn.init.xavier_uniform_(self.weights[4], gain=2)
 
     def new_kernel(self, input_dim: int) -> nn.RNNBase:
-        cells = (self.vectors - 1) * self.dim
+        cells = (self.state_vectors - 1) * self.dim
         return nn.LSTM(input_dim, cells, batch_first=True, proj_size=self.dim)
 
     def run_kernel(self, *inputs: object) -> Any:

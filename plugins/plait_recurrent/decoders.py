@@ -8,7 +8,14 @@ from torch import Tensor, nn
 
 from plait.interfaces import Attention, Decoder, Memory, State, option
 from plait.nn import Bridge, CrossAttention, Dropout, Linear, last_real
-from plait_recurrent.cells import Cell, GruCell, LstmCell, ProjectedCell, RnnCell, advance
+from plait_recurrent.cells import (
+    Cell,
+    GruCell,
+    LstmCell,
+    ProjectedCell,
+    RnnCell,
+    update_unless_padding,
+)
 from plait_recurrent.layers import Layers, RecurrentOptions, VariationalDropout
 
 
@@ -23,24 +30,24 @@ class BahdanauOrder(nn.Module):
         super().__init__()
         self.attention = attention
         self.dropout = dropout
-        self.fed_dim = attention.output_dim
+        self.feedback_dim = attention.output_dim
         self.output = Linear(dim + attention.output_dim + dim, 2 * dim)
         self.norm = nn.LayerNorm(dim)
 
     def forward(
         self, layers: Layers, x: Tensor, steps: Tensor, mask: Tensor, state: State
     ) -> list[Tensor]:
-        """Each layer's states, then the output."""
+        """Return each layer's states, followed by the output."""
 
-        def read(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
-            queries = layers.top(state).expand_as(x)
+        def step(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
+            queries = layers.top_hidden(state).expand_as(x)
             context = self.attention(queries, steps, mask, state.child("attention"))
             return [*layers(torch.cat([x, context], dim=-1), mask, state), context]
 
         if self.attention.attention.reads_queries:
-            *states, context = token_by_token(read, x, steps, mask)
-        else:  # no context waits for a state, so the fused kernel takes all tokens at once
-            *states, context = read(x, steps, mask)
+            *states, context = _unroll(step, x, steps, mask)
+        else:  # the context is constant, so the fused kernel can take all tokens at once
+            *states, context = step(x, steps, mask)
         joined = torch.cat([self.dropout(states[-1]), self.dropout(context), x], dim=-1)
         return [*states, self.norm(torch.maximum(*self.output(joined).chunk(2, dim=-1)))]
 
@@ -51,45 +58,47 @@ class LuongOrder(nn.Module):
     With input feeding, the cell reads [xₜ; outputₜ₋₁].
     """
 
-    def __init__(self, attention: CrossAttention, dim: int, dropout: Dropout, feeds: bool) -> None:
+    def __init__(
+        self, attention: CrossAttention, dim: int, dropout: Dropout, input_feeding: bool
+    ) -> None:
         super().__init__()
         self.attention = attention
         self.dropout = dropout
-        self.fed_dim = dim if feeds else 0
+        self.feedback_dim = dim if input_feeding else 0
         self.output = Linear(attention.output_dim + dim, dim, bias=False)
 
     def forward(
         self, layers: Layers, x: Tensor, steps: Tensor, mask: Tensor, state: State
     ) -> list[Tensor]:
-        """Each layer's states, then the output."""
+        """Return each layer's states, followed by the output."""
 
-        def read(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
+        def step(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
             states = layers(x, mask, state)
             context = self.attention(states[-1], steps, mask, state.child("attention"))
             output = self.output(torch.cat([context, states[-1]], dim=-1)).tanh()
             return [*states, self.dropout(output)]
 
-        def feed(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
+        def step_with_feeding(x: Tensor, steps: Tensor, mask: Tensor) -> list[Tensor]:
             fed = state.per_hypothesis["fed"]
-            outputs = read(torch.cat([x, fed], dim=-1), steps, mask)
-            state.per_hypothesis["fed"] = advance(fed, outputs[-1], mask, state)
+            outputs = step(torch.cat([x, fed], dim=-1), steps, mask)
+            state.per_hypothesis["fed"] = update_unless_padding(fed, outputs[-1], mask, state)
             return outputs
 
-        if not self.fed_dim:
-            return read(x, steps, mask)
-        state.per_hypothesis.setdefault("fed", x.new_zeros(len(x), 1, self.fed_dim))
-        return token_by_token(feed, x, steps, mask)
+        if not self.feedback_dim:
+            return step(x, steps, mask)
+        state.per_hypothesis.setdefault("fed", x.new_zeros(len(x), 1, self.feedback_dim))
+        return _unroll(step_with_feeding, x, steps, mask)
 
 
 class RecurrentDecoder(Decoder):
-    """With a source, the first state comes from its summary, and `order` says how it is read."""
+    """The initial state comes from the encoder's summary, and `order` says when to attend."""
 
     cell: ClassVar[type[Cell]]
 
     class Options(RecurrentOptions, Decoder.Options):
-        attention: Attention.Options = option("additive", "How the source is read.")
+        attention: Attention.Options = option("additive", "The cross-attention to the encoder.")
         order: Literal["bahdanau", "luong"] = option(
-            "bahdanau", "Attend, then step (bahdanau), or step, then attend (luong)."
+            "bahdanau", "Attend before the recurrent step (bahdanau), or after it (luong)."
         )
         input_feeding: bool = option(False, "In Luong's order, feed each output to the next step.")
 
@@ -99,25 +108,29 @@ class RecurrentDecoder(Decoder):
         super().__init__(options, input_dim, memory_dim)
         if options.variational:
             self.dropout = VariationalDropout(options.dropout)
-        fed_dim = 0
+        feedback_dim = 0
         if memory_dim is None:
             self.refuse_without_source("order", "input_feeding")
         else:
             for name in ("variational", "weight_dropout"):
                 if getattr(options, name):
                     raise options.refuse(
-                        name, "needs whole rows, and a source is read token by token. Remove it."
+                        name,
+                        "this applies to whole sequences, but a decoder with an encoder runs "
+                        "one token at a time. Remove it.",
                     )
-            self.bridge = Bridge(memory_dim, options.layers * self.carried * self.dim)
+            self.bridge = Bridge(memory_dim, options.layers * self.state_vectors * self.dim)
             self.order = self._order(CrossAttention(options.attention, self.dim, memory_dim))
-            fed_dim = self.order.fed_dim
-        self.layers = Layers(options, self.new_cell, self.dim + fed_dim, self.dim, self.dropout)
+            feedback_dim = self.order.feedback_dim
+        self.layers = Layers(
+            options, self.new_cell, self.dim + feedback_dim, self.dim, self.dropout
+        )
         self.add_position()
 
     @property
-    def carried(self) -> int:
-        """The width of a layer's carry, in units of `dim`."""
-        return self.cell.vectors
+    def state_vectors(self) -> int:
+        """The width of a layer's recurrent state, as a multiple of `dim`."""
+        return self.cell.state_vectors
 
     def new_cell(self, input_dim: int) -> Cell:
         return self.cell(input_dim, self.dim, self.options.weight_dropout)
@@ -140,42 +153,42 @@ class RecurrentDecoder(Decoder):
             states = self.dropout(top)
         else:
             if "carry" not in state.child(0).per_hypothesis:
-                self.layers.begin(self.bridge(state.memory, len(x)), state)
+                self.layers.set_initial_state(self.bridge(state.memory, len(x)), state)
             *lower, states = self.order(self.layers, x, positions.queries, mask, state)
         return Memory(states, mask, summary=last_real(states, mask), layers=(*lower, states))
 
 
 class RnnDecoder(RecurrentDecoder, name="rnn"):
-    """Simple recurrent layers (Elman 1990), with attention to any source."""
+    """Simple recurrent layers (Elman 1990), with optional cross-attention."""
 
     cell = RnnCell
 
 
 class GruDecoder(RecurrentDecoder, name="gru"):
-    """Gated recurrent units (Cho et al. 2014), with attention to any source."""
+    """Gated recurrent units (Cho et al. 2014), with optional cross-attention."""
 
     cell = GruCell
 
 
 class LstmDecoder(RecurrentDecoder, name="lstm"):
-    """Long short-term memory (Hochreiter and Schmidhuber 1997), with attention to any source."""
+    """Long short-term memory (Hochreiter and Schmidhuber 1997), with optional cross-attention."""
 
     cell = LstmCell
 
 
 class ProjectedLstmDecoder(RecurrentDecoder, name="projected_lstm"):
-    """An LSTM whose many cells are projected to a narrow state, as in ELMo (Sak et al. 2014).
+    """An LSTM whose wide cell state is projected to a narrow output, as in ELMo (Sak et al. 2014).
 
     h′ = P (o ⊙ tanh(c′)), and all else as in `lstm`
     """
 
     class Options(RecurrentDecoder.Options):
-        expansion: int = option(4, "Cells for each of the `dim` units. ELMo has 8.", ge=2)
+        expansion: int = option(4, "Cell state size as a multiple of `dim`. ELMo uses 8.", ge=2)
 
     options: Options
 
     @property
-    def carried(self) -> int:
+    def state_vectors(self) -> int:
         return 1 + self.options.expansion
 
     def new_cell(self, input_dim: int) -> ProjectedCell:
@@ -183,8 +196,8 @@ class ProjectedLstmDecoder(RecurrentDecoder, name="projected_lstm"):
         return ProjectedCell(input_dim, self.dim, options.weight_dropout, options.expansion)
 
 
-def token_by_token(step: Callable[..., list[Tensor]], *inputs: Tensor) -> list[Tensor]:
-    """Call `step` on each token [N, 1, ...] of the inputs [N, T, ...], and join what it returns."""
+def _unroll(step: Callable[..., list[Tensor]], *inputs: Tensor) -> list[Tensor]:
+    """Call `step` on each token [N, 1, ...] of the inputs, and concatenate the results."""
     # Indexing would give each token a gradient as large as the sentence; `split` does not.
     tokens = zip(*(each.split(1, dim=1) for each in inputs), strict=True)
     results = [step(*token) for token in tokens]

@@ -13,12 +13,12 @@ from plait_recurrent.layers import Layers, RecurrentOptions, VariationalDropout
 
 
 class RecurrentEncoder(Encoder):
-    """Each direction has `dim` units. The summary is the state in which each direction ends."""
+    """Each direction has `dim` units. The summary concatenates the directions' final states."""
 
     cell: ClassVar[type[Cell]]
 
     class Options(RecurrentOptions, Encoder.Options):
-        bidirectional: bool = option(True, "Read both ways. The output is then 2 × `dim` wide.")
+        bidirectional: bool = option(True, "Run in both directions. The output is 2 × `dim` wide.")
 
     options: Options
 
@@ -33,7 +33,7 @@ class RecurrentEncoder(Encoder):
 
     def _layer(self, input_dim: int) -> nn.Module:
         cell = partial(self.cell, input_dim, self.dim, self.options.weight_dropout)
-        return BothWays(cell(), cell()) if self.options.bidirectional else cell()
+        return Bidirectional(cell(), cell()) if self.options.bidirectional else cell()
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
         x, _ = self.enter(x, mask)
@@ -45,7 +45,7 @@ class RecurrentEncoder(Encoder):
         return Memory(states, mask, summary=summary, layers=tuple(outputs))
 
 
-class BothWays(nn.Module):
+class Bidirectional(nn.Module):
     """hₜ = [rightward hₜ; leftward hₜ] (Schuster and Paliwal 1997)."""
 
     def __init__(self, rightward: Cell, leftward: Cell) -> None:
@@ -55,8 +55,8 @@ class BothWays(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Tensor:
         rightward = self.rightward(x, mask, state.child("rightward"))
-        leftward = self.leftward(reverse(x, mask), mask, state.child("leftward"))
-        return torch.cat([rightward, reverse(leftward, mask)], dim=-1)
+        leftward = self.leftward(_reverse(x, mask), mask, state.child("leftward"))
+        return torch.cat([rightward, _reverse(leftward, mask)], dim=-1)
 
 
 class RnnEncoder(RecurrentEncoder, name="rnn"):
@@ -78,7 +78,7 @@ class LstmEncoder(RecurrentEncoder, name="lstm"):
 
 
 class TwoWayEncoder(Encoder, name="two_way"):
-    """Two decoders that read in opposite directions and never meet (Peters et al. 2018).
+    """Two independent decoders that run in opposite directions, as in ELMo (Peters et al. 2018).
 
     layer j at token t = [rightward hⱼ,ₜ; leftward hⱼ,ₜ]
     """
@@ -86,8 +86,8 @@ class TwoWayEncoder(Encoder, name="two_way"):
     unmixed = True
 
     class Options(Encoder.Options):
-        dropout: float = option(0.0, "Dropout on the input that both share.", ge=0, lt=1)
-        decoder: Decoder.Options = option("lstm", "What reads in each direction.")
+        dropout: float = option(0.0, "Dropout on the input of both directions.", ge=0, lt=1)
+        decoder: Decoder.Options = option("lstm", "The decoder that runs in each direction.")
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
@@ -103,18 +103,18 @@ class TwoWayEncoder(Encoder, name="two_way"):
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
         x, _ = self.enter(x, mask)
         right = self.rightward(x, mask, self.rightward.start(continues=False))
-        left = self.leftward(reverse(x, mask), mask, self.leftward.start(continues=False))
+        left = self.leftward(_reverse(x, mask), mask, self.leftward.start(continues=False))
         layers = tuple(
-            torch.cat([one, reverse(other, mask)], dim=-1)
+            torch.cat([one, _reverse(other, mask)], dim=-1)
             for one, other in zip(right.layers, left.layers, strict=True)
         )
         summary = torch.cat([right.summary, left.summary], dim=-1)
         return Memory(layers[-1], mask, summary=summary, layers=layers)
 
 
-def reverse(x: Tensor, mask: Tensor) -> Tensor:
-    """Reverse each row's real tokens. Padding stays on the right, where it is read last."""
+def _reverse(x: Tensor, mask: Tensor) -> Tensor:
+    """Reverse each row's tokens, leaving the padding on the right."""
     rows, length = mask.shape
-    places = (mask.sum(1, keepdim=True) - 1 - torch.arange(length, device=x.device)) % length
-    places = places + length * torch.arange(rows, device=x.device).unsqueeze(1)
-    return x.flatten(0, 1).index_select(0, places.flatten()).view(x.shape)
+    indices = (mask.sum(1, keepdim=True) - 1 - torch.arange(length, device=x.device)) % length
+    indices = indices + length * torch.arange(rows, device=x.device).unsqueeze(1)
+    return x.flatten(0, 1).index_select(0, indices.flatten()).view(x.shape)

@@ -27,9 +27,9 @@ class GRU(nn.GRU):
             return hidden.unsqueeze(1), hidden.unsqueeze(0)
         if not (_is_batch(input, hx) and input.is_cpu and allows_custom_backward()):
             return super().forward(input, hx)
-        of_input, of_state, input_bias, state_bias = _weights(self)
-        inputs = nn.functional.linear(input.transpose(0, 1).contiguous(), of_input, input_bias)
-        states = gru_scan(inputs, hx.squeeze(0), of_state, state_bias)
+        weight_ih, weight_hh, bias_ih, bias_hh = _weights(self)
+        inputs = nn.functional.linear(input.transpose(0, 1).contiguous(), weight_ih, bias_ih)
+        states = gru_scan(inputs, hx.squeeze(0), weight_hh, bias_hh)
         return states.transpose(0, 1), states[-1:]
 
 
@@ -54,57 +54,64 @@ def _weights(layer: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     return layer.weight_ih_l0, layer.weight_hh_l0, layer.bias_ih_l0, layer.bias_hh_l0
 
 
-def gru_scan(inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """Every h [T, N, D], from inputs W x + b [T, N, 3D], the first h [N, D], U and its bias."""
-    function: Any = _Scan
-    states: Tensor = function.apply(inputs, first, weight, bias)
-    return states[1:].clone()  # which the caller may overwrite
+def gru_scan(inputs: Tensor, initial: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """Return every h [T, N, D], given inputs W x + b [T, N, 3D], the initial h, U and its bias.
+
+    The backward pass is written by hand. On a CPU, torch differentiates each step's dozen
+    operations one by one. Here a step takes three, and the rest is computed for the whole sequence
+    at once.
+    """
+    function: Any = _GruScan
+    states: Tensor = function.apply(inputs, initial, weight, bias)
+    return states[1:].clone()  # cloned, since the caller may overwrite it
 
 
-class _Scan(torch.autograd.Function):
+class _GruScan(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        dim = first.size(1)
-        states = first.new_empty(len(inputs) + 1, *first.shape)
-        states[0] = first
+    def forward(ctx: Any, inputs: Tensor, initial: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        dim = initial.size(1)
+        states = initial.new_empty(len(inputs) + 1, *initial.shape)
+        states[0] = initial
         gates, candidates = inputs + bias, inputs[..., 2 * dim :].clone()
         gates[..., 2 * dim :] = bias[2 * dim :]  # the reset gate scales this third, and not W x
         steps = (gates, gates[..., : 2 * dim], *gates.chunk(3, -1), candidates, states[1:])
-        before, recurrent = first, weight.T
-        for whole, both, reset, update, recalled, candidate, after in zip(*steps, strict=True):
-            whole.addmm_(before, recurrent)
-            both.sigmoid_()
+        before, recurrent = initial, weight.T
+        for gate, sigmoids, reset, update, hidden_n, candidate, after in zip(*steps, strict=True):
+            gate.addmm_(before, recurrent)
+            sigmoids.sigmoid_()
             before = torch.lerp(
-                candidate.addcmul_(reset, recalled).tanh_(), before, update, out=after
+                candidate.addcmul_(reset, hidden_n).tanh_(), before, update, out=after
             )
-        ctx.save_for_backward(gates, candidates, states, inputs, first, weight, bias)
+        ctx.save_for_backward(gates, candidates, states, inputs, initial, weight, bias)
         return states
 
     @staticmethod
-    def backward(ctx: Any, given: Tensor) -> Any:
-        gates, candidates, states, inputs, first, weight, bias = ctx.saved_tensors
-        if torch.is_grad_enabled() or is_batched(given):  # a second derivative, or a Jacobian
-            return torch.func.vjp(_plain, inputs, first, weight, bias)[1](given)
-        reset, update, recalled = gates.chunk(3, -1)
-        # What each pre-activation gets for a unit of gradient on the next h.
-        of_candidate = torch.ops.aten.tanh_backward(1 - update, candidates)
-        of_reset = torch.ops.aten.sigmoid_backward(of_candidate * recalled, reset)
-        of_update = torch.ops.aten.sigmoid_backward(states[:-1] - candidates, update)
-        of_gates = torch.stack([of_reset, of_update, of_candidate * reset], dim=2)
+    def backward(ctx: Any, grad_output: Tensor) -> Any:
+        gates, candidates, states, inputs, initial, weight, bias = ctx.saved_tensors
+        if torch.is_grad_enabled() or is_batched(grad_output):  # a second derivative, or a Jacobian
+            return torch.func.vjp(_reference_scan, inputs, initial, weight, bias)[1](grad_output)
+        reset, update, hidden_n = gates.chunk(3, -1)
+        # The derivative of the next h with respect to each pre-activation.
+        grad_candidate = torch.ops.aten.tanh_backward(1 - update, candidates)
+        grad_reset = torch.ops.aten.sigmoid_backward(grad_candidate * hidden_n, reset)
+        grad_update = torch.ops.aten.sigmoid_backward(states[:-1] - candidates, update)
+        grad_gates = torch.stack([grad_reset, grad_update, grad_candidate * reset], dim=2)
 
-        of_states = given.clone(memory_format=torch.contiguous_format)
-        steps = zip(of_states[:-1], of_states[1:], of_gates, update, strict=True)
-        for before, after, own, kept in reversed(list(steps)):
-            before.addcmul_(after, kept).addmm_(own.mul_(after.unsqueeze(1)).flatten(1), weight)
+        grad_states = grad_output.clone(memory_format=torch.contiguous_format)
+        steps = zip(grad_states[:-1], grad_states[1:], grad_gates, update, strict=True)
+        for before, after, grad_gate, update_gate in reversed(list(steps)):
+            before.addcmul_(after, update_gate)
+            before.addmm_(grad_gate.mul_(after.unsqueeze(1)).flatten(1), weight)
 
-        rows = of_gates.view(-1, len(weight))
-        of_weight, of_bias = rows.T @ states[:-1].flatten(0, 1), rows.sum(0)
-        torch.mul(of_candidate, of_states[1:], out=of_gates[:, :, 2])  # now the inputs' gradient
-        return of_gates.flatten(2), of_states[0], of_weight, of_bias
+        rows = grad_gates.view(-1, len(weight))
+        grad_weight, grad_bias = rows.T @ states[:-1].flatten(0, 1), rows.sum(0)
+        # From here on, grad_gates holds the gradient of the inputs.
+        torch.mul(grad_candidate, grad_states[1:], out=grad_gates[:, :, 2])
+        return grad_gates.flatten(2), grad_states[0], grad_weight, grad_bias
 
 
-def _plain(inputs: Tensor, first: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    states, identity = [first], torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
+def _reference_scan(inputs: Tensor, initial: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    states, identity = [initial], torch.eye(len(weight), dtype=weight.dtype, device=weight.device)
     for step in inputs:
         states.append(
             torch.gru_cell(step, states[-1], identity, weight, torch.zeros_like(bias), bias)

@@ -18,16 +18,16 @@ class RecurrentOptions(Options):
         "A layer above the first reads the one below (stacked), also adds that to its own output "
         "(residual), or reads the input and every layer below (dense).",
     )
-    variational: bool = option(False, "`dropout` drops the same units at every token of a row.")
+    variational: bool = option(False, "Use the same dropout mask at every time step.")
     weight_dropout: float = option(
-        0.0, "Dropout on the weights from state to state, drawn once a batch.", ge=0, lt=1
+        0.0, "DropConnect on the hidden-to-hidden weights, drawn once per batch.", ge=0, lt=1
     )
 
 
 class Layers(nn.Module):
     """Stacked, residual (Wu et al. 2016) or dense (Huang et al. 2017) layers.
 
-    `layer` builds one from the width of its input; its output has width `output_dim`.
+    `layer` builds one layer from its input width. Each output has width `output_dim`.
     """
 
     def __init__(
@@ -49,12 +49,12 @@ class Layers(nn.Module):
         self.dropout = dropout
         dense = options.connections == "dense"
         self.cells = nn.ModuleList(
-            layer(input_dim + below * output_dim if dense or not below else output_dim)
-            for below in range(options.layers)
+            layer(input_dim + index * output_dim if dense or not index else output_dim)
+            for index in range(options.layers)
         )
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> list[Tensor]:
-        """Each layer's outputs, lowest first. Layer i keeps its carry in `state.child(i)`."""
+        """Return each layer's outputs, lowest first. Layer i uses `state.child(i)`."""
         outputs: list[Tensor] = []
         for index, cell in enumerate(self.cells):
             if outputs:
@@ -66,13 +66,13 @@ class Layers(nn.Module):
             outputs.append(output)
         return outputs
 
-    def begin(self, carries: Tensor, state: State) -> None:
-        """Start from `carries` [N, *], each layer's side by side, instead of from zeros."""
+    def set_initial_state(self, carries: Tensor, state: State) -> None:
+        """Start from `carries` [N, *], the layers' concatenated states, instead of from zeros."""
         for index, carry in enumerate(carries.chunk(len(self.cells), dim=-1)):
             state.child(index).per_hypothesis["carry"] = carry
 
-    def top(self, state: State) -> Tensor:
-        """The top layer's latest h: [N, 1, dim]."""
+    def top_hidden(self, state: State) -> Tensor:
+        """Return the top layer's latest h: [N, 1, dim]."""
         index = len(self.cells) - 1
         cell = self.cells[index]
         assert isinstance(cell, Cell)
@@ -80,7 +80,7 @@ class Layers(nn.Module):
 
 
 class VariationalDropout(Dropout):
-    """One mask for all the tokens of a row of x [N, T, D]."""
+    """Applies one mask to every time step of x [N, T, D] (Gal and Ghahramani 2016)."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:

@@ -1,4 +1,4 @@
-"""Searches: from a scorer to text."""
+"""Decoding strategies: greedy decoding, beam search and sampling."""
 
 from plait import hookimpl
 from plait.interfaces import Part

@@ -8,48 +8,51 @@ from torch import Tensor
 
 from plait.interfaces import Hypothesis, Scorer, Search, State, option
 from plait_search.constraints import (
+    BanOptions,
     RepetitionOptions,
-    RuleOptions,
-    allowed,
-    discourage,
-    history,
+    apply_bans,
     is_end,
-    restrict,
+    penalize_repetition,
+    prompt_history,
+    suppress_control_tokens,
     without_end,
 )
 
 
 class Beam(Search, name="beam"):
-    """Keeps the `size` likeliest continuations at each step.
+    """Beam search, which keeps the `size` likeliest continuations at each step.
 
-    score = log p(y | x) / |y|^length_penalty, where |y| counts the end token, and log p bears any
-    repetition penalty.
+    score = log p(y | x) / |y|^length_penalty, where |y| counts the end token, and log p includes
+    any repetition penalty.
 
-    A continuation that ends leaves the beam. A sentence is done when nothing in its beam could
-    still outscore the `n_best` that have ended. It is also done once `patience` · `size` have
-    ended and the best of them scores above all that go on, as they stand: by the mean, a long
-    enough loop of likely words would beat any sentence. The best does not depend on `n_best`.
+    A finished hypothesis leaves the beam. A sentence is done when no hypothesis in its beam could
+    still outscore the `n_best` finished ones. It is also done once `patience` · `size` have
+    finished and the best of them beats the current score of every unfinished one. Without this
+    rule, a long loop of likely words would win on mean log-probability. The best result does not
+    depend on `n_best`.
 
-    With `early_stopping`, the rules are those of transformers. A continuation that ends is replaced
-    at once, and one that reaches the length cap is scored without an end token. Once `size` have
-    ended, a sentence is done: at once (true), when none that goes on outscores the worst of them
-    as it stands (false), or when none could by the cap (never).
+    With `early_stopping`, the rules are those of transformers. A finished hypothesis is replaced at
+    once, and one that reaches the length limit is scored without an end token. Once `size` have
+    finished, a sentence is done immediately (true), when no unfinished hypothesis currently beats
+    the worst of them (false), or when none could by the length limit (never).
     """
 
-    class Options(RuleOptions, RepetitionOptions, Search.Options):
-        size: int = option(5, "Hypotheses kept at each step.", ge=1)
+    class Options(BanOptions, RepetitionOptions, Search.Options):
+        size: int = option(5, "The beam size.", ge=1)
         length_penalty: float = option(
             1.0,
             "0 ranks by log-probability, 1 by its mean. More favours longer output.",
             ge=0,
             le=10,
         )
-        n_best: int = option(1, "Hypotheses returned.", ge=1)
+        n_best: int = option(1, "Number of hypotheses to return.", ge=1)
         patience: float = option(
-            2.0, "May stop once this many times `size` have ended. Less is faster.", ge=1
+            2.0,
+            "May stop once this many times `size` hypotheses have finished. Lower is faster.",
+            ge=1,
         )
         early_stopping: bool | Literal["never"] | None = option(
-            None, "Stop as transformers does with this setting, and not by `patience`."
+            None, "Use transformers' stopping rule with this setting, instead of `patience`."
         )
         renormalize: bool = option(
             False, "Make each step's probabilities sum to 1 again after penalties and bans."
@@ -62,113 +65,128 @@ class Beam(Search, name="beam"):
         super().__init__(options)
         if options.n_best > options.size:
             raise options.refuse(
-                "n_best", f"a beam of {options.size} cannot give {options.n_best}. Raise `size`."
+                "n_best",
+                f"a beam of size {options.size} cannot return {options.n_best} hypotheses. "
+                "Raise `size`.",
             )
         self._like_transformers = options.early_stopping is not None
-        self._kept = options.size if self._like_transformers else options.n_best
+        self._capacity = options.size if self._like_transformers else options.n_best
 
     def search(
         self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
     ) -> list[list[Hypothesis]]:
         vocabulary, device = scorer.vocabulary, prompt.device
         size, penalty = self.options.size, self.options.length_penalty
-        considered = size * (1 + len(vocabulary.ends)) if self._like_transformers else size
-        ended: list[list[Hypothesis]] = [[] for _ in prompt]
-        limits = max_lengths.tolist()
-        # For the B sentences still open, each with K hypotheses (at first one):
+        num_candidates = size * (1 + len(vocabulary.ends)) if self._like_transformers else size
+        finished: list[list[Hypothesis]] = [[] for _ in prompt]
+        row_limits = max_lengths.tolist()
+        # For the B unfinished sentences, each with K hypotheses (one at first):
         sentences = torch.arange(len(prompt), device=device)  # [B]
-        totals = torch.zeros(len(prompt), 1, device=device)  # [B, K], -inf in an empty place
-        written = prompt.new_zeros(len(prompt), 1, 0)  # [B, K, step]
-        plain = totals.clone()  # [B, K], with no repetition penalty
-        endings = torch.zeros_like(sentences)  # [B]
-        tokens, given = prompt, history(prompt, mask, vocabulary)
+        totals = torch.zeros(len(prompt), 1, device=device)  # [B, K], -inf in an empty slot
+        sequences = prompt.new_zeros(len(prompt), 1, 0)  # [B, K, step]
+        raw_totals = totals.clone()  # [B, K], with no repetition penalty
+        num_finished = torch.zeros_like(sentences)  # [B]
+        tokens, prompt_tokens = prompt, prompt_history(prompt, mask, vocabulary)
         while True:
-            count, width, step = written.shape
-            caps = max_lengths[sentences]
-            at_cap = (caps <= step).repeat_interleave(width)
-            log_probs = allowed(scorer.step(tokens, mask, state), vocabulary, at_cap)
+            count, width, step = sequences.shape
+            limits = max_lengths[sentences]
+            at_limit = (limits <= step).repeat_interleave(width)
+            log_probs = scorer.step(tokens, mask, state)
+            log_probs = suppress_control_tokens(log_probs, vocabulary, at_limit)
             past = torch.cat(
-                [given[sentences].repeat_interleave(width, 0), written.flatten(0, 1)], 1
+                [prompt_tokens[sentences].repeat_interleave(width, 0), sequences.flatten(0, 1)], 1
             )
-            scores = discourage(log_probs, past, self.options)
-            scores = restrict(scores, past, step, at_cap, vocabulary, self.options)
+            scores = penalize_repetition(log_probs, past, self.options)
+            scores = apply_bans(scores, past, step, at_limit, vocabulary, self.options)
             if self.options.renormalize:
                 scores = scores.log_softmax(1)
-            gains, nexts = best_of_rows(scores, considered)
+            top_scores, top_tokens = fast_topk(scores, num_candidates)
             if self._like_transformers:
-                gains[:, 0].masked_fill_(at_cap, 0)
-            candidates = (gains + totals.view(-1, 1)).view(count, -1)
-            totals, picks = candidates.topk(min(considered, candidates.size(1)))
-            first = torch.arange(count, device=device).unsqueeze(1) * width
-            parents, chosen = first + picks // nexts.size(1), nexts.view(count, -1).gather(1, picks)
-            written = torch.cat([written.flatten(0, 1)[parents], chosen.unsqueeze(2)], dim=2)
-            plain = plain.flatten()[parents] + log_probs[parents, chosen]
+                top_scores[:, 0].masked_fill_(at_limit, 0)
+            candidates = (top_scores + totals.view(-1, 1)).view(count, -1)
+            totals, selected = candidates.topk(min(num_candidates, candidates.size(1)))
+            offsets = torch.arange(count, device=device).unsqueeze(1) * width
+            parents = offsets + selected // top_tokens.size(1)
+            chosen = top_tokens.view(count, -1).gather(1, selected)
+            sequences = torch.cat([sequences.flatten(0, 1)[parents], chosen.unsqueeze(2)], dim=2)
+            raw_totals = raw_totals.flatten()[parents] + log_probs[parents, chosen]
 
-            ending = (is_end(chosen, vocabulary) | at_cap[parents]) & totals.isfinite()
+            ending = (is_end(chosen, vocabulary) | at_limit[parents]) & totals.isfinite()
             scored = ending & (torch.arange(ending.size(1), device=device) < size)
-            owners = sentences.unsqueeze(1).expand_as(ending)
-            for sentence, ids, own, total in zip(
-                *(each[scored].tolist() for each in (owners, written, plain, totals)), strict=True
+            rows = sentences.unsqueeze(1).expand_as(ending)
+            for sentence, ids, log_prob, total in zip(
+                *(each[scored].tolist() for each in (rows, sequences, raw_totals, totals)),
+                strict=True,
             ):
                 length = len(ids)
                 if self._like_transformers:
-                    length = max(min(length, limits[sentence]), 1)
-                found = Hypothesis(without_end(ids, vocabulary), own, total / length**penalty)
-                self._keep(ended[sentence], found)
+                    length = max(min(length, row_limits[sentence]), 1)
+                found = Hypothesis(without_end(ids, vocabulary), log_prob, total / length**penalty)
+                self._add_finished(finished[sentence], found)
             totals = totals.masked_fill(ending, -torch.inf)
             if totals.size(1) > size:
-                totals, picks = totals.topk(size)
-                parents, chosen, plain = (x.gather(1, picks) for x in (parents, chosen, plain))
-                written = written.take_along_dim(picks.unsqueeze(2), 1)
+                totals, selected = totals.topk(size)
+                parents, chosen, raw_totals = (
+                    x.gather(1, selected) for x in (parents, chosen, raw_totals)
+                )
+                sequences = sequences.take_along_dim(selected.unsqueeze(2), 1)
 
-            endings = endings + scored.sum(1)
-            bars = totals.new_tensor([self._bars(ended[n]) for n in sentences.tolist()]).T
-            going = self._unfinished(totals.amax(1), bars, endings, step + 1, caps)
-            going = going.nonzero().squeeze(1)
-            if len(going) == 0:
-                return [each[: self.options.n_best] for each in ended]
-            state.reorder(parents[going].flatten(), going if len(going) < count else None)
-            sentences, totals, written = sentences[going], totals[going], written[going]
-            tokens, plain, endings = chosen[going].view(-1, 1), plain[going], endings[going]
+            num_finished = num_finished + scored.sum(1)
+            score_pairs = [self._thresholds(finished[n]) for n in sentences.tolist()]
+            thresholds = totals.new_tensor(score_pairs).T
+            active = self._unfinished(totals.amax(1), thresholds, num_finished, step + 1, limits)
+            active = active.nonzero().squeeze(1)
+            if len(active) == 0:
+                return [each[: self.options.n_best] for each in finished]
+            state.reorder(parents[active].flatten(), active if len(active) < count else None)
+            sentences, totals, sequences = sentences[active], totals[active], sequences[active]
+            raw_totals, num_finished = raw_totals[active], num_finished[active]
+            tokens = chosen[active].view(-1, 1)
             mask = torch.ones_like(tokens, dtype=torch.bool)
 
     def _unfinished(
-        self, leading: Tensor, bars: Tensor, endings: Tensor, length: int, caps: Tensor
+        self,
+        top_total: Tensor,
+        thresholds: Tensor,
+        num_finished: Tensor,
+        length: int,
+        limits: Tensor,
     ) -> Tensor:
-        """Which sentences [B] go on, given the highest total of each beam at this `length`."""
-        options, (best, worst) = self.options, bars
-        as_it_stands = leading / length**options.length_penalty
+        """Return which sentences [B] continue, given each beam's top total at this `length`."""
+        options, (best, worst) = self.options, thresholds
+        current_score = top_total / length**options.length_penalty
         if options.early_stopping is None:
-            # Log-probabilities only fall, so a hypothesis can at best keep its total to the cap.
-            hopeful: Tensor = leading / (caps + 1) ** options.length_penalty > worst
-            outdone: Tensor = (endings >= options.patience * options.size) & (as_it_stands <= best)
-            return hopeful & ~outdone
+            # Log-probabilities only fall, so at best a hypothesis keeps its total to the limit.
+            can_improve: Tensor = top_total / (limits + 1) ** options.length_penalty > worst
+            enough_finished = num_finished >= options.patience * options.size
+            out_of_patience: Tensor = enough_finished & (current_score <= best)
+            return can_improve & ~out_of_patience
         if options.early_stopping == "never":
-            return torch.gt(leading / caps**options.length_penalty, worst)
-        hopeful: Tensor = as_it_stands > worst
-        if options.early_stopping:  # those that have just reached the cap still have to be scored
-            hopeful &= (endings < options.size) | (caps == length)
-        return hopeful
+            return torch.gt(top_total / limits**options.length_penalty, worst)
+        can_improve: Tensor = current_score > worst
+        if options.early_stopping:  # hypotheses at the length limit must still be scored
+            can_improve &= (num_finished < options.size) | (limits == length)
+        return can_improve
 
-    def _keep(self, best: list[Hypothesis], new: Hypothesis) -> None:
+    def _add_finished(self, best: list[Hypothesis], new: Hypothesis) -> None:
         best.append(new)
         best.sort(key=lambda hypothesis: -hypothesis.score)
-        del best[self._kept :]
+        del best[self._capacity :]
 
-    def _bars(self, best: list[Hypothesis]) -> tuple[float, float]:
-        """The scores that a new hypothesis must pass to come first, and to be kept at all."""
-        scores = [each.score for each in best] + [-math.inf] * (self._kept - len(best))
+    def _thresholds(self, best: list[Hypothesis]) -> tuple[float, float]:
+        """Return the scores that a new hypothesis must beat to rank first, and to be kept."""
+        scores = [each.score for each in best] + [-math.inf] * (self._capacity - len(best))
         return scores[0], scores[-1]
 
 
 _BLOCK = 128
 
 
-def best_of_rows(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`scores.topk(count)` for scores [N, V], or all of them if there are fewer.
+def fast_topk(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """Return `scores.topk(count)` for scores [N, V], or all scores if there are fewer.
 
-    On a CPU, `topk` is many times slower than a maximum. The best lie in the `count` blocks with
-    the highest maxima, so only those, and what is left after the last block, are searched.
+    On a CPU, `topk` is many times slower than `amax`. The top scores lie in the `count` blocks with
+    the highest maxima, so only those blocks and the remainder after the last block are searched.
     """
     size = scores.size(1)
     blocks = size // _BLOCK
@@ -176,7 +194,7 @@ def best_of_rows(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
         return scores.topk(min(count, size))
     whole = blocks * _BLOCK
     chosen = scores[:, :whole].unflatten(1, (blocks, _BLOCK)).amax(2).topk(count).indices
-    places = (chosen.unsqueeze(2) * _BLOCK + torch.arange(_BLOCK)).flatten(1)
-    places = torch.cat([places, torch.arange(whole, size).expand(len(scores), -1)], dim=1)
-    values, picks = scores.gather(1, places).topk(count)
-    return values, places.gather(1, picks)
+    indices = (chosen.unsqueeze(2) * _BLOCK + torch.arange(_BLOCK)).flatten(1)
+    indices = torch.cat([indices, torch.arange(whole, size).expand(len(scores), -1)], dim=1)
+    values, selected = scores.gather(1, indices).topk(count)
+    return values, indices.gather(1, selected)

@@ -10,33 +10,33 @@ from plait import PlaitError
 from plait.interfaces import Options, Vocabulary, option
 
 FLOOR = -1e9
-"""Stands in for log 0 at the end token, so that a model that never ends can be made to."""
+"""Replaces log 0 at the end token, so that a model can always be forced to stop."""
 
 
-class RuleOptions(Options):
-    min_tokens: int = option(0, "A text may not end before it has this many new tokens.", ge=0)
+class BanOptions(Options):
+    min_tokens: int = option(0, "The minimum number of new tokens.", ge=0)
     banned: list[Annotated[list[NonNegativeInt], Field(min_length=1)]] = option(
-        [], "Sequences of token ids that are never written, such as [[7], [12, 40]]."
+        [], "Sequences of token ids that are never generated, such as [[7], [12, 40]]."
     )
 
 
-def allowed(log_probs: Tensor, vocabulary: Vocabulary, at_cap: Tensor) -> Tensor:
-    """Rule out control tokens in log_probs [N, V], and all but the end in rows at_cap [N]."""
+def suppress_control_tokens(log_probs: Tensor, vocabulary: Vocabulary, at_limit: Tensor) -> Tensor:
+    """Ban control tokens in log_probs [N, V], and force the end token in rows at_limit [N]."""
     ending = log_probs[:, vocabulary.eos].nan_to_num(FLOOR, neginf=FLOOR)
     log_probs = log_probs.nan_to_num(-torch.inf, neginf=-torch.inf)
     log_probs[:, sorted(vocabulary.control.difference(vocabulary.stop))] = -torch.inf
-    log_probs.index_fill_(0, at_cap.nonzero().squeeze(1), -torch.inf)
+    log_probs.index_fill_(0, at_limit.nonzero().squeeze(1), -torch.inf)
     log_probs[:, vocabulary.eos] = ending
     return log_probs
 
 
-def restrict(
+def apply_bans(
     scores: Tensor,
     past: Tensor,
     step: int,
-    at_cap: Tensor,
+    at_limit: Tensor,
     vocabulary: Vocabulary,
-    options: RuleOptions,
+    options: BanOptions,
 ) -> Tensor:
     """Apply `min_tokens` and `banned` to scores [N, V], given each row's past [N, L]."""
     if step >= options.min_tokens and not options.banned:
@@ -46,16 +46,16 @@ def restrict(
             f"`search.banned` lists the id {largest}, but the model has only {scores.size(1):,} "
             "tokens. Remove it."
         )
-    never = [sequence[0] for sequence in options.banned if len(sequence) == 1]
+    always_banned = [sequence[0] for sequence in options.banned if len(sequence) == 1]
     restricted = scores.clone()
-    restricted[:, [*never, *vocabulary.ends * (step < options.min_tokens)]] = -torch.inf
+    restricted[:, [*always_banned, *vocabulary.ends * (step < options.min_tokens)]] = -torch.inf
     for *prefix, last in options.banned:
         if 0 < len(prefix) <= past.size(1):
-            begun = (past[:, -len(prefix) :] == past.new_tensor(prefix)).all(1)
-            restricted[:, last].masked_fill_(begun, -torch.inf)
-    # A row must still be able to end at its cap, or when nothing else is left.
+            matches = (past[:, -len(prefix) :] == past.new_tensor(prefix)).all(1)
+            restricted[:, last].masked_fill_(matches, -torch.inf)
+    # A row must still be able to end at its length limit, or when every other token is banned.
     eos = vocabulary.eos
-    restricted[:, eos] = torch.where(at_cap, scores[:, eos], restricted[:, eos].clamp(min=FLOOR))
+    restricted[:, eos] = torch.where(at_limit, scores[:, eos], restricted[:, eos].clamp(min=FLOOR))
     return restricted
 
 
@@ -75,34 +75,34 @@ NO_TOKEN = -1
 
 class RepetitionOptions(Options):
     repetition_penalty: float = option(
-        1.0, "Multiplies the log-probability of a token that the text holds already.", ge=1
+        1.0, "Multiplies the log-probability of a token that already occurs in the text.", ge=1
     )
-    no_repeat: int = option(0, "No run of this many tokens occurs twice. 0 allows all.", ge=0)
+    no_repeat: int = option(0, "No n-gram of this size may occur twice. 0 turns this off.", ge=0)
 
 
-def history(prompt: Tensor, mask: Tensor, vocabulary: Vocabulary) -> Tensor:
-    """Each row's tokens of text, moved to the right so that new ones can follow them."""
+def prompt_history(prompt: Tensor, mask: Tensor, vocabulary: Vocabulary) -> Tensor:
+    """Return each prompt's text tokens, left-padded so that new tokens can be appended."""
     text = mask & (prompt != vocabulary.bos) & (prompt != vocabulary.eos)
     order = text.int().argsort(dim=1, stable=True)
     return prompt.masked_fill(~text, NO_TOKEN).gather(1, order)
 
 
-def discourage(log_probs: Tensor, past: Tensor, options: RepetitionOptions) -> Tensor:
+def penalize_repetition(log_probs: Tensor, past: Tensor, options: RepetitionOptions) -> Tensor:
     """Lower log_probs [N, V] where they would repeat each row's past [N, L]."""
     if options.repetition_penalty > 1:  # Keskar et al. 2019
-        seen = _among(past, log_probs.size(1))
+        seen = _token_mask(past, log_probs.size(1))
         penalty = options.repetition_penalty  # a logit can be positive, and is then divided
         log_probs = torch.where(seen, (log_probs * penalty).minimum(log_probs / penalty), log_probs)
     if 0 < options.no_repeat <= past.size(1):  # Paulus et al. 2018
-        runs = past.unfold(1, options.no_repeat, 1)
+        ngrams = past.unfold(1, options.no_repeat, 1)
         latest = past[:, None, past.size(1) - options.no_repeat + 1 :]
-        begun = (runs[..., :-1] == latest).all(-1) & (runs[..., 0] != NO_TOKEN)
-        banned = _among(runs[..., -1].masked_fill(~begun, NO_TOKEN), log_probs.size(1))
+        matches = (ngrams[..., :-1] == latest).all(-1) & (ngrams[..., 0] != NO_TOKEN)
+        banned = _token_mask(ngrams[..., -1].masked_fill(~matches, NO_TOKEN), log_probs.size(1))
         log_probs = log_probs.masked_fill(banned, -torch.inf)
     return log_probs
 
 
-def _among(tokens: Tensor, size: int) -> Tensor:
-    """[N, size], True at each row's tokens."""
+def _token_mask(tokens: Tensor, size: int) -> Tensor:
+    """Return a mask [N, size] that is True at each row's tokens."""
     found = torch.zeros(len(tokens), size + 1, dtype=torch.bool, device=tokens.device)
     return found.scatter_(1, tokens - NO_TOKEN, True)[:, 1:]

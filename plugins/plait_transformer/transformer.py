@@ -30,21 +30,21 @@ from plait.nn import (
 
 class TransformerOptions(Options):
     layers: int = option(3, "Number of layers.", ge=1)
-    feed_forward: int | None = option(None, "Inner width of a layer. 4 × `dim` if not set.", ge=1)
+    feed_forward: int | None = option(None, "Feed-forward width. Defaults to 4 × `dim`.", ge=1)
     activation: Literal["relu", "gelu", "gelu_tanh", "silu"] = option(
-        "relu", "The feed-forward non-linearity. gelu_tanh is GPT-2's approximation."
+        "relu", "The feed-forward activation. gelu_tanh is GPT-2's approximation."
     )
     gated: bool = option(False, "Multiply the activations by a second projection (GEGLU, SwiGLU).")
-    bias: bool = option(True, "Give the feed-forward layers biases.")
+    bias: bool = option(True, "Add biases to the feed-forward layers.")
     norm: Literal["pre", "post", "none"] = option(
-        "pre", "Layer norm before a sublayer, after its sum, or nowhere."
+        "pre", "Normalise before each sublayer, after each residual sum, or not at all."
     )
-    norm_type: Literal["layer", "rms"] = option("layer", "rms only rescales, as in T5.")
-    norm_eps: float = option(1e-5, "What a norm adds to the variance.", gt=0)
-    input_norm: bool = option(False, "Normalise the input once it has its positions, as in BERT.")
-    residual: bool = option(True, "Add each sublayer's input to its output.")
-    self_attention: Attention.Options = option("multi_head", "How tokens read each other.")
-    position: PositionalEncoding.Options = option("sinusoidal", "How position is marked.")
+    norm_type: Literal["layer", "rms"] = option("layer", "LayerNorm, or RMSNorm as in T5.")
+    norm_eps: float = option(1e-5, "The epsilon that a norm adds to the variance.", gt=0)
+    input_norm: bool = option(False, "Normalise the input after adding positions, as in BERT.")
+    residual: bool = option(True, "Use residual connections.")
+    self_attention: Attention.Options = option("multi_head", "The self-attention.")
+    position: PositionalEncoding.Options = option("sinusoidal", "The positional encoding.")
 
 
 class TransformerEncoder(Encoder, name="transformer"):
@@ -56,7 +56,7 @@ class TransformerEncoder(Encoder, name="transformer"):
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
         self.layers = nn.ModuleList(EncoderLayer(options, self.dim) for _ in range(options.layers))
-        self.input_norm, self.norm = outer_norms(options, self.dim)
+        self.input_norm, self.norm = _input_and_final_norms(options, self.dim)
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
@@ -76,32 +76,32 @@ class EncoderLayer(nn.Module):
         self.self_attention = Sublayer(attention, options, dim, options.dropout)
         self.feed_forward = Sublayer(FeedForward(options, dim), options, dim, options.dropout)
 
-    def forward(self, x: Tensor, visible: Tensor, positions: Positions) -> Tensor:
-        x = self.self_attention(x, visible, positions)
+    def forward(self, x: Tensor, attention_mask: Tensor, positions: Positions) -> Tensor:
+        x = self.self_attention(x, attention_mask, positions)
         output: Tensor = self.feed_forward(x)
         return output
 
 
 class TransformerDecoder(Decoder, name="transformer"):
-    """Causal self-attention, attention to any source, then feed-forward (Vaswani et al. 2017)."""
+    """Layers of causal self-attention, cross-attention and feed-forward (Vaswani et al. 2017)."""
 
     class Options(TransformerOptions, Decoder.Options):
-        attention: Attention.Options = option("multi_head", "How the source is read.")
+        attention: Attention.Options = option("multi_head", "The cross-attention to the encoder.")
 
     def __init__(self, options: Options, input_dim: int, memory_dim: int | None = None) -> None:
         super().__init__(options, input_dim, memory_dim)
         self.layers = nn.ModuleList(
             DecoderLayer(options, self.dim, memory_dim) for _ in range(options.layers)
         )
-        self.input_norm, self.norm = outer_norms(options, self.dim)
+        self.input_norm, self.norm = _input_and_final_norms(options, self.dim)
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
         x, positions = self.enter(x, mask, state)
-        visible = causal_mask(mask, state)
+        attention_mask = causal_mask(mask, state)
         outputs = []
         for index, layer in enumerate(self.layers):
-            x = layer(x, mask, visible, positions, state.child(index))
+            x = layer(x, mask, attention_mask, positions, state.child(index))
             outputs.append(x)
         x = self.norm(x)
         return Memory(x, mask, summary=last_real(x, mask), layers=(*outputs[:-1], x))
@@ -119,22 +119,22 @@ class DecoderLayer(nn.Module):
         self.self_attention = sublayer(SelfAttention(options.self_attention, dim))
         self.cross_attention = None
         if memory_dim is not None:
-            reader = CrossAttention(options.attention, dim, memory_dim)
-            self.cross_attention = sublayer(reader)
-            if not (options.residual or reader.attention.reads_queries):
+            cross_attention = CrossAttention(options.attention, dim, memory_dim)
+            self.cross_attention = sublayer(cross_attention)
+            if not (options.residual or cross_attention.attention.reads_queries):
                 raise options.refuse(
                     "residual",
-                    "with an `attention` that ignores its queries, only the residual connections "
-                    "carry the target's tokens. Keep them, or choose another attention.",
+                    "this `attention` ignores its queries, so only the residual connections "
+                    "carry the target tokens. Keep them, or choose another attention.",
                 )
-            if options.norm == "pre" and not reader.attention.reads_queries:
-                self.cross_attention.norm = nn.Identity()  # nothing would read it
+            if options.norm == "pre" and not cross_attention.attention.reads_queries:
+                self.cross_attention.norm = nn.Identity()  # its output would be unused
         self.feed_forward = sublayer(FeedForward(options, dim))
 
     def forward(
-        self, x: Tensor, mask: Tensor, visible: Tensor, positions: Positions, state: State
+        self, x: Tensor, mask: Tensor, attention_mask: Tensor, positions: Positions, state: State
     ) -> Tensor:
-        x = self.self_attention(x, visible, positions, state.child("self"))
+        x = self.self_attention(x, attention_mask, positions, state.child("self"))
         if self.cross_attention is not None:
             x = self.cross_attention(x, positions.queries, mask, state.child("cross"))
         output: Tensor = self.feed_forward(x)
@@ -155,7 +155,7 @@ class Sublayer(nn.Module):
         self.body = body
         self.fit = projection(body.output_dim, dim)
         self.dropout = Dropout(dropout)
-        self.norm = norm(options, dim, wanted=options.norm != "none")
+        self.norm = _make_norm(options, dim, enabled=options.norm != "none")
         self.residual = options.residual
         self.pre_norm = options.norm == "pre"
 
@@ -166,21 +166,21 @@ class Sublayer(nn.Module):
         return output
 
 
-def norm(options: TransformerOptions, dim: int, *, wanted: bool) -> nn.Module:
-    if not wanted:
+def _make_norm(options: TransformerOptions, dim: int, *, enabled: bool) -> nn.Module:
+    if not enabled:
         return nn.Identity()
     kind = nn.LayerNorm if options.norm_type == "layer" else nn.RMSNorm
     return kind(dim, eps=options.norm_eps)
 
 
-def outer_norms(options: TransformerOptions, dim: int) -> tuple[nn.Module, nn.Module]:
-    """Those of the input and the output. Pre-norm layers never normalise their own sum."""
+def _input_and_final_norms(options: TransformerOptions, dim: int) -> tuple[nn.Module, nn.Module]:
+    """Return the norms of the input and the output. Only a pre-norm stack needs a final norm."""
     if options.norm == "none" and not options.input_norm:
         for name in ("norm_type", "norm_eps"):
             if getattr(options, name) != TransformerOptions.model_fields[name].default:
                 raise options.refuse(name, "this stack has no norm. Set `norm`, or remove this.")
-    first = norm(options, dim, wanted=options.input_norm)
-    return first, norm(options, dim, wanted=options.norm == "pre")
+    first = _make_norm(options, dim, enabled=options.input_norm)
+    return first, _make_norm(options, dim, enabled=options.norm == "pre")
 
 
 ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
@@ -194,16 +194,18 @@ ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
 class FeedForward(nn.Module):
     """FFN(x) = activation(x W₁ + b₁) W₂ + b₂.
 
-    Gated (Shazeer 2020), the activations are multiplied by x V + c.
+    If gated (Shazeer 2020), the activations are multiplied by x V + c. In Llama's terms, `expand`
+    is then the gate projection, `gated` the up projection and `contract` the down projection.
+    Stored weights use these attribute names.
     """
 
     def __init__(self, options: TransformerOptions, dim: int) -> None:
         super().__init__()
-        inner = options.feed_forward or 4 * dim
-        self.expand = Linear(dim, inner, options.bias)
+        hidden_dim = options.feed_forward or 4 * dim
+        self.expand = Linear(dim, hidden_dim, options.bias)
         self.activation = ACTIVATIONS[options.activation]()
-        self.gated = Linear(dim, inner, options.bias) if options.gated else None
-        self.contract = Linear(inner, dim, options.bias)
+        self.gated = Linear(dim, hidden_dim, options.bias) if options.gated else None
+        self.contract = Linear(hidden_dim, dim, options.bias)
         self.output_dim = dim
         for linear in filter(None, (self.expand, self.gated, self.contract)):
             nn.init.xavier_uniform_(linear.weight)
@@ -211,6 +213,6 @@ class FeedForward(nn.Module):
                 nn.init.zeros_(linear.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        inner = self.activation(self.expand(x))
-        result: Tensor = self.contract(inner if self.gated is None else inner * self.gated(x))
+        hidden = self.activation(self.expand(x))
+        result: Tensor = self.contract(hidden if self.gated is None else hidden * self.gated(x))
         return result

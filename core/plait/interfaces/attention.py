@@ -18,19 +18,21 @@ from plait.interfaces.state import State
 from plait.ops.functional import masked_softmax
 from plait.ops.linear import projection
 
-Listeners = Mapping[nn.Module, tuple[Callable[[Tensor, Positions], None], ...]]
-LISTENERS: ContextVar[Listeners] = ContextVar("attention_listeners", default=MappingProxyType({}))
-"""What `plait.nn.record_attention` wants each attention's weights given to, in this thread."""
+WeightHooks = Mapping[nn.Module, tuple[Callable[[Tensor, Positions], None], ...]]
+WEIGHT_HOOKS: ContextVar[WeightHooks] = ContextVar(
+    "attention_weight_hooks", default=MappingProxyType({})
+)
+"""The hooks that receive each attention's weights. `plait.nn.record_attention` sets them."""
 
 
 @dataclass(frozen=True)
 class AttentionSite:
-    """Where an attention is used.
+    """Describes where an attention is used.
 
     Attributes:
         query_dim: the width of the queries.
-        source_dim: the width of the sequence that is read.
-        cross: True when a decoder reads the encoder; False in self-attention.
+        source_dim: the width of the sequence that is attended to.
+        cross: True in cross-attention, False in self-attention.
     """
 
     query_dim: int
@@ -46,26 +48,26 @@ class KeyValues(NamedTuple):
 
 
 class Attention(Part, nn.Module, kind="attention"):
-    """Turns each query into a context vector. For a new score function, see `ScoredAttention`.
+    """Maps each query to a context vector. For a new score function, see `ScoredAttention`.
 
     Stacks use it through `plait.nn.SelfAttention` and `CrossAttention`, which do the caching.
 
     Attributes:
-        output_dim: the width C of the context. The source's width unless set.
+        output_dim: the width C of the context. The source's width by default.
         heads: H, the number of heads.
-        head_dim: K, if scores are dot products of queries and keys that went through
+        head_dim: K, if scores are dot products of queries and keys that were passed to
             `positions.rotate`. None otherwise, which rules out rotary positions.
     """
 
     stateful: ClassVar[bool] = False
-    """Set it to remember earlier queries in `state.per_hypothesis`, as coverage does, in tensors
-    that start as zeros. The attention then gets one row a hypothesis and one query a call, and
-    serves as cross-attention only. Otherwise each query must be treated on its own, since a row
-    may hold the queries of several hypotheses."""
+    """Set this if the attention remembers earlier queries, as coverage does. Keep that history in
+    `state.per_hypothesis`, in tensors that start as zeros. The attention then receives one row per
+    hypothesis and one query per call, and can only be used for cross-attention. A stateless one
+    must treat each query independently, since a row may hold the queries of several hypotheses."""
 
     reads_queries: ClassVar[bool] = True
-    """Clear it if the context is the same whatever the query. There are then no scores for a
-    position to bias, and a decoder need not compute its queries."""
+    """Set this to False if the context does not depend on the query. There are then no scores for
+    a positional encoding to bias, and a decoder need not compute its queries."""
 
     def __init__(self, options: "Attention.Options", site: AttentionSite) -> None:
         super().__init__(options)
@@ -75,18 +77,18 @@ class Attention(Part, nn.Module, kind="attention"):
         self.head_dim: int | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if is_compiling() or not (listeners := LISTENERS.get().get(self)):
+        if is_compiling() or not (hooks := WEIGHT_HOOKS.get().get(self)):
             return super().__call__(*args, **kwargs)
         context, weights = super().__call__(*args[:5], **kwargs | {"weights": True})
-        for listener in listeners if weights is not None else ():
-            listener(weights, args[3] if len(args) > 3 else kwargs["positions"])
+        for hook in hooks if weights is not None else ():
+            hook(weights, args[3] if len(args) > 3 else kwargs["positions"])
         return context, weights
 
     @abstractmethod
     def project(self, source: Memory, positions: Positions) -> KeyValues:
-        """Keys and values for S tokens. Called once a source, or once for each new token.
+        """Return the keys and values of S tokens. Called once per source, or once per new token.
 
-        Only `forward` reads them, so in cross-attention they may hold fewer than S entries.
+        Only `forward` reads them, so in cross-attention they may have fewer than S entries.
         """
 
     @abstractmethod
@@ -99,19 +101,19 @@ class Attention(Part, nn.Module, kind="attention"):
         state: State,
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        """Read `kv` with queries [N, T, Q], where mask [N, T or 1, S] is True.
+        """Attend to `kv` with queries [N, T, Q], where mask [N, T or 1, S] is True.
 
-        Returns the context [N, T, C] and, if `weights` is set, the weights [N, H, T, S]. The
-        context must be finite for a query that may attend to nothing.
+        Return the context [N, T, C] and, if `weights` is set, the attention weights [N, H, T, S].
+        The context must be finite even for a query whose keys are all masked.
         """
 
 
 class ScoredAttention(Attention):
-    """context = softmax(score(query, keys)) · values, with one head. Implement `score`.
+    """Single-head attention: context = softmax(score(query, keys)) · values. Implement `score`.
 
     Attributes:
-        query, key: modules that queries and keys pass through before `score`. Unless replaced,
-            they leave keys alone and bring queries to the keys' width if that differs.
+        query, key: modules applied to queries and keys before `score`. By default, keys are
+            unchanged and queries are projected to the keys' width if that differs.
     """
 
     def __init__(self, options: "ScoredAttention.Options", site: AttentionSite) -> None:
@@ -121,7 +123,7 @@ class ScoredAttention(Attention):
 
     @abstractmethod
     def score(self, queries: Tensor, keys: Tensor) -> Tensor:
-        """Queries [N, T, K] and keys [N, S, K] give scores [N, T, S]."""
+        """Return the scores [N, T, S] of queries [N, T, K] against keys [N, S, K]."""
 
     def project(self, source: Memory, positions: Positions) -> KeyValues:
         return KeyValues(self.key(source.states).unsqueeze(1), source.values.unsqueeze(1))
@@ -138,5 +140,5 @@ class ScoredAttention(Attention):
         scores = self.score(self.query(queries), kv.keys.squeeze(1))
         if positions.bias is not None:
             scores = scores + positions.bias.squeeze(1)
-        shares = masked_softmax(scores, mask).to(kv.values.dtype)
-        return shares @ kv.values.squeeze(1), shares.unsqueeze(1) if weights else None
+        probs = masked_softmax(scores, mask).to(kv.values.dtype)
+        return probs @ kv.values.squeeze(1), probs.unsqueeze(1) if weights else None

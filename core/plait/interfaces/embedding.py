@@ -1,4 +1,4 @@
-"""Turns token ids into vectors."""
+"""The interface of embeddings."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -12,11 +12,12 @@ from plait.interfaces.vocabulary import Vocabulary
 
 
 class Embedding(Part, nn.Module, kind="embedding"):
-    """`dim` is the model's default width.
+    """Maps token ids to vectors. `dim` is the model's default width.
 
     Attributes:
-        output_dim: the width of the vectors. `dim` unless set.
-        spells: whether it calls `plait.data.unknown_words`, so that batches must hold them.
+        output_dim: the width of the vectors. `dim` by default.
+        spells: set it if the embedding calls `plait.data.unknown_words`, so that batches include
+            the text of out-of-vocabulary words.
     """
 
     spells = False
@@ -31,19 +32,19 @@ class Embedding(Part, nn.Module, kind="embedding"):
         return None
 
     def read_vocabulary(self, tokenizer: Tokenizer) -> None:
-        """Take note of how tokens are spelt. Called whenever a run is built or loaded."""
+        """Read the tokens' text from the tokenizer. Called whenever a run is built or loaded."""
 
     def survey(self, batches: Iterable[Batch], side: str) -> None:
-        """Count what it must know of the training examples, as `Objective.survey` does."""
+        """Collect statistics of the training examples, as `Objective.survey` does."""
 
     def token_vectors(self) -> Tensor | None:
-        """Each token's vector [V, output_dim], if it has one whatever text it stands in."""
+        """Return every token's vector [V, output_dim], or None if vectors depend on context."""
         return self.table
 
     def spell(self, words: Sequence[str]) -> Tensor | None:
-        """Vectors [N, output_dim] for words outside the vocabulary, if their letters give any."""
+        """Return vectors [N, output_dim] for out-of-vocabulary words, if it can compute them."""
         return None
 
     @abstractmethod
     def forward(self, batch: Batch, side: str) -> Tensor:
-        """Vectors [B, T, output_dim] for the ids `batch[side]`, and whatever goes with them."""
+        """Return the vectors [B, T, output_dim] for the ids in `batch[side]`."""

@@ -1,4 +1,4 @@
-"""Reads records from files."""
+"""The interface of data formats."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,21 +11,22 @@ from plait.interfaces.part import Part
 
 
 class Format(Part, kind="format"):
-    """One split of a corpus. `fields` names what the task wants from each record.
+    """Reads one split of a corpus. `fields` names what the task needs from each record.
 
     Options of type `File` are hashed, so that an edited file is never served from the cache.
     """
 
     suffix: ClassVar[str | None] = None
-    """Of the files that `plait predict` reads with `table`, prints with `spell` and writes with
-    `save`. Such a format takes `path`, `header`, and the columns of each field."""
+    """The file extension of a table format. `plait predict` reads such files with `table`, prints
+    them with `spell` and writes them with `save`. The format must have the options `path`, `header`
+    and the columns of each field."""
     has_documents: ClassVar[bool] = False
-    """Whether it can give the field `document`: an id that a document's records share."""
+    """Whether it can provide the field `document`, an id that a document's records share."""
     place: tuple[str, int] | None = None
-    """The file and line of the record that `read` gave last, if it keeps track. For messages."""
+    """The file and line of the latest record from `read`, for error messages, if it is known."""
 
     class Options(Part.Options):
-        limit: int | None = option(None, "Use only this many records, from the start.", ge=1)
+        limit: int | None = option(None, "Use at most this many records, from the start.", ge=1)
 
     options: Options
 
@@ -35,20 +36,23 @@ class Format(Part, kind="format"):
 
     @abstractmethod
     def read(self) -> Iterator[Row]:
-        """Every record, in order, with exactly the keys in `fields`. The caller applies `limit`."""
+        """Yield every record in order, with exactly the keys in `fields`.
+
+        The caller applies `limit`.
+        """
 
     def table(self) -> Iterator[tuple[list[str], Row | None]]:
-        """Each row's cells, all of them, with its record. A header comes first, with None."""
+        """Yield all the cells of each row, and its record. A header comes first, with None."""
         raise NotImplementedError
 
     def spell(self, cells: Sequence[str]) -> str:
-        """A row as the file that was read would have it, without the line's end."""
+        """Format a row like those of the file that was read, without the line ending."""
         raise NotImplementedError
 
     def save(self, rows: Iterable[Sequence[str]], path: Path, encoding: str) -> None:
-        """Write a table to a new file. `encoding` is for a format of text."""
+        """Write a table to a new file. `encoding` applies only to text formats."""
         raise NotImplementedError
 
     def revision(self) -> str:
-        """What identifies the content beside the options and files, such as a remote version."""
+        """Return anything else that identifies the content, such as a remote version."""
         return ""

@@ -1,4 +1,4 @@
-"""Watches training."""
+"""The interface of listeners, which are callbacks that receive training events."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
@@ -10,16 +10,16 @@ from plait.interfaces.part import Part
 
 @dataclass(frozen=True)
 class Event:
-    """Something that happened in training.
+    """A training event.
 
     Attributes:
         name: `start` (also on resuming), `train` (every `log_every` updates), `valid`, or `stop`
-            (last, however training ends).
-        step: updates made so far.
-        epoch: passes made over the data, with a fraction.
-        progress: the share of the run that is done, from 0 to 1.
-        seconds: time spent so far, over all sittings.
-        values: the figures measured, by name.
+            (always last, however training ends).
+        step: the number of updates so far.
+        epoch: the number of passes over the data so far, with a fraction.
+        progress: the fraction of the run that is done, from 0 to 1.
+        seconds: the time spent so far, including the time before any resume.
+        values: the metrics, by name.
     """
 
     name: Literal["start", "train", "valid", "stop"]
@@ -31,8 +31,11 @@ class Event:
 
 
 class Listener(Part, kind="listener"):
-    """Named in `train.listeners`. One that raises is dropped with a notice; training goes on."""
+    """A callback that is named in `train.listeners`.
+
+    If it raises an exception, it is removed with a notice, and training continues.
+    """
 
     @abstractmethod
     def on_event(self, event: Event, folder: Path) -> None:
-        """`folder` is the run's folder."""
+        """Handle an event. `folder` is the run directory."""

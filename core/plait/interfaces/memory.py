@@ -1,17 +1,17 @@
-"""What every stack returns."""
+"""The output of an encoder or a decoder."""
 
 from torch import Tensor
 
 
 class Memory:
-    """A sequence as an encoder or a decoder understood it.
+    """The hidden states of a batch of sequences.
 
     Attributes:
-        states: [B, S, D], the top layer. What stands at padding is finite but meaningless.
-        mask: [B, S], True at real tokens.
-        summary: [B, D], the sequence as one vector. If not given, the mean of the real states.
-        layers: each layer's [B, S, *] states, lowest first. If not given, `states` alone.
-        values: [B, S, D], what attention should average. If not given, `states`.
+        states: [B, S, D], the top layer. Values at padding are finite but meaningless.
+        mask: [B, S], False at padding.
+        summary: [B, D], one vector for each sequence. Defaults to the masked mean of `states`.
+        layers: each layer's states [B, S, *], lowest first. Defaults to `states` alone.
+        values: [B, S, D], the values for cross-attention. Defaults to `states`.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class Memory:
         return self._summary
 
     def select(self, rows: Tensor) -> "Memory":
-        """The sequences numbered in `rows`, in that order."""
+        """Return the sequences whose indices are `rows`, in that order."""
         states = self.states[rows]
         return Memory(
             states,

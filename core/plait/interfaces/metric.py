@@ -1,4 +1,4 @@
-"""Scores predictions against references."""
+"""The interface of metrics that score predicted text against references."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from plait.interfaces.part import Part
 
 
 class Metric(Part, kind="metric"):
-    """A corpus score in two steps, so that examples can be resampled without scoring them again.
+    """A corpus-level score, computed in two steps so that a bootstrap can resample cheaply.
 
     `language` is the references' language code, if it is known.
     """
@@ -25,12 +25,12 @@ class Metric(Part, kind="metric"):
     def statistics(
         self, predictions: Sequence[str], references: Sequence[str]
     ) -> NDArray[np.float64]:
-        """One row of counts an example: [examples, K]."""
+        """Return the sufficient statistics [examples, K], with one row for each example."""
 
     @abstractmethod
     def score(self, totals: NDArray[np.float64]) -> float:
-        """The score of a corpus whose rows of counts sum to `totals` [K]."""
+        """Return the score of a corpus whose statistics sum to `totals` [K]."""
 
     def signature(self) -> str | None:
-        """What someone else needs to reproduce the score that was last computed."""
+        """Return the settings needed to reproduce the latest score, as sacrebleu does."""
         return None

@@ -1,4 +1,4 @@
-"""What a model is trained to do."""
+"""The interface of training objectives."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
@@ -20,35 +20,36 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Outputs:
-    """The one forward pass that all objectives share, and the task's heads to read it with."""
+    """The result of the one forward pass that all objectives share, and the task's heads."""
 
     encoder: Memory | None
     decoder: Memory | None
     heads: nn.ModuleDict
     embedded: Tensor | None = None
-    """In a model with no stack, the vectors of `source`: [B, T, D]."""
+    """The embeddings [B, T, D] of `source`, in a model with no encoder or decoder."""
 
 
 @dataclass(frozen=True)
 class Loss:
-    """Sums over a batch, never means: the trainer divides by the count of the whole update."""
+    """Sums over a batch, never means. The trainer divides by the count of the whole update."""
 
     total: Tensor
     metrics: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Objective(Part, nn.Module, kind="objective"):
-    """One term of the loss. It lives in the model, so any layers of its own train and are saved.
+    """One term of the loss. It is a submodule of the model, so its layers are trained and saved.
 
-    The constructor looks at `model` for widths and vocabularies, and to refuse one that it cannot
-    train. It may add to `model.heads` what a later stage could use, and must not keep the model.
+    The constructor reads widths and vocabularies from `model`, and rejects a model that it cannot
+    train. It may add heads that a later stage could use to `model.heads`. It must not keep a
+    reference to the model.
     """
 
     metrics: ClassVar[dict[str, bool]] = {}
-    """The figures that `report` gives, each True if higher is better."""
+    """The metrics that `report` returns, each mapped to True if higher is better."""
 
     class Options(Part.Options):
-        weight: float = option(1.0, "This objective's share of the loss.", gt=0)
+        weight: float = option(1.0, "The weight of this objective in the total loss.", gt=0)
 
     options: Options
 
@@ -56,55 +57,56 @@ class Objective(Part, nn.Module, kind="objective"):
         super().__init__(options)
 
     def read_vocabulary(self, tokenizer: Tokenizer) -> None:
-        """Take note of the first stack's tokenizer. Called whenever a run is built or loaded."""
+        """Read the first stack's tokenizer. Called whenever a run is built or loaded."""
 
     def examples(self, examples: Iterator[Example]) -> Iterator[Example]:
-        """A split's examples, from the task's: for work across them, such as pairing. Cached.
+        """Transform a split's examples, for work across examples such as pairing sentences.
 
-        An objective that does such work also gets to `prepare` a batch before the others.
+        The result is cached. If an objective overrides this, its `prepare` runs before the others'.
         """
         return examples
 
     @property
     def rearranges(self) -> bool:
-        """Whether it has `examples` of its own."""
+        """Whether it overrides `examples`."""
         return type(self).examples is not Objective.examples
 
     def survey(self, batches: Iterable[Batch]) -> None:
-        """Count what the loss must know of the whole training split, before training.
+        """Collect statistics of the training split, such as token counts, before training starts.
 
-        Each loop over `batches` is a pass, unprepared and on the CPU. Buffers are saved.
+        Each loop over `batches` is one pass, unprepared and on the CPU. Buffers are saved with the
+        run.
         """
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
-        """A new batch with inputs shifted or masked and labels added, under names of its own.
+        """Return a new batch with shifted or masked inputs, and labels under keys of its own.
 
-        It runs on the CPU, and draws random numbers from `generator` alone.
+        It runs on the CPU, and must draw random numbers only from `generator`.
         """
         return batch
 
     @abstractmethod
     def count(self, batch: Batch) -> int:
-        """How many terms `loss` sums on this prepared batch. It may be 0."""
+        """Return the number of terms that `loss` sums on this prepared batch. It may be 0."""
 
     @abstractmethod
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        """The summed loss of a prepared batch, and any summed metrics."""
+        """Return the summed loss of a prepared batch, and any summed metrics."""
 
     def guess(self, outputs: Outputs, rows: Tensor, places: Tensor) -> Tensor | None:
-        """Logits [N, V] for the hidden tokens at these rows and places [N], if it learns such."""
+        """Return logits [N, V] for the masked tokens at these rows and positions, or None."""
         return None
 
     def report(self, means: dict[str, float]) -> dict[str, float]:
-        """Figures to show, from the metrics of `loss` divided by the count."""
+        """Return the metrics to report, given those of `loss` divided by the count."""
         return means
 
     @classmethod
     def trial_heads(cls, model: "Model") -> dict[str, nn.Module]:
-        """For the conformance kit, whose models have no task: the heads that this one reads."""
+        """Return the heads that a task would provide. Only the conformance kit calls this."""
         return {}
 
     @classmethod
     def trial_labels(cls, batch: Batch) -> Batch:
-        """For the conformance kit: what the task would add to these tokens, each [B, *]."""
+        """Return the labels [B, *] that a task would add. Only the conformance kit calls this."""
         return {}

@@ -1,4 +1,4 @@
-"""How weights follow their gradients, and how fast over time."""
+"""The interfaces of optimizers and learning-rate schedules."""
 
 from abc import abstractmethod
 
@@ -9,17 +9,19 @@ from plait.interfaces.part import Part
 
 
 class Optimizer(Part, kind="optimizer"):
+    """Creates the torch optimizer for a model."""
+
     @abstractmethod
     def create(self, model: nn.Module) -> torch.optim.Optimizer:
-        """An optimizer for the trainable parameters. Its state must be tensors or JSON values."""
+        """Return an optimizer for the trainable parameters, with a state of tensors and JSON."""
 
 
 class Schedule(Part, kind="schedule"):
-    """Scales the learning rate. It keeps no state, so a resumed run cannot lose any."""
+    """Scales the learning rate. It is stateless, so resuming has nothing to restore."""
 
     @abstractmethod
     def factor(self, step: int, total: int, improved: list[bool]) -> float:
-        """The multiplier for update `step` of `total`, counted from 1.
+        """Return the learning rate's multiplier for update `step` of `total`, counted from 1.
 
         `improved` says, for each validation so far, whether it gave a new best score.
         """

@@ -1,4 +1,4 @@
-"""Turns a sequence of states into one vector."""
+"""The interface of poolings."""
 
 from abc import abstractmethod
 
@@ -9,10 +9,10 @@ from plait.interfaces.part import Part
 
 
 class Pooling(Part, nn.Module, kind="pooling"):
-    """`input_dim` is the width of the states.
+    """Reduces a sequence of states, each `input_dim` wide, to one vector.
 
     Attributes:
-        output_dim: the width of the result. `input_dim` unless set.
+        output_dim: the width of the result. `input_dim` by default.
     """
 
     def __init__(self, options: Part.Options, input_dim: int) -> None:
@@ -21,4 +21,4 @@ class Pooling(Part, nn.Module, kind="pooling"):
 
     @abstractmethod
     def forward(self, memory: Memory) -> Tensor:
-        """[B, output_dim]. Padding has no effect, and a row with no real token is finite."""
+        """Return [B, output_dim]. Padding must have no effect, and an empty row must be finite."""

@@ -1,4 +1,4 @@
-"""How a stack learns where each token stands."""
+"""The interface of positional encodings."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,14 +10,14 @@ from plait.interfaces.part import Part
 
 @dataclass(frozen=True)
 class PositionSite:
-    """The stack that a positional encoding serves. An encoding refuses a site it cannot work in.
+    """Describes the stack that a positional encoding is built for, so it can reject a bad fit.
 
     Attributes:
-        dim: the width of the vectors given to `embed`.
-        causal: True in a decoder, where a sentence's length is not known in advance.
-        heads: the heads of the stack's self-attention, or None if it has none.
-        head_dim: the width of the queries and keys given to `rotate`, or None if the stack has no
-            self-attention that compares them by a dot product.
+        dim: the width of the vectors passed to `embed`.
+        causal: True in a decoder, where the sequence length is not known in advance.
+        heads: the number of self-attention heads, or None if the stack has no self-attention.
+        head_dim: the width of the queries and keys passed to `rotate`, or None if the stack has no
+            dot-product self-attention.
     """
 
     dim: int
@@ -27,34 +27,34 @@ class PositionSite:
 
 
 class PositionalEncoding(Part, nn.Module, kind="position"):
-    """Up to three ways to mark position. Each does nothing unless overridden.
+    """Encodes position in up to three ways. Each method does nothing unless overridden.
 
-    Positions are integer tensors that count each row's real tokens from 0. Padding repeats the
-    position of the last real token, so an encoder's sentence has length `positions.amax(1) + 1`.
+    Positions are integer tensors that count each row's tokens from 0. Padding repeats the last
+    token's position, so the length of an encoder's sequence is `positions.amax(1) + 1`.
     """
 
     limit: int | None = None
-    """How many positions there are, if not any number."""
+    """The maximum number of positions, or None if there is no limit."""
 
     def __init__(self, options: "PositionalEncoding.Options", site: PositionSite) -> None:
         super().__init__(options)
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        """Mark the stack's input: x [N, T, D] and positions [N, T] give [N, T, D]."""
+        """Add positions [N, T] to the stack's input x [N, T, D], and return [N, T, D]."""
         return x
 
     def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        """Mark queries or keys: x [N, H, T, K] and positions [N, T] give [N, H, T, K]."""
+        """Apply positions [N, T] to queries or keys x [N, H, T, K], and return [N, H, T, K]."""
         return x
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor | None:
-        """What to add to attention scores: positions [N, T] and [N, S] give [N, H, T, S]."""
+        """Return the attention bias [N, H, T, S] for positions [N, T] and [N, S], if any."""
         return None
 
 
 @dataclass(frozen=True)
 class Positions:
-    """Where the queries and keys of one attention call stand. A stack makes it once for all layers.
+    """The query and key positions of an attention call. All layers of a stack share one.
 
     Attributes:
         queries: [N, T], the positions of the queries.
@@ -67,10 +67,10 @@ class Positions:
     encoding: PositionalEncoding | None = None
 
     def rotate(self, x: Tensor) -> Tensor:
-        """Rotate the queries, or the keys of those same tokens: [N, H, T, K] to the same."""
+        """Rotate the queries [N, H, T, K], or the keys of the same tokens."""
         return x if self.encoding is None else self.encoding.rotate(x, self.queries)
 
     @cached_property
     def bias(self) -> Tensor | None:
-        """[N, H, T, S] to add to the scores, if any."""
+        """The bias [N, H, T, S] to add to the attention scores, if any."""
         return None if self.encoding is None else self.encoding.bias(self.queries, self.keys)

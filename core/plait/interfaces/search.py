@@ -17,54 +17,58 @@ from plait.interfaces.vocabulary import Vocabulary
 
 
 class Scorer(ABC):
-    """All that search sees of a model: next-token log-probabilities and a state to reorder."""
+    """A model as a search sees it: next-token log-probabilities, and a state to reorder."""
 
     vocabulary: Vocabulary
 
     def start(self, batch: Batch) -> State:
-        """A state in which no token has been seen, over the batch's `source` if it reads one."""
+        """Return an empty state, with the batch's `source` encoded if the model has an encoder."""
         return State()
 
     @abstractmethod
     def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
-        """Take in tokens [N, T]; give log-probabilities [N, V] after each row's last real one."""
+        """Consume tokens [N, T], and return each row's next-token log-probabilities [N, V]."""
 
     def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
-        """Like `step`, but before the softmax. By default, the log-probabilities themselves."""
+        """Do the same as `step`, but return logits. The default returns the log-probabilities."""
         return self.step(tokens, mask, state)
 
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
-        """For a language model: the log-probability of each line's tokens and then of its end.
+        """Return a language model's log-probability of each line's tokens and its end token.
 
-        The lines hold no control token but `unk`. Unless `apart`, they follow one another, so a
-        model of running text may use the earlier ones. The results are float64, on the CPU.
+        The lines contain no control token except `unk`. Unless `apart` is set they are consecutive,
+        so a model of running text may use earlier lines as context. The results are float64, on the
+        CPU.
         """
-        raise PlaitError("this model is no language model, so it cannot score text by itself.")
+        raise PlaitError("this model is not a language model, so it cannot score text by itself.")
 
 
 @dataclass(frozen=True)
 class Hypothesis:
+    """One generated sequence and its scores."""
+
     tokens: list[int]
-    """Without the prompt or the end token. A stop token that is text, such as ".", is kept."""
+    """The new tokens, without the end token. A stop token that is text, such as ".", is kept."""
     log_probability: float
-    """Of the tokens and the end token."""
+    """The log-probability of the tokens and the end token."""
     score: float
-    """What the search ranked by."""
+    """The score that the search ranked by."""
 
     def finish_reason(self, max_length: int, vocabulary: Vocabulary) -> Literal["stop", "length"]:
-        """Whether the model ended the text itself, or was cut off after `max_length` tokens."""
+        """Return `stop` if the model ended the text, or `length` if it reached `max_length`."""
         stopped = bool(self.tokens) and self.tokens[-1] in vocabulary.ends
         return "stop" if stopped or len(self.tokens) < max_length else "length"
 
 
 class Search(Part, kind="search"):
+    """A decoding strategy, such as beam search or sampling."""
+
     @staticmethod
     def seed_rows(state: State, keys: Sequence[str | int], device: torch.device) -> State:
         """Store each row's own random seed in `state.per_source["seeds"]`, and return the state.
 
-        A key is a number, or a text to be hashed. It stands for the part of an input that the
-        prompt does not show, such as a translator's source, so that different inputs get
-        independent samples.
+        A key is a number, or a text to be hashed. It identifies the part of an input that is not in
+        the prompt, such as a translator's source, so that different inputs get independent samples.
         """
         seeds = [
             int.from_bytes(hashlib.sha256(ascii(key).encode()).digest()[:7])
@@ -79,23 +83,23 @@ class Search(Part, kind="search"):
     def search(
         self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
     ) -> list[list[Hypothesis]]:
-        """Continue each row of prompt [B, P], real where mask [B, P] is True, from a fresh state.
+        """Continue each row of prompt [B, P] from an empty state. mask [B, P] is False at padding.
 
-        Returns each row's hypotheses, best first and at least one. None is longer than the row's
-        entry in max_lengths [B], holds a control token, or depends on another row.
+        Return at least one hypothesis for each row, best first. No hypothesis may be longer than
+        its row's entry in max_lengths [B], contain a control token, or depend on another row.
         """
 
     def stream(self, scorer: Scorer, state: State, prompt: Tensor, limit: int) -> Iterator[int]:
-        """The best hypothesis for one prompt [1, P], each token as soon as it is certain."""
-        mask, caps = prompt.new_ones(prompt.shape).bool(), prompt.new_tensor([limit])
-        yield from self.search(scorer, state, prompt, mask, caps)[0][0].tokens
+        """Yield the best hypothesis for one prompt [1, P], each token as soon as it is final."""
+        mask, max_lengths = prompt.new_ones(prompt.shape).bool(), prompt.new_tensor([limit])
+        yield from self.search(scorer, state, prompt, mask, max_lengths)[0][0].tokens
 
 
 class Predictor(Part, nn.Module, Scorer, kind="predictor"):
-    """A scorer that stands in a model in place of embeddings and stacks.
+    """A language model that is not a neural network, such as a table of n-gram counts.
 
-    What it learns must be in buffers or parameters. A buffer that is built empty takes the size
-    of the stored one when a run is loaded.
+    It replaces the model's embeddings and stacks. It must keep what it learns in buffers or
+    parameters. A buffer that is built empty is resized to the stored one when a run is loaded.
     """
 
     def __init__(self, options: Part.Options, vocabulary: Vocabulary) -> None:

@@ -21,20 +21,20 @@ class Stack(Part, nn.Module):
     """Layers over a sequence of vectors. Padding is always on the right.
 
     Attributes:
-        dim: the working width: the `dim` option, or else the input's width.
-        output_dim: the width of the Memory returned. `dim` unless set.
-        input_norm: a module that `enter` applies between positions and dropout, if set.
-        dropout: a dropout module at the `dropout` option's rate, for the layers to use too.
-        endless: whether it has neither self-attention nor positions. Such a decoder's state has a
-            fixed size, and can be carried through a text of any length.
+        dim: the hidden size, which is the `dim` option or else the input's width.
+        output_dim: the width of the returned Memory. `dim` by default.
+        input_norm: an optional module that `enter` applies between positions and dropout.
+        dropout: a dropout module with the `dropout` option's rate, which the layers can also use.
+        endless: True if it has neither self-attention nor a positional encoding. Such a decoder's
+            state has a fixed size, so it can be carried through a text of any length.
     """
 
     causal: ClassVar[bool] = False
     """Whether each output depends only on the tokens up to its own."""
 
     class Options(Part.Options):
-        dim: int | None = option(None, "Width. The model's `dim` if not set.", ge=1)
-        position: PositionalEncoding.Options = option("none", "How position is marked.")
+        dim: int | None = option(None, "Hidden size. Defaults to the model's `dim`.", ge=1)
+        position: PositionalEncoding.Options = option("none", "The positional encoding.")
         dropout: float = option(0.1, "Dropout on the input and between layers.", ge=0, lt=1)
 
     options: Options
@@ -56,9 +56,9 @@ class Stack(Part, nn.Module):
         return stack
 
     def add_position(self) -> None:
-        """Build the positional encoding. Every constructor ends with this call.
+        """Build the positional encoding. Every constructor must end with this call.
 
-        It comes last because rotary and biased schemes must fit the layers' self-attention.
+        It comes last because rotary and bias encodings must match the layers' self-attention.
         """
         attentions = (each for each in self.modules() if isinstance(each, Attention))
         site = PositionSite(self.dim, self.causal)
@@ -66,20 +66,22 @@ class Stack(Part, nn.Module):
         if own := next(scoring, None):
             site = PositionSite(self.dim, self.causal, own.heads, own.head_dim)
         self.position = PositionalEncoding.build(self.options.position, site)
-        looks_back = any(isinstance(m, Attention) and not m.site.cross for m in self.modules())
-        self.endless = not looks_back and self.position.name == "none"
+        has_self_attention = any(
+            isinstance(m, Attention) and not m.site.cross for m in self.modules()
+        )
+        self.endless = not has_self_attention and self.position.name == "none"
 
     @property
     def limit(self) -> int | None:
-        """The most tokens that the stack can take, if there is a limit."""
+        """The maximum sequence length, or None if there is no limit."""
         return self.position.limit
 
     def enter(
         self, x: Tensor, mask: Tensor, state: State | None = None
     ) -> tuple[Tensor, Positions]:
-        """Bring the input to width `dim`, mark positions and apply dropout. `forward` starts here.
+        """Project the input to `dim`, then apply positions and dropout. Call it first in `forward`.
 
-        A decoder passes its state, so that counting goes on from the previous call.
+        A decoder passes its state, so that positions continue from the previous call.
         """
         counts = mask.cumsum(1)
         if state is not None:
@@ -89,11 +91,12 @@ class Stack(Part, nn.Module):
             own.per_hypothesis["seen"] = counts[:, -1:]
         queries = (counts - 1).clamp(min=0)
         keys = queries if state is None or self.endless else own.append("keys", queries, dim=1)
-        # The cheap test comes first, since reading `counts` waits for the device.
+        # The cheap test comes first, since reading `counts` synchronises with a GPU.
         if self.limit and keys.size(1) > self.limit and (longest := int(counts.max())) > self.limit:
             raise PlaitError(
-                f"a sequence of {longest} tokens is past the {self.kind}'s limit of {self.limit} "
-                "positions. Shorten it, or use a longer table or a `position` with no limit."
+                f"a sequence of {longest} tokens exceeds the {self.kind}'s limit of {self.limit} "
+                "positions. Shorten it, or use a longer position table or a `position` with no "
+                "limit."
             )
         x = self.position.embed(self.entry(x), queries)
         x = self.dropout(x if self.input_norm is None else self.input_norm(x))
@@ -101,11 +104,11 @@ class Stack(Part, nn.Module):
 
 
 class Encoder(Stack, kind="encoder"):
-    """Constructed as `Encoder(options, input_dim)`.
+    """Encodes a whole sequence. It is constructed as `Encoder(options, input_dim)`.
 
     Attributes:
-        unmixed: whether the first half of each state has seen only the tokens up to its own, and
-            the second half only those from its own on.
+        unmixed: True if the first half of each state depends only on the tokens up to its own, and
+            the second half only on the tokens from its own onwards, as in ELMo.
     """
 
     unmixed = False
@@ -115,9 +118,9 @@ class Encoder(Stack, kind="encoder"):
 
     @abstractmethod
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
-        """Encode x [B, S, input_dim], real where mask [B, S] is True, as [B, S, output_dim].
+        """Encode x [B, S, input_dim] as [B, S, output_dim]. mask [B, S] is False at padding.
 
-        S is at least 1, but a row may have no real token.
+        S is at least 1, but a row may be all padding.
         """
 
 
@@ -127,7 +130,7 @@ class Decoder(Stack, kind="decoder"):
     causal = True
 
     class Options(Stack.Options):
-        attention: Attention.Options = option("scaled_dot", "How the source is read.")
+        attention: Attention.Options = option("scaled_dot", "The cross-attention to the encoder.")
 
     options: Options
 
@@ -138,7 +141,7 @@ class Decoder(Stack, kind="decoder"):
             self.refuse_without_source("attention")
 
     def refuse_without_source(self, *names: str) -> None:
-        """Refuse these options if they differ from their defaults, there being no source."""
+        """Reject these options unless they have their defaults. Call it if there is no encoder."""
         for name in names:
             slot = slots(type(self.options))[name]
             default = slot.default
@@ -146,28 +149,31 @@ class Decoder(Stack, kind="decoder"):
                 default = slot.options.model_validate(default)
             if _content(getattr(self.options, name)) != _content(default):
                 raise self.options.refuse(
-                    name, "there is no source to read. Add `model.encoder`, or remove this option."
+                    name,
+                    "the model has no source to attend to. Add `model.encoder`, or remove "
+                    "this option.",
                 )
 
     def start(self, memory: Memory | None = None, *, continues: bool = True) -> State:
-        """A state in which no token has been seen. Parts fill it on their first call."""
+        """Return an empty state. Parts fill it on their first call."""
         if (memory is None) != (self.memory_dim is None):
             wanted = "no memory" if self.memory_dim is None else "a memory"
-            raise ValueError(f"built with memory_dim={self.memory_dim}, so it takes {wanted}")
+            raise ValueError(f"memory_dim is {self.memory_dim}, so this decoder takes {wanted}")
         return State(memory, continues=continues)
 
     @abstractmethod
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
-        """Take the next T >= 1 tokens x [N, T, input_dim], give [N, T, output_dim], and advance.
+        """Decode the next T >= 1 tokens x [N, T, input_dim] and advance `state`.
 
-        One call with a whole sentence equals any run of calls with its pieces. In each call, a row
-        may end in padding, or be all padding, where mask [N, T] is False; the row's next call goes
-        on from its last real token. The `summary` is the state at this call's last real token.
+        The result has shape [N, T, output_dim]. Decoding a sequence in one call must equal decoding
+        it in several. mask [N, T] is False at padding. In any call a row may end in padding or be
+        all padding, and its next call continues from its last non-padding token. The `summary` is
+        the output at this call's last non-padding token.
         """
 
 
 def _content(value: object) -> object:
-    """What an option says, wherever in a recipe it stands and whether or not it is registered."""
+    """Return an option's value in a form that ignores its location and its registered name."""
     if isinstance(value, BaseOptions):
         return type(value), {name: _content(each) for name, each in value}
     return [_content(each) for each in value] if isinstance(value, list) else value

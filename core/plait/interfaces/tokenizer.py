@@ -1,4 +1,4 @@
-"""Turns text into token ids and back."""
+"""The interface of tokenizers."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
@@ -11,11 +11,13 @@ from plait.interfaces.vocabulary import Vocabulary
 
 
 class Tokenizer(Part, kind="tokenizer"):
-    """Usable after `fit` or `load`. Text never becomes a control token, and none is added.
+    """Converts text to token ids and back. Call `fit` or `load` first.
+
+    Encoding adds no control (special) token, and text that looks like one is treated as text.
 
     Attributes:
-        backward: whether `encode` gives the last token first, and `decode` takes them so.
-        truncation_side: the end that a task removes from a text that is too long.
+        backward: True if `encode` returns tokens in reverse order, and `decode` expects that.
+        truncation_side: the side from which a task truncates a text that is too long.
     """
 
     backward = False
@@ -23,11 +25,11 @@ class Tokenizer(Part, kind="tokenizer"):
 
     @abstractmethod
     def fit(self, texts: Iterable[str]) -> None:
-        """Learn the vocabulary. The same texts always give the same one."""
+        """Learn the vocabulary. The same texts must always give the same vocabulary."""
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write all that `load` needs into an existing, empty folder."""
+        """Write everything that `load` needs into an existing, empty folder."""
 
     @abstractmethod
     def load(self, folder: Path) -> None:
@@ -39,17 +41,17 @@ class Tokenizer(Part, kind="tokenizer"):
 
     @abstractmethod
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        """Each text's ids. That of a word outside the vocabulary may be an `Unknown`."""
+        """Return each text's ids. The id of an out-of-vocabulary word may be an `Unknown`."""
 
     @abstractmethod
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]: ...
 
     @abstractmethod
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        """Each token as readable text."""
+        """Return each token as readable text."""
 
     def words(self) -> dict[str, int]:
-        """Each text token as it is written alone, with its id. Of two alike, the first counts."""
+        """Map each non-control token's decoded text to its id. Of duplicates, the first wins."""
         ids = sorted(set(range(self.vocabulary.size)) - self.vocabulary.control)
         found: dict[str, int] = {}
         for id_ in ids:
@@ -58,31 +60,32 @@ class Tokenizer(Part, kind="tokenizer"):
         return found
 
     def spans(self, texts: Sequence[str]) -> list[list[tuple[int, int]]]:
-        """For each token that `encode` gives, the slice of the text, as given, that it came from.
+        """Return each token's character offsets (start, end) in the original text.
 
-        A slice starts at no space, unless the token holds nothing else.
+        A span does not start with a space, unless the token contains nothing else.
         """
-        raise PlaitError(f"the tokenizer {self.name} does not say where its tokens come from.")
+        raise PlaitError(f"the tokenizer {self.name} does not provide character offsets.")
 
     def frame(
         self, first: Sequence[int], second: Sequence[int] | None = None
     ) -> tuple[list[int], list[int | None]]:
-        """One text or a pair with the control tokens that an encoder expects around them.
+        """Add the control tokens that an encoder expects around one text or a pair.
 
-        Also gives, for each id, the text that it belongs to: 0, 1, or None for a control token.
+        Return the ids, and for each id the text that it belongs to: 0, 1, or None for a control
+        token.
         """
         bos, eos = self.vocabulary.bos, self.vocabulary.eos
-        ids, owners = [bos, *first, eos], [None, *[0] * len(first), None]
+        ids, sequence_ids = [bos, *first, eos], [None, *[0] * len(first), None]
         if second is None:
-            return ids, owners
-        return [*ids, *second, eos], [*owners, *[1] * len(second), None]
+            return ids, sequence_ids
+        return [*ids, *second, eos], [*sequence_ids, *[1] * len(second), None]
 
     def adopt(self, tokens: Sequence[str]) -> None:
-        """Take these tokens, in order after the control tokens, instead of learning any."""
+        """Use these tokens, in order after the control tokens, instead of learning a vocabulary."""
         raise PlaitError(f"the tokenizer {self.name} cannot be given a vocabulary. Use `word`.")
 
     def grow(self, texts: Iterable[str], most: int) -> None:
-        """Learn up to `most` more tokens. Those that it has keep their ids."""
+        """Learn up to `most` additional tokens. Existing tokens keep their ids."""
         raise PlaitError(
             f"the vocabulary of the tokenizer {self.name} cannot grow. Use `init.vocabulary: own`."
         )

@@ -1,11 +1,11 @@
-"""What a model must know of a tokenizer."""
+"""What a model needs to know about its tokenizer."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """How many ids there are, and which of them are not text."""
+    """The vocabulary size, and the ids of the control (special) tokens."""
 
     size: int
     pad: int = 0
@@ -23,17 +23,18 @@ class Vocabulary:
 
     @property
     def control(self) -> frozenset[int]:
+        """The ids of all control tokens."""
         ids = (self.pad, self.bos, self.eos, self.unk, self.mask)
         return frozenset(each for each in ids if each is not None)
 
     @property
     def hidden(self) -> int:
-        """What stands for a hidden token. Masks mark padding, so its id is free to serve."""
+        """The id of the mask token. If there is none, the padding id is used in its place."""
         return self.pad if self.mask is None else self.mask
 
 
 class Unknown(int):
-    """The unknown token's id, with the `text` that it stands for, to be spelt or decoded."""
+    """The unknown token's id, with the `text` of the out-of-vocabulary word that it replaces."""
 
     text: str
 

@@ -1,4 +1,4 @@
-"""Building blocks for parts."""
+"""Building blocks for writing encoders, decoders, attentions and objectives."""
 
 from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, record_attention
 from plait.nn.layers import Bridge, causal_windows, centred_windows

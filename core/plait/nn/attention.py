@@ -7,7 +7,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from plait.interfaces.attention import LISTENERS, Attention, AttentionSite, KeyValues
+from plait.interfaces.attention import WEIGHT_HOOKS, Attention, AttentionSite, KeyValues
 from plait.interfaces.memory import Memory
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
@@ -15,9 +15,10 @@ from plait.ops.functional import per_hypothesis
 
 
 def causal_mask(mask: Tensor, state: State) -> Tensor:
-    """What T new tokens, real where mask [N, T] is True, may see of all S so far: [N, T, S].
+    """Return the mask [N, T, S] of the S tokens so far that each of T new tokens may attend to.
 
-    It records the new tokens in `state`, so call it once a forward pass.
+    mask [N, T] is False at padding. The new tokens are appended to `state`, so call this once per
+    forward pass.
     """
     real = state.append("causal_mask", mask, dim=1)
     new, total = mask.size(1), real.size(1)
@@ -26,7 +27,7 @@ def causal_mask(mask: Tensor, state: State) -> Tensor:
 
 
 class SelfAttention(nn.Module):
-    """Any attention, turned on the sequence itself. The context has width `output_dim`."""
+    """Self-attention with any `Attention`, and its KV cache. The output has width `output_dim`."""
 
     def __init__(self, options: Attention.Options, dim: int) -> None:
         super().__init__()
@@ -42,7 +43,7 @@ class SelfAttention(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor, positions: Positions, state: State | None = None
     ) -> Tensor:
-        """x [N, T, D] reads itself and the past in `state`, where mask [N, T or 1, S] is True."""
+        """Attend from x [N, T, D] to itself and the cache, where mask [N, T or 1, S] is True."""
         state = state or State(continues=False)
         keys, values = self.attention.project(Memory(x, mask[:, -1, -x.size(1) :]), positions)
         kv = KeyValues(state.append("keys", keys, dim=2), state.append("values", values, dim=2))
@@ -51,7 +52,7 @@ class SelfAttention(nn.Module):
 
 
 class CrossAttention(nn.Module):
-    """Any attention, turned on `state.memory`. The context has width `output_dim`."""
+    """Attention to `state.memory` with any `Attention`. The output has width `output_dim`."""
 
     def __init__(self, options: Attention.Options, query_dim: int, memory_dim: int) -> None:
         super().__init__()
@@ -59,37 +60,44 @@ class CrossAttention(nn.Module):
         self.output_dim = self.attention.output_dim
 
     def forward(self, queries: Tensor, steps: Tensor, mask: Tensor, state: State) -> Tensor:
-        """The context [N, T, C] for queries [N, T, Q] at positions steps [N, T], real at mask."""
+        """Return the context [N, T, C] for queries [N, T, Q].
+
+        steps [N, T] holds the queries' positions, and mask [N, T] is False at padding.
+        """
         memory, cache = state.memory, state.per_source
         assert memory is not None, "cross-attention needs a state that was started with a memory"
         if not cache:
-            places = (memory.mask.cumsum(1) - 1).clamp(min=0)
-            keys, values = self.attention.project(memory, Positions(places, places))
-            if state.continues:  # or every step's product would copy them
+            key_positions = (memory.mask.cumsum(1) - 1).clamp(min=0)
+            keys, values = self.attention.project(memory, Positions(key_positions, key_positions))
+            if state.continues:  # otherwise every step's matmul would copy them
                 keys, values = keys.contiguous(), values.contiguous()
-            cache.update(keys=keys, values=values, mask=memory.mask.unsqueeze(1), places=places)
+            cache.update(
+                keys=keys, values=values, mask=memory.mask.unsqueeze(1), positions=key_positions
+            )
         if self.attention.stateful:
-            return self._one_at_a_time(queries, steps, mask, state)
+            return self._attend_stepwise(queries, steps, mask, state)
         # A source's hypotheses become extra queries against its one copy of the keys.
         sources = len(memory.mask)
         context: Tensor = self.attention(
             queries.reshape(sources, -1, queries.size(-1)),
             KeyValues(cache["keys"], cache["values"]),
             cache["mask"],
-            Positions(steps.reshape(sources, -1), cache["places"]),
+            Positions(steps.reshape(sources, -1), cache["positions"]),
             state.child("attention"),
         )[0]
         return context.reshape(*steps.shape, -1)
 
-    def _one_at_a_time(self, queries: Tensor, steps: Tensor, mask: Tensor, state: State) -> Tensor:
+    def _attend_stepwise(
+        self, queries: Tensor, steps: Tensor, mask: Tensor, state: State
+    ) -> Tensor:
         rows = {name: per_hypothesis(each, len(queries)) for name, each in state.per_source.items()}
         kv, own = KeyValues(rows["keys"], rows["values"]), state.child("attention")
         contexts = []
         for query, step, real in zip(queries.split(1, 1), steps.split(1, 1), mask.T, strict=True):
             before = dict(own.per_hypothesis)
-            positions = Positions(step, rows["places"])
+            positions = Positions(step, rows["positions"])
             contexts.append(self.attention(query, kv, rows["mask"], positions, own)[0])
-            for name, new in own.per_hypothesis.items():  # padding must leave no trace
+            for name, new in own.per_hypothesis.items():  # padding must not change the state
                 kept = before.get(name, new.new_zeros(()))
                 own.per_hypothesis[name] = torch.where(
                     real.view(-1, *[1] * (new.dim() - 1)), new, kept
@@ -99,36 +107,36 @@ class CrossAttention(nn.Module):
 
 @contextmanager
 def record_attention(module: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
-    """Collect the weights of each attention in `module`, by its name there, in order of first use.
+    """Collect the weights of each attention in `module`, by module name, in order of first use.
 
-    Each pass over a sequence adds one [N, H, T, S] to an attention's list, even if the queries came
-    a token at a time. It is for whole passes, not for a search, whose rows are reordered. An
-    attention that ignores its queries, or gives no weights, is left out. Only the calling thread's
-    passes are recorded, and those of other threads are unaffected.
+    Each pass over a sequence adds one tensor [N, H, T, S] to an attention's list, even if the
+    queries came one token at a time. Do not use it during a search, which reorders rows. An
+    attention that ignores its queries or returns no weights is left out. Only the calling thread is
+    recorded.
     """
     found: dict[str, list[Tensor]] = {}
 
     def record(name: str, weights: Tensor, positions: Positions) -> None:
         passes, weights = found.setdefault(name, []), weights.detach().float()
-        if passes and positions.queries[:, 0].any():  # the same sequence goes on
+        if passes and positions.queries[:, 0].any():  # this call continues the same sequence
             earlier = passes.pop()
             earlier = nn.functional.pad(earlier, (0, weights.size(3) - earlier.size(3)))
             weights = torch.cat([earlier, weights], dim=2)
         passes.append(weights)
 
-    listeners = dict(LISTENERS.get())
+    hooks = dict(WEIGHT_HOOKS.get())
     for name, attention in _outermost(module):
         if attention.reads_queries:
-            listeners[attention] = (*listeners.get(attention, ()), partial(record, name))
-    token = LISTENERS.set(listeners)
+            hooks[attention] = (*hooks.get(attention, ()), partial(record, name))
+    token = WEIGHT_HOOKS.set(hooks)
     try:
         yield found
     finally:
-        LISTENERS.reset(token)
+        WEIGHT_HOOKS.reset(token)
 
 
 def _outermost(module: nn.Module) -> Iterator[tuple[str, Attention]]:
-    """An attention that wraps others speaks for them."""
+    """Yield the attentions in `module`, except those nested inside another attention."""
     inner: set[nn.Module] = set()
     for name, each in module.named_modules():
         if isinstance(each, Attention) and each not in inner:

@@ -1,4 +1,7 @@
-"""Building blocks for convolutional and recurrent stacks."""
+"""Building blocks for convolutional and recurrent stacks.
+
+A linear layer over windows is a convolution. On a CPU it trains faster than `torch.nn.Conv1d`.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -11,18 +14,18 @@ from plait.ops.linear import Linear
 
 
 def centred_windows(x: Tensor, mask: Tensor, size: int) -> Tensor:
-    """The `size` tokens around each of x [B, S, D], in reading order: [B, S, size · D].
+    """Concatenate the `size` tokens around each token of x [B, S, D], giving [B, S, size · D].
 
-    Beyond either end of a sentence there are zeros. An even window reaches further to the right.
+    Both ends of a sentence are padded with zeros. An even window extends further to the right.
     """
     real = x.masked_fill(~mask.unsqueeze(-1), 0)
-    return _side_by_side(functional.pad(real, (0, 0, (size - 1) // 2, size // 2)), size)
+    return _concatenate_windows(functional.pad(real, (0, 0, (size - 1) // 2, size // 2)), size)
 
 
 def causal_windows(x: Tensor, mask: Tensor, size: int, state: State) -> Tensor:
-    """The `size` tokens that end at each of x [N, T, D], in reading order: [N, T, size · D].
+    """Concatenate the `size` tokens that end at each token of x [N, T, D]: [N, T, size · D].
 
-    Before a sentence there are zeros. `state` keeps the last real tokens for the next call.
+    The start of a sentence is padded with zeros. `state` keeps the last tokens for the next call.
     """
     past = state.per_hypothesis.get("window")
     if past is None:
@@ -31,21 +34,21 @@ def causal_windows(x: Tensor, mask: Tensor, size: int, state: State) -> Tensor:
     if state.continues:
         last = mask.sum(1, keepdim=True) + torch.arange(size - 1, device=x.device)
         state.per_hypothesis["window"] = tokens.gather(1, last.unsqueeze(-1).expand_as(past))
-    return _side_by_side(tokens, size)
+    return _concatenate_windows(tokens, size)
 
 
-def _side_by_side(tokens: Tensor, size: int) -> Tensor:
+def _concatenate_windows(tokens: Tensor, size: int) -> Tensor:
     length = tokens.size(1) - size + 1
     return torch.cat([tokens.narrow(1, start, length) for start in range(size)], dim=-1)
 
 
 class Bridge(nn.Module):
-    """s₀ = tanh(W · summary + b)."""
+    """Computes a decoder's initial state from any encoder: s₀ = tanh(W · summary + b)."""
 
     def __init__(self, memory_dim: int, dim: int) -> None:
         super().__init__()
         self.linear = Linear(memory_dim, dim)
 
     def forward(self, memory: Memory, hypotheses: int) -> Tensor:
-        """[N, dim], one row for each of the N hypotheses."""
+        """Return the initial state [N, dim], with one row for each of the N hypotheses."""
         return per_hypothesis(self.linear(memory.summary).tanh(), hypotheses)

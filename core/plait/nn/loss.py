@@ -22,47 +22,47 @@ from plait.ops.hardware import allows_custom_backward
 def head_loss(
     head: nn.Module, states: Tensor, labels: Tensor, smoothing: float = 0.0
 ) -> tuple[Tensor, Tensor]:
-    """`cross_entropy(head(states), labels, smoothing)`, for states [M, D] and labels [M].
+    """Compute `cross_entropy(head(states), labels, smoothing)` for states [M, D] and labels [M].
 
-    The head is called once, as any module is. If its last operation is a linear layer, as in a head
+    The head is called once, like any module. If its last operation is a linear layer, as in a head
     from `Model.token_head`, that layer is fused with the loss, which takes less time and far less
     memory.
     """
     device = states.device.type
-    fusable = device in ("cpu", "cuda") and not _scales_loss(device)
-    logits = call_deferring_linear(head, states) if fusable else head(states)
-    if isinstance(logits, PendingLinear):
+    fusable = device in ("cpu", "cuda") and not _uses_loss_scaling(device)
+    logits = _call_deferring_linear(head, states) if fusable else head(states)
+    if isinstance(logits, _PendingLinear):
         return linear_cross_entropy(*logits, labels, smoothing)
     return cross_entropy(logits, labels, smoothing)
 
 
 def sampled_logits(head: nn.Module, states: Tensor, tokens: Tensor, offsets: Tensor) -> Tensor:
-    """`head(states)[:, tokens] + offsets`, for states [M, D], and tokens and offsets [S].
+    """Compute `head(states)[:, tokens] + offsets` for states [M, D], and tokens and offsets [S].
 
-    In training, a head whose last operation is a linear layer computes those columns alone.
+    In training, a head whose last operation is a linear layer computes only those columns.
     """
-    logits = call_deferring_linear(head, states)
-    if not isinstance(logits, PendingLinear):
+    logits = _call_deferring_linear(head, states)
+    if not isinstance(logits, _PendingLinear):
         return logits.index_select(1, tokens) + offsets
     bias = offsets if logits.bias is None else logits.bias.index_select(0, tokens) + offsets
     return nn.functional.linear(logits.input, logits.weight.index_select(0, tokens), bias)
 
 
-def _scales_loss(device: str) -> bool:
-    """The fused gradients are made before the scale is known, so fp16 could not hold them."""
+def _uses_loss_scaling(device: str) -> bool:
+    """Detect fp16, where fused gradients would underflow: they precede the loss scale."""
     return torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.float16
 
 
-class PendingLinear(NamedTuple):
-    """The arguments of a call of `linear` that has not been made."""
+class _PendingLinear(NamedTuple):
+    """The arguments of a call of `linear` that has been deferred."""
 
     input: Tensor
     weight: Tensor
     bias: Tensor | None = None
 
 
-def call_deferring_linear(module: nn.Module, input: Tensor) -> Tensor | PendingLinear:
-    """`module(input)`, or the arguments of the call of `linear` that would give it."""
+def _call_deferring_linear(module: nn.Module, input: Tensor) -> Tensor | _PendingLinear:
+    """Return `module(input)`, or the arguments of the call of `linear` that would produce it."""
     if not allows_custom_backward():
         return cast(Tensor, module(input))
     with _Deferring(input.device.type) as mode:
@@ -72,7 +72,7 @@ def call_deferring_linear(module: nn.Module, input: Tensor) -> Tensor | PendingL
         return output.compute() if isinstance(output, _Placeholder) else output
     pending = output.pending
     del output
-    kept = mode.compute_latest()  # by a hook, which may read it after the weights have changed
+    kept = mode.compute_latest()  # a hook may read it after the weights have changed
     return pending if kept is None else kept
 
 
@@ -81,7 +81,7 @@ def _autocast_type(device: str) -> torch.dtype | None:
 
 
 def _autograd_settings(device: str) -> object:
-    """The context that a postponed call would lose. Activation checkpointing sets the last item."""
+    """Return the settings that a deferred call would lose, such as activation checkpointing's."""
     autograd: Any = torch._C._autograd
     saving = autograd._top_saved_tensors_default_hooks(True)
     return torch.is_grad_enabled(), _autocast_type(device), saving
@@ -93,7 +93,7 @@ class _Deferring(TorchFunctionMode):
         self.latest: Callable[[], _Placeholder | None] = lambda: None
 
     def compute_latest(self) -> Tensor | None:
-        """The value of the latest placeholder, if anything still refers to it."""
+        """Compute the latest placeholder, if anything still refers to it."""
         placeholder = self.latest()
         return None if placeholder is None else placeholder.compute()
 
@@ -103,12 +103,12 @@ class _Deferring(TorchFunctionMode):
         if func is not nn.functional.linear or kwargs or not self._can_defer(*args):
             return func(*args, **kwargs)
         function: Any = _DeferredLinear
-        placeholder = function.apply(*PendingLinear(*args))
+        placeholder = function.apply(*_PendingLinear(*args))
         self.latest = weakref.ref(placeholder)
         return placeholder
 
     def _can_defer(self, *tensors: Tensor | None) -> bool:
-        """Whether it is an ordinary product of matrices, in the caller's own context."""
+        """Return whether this is an ordinary matmul, made under the caller's autograd settings."""
         given = [each for each in tensors if each is not None]
         return (
             all(type(each) in (Tensor, nn.Parameter) for each in given)
@@ -119,14 +119,14 @@ class _Deferring(TorchFunctionMode):
 
 
 class _Placeholder(Tensor):
-    """Stands for a linear layer's output. Any operation on it gets the real one instead."""
+    """A linear layer's deferred output. Any operation on it receives the real output instead."""
 
-    pending: PendingLinear
+    pending: _PendingLinear
     autocast: torch.dtype | None
     result: Tensor | None
 
     @staticmethod
-    def __new__(cls, pending: PendingLinear) -> "_Placeholder":
+    def __new__(cls, pending: _PendingLinear) -> "_Placeholder":
         input, autocast = pending.input, _autocast_type(pending.input.device.type)
         shape, dtype = (len(input), len(pending.weight)), autocast or input.dtype
         self = Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=input.device)
@@ -152,7 +152,7 @@ class _Placeholder(Tensor):
     def __torch_dispatch__(  # type: ignore[override]
         cls, func: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        """Reached from C++ alone, below autograd, so a value computed here is not kept."""
+        """Handle calls from C++. They run below autograd, so the value is not cached."""
 
         def value(each: _Placeholder) -> Tensor:
             return each._linear() if each.result is None else each.result
@@ -167,10 +167,10 @@ class _DeferredLinear(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(input, weight)
-        return _Placeholder(PendingLinear(input, weight, bias))
+        return _Placeholder(_PendingLinear(input, weight, bias))
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
         input, weight = (each.to(gradient.dtype) for each in ctx.saved_tensors)
-        of_bias = gradient.sum(0) if ctx.needs_input_grad[2] else None
-        return gradient @ weight, gradient.T @ input, of_bias
+        grad_bias = gradient.sum(0) if ctx.needs_input_grad[2] else None
+        return gradient @ weight, gradient.T @ input, grad_bias

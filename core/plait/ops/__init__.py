@@ -1,1 +1,1 @@
-"""Tensor operations that know nothing of parts. Fast paths live here, so every part gains."""
+"""Tensor operations that are independent of parts. Fast paths live here, so every part gains."""

@@ -1,4 +1,4 @@
-"""What the process holds on to between steps."""
+"""Process-wide memory settings. Only the command's `main` applies them, and this needs no torch."""
 
 import ctypes
 import os
@@ -7,27 +7,27 @@ from functools import cache
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 _MEBIBYTE = 2**20
-_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # its own, and torch's
+_KERNEL_CACHES = ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY")  # oneDNN's, torch's
 
 
 @cache
 def reuse_freed_memory() -> None:
-    """Have glibc hold on to freed tensors, unless the user has tuned it.
+    """Tell glibc's malloc to keep freed memory, unless the user has configured it.
 
-    By default it gives them back to the system, and every step then faults the same pages in again.
+    By default it returns freed tensors to the system, so each step faults the same pages in again.
     """
     tuned = any(name.startswith(("MALLOC_", "GLIBC_TUNABLES")) for name in os.environ)
     if platform.libc_ver()[0] == "glibc" and not tuned:
         libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 32 * _MEBIBYTE)  # the most that it allows
+        libc.mallopt(_MMAP_THRESHOLD, 32 * _MEBIBYTE)  # glibc's maximum
         libc.mallopt(_TRIM_THRESHOLD, 512 * _MEBIBYTE)
 
 
 def keep_few_kernels() -> None:
-    """Bound oneDNN's caches, unless the user has. They read this when they are first used.
+    """Limit oneDNN's kernel caches, unless the user has. Call this before their first use.
 
-    It compiles a kernel of about a megabyte for each shape, and batches of text seldom repeat one,
-    so the default of 1,024 only wastes memory.
+    oneDNN compiles a kernel of about a megabyte for each shape, and batches of text seldom repeat a
+    shape, so the default capacity of 1,024 only wastes memory.
     """
     for name in _KERNEL_CACHES:
         os.environ.setdefault(name, "128")

@@ -16,23 +16,23 @@ IGNORE_INDEX = -100
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, smoothing: float = 0.0) -> tuple[Tensor, Tensor]:
-    """For logits [M, V] and labels [M]: the summed loss, and the summed plain -log p(label).
+    """Return the summed loss and the summed unsmoothed -log p(label), for logits [M, V].
 
-    The loss equals `torch.nn.functional.cross_entropy`'s, and so leaves out the rows whose label is
-    -100. Only the loss has a gradient.
+    The loss equals that of `torch.nn.functional.cross_entropy`, so rows whose label is -100 are
+    ignored. Only the loss has a gradient.
     """
     if not allows_custom_backward():
-        loss, plain = _losses(logits, *split_ignored(labels), smoothing)
-        return loss, plain.detach()
+        loss, nll = _losses(logits, *_split_ignored(labels), smoothing)
+        return loss, nll.detach()
     function: Any = _CrossEntropy
-    loss, plain = function.apply(logits, *split_ignored(labels), smoothing)
-    return loss, plain
+    loss, nll = function.apply(logits, *_split_ignored(labels), smoothing)
+    return loss, nll
 
 
-def split_ignored(labels: Tensor) -> tuple[Tensor, Tensor | None]:
-    """Labels [M, 1] that are all valid indices, and a mask [M, 1] of the rows to ignore.
+def _split_ignored(labels: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Return labels [M, 1] that are all valid indices, and a mask [M, 1] of the rows to ignore.
 
-    The mask is None if no row is ignored and it is cheap to tell. A GPU would have to stall.
+    The mask is None if no row is ignored, except on a GPU, where checking would synchronise.
     """
     labels = labels.unsqueeze(1)
     ignored = labels == IGNORE_INDEX
@@ -41,8 +41,8 @@ def split_ignored(labels: Tensor) -> tuple[Tensor, Tensor | None]:
     return labels.masked_fill(ignored, 0), ignored
 
 
-def summed(values: Tensor, ignored: Tensor | None) -> Tensor:
-    """The sum of values [M, K], without the ignored rows."""
+def _masked_sum(values: Tensor, ignored: Tensor | None) -> Tensor:
+    """Sum values [M, K], leaving out the ignored rows."""
     if ignored is None:
         return values.sum()
     return values.sum(1, keepdim=True).masked_fill(ignored, 0).sum()
@@ -52,11 +52,11 @@ def _losses(
     logits: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float
 ) -> tuple[Tensor, Tensor]:
     log_probs = logits.log_softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
-    plain = -summed(log_probs.gather(1, labels), ignored)
-    loss = (1 - smoothing) * plain
+    nll = -_masked_sum(log_probs.gather(1, labels), ignored)
+    loss = (1 - smoothing) * nll
     if smoothing:
-        loss = loss - smoothing * summed(log_probs, ignored) / logits.size(1)
-    return loss, plain
+        loss = loss - smoothing * _masked_sum(log_probs, ignored) / logits.size(1)
+    return loss, nll
 
 
 class _CrossEntropy(torch.autograd.Function):
@@ -64,24 +64,26 @@ class _CrossEntropy(torch.autograd.Function):
     def forward(
         ctx: Any, logits: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float
     ) -> tuple[Tensor, Tensor]:
-        loss, plain = _losses(logits, labels, ignored, smoothing)
+        loss, nll = _losses(logits, labels, ignored, smoothing)
         ctx.save_for_backward(logits, labels, ignored)
         ctx.smoothing = smoothing
-        ctx.mark_non_differentiable(plain)
-        return loss, plain
+        ctx.mark_non_differentiable(nll)
+        return loss, nll
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor, None, None, None]:
         logits, labels, ignored = ctx.saved_tensors
-        gradient = of_logits(logits, labels, ignored, ctx.smoothing)
+        gradient = _logits_gradient(logits, labels, ignored, ctx.smoothing)
         # Batched gradients, as in a vectorised Jacobian, cannot be scaled in place.
         return gradient * scale if is_batched(scale) else gradient.mul_(scale), None, None, None
 
 
-def of_logits(logits: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float) -> Tensor:
-    """The summed loss's gradient, for what `split_ignored` gives."""
-    exact = torch.promote_types(logits.dtype, torch.float32)
-    gradient = logits.softmax(-1, dtype=exact) - smoothing / logits.size(1)
+def _logits_gradient(
+    logits: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float
+) -> Tensor:
+    """Return the gradient of the summed loss with respect to the logits."""
+    sum_dtype = torch.promote_types(logits.dtype, torch.float32)
+    gradient = logits.softmax(-1, dtype=sum_dtype) - smoothing / logits.size(1)
     gradient.scatter_add_(1, labels, gradient.new_full(labels.shape, smoothing - 1))
     return gradient if ignored is None else gradient.masked_fill_(ignored, 0)
 
@@ -89,22 +91,23 @@ def of_logits(logits: Tensor, labels: Tensor, ignored: Tensor | None, smoothing:
 def linear_cross_entropy(
     x: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor, smoothing: float
 ) -> tuple[Tensor, Tensor]:
-    """`cross_entropy(linear(x, weight, bias), labels, smoothing)`, for x [M, D].
+    """Compute `cross_entropy(linear(x, weight, bias), labels, smoothing)` for x [M, D], in chunks.
 
-    The logits never exist whole. Each chunk becomes its own gradient in place, and is multiplied
-    out while it is still in the cache, so the backward pass has only to scale the results.
+    The full logits are never materialised. Each chunk of logits is overwritten with its gradient
+    and back-propagated while it is still in the cache, so the backward pass only scales the
+    results.
     """
     device = x.device.type
-    mixed = torch.is_autocast_enabled(device)
-    dtype = torch.get_autocast_dtype(device) if mixed else weight.dtype
+    autocast = torch.is_autocast_enabled(device)
+    dtype = torch.get_autocast_dtype(device) if autocast else weight.dtype
     function: Any = _LinearCrossEntropy
     with torch.autocast(device, enabled=False):
-        loss, plain = function.apply(x, weight, bias, *split_ignored(labels), smoothing, dtype)
-    return loss, plain
+        loss, nll = function.apply(x, weight, bias, *_split_ignored(labels), smoothing, dtype)
+    return loss, nll
 
 
 def rows_per_chunk(size: int, device: torch.device) -> int:
-    """For a vocabulary of `size`. With much fewer than 256 rows, the products slow down."""
+    """Return the chunk size for a vocabulary of `size`. Matmuls slow down below 256 rows."""
     return max(256, (2**20 if device.type == "cpu" else 2**27) // size)
 
 
@@ -120,49 +123,49 @@ class _LinearCrossEntropy(torch.autograd.Function):
         smoothing: float,
         dtype: torch.dtype,
     ) -> tuple[Tensor, Tensor]:
-        given, ctx.smoothing = (x, weight, bias), smoothing
-        exact = torch.promote_types(dtype, torch.float32)
-        of_x = torch.empty_like(x)
-        of_weight = torch.zeros_like(weight, dtype=exact) if ctx.needs_input_grad[1] else None
-        of_bias = None if bias is None else torch.zeros_like(bias, dtype=exact)
-        losses = x.new_zeros(2, dtype=exact)
+        inputs, ctx.smoothing = (x, weight, bias), smoothing
+        sum_dtype = torch.promote_types(dtype, torch.float32)
+        grad_x = torch.empty_like(x)
+        grad_weight = torch.zeros_like(weight, dtype=sum_dtype) if ctx.needs_input_grad[1] else None
+        grad_bias = None if bias is None else torch.zeros_like(bias, dtype=sum_dtype)
+        losses = x.new_zeros(2, dtype=sum_dtype)
         x, weight = x.to(dtype), weight.to(dtype)
         bias = None if bias is None else bias.to(dtype)
         step = rows_per_chunk(len(weight), x.device)
         for start in range(0, len(x), step):
             rows = slice(start, start + step)
-            chunk = torch.nn.functional.linear(x[rows], weight, bias).to(exact)
+            chunk = torch.nn.functional.linear(x[rows], weight, bias).to(sum_dtype)
             chunk = torch.log_softmax(chunk, 1, out=chunk if chunk.is_cpu else None)
             skipped = None if ignored is None else ignored[rows]
-            losses += _become_gradient(chunk, labels[rows], skipped, smoothing)
-            if of_bias is not None:
-                of_bias += chunk.sum(0)
+            losses += _overwrite_with_gradient(chunk, labels[rows], skipped, smoothing)
+            if grad_bias is not None:
+                grad_bias += chunk.sum(0)
             chunk = chunk.to(dtype)
-            of_x[rows] = chunk @ weight
-            if of_weight is not None and dtype == exact:
-                of_weight.addmm_(chunk.T, x[rows])
-            elif of_weight is not None:
-                of_weight += chunk.T @ x[rows]
-        ctx.save_for_backward(labels, ignored, *given, of_x, of_weight, of_bias)
-        loss, plain = (each.clone() for each in losses)
-        ctx.mark_non_differentiable(plain)
-        return loss, plain
+            grad_x[rows] = chunk @ weight
+            if grad_weight is not None and dtype == sum_dtype:
+                grad_weight.addmm_(chunk.T, x[rows])
+            elif grad_weight is not None:
+                grad_weight += chunk.T @ x[rows]
+        ctx.save_for_backward(labels, ignored, *inputs, grad_x, grad_weight, grad_bias)
+        loss, nll = (each.clone() for each in losses)
+        ctx.mark_non_differentiable(nll)
+        return loss, nll
 
     @staticmethod
     def backward(ctx: Any, scale: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         labels, ignored, x, weight, bias, *gradients = ctx.saved_tensors
         if torch.is_grad_enabled():  # a second derivative is wanted
-            gradients = _differentiable(x, weight, bias, labels, ignored, ctx.smoothing)
+            gradients = _differentiable_gradients(x, weight, bias, labels, ignored, ctx.smoothing)
         scaled = (None if each is None else each * scale for each in gradients)
         return *scaled, None, None, None, None
 
 
-def _become_gradient(
+def _overwrite_with_gradient(
     log_probs: Tensor, labels: Tensor, ignored: Tensor | None, smoothing: float
 ) -> Tensor:
-    """Overwrite log_probs [M, V] with the logits' gradient. Gives the smoothed and plain loss."""
-    own = summed(log_probs.gather(1, labels), ignored)
-    mean = summed(log_probs, ignored) / log_probs.size(1) if smoothing else own
+    """Overwrite log_probs [M, V] with the logits' gradient, and return the loss and the NLL."""
+    own = _masked_sum(log_probs.gather(1, labels), ignored)
+    mean = _masked_sum(log_probs, ignored) / log_probs.size(1) if smoothing else own
     gradient = log_probs.exp_()
     if smoothing:
         gradient -= smoothing / gradient.size(1)
@@ -172,7 +175,7 @@ def _become_gradient(
     return -torch.stack([own.lerp(mean, smoothing), own])
 
 
-def _differentiable(
+def _differentiable_gradients(
     x: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -180,8 +183,10 @@ def _differentiable(
     ignored: Tensor | None,
     smoothing: float,
 ) -> list[Tensor | None]:
-    """The three gradients again, from whole logits, by operations that autograd follows."""
+    """Recompute the three gradients from the full logits, so that they can be differentiated."""
     x = x.to(weight.dtype)
-    gradient = of_logits(torch.nn.functional.linear(x, weight, bias), labels, ignored, smoothing)
+    gradient = _logits_gradient(
+        torch.nn.functional.linear(x, weight, bias), labels, ignored, smoothing
+    )
     gradient = gradient.to(weight.dtype)
     return [gradient @ weight, gradient.T @ x, None if bias is None else gradient.sum(0)]

@@ -5,12 +5,12 @@ from torch import Tensor
 
 
 def masked_softmax(scores: Tensor, mask: Tensor) -> Tensor:
-    """A softmax over the last dimension where `mask` is True; all zeros where it nowhere is."""
+    """Take a softmax over the last dimension where `mask` is True. A fully masked row is zero."""
     return torch.where(mask, scores, torch.finfo(scores.dtype).min).softmax(-1) * mask
 
 
 def last_real(states: Tensor, mask: Tensor) -> Tensor:
-    """Each row's state at its last real token: [N, T, D] gives [N, D], zeros for an empty row."""
+    """Return the state [N, D] at each row's last non-padding token, or zeros for an empty row."""
     if states.size(1) == 1:
         return states[:, 0] * mask
     lengths = mask.sum(1, keepdim=True)
@@ -19,7 +19,7 @@ def last_real(states: Tensor, mask: Tensor) -> Tensor:
 
 
 def per_hypothesis(tensor: Tensor, hypotheses: int) -> Tensor:
-    """Repeat each source's row for its hypotheses: [B, ...] gives [N, ...]."""
+    """Repeat each source's row for each of its hypotheses, from [B, ...] to [N, ...]."""
     if len(tensor) == hypotheses:
         return tensor
     return tensor.repeat_interleave(hypotheses // len(tensor), dim=0)

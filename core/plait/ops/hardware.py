@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 
 @cache
 def has_bf16(device: torch.device) -> bool:
-    """Whether `device` multiplies bfloat16 in hardware. Emulation is far slower than float32."""
+    """Return whether `device` has bfloat16 hardware. Emulation is far slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     if device.type == "cpu":
@@ -25,13 +25,13 @@ def has_vnni() -> bool:
 
 
 def int8_sums_saturate() -> bool:
-    """Whether the CPU adds pairs of products of bytes in 16 bits, as older x86 ones do."""
+    """Return whether the CPU sums pairs of int8 products in 16 bits, as x86 without VNNI does."""
     return platform.machine().lower() in ("x86_64", "amd64") and not has_vnni()
 
 
 @cache
 def prefers_mkl() -> bool:
-    """Whether MKL is here and runs its best kernels, which it keeps for Intel's processors."""
+    """Return whether MKL is available and runs its fastest kernels, which need an Intel CPU."""
     about = Path("/proc/cpuinfo")
     vendor = about.read_text()[:1000] if about.exists() else platform.processor()
     return torch.backends.mkl.is_available() and "GenuineIntel" in vendor
@@ -42,14 +42,14 @@ def has_onednn() -> bool:
 
 
 def runs_eagerly_on_cpu(tensor: torch.Tensor) -> bool:
-    """Whether a CPU fast path may be taken. A compiler or an exporter needs the plain one."""
+    """Return whether a CPU fast path may be used. Compiling and exporting need the plain path."""
     return tensor.is_cpu and not torch.compiler.is_compiling()
 
 
 def allows_custom_backward() -> bool:
-    """Whether ordinary eager autograd is recording.
+    """Return whether ordinary eager autograd is recording, so a hand-written gradient is safe.
 
-    It is not under `no_grad`, `torch.func`, forward-mode differentiation, a compiler or a tracer.
+    It is False under `no_grad`, `torch.func`, forward-mode differentiation, compiling and tracing.
     """
     return torch.is_grad_enabled() and not (
         torch.compiler.is_compiling()
@@ -66,6 +66,6 @@ def is_under_vmap() -> bool:
 
 
 def is_batched(gradient: torch.Tensor) -> bool:
-    """Whether a backward pass has been given many gradients at once, by either kind of vmap."""
+    """Return whether a backward pass was given a batch of gradients, by either kind of vmap."""
     functorch: Any = torch._C._functorch
     return bool(functorch.is_legacy_batchedtensor(gradient)) or is_under_vmap()

@@ -22,32 +22,32 @@ USES = {
     "position": "model.encoder.position={}",
     "objective": '"objectives=[next_token,{}]"',
 }
-"""For each kind that has a template, the override that puts such a part to work."""
+"""For each kind that has a template, the override that uses such a part in a recipe."""
 
 
 def write_plugin(folder: Path, kind: str) -> dict[str, str]:
-    """Write a package into a new folder, and return the words that filled its templates."""
+    """Write a package into a new folder, and return the values that filled its templates."""
     if kind not in USES:
         raise PlaitError(f"there is no template for the kind {kind!r}. {suggest(kind, USES)}")
     if folder.exists() or folder.is_symlink():
-        raise PlaitError("already exists, and is left alone. Choose another name.", file=folder)
-    words = _words(folder.name, kind)
+        raise PlaitError("already exists, and was not changed. Choose another name.", file=folder)
+    values = _template_values(folder.name, kind)
     files = {
         "pyproject.toml": "pyproject.toml",
         "README.md": "README.md",
-        f"src/{words['package']}/__init__.py": "init.py",
-        f"src/{words['package']}/part.py": f"{kind}.py",
-        f"tests/test_{words['package']}.py": "test.py",
+        f"src/{values['package']}/__init__.py": "init.py",
+        f"src/{values['package']}/part.py": f"{kind}.py",
+        f"tests/test_{values['package']}.py": "test.py",
     }
     with atomic(folder) as partial:
         for name, template in files.items():
             text = (TEMPLATES / f"{template}.template").read_text(encoding="utf-8")
             (partial / name).parent.mkdir(parents=True, exist_ok=True)
-            (partial / name).write_text(Template(text).substitute(words), encoding="utf-8")
-    return words
+            (partial / name).write_text(Template(text).substitute(values), encoding="utf-8")
+    return values
 
 
-def _words(name: str, kind: str) -> dict[str, str]:
+def _template_values(name: str, kind: str) -> dict[str, str]:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_.][A-Za-z0-9]+)*", name):
         raise PlaitError(
             f"{name!r} cannot name a package. Begin with a letter, and use the letters a to z, "
@@ -55,7 +55,7 @@ def _words(name: str, kind: str) -> dict[str, str]:
         )
     package = re.sub(r"[-.]", "_", name).lower()
     distribution = package.replace("_", "-")
-    if _taken(package):
+    if _is_taken(package):
         raise PlaitError(
             f"the name {package!r} is taken by Python or by an installed package, which the plugin "
             f"would hide or replace. Choose another, such as my-{distribution}."
@@ -72,8 +72,8 @@ def _words(name: str, kind: str) -> dict[str, str]:
     }
 
 
-def _taken(package: str) -> bool:
-    """An earlier install of the same plugin does not count."""
+def _is_taken(package: str) -> bool:
+    """Return whether a package name is in use, other than by an earlier install of this plugin."""
     if keyword.iskeyword(package) or package in sys.stdlib_module_names:
         return True
     if installed := next(iter(metadata.distributions(name=package)), None):
@@ -82,7 +82,7 @@ def _taken(package: str) -> bool:
 
 
 def _part_name(package: str, distribution: str, kind: str) -> str:
-    """`plait_qrnn` gives `qrnn`, unless that would make another part's name ambiguous."""
+    """Return `qrnn` for `plait_qrnn`, or a prefixed name if another part already has that one."""
     name = package.removeprefix("plait_")
     others = (each for each in registry().plugins if each.owner != distribution)
     taken = {part.name for each in others for part in each.parts if part.kind == kind}

@@ -1,4 +1,4 @@
-"""The conformance kit: does an encoder, decoder, attention, position or objective keep its word?"""
+"""The conformance kit, which tests a part against the contract of its interface."""
 
 from typing import Any
 

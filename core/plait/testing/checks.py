@@ -1,4 +1,4 @@
-"""What a check is, and how one finds fault."""
+"""The `Check` type, and the assertions that checks use."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -7,37 +7,37 @@ from typing import Any
 from torch import Tensor
 
 Results = dict[str, Tensor]
-"""What a part gave, by the name that a message calls it."""
+"""A part's outputs, keyed by how messages refer to them."""
 
 
-class Fault(Exception):
-    """What is wrong with the part."""
+class CheckFailed(Exception):
+    """Raised by a check. The message says what is wrong with the part."""
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
     cause: str
-    """What usually makes a part fail it."""
+    """The usual cause of a failure."""
     run: Callable[[Any], None]
     basic: bool
-    """Whether later checks would fail for the same reason, and so are left out if it fails."""
+    """Whether a failure skips the later checks, which would fail for the same reason."""
 
 
 def checks(name: str, cause: str, basic: bool = False) -> Callable[[Callable[[Any], None]], Check]:
-    """Turn a function of a rig into a Check."""
+    """Return a decorator that turns a function of a fixture into a Check."""
     return lambda function: Check(name, cause, function, basic)
 
 
-def require(holds: object, fault: str) -> None:
-    if not holds:
-        raise Fault(fault)
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise CheckFailed(message)
 
 
 def require_shape(name: str, tensor: object, **sizes: int) -> None:
     wanted = f"[{', '.join(sizes)}] = {list(sizes.values())}" if sizes else "a scalar tensor"
     if not isinstance(tensor, Tensor):
-        raise Fault(f"{name} is a {type(tensor).__name__}, and should be {wanted}")
+        raise CheckFailed(f"{name} is a {type(tensor).__name__}, and should be {wanted}")
     require(
         tensor.shape == tuple(sizes.values()),
         f"{name} has shape {list(tensor.shape)}, and should be {wanted}",
@@ -46,11 +46,11 @@ def require_shape(name: str, tensor: object, **sizes: int) -> None:
 
 def require_finite(results: Mapping[str, Tensor], when: str) -> None:
     for name, tensor in results.items():
-        require(tensor.isfinite().all(), f"{name} holds NaN or infinity {when}")
+        require(tensor.isfinite().all(), f"{name} contains NaN or infinity {when}")
 
 
 def require_same(expected: Results, found: Results, when: str, tolerance: float = 1e-4) -> None:
-    """`tolerance` is a share of the largest expected value, or of 1 if that is more."""
+    """Require equal results, within `tolerance` times the larger of 1 and the largest value."""
     require_finite(found, when)
     for name, before in expected.items():
         after = found[name].to(before)

@@ -17,11 +17,11 @@ from plait.testing.runner import options_of
 
 
 def parts_named(name: str) -> list[type[Part]]:
-    """The parts of a .py file, a distribution or an import package, or those of that name."""
+    """Return the parts of a .py file, a distribution or a package, or the parts of that name."""
     if name.endswith(".py"):
         registry().add(plugin := plugins.from_file(Path(name)))
         return list(plugin.parts)
-    # A plugin's folder, as a shell completes it, stands for the distribution of the same name.
+    # A plugin's folder, as a shell completes it, means the distribution of the same name.
     if (parts := _of_distribution(Path(name).name)) is not None:
         return parts
     for point in metadata.entry_points(group="plait"):
@@ -35,7 +35,7 @@ def parts_named(name: str) -> list[type[Part]]:
 
 
 def configured(parts: Sequence[type[Part]], overrides: Sequence[str]) -> list[Options]:
-    """Each part's options. An override goes to every part that declares its key."""
+    """Return each part's options. An override applies to every part that declares its key."""
     edits = sorted(layering.edits_in(overrides), key=lambda edit: len(edit[0]))
     declared = {name for part in parts for name in part.Options.model_fields}
     for key, value in edits:

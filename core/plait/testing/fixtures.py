@@ -15,52 +15,54 @@ from plait.testing.checks import Results
 
 Lengths = Sequence[int]
 LENGTHS, SOURCE_LENGTHS = (7, 2, 5), (3, 6, 1)
-"""The rows of the usual sample. No two sizes are equal, so that none can stand in for another."""
+"""The default sample's row lengths. All sizes differ, so that mixing up two of them fails."""
 
 
 @dataclass(frozen=True)
-class Rig(ABC):
+class Fixture(ABC):
+    """A part in one setting, with everything that it needs to run."""
+
     setting: str
-    """As a message names it: "with a source"."""
+    """The setting as messages describe it, such as "with a source"."""
     options: Options
-    """Those of the part being checked."""
+    """The options of the part being checked."""
 
     @abstractmethod
     def construct(self) -> nn.Module:
-        """The part, or a module that holds it."""
+        """Construct the part, or a module that contains it."""
 
     @abstractmethod
     def sample(self, lengths: Lengths = LENGTHS, sources: Lengths = SOURCE_LENGTHS) -> Batch:
-        """Random input, with zeros for padding."""
+        """Return a random batch, with zeros for padding."""
 
     @abstractmethod
     def run(self, module: nn.Module, batch: Batch) -> Results:
-        """All that one pass gives."""
+        """Return all the outputs of one forward pass."""
 
-    def read(self, module: nn.Module, batch: Batch) -> Results:
-        """What `run` gives, less whatever stands at padding."""
+    def run_unpadded(self, module: nn.Module, batch: Batch) -> Results:
+        """Return the outputs of `run`, without the positions that are padding."""
         return self.run(module, batch)
 
-    def nothing(self) -> Batch:
-        """The smallest batch that has no real token."""
+    def empty_batch(self) -> Batch:
+        """Return the smallest batch that is all padding."""
         return self.sample((0, 0), (0, 0))
 
     def build(self) -> nn.Module:
-        """In evaluation mode, with shaken weights: one that starts at zero would hide faults."""
+        """Construct it in eval mode, and add noise to the weights, since zeros would hide bugs."""
         module = self.construct().eval()
         for parameter in module.parameters():
             if parameter.requires_grad:
                 parameter.detach().add_(torch.randn_like(parameter), alpha=0.05)
         return module
 
-    def part_in(self, module: nn.Module) -> nn.Module:
+    def find_part(self, module: nn.Module) -> nn.Module:
         part: object = self.options.part
         return next(each for each in module.modules() if type(each) is part)
 
 
 @dataclass(frozen=True)
-class StackRig(Rig):
-    """An encoder or a decoder: the part itself, or a probe with the attention or position."""
+class StackFixture(Fixture):
+    """An encoder or a decoder: the part itself, or a probe that contains the part."""
 
     stack: Stack.Options
     input_dim: int
@@ -73,7 +75,7 @@ class StackRig(Rig):
 
     def sample(self, lengths: Lengths = LENGTHS, sources: Lengths = SOURCE_LENGTHS) -> Batch:
         batch = _vectors("input", lengths, self.input_dim)
-        if self.source_dim:  # its states and its values, side by side
+        if self.source_dim:  # its states and its values, concatenated
             batch |= _vectors("source", sources, 2 * self.source_dim)
         return batch
 
@@ -98,14 +100,14 @@ class StackRig(Rig):
         named = {"`values`": memory.values, "`summary`": memory.summary}
         return {"the output": memory.states} | named | layers
 
-    def read(self, module: nn.Module, batch: Batch) -> Results:
+    def run_unpadded(self, module: nn.Module, batch: Batch) -> Results:
         results, real = self.run(module, batch), batch["input.mask"]
         return {name: each[real] if each.dim() == 3 else each for name, each in results.items()}
 
 
 @dataclass(frozen=True)
-class ObjectiveRig(Rig):
-    """An objective in a model of probes."""
+class ObjectiveFixture(Fixture):
+    """An objective in a model that is built from probes."""
 
     model: ModelOptions
     vocabulary = Vocabulary(20)
@@ -117,7 +119,7 @@ class ObjectiveRig(Rig):
         model.heads.update(self._objective.trial_heads(model))
         model.add_objectives([self.options])  # type: ignore[list-item]
         if torch.get_default_device().type != "meta":
-            with torch.random.fork_rng(devices=[]):  # every copy is to count the same corpus
+            with torch.random.fork_rng(devices=[]):  # every copy must survey the same corpus
                 torch.default_generator.manual_seed(0)
                 next(iter(model.terms.values())).survey([self.sample()])
         return model
@@ -128,11 +130,13 @@ class ObjectiveRig(Rig):
             batch |= self._tokens("source", sources if self.model.decoder else lengths)
         return batch | self._objective.trial_labels(batch)
 
-    def nothing(self) -> Batch:
-        return widened(super().nothing(), 1)  # a target has room for its start and its end
+    def empty_batch(self) -> Batch:
+        return with_extra_padding(
+            super().empty_batch(), 1
+        )  # a target needs a start and an end token
 
     def prepare(self, model: nn.Module, batch: Batch) -> Batch:
-        """As in training, it happens on the CPU wherever the model is."""
+        """Prepare a batch on the CPU, as training does, and move it to the model's device."""
         assert isinstance(model, Model)
         with torch.device("cpu"):
             given = {name: each.cpu() for name, each in batch.items()}
@@ -167,28 +171,31 @@ def _vectors(name: str, lengths: Lengths, dim: int) -> Batch:
     return {name: torch.randn(*mask.shape, dim) * mask.unsqueeze(-1), f"{name}.mask": mask}
 
 
-def alone(batch: Batch, row: int) -> Batch:
-    """One row, with the padding that it had."""
+def single_row(batch: Batch, row: int) -> Batch:
+    """Return one row of a batch, with its padding."""
     return {name: each[row : row + 1] for name, each in batch.items()}
 
 
-def widened(batch: Batch, extra: int) -> Batch:
-    """With more zeros on the right."""
+def with_extra_padding(batch: Batch, extra: int) -> Batch:
+    """Return the batch with more padding on the right."""
     return {
         name: torch.cat([each, each.new_zeros(len(each), extra, *each.shape[2:])], dim=1)
         for name, each in batch.items()
     }
 
 
-def littered(batch: Batch) -> Batch:
-    """With garbage in place of the zeros at padding."""
-    return batch | {name: litter(batch[name], batch[f"{name}.mask"]) for name in vectors(batch)}
+def with_noisy_padding(batch: Batch) -> Batch:
+    """Return the batch with noise instead of zeros at padding."""
+    return batch | {
+        name: fill_padding_with_noise(batch[name], batch[f"{name}.mask"])
+        for name in float_keys(batch)
+    }
 
 
-def litter(x: Tensor, mask: Tensor) -> Tensor:
+def fill_padding_with_noise(x: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask.unsqueeze(-1), x, 5 * torch.randn_like(x))
 
 
-def vectors(batch: Batch) -> Iterator[str]:
-    """The names that hold vectors, not ids or masks."""
+def float_keys(batch: Batch) -> Iterator[str]:
+    """Yield the keys of the batch's vectors, as opposed to its ids and masks."""
     return (name for name, each in batch.items() if each.is_floating_point())

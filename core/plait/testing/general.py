@@ -18,13 +18,15 @@ from plait.nn import has_bf16
 from plait.runs import weights
 from plait.runs.uninitialised import shapes_only
 from plait.testing.checks import Results, checks, require, require_finite, require_same
-from plait.testing.fixtures import Rig, StackRig, vectors
+from plait.testing.fixtures import Fixture, StackFixture, float_keys
 
 
-def backward(rig: Rig, module: nn.Module, batch: Batch) -> tuple[Results, Batch]:
-    """One training pass. Gives its results, and the input vectors with their gradients."""
-    inputs = {name: batch[name].clone().requires_grad_() for name in vectors(batch)}
-    results = rig.run(module.train(), batch | {name: each.clone() for name, each in inputs.items()})
+def backward(fixture: Fixture, module: nn.Module, batch: Batch) -> tuple[Results, Batch]:
+    """Run a training pass. Return the outputs, and the inputs with their gradients."""
+    inputs = {name: batch[name].clone().requires_grad_() for name in float_keys(batch)}
+    results = fixture.run(
+        module.train(), batch | {name: each.clone() for name, each in inputs.items()}
+    )
     # Uneven weights, since the plain sum of a normalised vector is a constant.
     torch.stack([(x * torch.rand_like(x)).float().sum() for x in results.values()]).sum().backward()
     return results, inputs
@@ -39,11 +41,12 @@ def gradients_of(part: nn.Module, inputs: Batch) -> Results:
 @checks(
     "validation",
     "the constructor reads a tensor's values (`.item()`, `.tolist()`, `if tensor`). A recipe is "
-    "validated on the meta device, where tensors have none. Work such numbers out in plain Python.",
+    "validated on the meta device, where tensors have no values. Compute such numbers in plain "
+    "Python.",
 )
-def validation(rig: Rig) -> None:
+def validation(fixture: Fixture) -> None:
     with shapes_only():
-        rig.construct()
+        fixture.construct()
 
 
 @checks(
@@ -51,9 +54,9 @@ def validation(rig: Rig) -> None:
     "an option's type is one that YAML lacks, such as a Path, an Enum or a function, or a "
     "validator changes a value each time. Use numbers, strings, `Literal`, `File` and lists.",
 )
-def options(rig: Rig) -> None:
-    for _, section in rig.options.walk():
-        own = {name: value for name, value in section if not _nests(value)}
+def options(fixture: Fixture) -> None:
+    for _, section in fixture.options.walk():
+        own = {name: value for name, value in section if not _is_nested(value)}
         read = parse(to_yaml(own), Origin("recipe.yaml", "")).plain()
         loaded = type(section).model_validate(dict(section) | read)
         for name, value in own.items():
@@ -61,26 +64,26 @@ def options(rig: Rig) -> None:
             require(after == value, f"`{name}` went into a recipe as {value!r}, out as {after!r}")
 
 
-def _nests(value: object) -> bool:
-    return any(map(_nests, value)) if isinstance(value, list) else isinstance(value, Options)
+def _is_nested(value: object) -> bool:
+    return any(map(_is_nested, value)) if isinstance(value, list) else isinstance(value, Options)
 
 
 @checks(
     "repeating",
-    "something from a call is kept on the module, where it belongs in `state`; dropout ignores "
+    "a value from one call is stored on the module instead of in `state`; dropout ignores "
     "`self.training`; or an input is changed in place, as by `x += ...`.",
     basic=True,
 )
 @torch.no_grad()
-def repeating(rig: Rig) -> None:
-    module, a, b = rig.build(), rig.sample(), rig.sample((4, 7, 3), (6, 2, 4))
+def repeating(fixture: Fixture) -> None:
+    module, a, b = fixture.build(), fixture.sample(), fixture.sample((4, 7, 3), (6, 2, 4))
     unused, given = copy.deepcopy(module), copy.deepcopy(a)
-    first = copy.deepcopy(rig.read(module, given))
+    first = copy.deepcopy(fixture.run_unpadded(module, given))
     for name in a:
         require(torch.equal(a[name], given[name]), f"the part wrote into the `{name}` given to it")
-    second = copy.deepcopy(rig.read(module, b))
-    require_same(first, rig.read(module, a), "when A was given again after B")
-    require_same(rig.read(unused, b), second, "for B when A had been given first")
+    second = copy.deepcopy(fixture.run_unpadded(module, b))
+    require_same(first, fixture.run_unpadded(module, a), "when A was given again after B")
+    require_same(fixture.run_unpadded(unused, b), second, "for B when A had been given first")
 
 
 @checks(
@@ -88,32 +91,32 @@ def repeating(rig: Rig) -> None:
     "a softmax over nothing but -inf, a division by a length of 0, or a mean of no terms. Use "
     "`plait.nn.masked_softmax`, and `.clamp(min=1)` on lengths.",
 )
-def empty(rig: Rig) -> None:
+def empty(fixture: Fixture) -> None:
     for when, batch in [
-        ("when some rows have no real token", rig.sample((0, 4, 0), (2, 0, 0))),
-        ("when no row has a real token", rig.nothing()),
+        ("when some rows have no real token", fixture.sample((0, 4, 0), (2, 0, 0))),
+        ("when no row has a real token", fixture.empty_batch()),
     ]:
-        module = rig.build()
-        results, inputs = backward(rig, module, batch)
-        require_finite(results | gradients_of(rig.part_in(module), inputs), when)
+        module = fixture.build()
+        results, inputs = backward(fixture, module, batch)
+        require_finite(results | gradients_of(fixture.find_part(module), inputs), when)
 
 
 @checks(
     "gradients",
-    "a layer is built but not used in this setting, or `.detach()`, `.data` or a rounding cuts "
-    "the graph. Build only what `forward` uses: an idle parameter stops training on many devices.",
+    "a layer is built but not used in this setting, or `.detach()`, `.data` or rounding cuts the "
+    "graph. Build only what `forward` uses: unused parameters break distributed training.",
 )
-def gradients(rig: Rig) -> None:
-    module = rig.build()
-    part, (_, inputs) = rig.part_in(module), backward(rig, module, rig.sample())
+def gradients(fixture: Fixture) -> None:
+    module = fixture.build()
+    part, (_, inputs) = fixture.find_part(module), backward(fixture, module, fixture.sample())
     trained = {f"`{name}`": each for name, each in part.named_parameters() if each.requires_grad}
-    # A lone number that shifts all of a softmax's scores is harmless, and its gradient may be 0.
-    idle = [
+    # A scalar that shifts all of a softmax's scores is harmless, and its gradient may be 0.
+    unused = [
         name
         for name, each in (trained | {f"the {name}": x for name, x in inputs.items()}).items()
         if each.grad is None or (each.numel() > 1 and not each.grad.any())
     ]
-    require(not idle, f"no gradient reaches {', '.join(idle)}")
+    require(not unused, f"no gradient reaches {', '.join(unused)}")
     require_finite(gradients_of(part, inputs), "on ordinary input")
 
 
@@ -123,33 +126,38 @@ def gradients(rig: Rig) -> None:
     "buffer, and hold layers in a ModuleList, not a list.",
 )
 @torch.no_grad()
-def saving(rig: Rig) -> None:
-    saved, fresh, batch = rig.build(), rig.build(), rig.sample()
-    rig.run(saved.train(), rig.sample())  # running statistics must be saved too
+def saving(fixture: Fixture) -> None:
+    saved, fresh, batch = fixture.build(), fixture.build(), fixture.sample()
+    fixture.run(saved.train(), fixture.sample())  # running statistics must be saved too
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "weights.safetensors")
         weights.write(file, weights.weights_of(saved))
         weights.fill(fresh, weights.read(file)[0], file)
-    require_same(rig.read(saved.eval(), batch), rig.read(fresh, batch), "after saving and loading")
+    require_same(
+        fixture.run_unpadded(saved.eval(), batch),
+        fixture.run_unpadded(fresh, batch),
+        "after saving and loading",
+    )
 
 
 @checks(
     "bf16",
-    "an operation that autocast leaves alone (an indexed write, `scatter`, `lerp`) meets float32 "
-    "and bfloat16, or a sum needs more than 8 bits. Cast with `.to(x.dtype)`, or use `.float()`.",
+    "an operation that autocast does not cover (an indexed write, `scatter`, `lerp`) mixes "
+    "float32 and bfloat16, or a sum needs more than 8 bits of precision. Cast with "
+    "`.to(x.dtype)`, or use `.float()`.",
 )
-def bf16(rig: Rig) -> None:
-    module, batch = rig.build(), rig.sample()
+def bf16(fixture: Fixture) -> None:
+    module, batch = fixture.build(), fixture.sample()
     with torch.no_grad():
-        expected = rig.read(module, batch)
-    # Under autocast, what a neighbour hands over may be of either type.
-    for given in (batch, batch | {name: batch[name].bfloat16() for name in vectors(batch)}):
+        expected = fixture.run_unpadded(module, batch)
+    # Under autocast, the input from the previous part may have either dtype.
+    for given in (batch, batch | {name: batch[name].bfloat16() for name in float_keys(batch)}):
         with _autocast():
-            found = _infer(rig, module, given)
+            found = _infer(fixture, module, given)
         require_same(expected, found, "in mixed precision", tolerance=0.25)
     with _autocast():
-        results, inputs = backward(rig, module, batch)
-    require_finite(results | gradients_of(rig.part_in(module), inputs), "in mixed precision")
+        results, inputs = backward(fixture, module, batch)
+    require_finite(results | gradients_of(fixture.find_part(module), inputs), "in mixed precision")
 
 
 @checks(
@@ -157,37 +165,37 @@ def bf16(rig: Rig) -> None:
     "`torch.zeros`, `torch.arange` or the like is called without `device=x.device`, or a tensor "
     "is a plain attribute, which `.to(device)` leaves behind. Use `register_buffer` for it.",
 )
-def device(rig: Rig) -> None:
-    module, batch = rig.build(), rig.sample()
-    for prefix, each in rig.part_in(module).named_modules():
+def device(fixture: Fixture) -> None:
+    module, batch = fixture.build(), fixture.sample()
+    for prefix, each in fixture.find_part(module).named_modules():
         for name, value in vars(each).items():
             stays = isinstance(value, Tensor) and value.dim() > 0
             label = f"{prefix}.{name}".lstrip(".")
             require(not stays, f"`{label}` would stay on the CPU when the part moves to a GPU")
-    # With the part on the CPU, `meta` stands for any device that the part is not on.
-    with torch.device("meta"), _NoStrays():
-        backward(rig, module, batch)
-        expected = _infer(rig, module, batch)
+    # With the part on the CPU, `meta` simulates a default device that the part is not on.
+    with torch.device("meta"), _ForbidDefaultDevice():
+        backward(fixture, module, batch)
+        expected = _infer(fixture, module, batch)
     if torch.cuda.is_available():
         module, batch = module.cuda(), {name: each.cuda() for name, each in batch.items()}
-        require_same(expected, _infer(rig, module, batch), "on the GPU", tolerance=0.02)
-        backward(rig, module, batch)
+        require_same(expected, _infer(fixture, module, batch), "on the GPU", tolerance=0.02)
+        backward(fixture, module, batch)
 
 
 @torch.no_grad()
-def _infer(rig: Rig, module: nn.Module, batch: Batch) -> Results:
-    """A whole pass. A decoder also takes single steps, which often have code of their own."""
+def _infer(fixture: Fixture, module: nn.Module, batch: Batch) -> Results:
+    """Run a full pass. A decoder also takes single steps, which often use different code."""
     module.eval()
-    if isinstance(rig, StackRig) and isinstance(module, Decoder):
-        state = rig.start(module, batch)
+    if isinstance(fixture, StackFixture) and isinstance(module, Decoder):
+        state = fixture.start(module, batch)
         for step in (slice(0, 3), slice(3, 4), slice(4, 5)):
             module(batch["input"][:, step], batch["input.mask"][:, step], state)
-    return rig.read(module, batch)
+    return fixture.run_unpadded(module, batch)
 
 
 @contextmanager
 def _autocast() -> Iterator[None]:
-    """oneDNN's recurrent kernels refuse bfloat16 on a CPU that lacks it: no part's fault."""
+    """Enter bf16 autocast. If the CPU lacks bf16, disable oneDNN, whose RNNs would fail."""
     enabled = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(enabled and has_bf16(torch.device("cpu")))
     try:
@@ -197,8 +205,8 @@ def _autocast() -> Iterator[None]:
         torch._C._set_mkldnn_enabled(enabled)
 
 
-class _NoStrays(TorchFunctionMode):
-    """Stops at the line that makes a stray tensor: many operations would take one in silence."""
+class _ForbidDefaultDevice(TorchFunctionMode):
+    """Fails at the line that creates a tensor on the default device, which many ops accept."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -1,4 +1,4 @@
-"""Small, correct parts that stand beside the one being checked. None of them is registered."""
+"""Probes: small, correct, unregistered parts that surround the part being checked."""
 
 import torch
 from torch import Tensor, nn
@@ -25,49 +25,55 @@ from plait.nn import CrossAttention, SelfAttention, causal_mask, last_real, mask
 
 
 class ProbeOptions(Options):
-    self_attention: Attention.Options | None = option(None, "How tokens read each other.")
+    self_attention: Attention.Options | None = option(None, "The self-attention.")
 
     def build_self_attention(self, dim: int) -> SelfAttention | None:
         return SelfAttention(self.self_attention, dim) if self.self_attention else None
 
 
 class ProbeEncoder(Encoder, name="probe"):
-    """Each token beside its context, so that nothing dilutes a fault in either."""
+    """Concatenates each token with its context, so that no layer hides an error in either."""
 
     class Options(ProbeOptions, Encoder.Options):
         pass
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
-        self.own = options.build_self_attention(self.dim)
-        self.output_dim += self.own.output_dim if self.own else 0
-        self.unmixed = self.own is None
+        self.self_attention = options.build_self_attention(self.dim)
+        self.output_dim += self.self_attention.output_dim if self.self_attention else 0
+        self.unmixed = self.self_attention is None
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
         x, positions = self.enter(x, mask)
-        contexts = [self.own(x, mask.unsqueeze(1), positions)] if self.own else []
+        contexts = (
+            [self.self_attention(x, mask.unsqueeze(1), positions)] if self.self_attention else []
+        )
         return Memory(torch.cat([x, *contexts], dim=-1), mask)
 
 
 class ProbeDecoder(Decoder, name="probe"):
-    """Each token beside its contexts."""
+    """Concatenates each token with its self-attention and cross-attention contexts."""
 
     class Options(ProbeOptions, Decoder.Options):
         pass
 
     def __init__(self, options: Options, input_dim: int, memory_dim: int | None = None) -> None:
         super().__init__(options, input_dim, memory_dim)
-        self.own = options.build_self_attention(self.dim)
+        self.self_attention = options.build_self_attention(self.dim)
         self.cross = CrossAttention(options.attention, self.dim, memory_dim) if memory_dim else None
-        self.output_dim += sum(each.output_dim for each in (self.own, self.cross) if each)
+        self.output_dim += sum(
+            each.output_dim for each in (self.self_attention, self.cross) if each
+        )
         self.add_position()
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
         x, positions = self.enter(x, mask, state)
         pieces = [x]
-        if self.own:
-            pieces.append(self.own(x, causal_mask(mask, state), positions, state.child("own")))
+        if self.self_attention:
+            pieces.append(
+                self.self_attention(x, causal_mask(mask, state), positions, state.child("own"))
+            )
         if self.cross:
             pieces.append(self.cross(x, positions.queries, mask, state.child("cross")))
         states = torch.cat(pieces, dim=-1)
@@ -75,7 +81,7 @@ class ProbeDecoder(Decoder, name="probe"):
 
 
 class ProbeHeads(Attention, name="probe"):
-    """Two heads of dot products, which a position may rotate and bias."""
+    """Two dot-product heads, which a positional encoding may rotate and bias."""
 
     head_dim: int
 
@@ -98,26 +104,26 @@ class ProbeHeads(Attention, name="probe"):
         scores = positions.rotate(self._split(queries)) @ kv.keys.mT / self.head_dim
         if positions.bias is not None:
             scores = scores + positions.bias
-        shares = masked_softmax(scores, mask.unsqueeze(1))
-        return (shares @ kv.values).transpose(1, 2).flatten(2), shares if weights else None
+        probs = masked_softmax(scores, mask.unsqueeze(1))
+        return (probs @ kv.values).transpose(1, 2).flatten(2), probs if weights else None
 
     def _split(self, x: Tensor) -> Tensor:
         return x.reshape(*x.shape[:2], self.heads, -1).transpose(1, 2)
 
 
 class ProbeScore(ScoredAttention, name="probe"):
-    """One head of scores, which a position may bias but not rotate."""
+    """One head of scores, which a positional encoding may bias but not rotate."""
 
     def score(self, queries: Tensor, keys: Tensor) -> Tensor:
         return queries.tanh() @ keys.tanh().mT
 
 
 class ProbePosition(PositionalEncoding, name="probe"):
-    """Marks queries and keys, or scores, or both."""
+    """Changes queries and keys, or attention scores, or both."""
 
     class Options(PositionalEncoding.Options):
-        rotates: bool = option(True, "Mark queries and keys.")
-        biases: bool = option(True, "Mark scores.")
+        rotates: bool = option(True, "Rotate queries and keys.")
+        biases: bool = option(True, "Bias the attention scores.")
 
     options: Options
 
@@ -134,7 +140,7 @@ class ProbePosition(PositionalEncoding, name="probe"):
 
 
 class ProbeEmbedding(Embedding, name="probe"):
-    """A table."""
+    """A lookup table."""
 
     def __init__(self, options: "ProbeEmbedding.Options", vocabulary: Vocabulary, dim: int) -> None:
         super().__init__(options, vocabulary, dim)

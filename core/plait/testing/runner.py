@@ -12,8 +12,8 @@ from plait.errors import OptionError, PlaitError, explain, suggest
 from plait.interfaces import Options, Part
 from plait.model.options import ModelOptions
 from plait.testing import attention, general, objective, position, stacks
-from plait.testing.checks import Check, Fault
-from plait.testing.fixtures import ObjectiveRig, Rig, StackRig
+from plait.testing.checks import Check, CheckFailed
+from plait.testing.fixtures import Fixture, ObjectiveFixture, StackFixture
 from plait.testing.probes import (
     ProbeDecoder,
     ProbeEmbedding,
@@ -27,12 +27,12 @@ from plait.testing.probes import (
 @dataclass
 class Failure:
     cause: str
-    faults: dict[str, str] = field(default_factory=dict)
-    """What is wrong, by setting."""
+    messages: dict[str, str] = field(default_factory=dict)
+    """The failure message of each setting."""
 
     def lines(self) -> Iterator[str]:
-        (setting, fault), *others = self.faults.items()
-        yield f"{setting[0].upper()}{setting[1:]}: {fault.rstrip('.')}."
+        (setting, message), *others = self.messages.items()
+        yield f"{setting[0].upper()}{setting[1:]}: {message.rstrip('.')}."
         if others:
             yield f"It also fails {'; '.join(setting for setting, _ in others)}."
         yield f"Usual cause: {self.cause}"
@@ -40,13 +40,13 @@ class Failure:
 
 @dataclass
 class Report:
-    """One part's results.
+    """The results for one part.
 
     Attributes:
-        checks: the names of those that apply, in order.
-        failures: by check.
-        blocked: for each check that was left out, the earlier failure that is the reason.
-        refusals: the part's reason for each setting that it refused.
+        checks: the names of the checks that apply, in order.
+        failures: the failures, by check.
+        blocked: for each skipped check, the earlier check whose failure caused the skip.
+        refusals: the part's reason for each setting that it rejected.
     """
 
     part: str
@@ -82,24 +82,25 @@ class ConformanceError(AssertionError):
         for name, failure in report.failures.items():
             lines += [f"{name}:", *(f"    {line}" for line in failure.lines())]
         if left := [name for name in report.blocked if name not in self.failures]:
-            lines.append(f"Not run until that is mended: {', '.join(left)}.")
+            lines.append(f"Not run until that is fixed: {', '.join(left)}.")
         super().__init__("\n".join(lines))
 
 
 BUILD = Check(
     "build",
     "the constructor does not take its kind's arguments or call `super().__init__` first, an "
-    "abstract method is missing, or a setting that cannot work is not met with `options.refuse`.",
-    lambda rig: rig.construct(),
+    "abstract method is missing, or an unsupported setting is not rejected with "
+    "`options.refuse`.",
+    lambda fixture: fixture.construct(),
     basic=True,
 )
-REFUSES_ALL = (
+REJECTS_ALL = (
     "its options cannot work at the kit's small widths, or anywhere. Give the kit other options."
 )
 
 
 def options_of(part: type[Part] | Options, given: Mapping[str, object]) -> Options:
-    """The options to check a part with: its defaults or the instance's own, and then `given`."""
+    """Return a part's default options, or those of an instance, overridden by `given`."""
     if isinstance(part, Options) and part.part:
         return options_of(part.part, {**dict(part), **given})
     if not (isinstance(part, type) and issubclass(part, Part) and part.name):
@@ -122,23 +123,24 @@ def options_of(part: type[Part] | Options, given: Mapping[str, object]) -> Optio
 
 
 def examine(options: Options) -> Report:
+    """Run all the checks that apply to a part, and return the report."""
     assert options.part is not None
     report = Report(f"{options.part.kind} {options.part.name}")
     plan = list(PLANS[options.part.kind](options))
     gpus = [torch.cuda.current_device()] if torch.cuda.is_available() else []
     with torch.random.fork_rng(gpus), torch.inference_mode(False), torch.enable_grad():
-        for rig, checks in plan:
-            _try_setting(rig, [BUILD, *checks], report)
+        for fixture, checks in plan:
+            _try_setting(fixture, [BUILD, *checks], report)
     if len(report.refusals) == len(plan):
         setting, reason = next(iter(report.refusals.items()))
         report.checks = [BUILD.name]
         report.failures[BUILD.name] = Failure(
-            REFUSES_ALL, {setting: f"it refuses this setting, like every other: {reason}"}
+            REJECTS_ALL, {setting: f"it refuses this setting, like every other: {reason}"}
         )
     return report
 
 
-def _try_setting(rig: Rig, checks: list[Check], report: Report) -> None:
+def _try_setting(fixture: Fixture, checks: list[Check], report: Report) -> None:
     blocker = None
     for check in checks:
         if blocker:
@@ -146,40 +148,40 @@ def _try_setting(rig: Rig, checks: list[Check], report: Report) -> None:
         else:
             torch.default_generator.manual_seed(0)
             try:
-                check.run(rig)
+                check.run(fixture)
             except Exception as error:
                 if check is BUILD and isinstance(error, OptionError):
-                    report.refusals[rig.setting] = error.reason
+                    report.refusals[fixture.setting] = error.reason
                     return
                 failure = report.failures.setdefault(check.name, Failure(check.cause))
-                failure.faults[rig.setting] = _describe(error, rig.options)
+                failure.messages[fixture.setting] = _describe(error, fixture.options)
                 blocker = check.name if check.basic else None
         if check.name not in report.checks:
             report.checks.append(check.name)
 
 
 def _describe(error: Exception, options: Options) -> str:
-    """The fault, and the last line of the part's own code that was running, if any was."""
+    """Describe an error, with the last line of the part's own code in its traceback."""
     classes = [base for _, each in options.walk() if each.part for base in each.part.__mro__]
     packages = {_package(each.__module__) for each in classes} - {"plait", "torch"}
-    places = [
+    locations = [
         f" (at {frame.f_code.co_filename}:{line})"
         for frame, line in traceback.walk_tb(error.__traceback__)
         if _package(frame.f_globals.get("__name__", "")) in packages
     ]
-    fault = str(error) if isinstance(error, Fault) else explain(error).rstrip(".: ")
-    return fault + "".join(places[-1:])
+    message = str(error) if isinstance(error, CheckFailed) else explain(error).rstrip(".: ")
+    return message + "".join(locations[-1:])
 
 
 def _package(module: str) -> str:
     return module.partition(".")[0]
 
 
-Plan = Iterator[tuple[Rig, list[Check]]]
+Plan = Iterator[tuple[Fixture, list[Check]]]
 
 INPUT_DIM, DIM, SOURCE_DIM = 12, 16, 24
 PROBES: dict[str, Any] = {"an encoder": ProbeEncoder.Options, "a decoder": ProbeDecoder.Options}
-LAST = [
+COMMON_CHECKS = [
     general.empty,
     general.gradients,
     general.saving,
@@ -190,12 +192,12 @@ LAST = [
 ]
 
 
-def _in_stack(rig: StackRig, shapes: Check, *own: Check) -> tuple[Rig, list[Check]]:
-    stack: Any = rig.stack.part
+def _in_stack(fixture: StackFixture, shapes: Check, *own: Check) -> tuple[Fixture, list[Check]]:
+    stack: Any = fixture.stack.part
     causal = [stacks.future] if stack.causal else []
     steps = [stacks.stepping, stacks.reordering] if stack.kind == "decoder" else []
     passes = [stacks.padding, stacks.neighbours, *causal, *steps]
-    return rig, [shapes, general.repeating, *own, *passes, *LAST]
+    return fixture, [shapes, general.repeating, *own, *passes, *COMMON_CHECKS]
 
 
 def _sized(options: Any) -> Any:
@@ -205,35 +207,37 @@ def _sized(options: Any) -> Any:
 def _encoder(options: Options) -> Plan:
     stack = _sized(options)
     for setting, width in [("with a narrower input", INPUT_DIM), ("with equal widths", stack.dim)]:
-        yield _in_stack(StackRig(setting, options, stack, width), stacks.shapes)
+        yield _in_stack(StackFixture(setting, options, stack, width), stacks.shapes)
 
 
 def _decoder(options: Options) -> Plan:
     stack = _sized(options)
-    yield _in_stack(StackRig("with a source", options, stack, INPUT_DIM, SOURCE_DIM), stacks.shapes)
-    yield _in_stack(StackRig("without a source", options, stack, stack.dim), stacks.shapes)
+    yield _in_stack(
+        StackFixture("with a source", options, stack, INPUT_DIM, SOURCE_DIM), stacks.shapes
+    )
+    yield _in_stack(StackFixture("without a source", options, stack, stack.dim), stacks.shapes)
 
 
 def _attention(options: Options) -> Plan:
     own = (attention.shapes, attention.weights)
     stack = PROBES["a decoder"](attention=options, dropout=0)
-    yield _in_stack(StackRig("as cross-attention", options, stack, DIM, SOURCE_DIM), *own)
+    yield _in_stack(StackFixture("as cross-attention", options, stack, DIM, SOURCE_DIM), *own)
     for place, probe in PROBES.items():
         stack = probe(self_attention=options, position=ProbePosition.Options(), dropout=0)
-        rig = StackRig(f"as self-attention in {place}", options, stack, DIM)
-        yield _in_stack(rig, *own, attention.positions)
+        fixture = StackFixture(f"as self-attention in {place}", options, stack, DIM)
+        yield _in_stack(fixture, *own, attention.positions)
 
 
 def _position(options: Options) -> Plan:
     for place, probe in PROBES.items():
-        for manner, mixer in [
+        for description, self_attention in [
             ("dot-product self-attention", ProbeHeads.Options()),
             ("other self-attention", ProbeScore.Options()),
             ("no self-attention", None),
         ]:
-            stack = probe(position=options, self_attention=mixer, dropout=0)
-            rig = StackRig(f"in {place} with {manner}", options, stack, DIM)
-            yield _in_stack(rig, position.shapes, position.effect, position.length)
+            stack = probe(position=options, self_attention=self_attention, dropout=0)
+            fixture = StackFixture(f"in {place} with {description}", options, stack, DIM)
+            yield _in_stack(fixture, position.shapes, position.effect, position.length)
 
 
 def _objective(options: Options) -> Plan:
@@ -251,7 +255,7 @@ def _objective(options: Options) -> Plan:
         first = [objective.shapes, objective.preparing, general.repeating]
         causal = [objective.future] if model.decoder else []
         own = [objective.padding, objective.neighbours, *causal]
-        yield ObjectiveRig(setting, options, model), [*first, *own, *LAST]
+        yield ObjectiveFixture(setting, options, model), [*first, *own, *COMMON_CHECKS]
 
 
 PLANS: dict[str, Callable[[Options], Plan]] = {

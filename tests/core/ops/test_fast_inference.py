@@ -23,7 +23,7 @@ from plait.ops.prepacking import (
     is_supported,
 )
 from plait.ops.quantization import ZERO_POINT, quantize_rows
-from plait_search.beam import best_of_rows
+from plait_search.beam import fast_topk
 
 pytestmark = pytest.mark.skipif(not has_onednn(), reason="this torch has no oneDNN")
 FLOAT_MATMULS = [OneDnnMatmul] + [MklMatmul] * torch.backends.mkl.is_available()
@@ -33,7 +33,7 @@ INT8_MATMULS = [OneDnnInt8Matmul, VnniMatmul]
 @pytest.mark.parametrize("kind", FLOAT_MATMULS)
 @pytest.mark.parametrize("shape", [(256, 256), (1001, 77), (130, 900)])
 @pytest.mark.parametrize("threads", [1, 3])
-def test_one_packing_serves_any_number_of_rows(kind, shape, threads):
+def test_a_prepacked_weight_serves_any_number_of_rows(kind, shape, threads):
     torch.manual_seed(0)
     weight, bias = torch.randn(shape) / shape[1] ** 0.5, torch.randn(shape[0])
     matmul = kind(weight)
@@ -47,7 +47,7 @@ def test_one_packing_serves_any_number_of_rows(kind, shape, threads):
         torch.set_num_threads(1)
 
 
-def test_a_missing_kernel_is_found_out():
+def test_a_missing_kernel_is_detected():
     class Missing(OneDnnMatmul):
         def __call__(self, x, bias):
             return torch.ops.mkldnn.no_such_kernel(x)
@@ -81,7 +81,7 @@ def test_int8_does_not_hide_a_broken_row(kind, fault):
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(rows=st.integers(1, 5), width=st.integers(1, 200), power=st.integers(-20, 20))
-def test_rounding_is_off_by_half_a_level_at_most(rows, width, power):
+def test_quantization_is_off_by_half_a_level_at_most(rows, width, power):
     x = torch.randn(rows, width, generator=torch.Generator().manual_seed(width)) * 10.0**power
     quantized, scales = map(torch.from_numpy, quantize_rows(x.numpy()))
     torch.testing.assert_close(scales, x.abs().amax(1, keepdim=True) / 127, rtol=1e-4, atol=0)
@@ -89,7 +89,7 @@ def test_rounding_is_off_by_half_a_level_at_most(rows, width, power):
 
 
 @pytest.mark.parametrize("kind", INT8_MATMULS)
-def test_outliers_do_not_drown_a_vocabularys_scores(kind):
+def test_int8_outliers_do_not_spoil_vocabulary_logits(kind):
     torch.manual_seed(0)
     weight, x = torch.randn(3000, 300), torch.randn(6, 300)
     x[:3, 7], x[2:4, 100] = 400, -300
@@ -141,7 +141,7 @@ def prune_half(layer):
 @pytest.mark.parametrize(
     "edit", [zero_a_row, zero_a_column, set_one_entry, take_a_step, replace, prune_half]
 )
-def test_an_edited_weight_is_never_served_stale(edit):
+def test_prepacking_follows_an_edited_weight(edit):
     layer, x, packed = Linear(256, 300), torch.randn(2, 5, 256), Prepacking.fastest()
     with torch.no_grad(), packed.applied(layer):
         before = layer(x)
@@ -169,7 +169,7 @@ def test_int8_prepacking_changes_no_module_and_keeps_gradients(kind):
 
 
 @pytest.mark.parametrize(("precision", "slack"), [("float32", 1e-4), ("int8", 0.05)])
-def test_a_packed_run_scores_as_the_plain_one(trained, monkeypatch, precision, slack):
+def test_a_prepacked_run_scores_as_the_plain_one(trained, monkeypatch, precision, slack):
     plain = trained.evaluate("valid")
     monkeypatch.setattr(prepacking, "MIN_WEIGHT_SIZE", 0)
     run = plait.load(trained.folder, {"precision": precision})
@@ -187,11 +187,11 @@ def test_int8_is_refused_on_a_gpu(recipe):
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(size=st.integers(1, 3000), count=st.integers(1, 8), finite=st.sampled_from([0.001, 1.0]))
-def test_the_best_of_rows_are_topks(size, count, finite):
+def test_fast_topk_matches_topk(size, count, finite):
     torch.manual_seed(size)
     scores = torch.randn(5, size).masked_fill(torch.rand(5, size) > finite, -torch.inf)
     scores[0, :count] = 9  # all in one block
-    values, places = best_of_rows(scores, count)
+    values, places = fast_topk(scores, count)
     assert torch.equal(values, scores.topk(min(count, size)).values)
     assert torch.equal(scores.gather(1, places), values)
     assert all(len(set(row)) == len(row) for row in places.tolist())
@@ -199,7 +199,7 @@ def test_the_best_of_rows_are_topks(size, count, finite):
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.tuples(st.integers(1, 3), st.integers(0, 5)), min_size=1, max_size=15))
-def test_a_buffer_is_a_concatenation_under_any_reordering(steps):
+def test_the_kv_cache_is_a_concatenation_under_any_reordering(steps):
     torch.manual_seed(0)
     state, whole = State(), torch.zeros(2, 3, 0)
     with torch.no_grad():

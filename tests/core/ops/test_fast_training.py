@@ -75,7 +75,7 @@ def test_the_fused_loss_in_mixed_precision():
     )
 
 
-@pytest.mark.parametrize("count", [3000, 20_000, 2_200_000])
+@pytest.mark.parametrize("count", [3001, 20_000])
 def test_dropout_masks_are_fresh_and_follow_the_seed(count):
     dropout, ones = Dropout(0.25), torch.ones(count)
     torch.manual_seed(1)
@@ -88,7 +88,26 @@ def test_dropout_masks_are_fresh_and_follow_the_seed(count):
     assert ((first == 0) & (second == 0)).float().mean() == pytest.approx(1 / 16, abs=slack)
 
 
-def test_dropout_treats_every_place_alike():
+def test_dropout_masks_share_no_noise_between_seeds_or_calls():
+    """Slices of one buffer would overlap, which shows as a peak in their cross-correlation."""
+    count, masks = 2**19, []
+    for seed in (0, 1, 2):
+        torch.manual_seed(seed)
+        masks += [Dropout(0.5)(torch.ones(count)) - 1 for _ in range(3)]
+    spectra = torch.fft.rfft(torch.stack(masks))
+    for index, spectrum in enumerate(spectra[:-1]):
+        correlations = torch.fft.irfft(spectra[index + 1 :] * spectrum.conj())
+        assert correlations.abs().max() < 7 * count**0.5
+
+
+def test_dropout_resumes_from_the_generators_state():
+    dropout, ones = Dropout(0.1), torch.ones(20_000)
+    state, expected = torch.get_rng_state(), dropout(ones)
+    torch.set_rng_state(state)
+    assert torch.equal(Dropout(0.1)(ones), expected)
+
+
+def test_dropout_treats_every_position_alike():
     torch.manual_seed(0)
     dropout, ones = Dropout(0.5), torch.ones(5000)
     means = sum(dropout(ones) for _ in range(400)) / 400
@@ -97,7 +116,7 @@ def test_dropout_treats_every_place_alike():
 
 @pytest.mark.parametrize("shape", [(16, 16), (16, 64), (64, 16)])
 @pytest.mark.parametrize("rank", [2, 16])
-def test_orthogonalising_applies_the_polynomial_to_singular_values(shape, rank, monkeypatch):
+def test_newton_schulz_applies_the_polynomial_to_singular_values(shape, rank, monkeypatch):
     monkeypatch.setattr(muon, "has_bf16", lambda _: False)
     torch.manual_seed(0)
     matrices = torch.randn(3, shape[0], rank) @ torch.randn(3, rank, shape[1])
@@ -109,7 +128,7 @@ def test_orthogonalising_applies_the_polynomial_to_singular_values(shape, rank, 
     torch.testing.assert_close(muon.orthogonalise(matrices), expected, rtol=0, atol=2e-3)
 
 
-def test_turning_by_a_complex_product_is_the_plain_turn():
+def test_rotary_complex_fast_path_matches_the_real_rotation():
     rotary = Rotary(Rotary.Options(), PositionSite(8, heads=2, head_dim=4))
     x, positions = torch.randn(3, 5, 2, 4).transpose(1, 2), torch.randint(50, (3, 5))
     plain = rotary.rotate(x.double(), positions).float()
@@ -118,7 +137,7 @@ def test_turning_by_a_complex_product_is_the_plain_turn():
 
 @settings(derandomize=True, deadline=None, max_examples=25)
 @given(rows=st.integers(1, 4), length=st.integers(2, 7), dim=st.integers(1, 6))
-def test_the_written_out_gru_is_torchs(rows, length, dim):
+def test_the_hand_written_gru_backward_matches_torch(rows, length, dim):
     torch.manual_seed(length)
     cell = GruCell(3, dim).double()
     x = torch.randn(rows, length, 3).double().requires_grad_()
@@ -185,7 +204,7 @@ def test_attention_of_any_length_is_torchs_own(count, length, mixed, slack):
     torch.testing.assert_close(found, wanted, rtol=slack, atol=slack)
 
 
-def test_a_users_bound_on_kernels_stands(monkeypatch):
+def test_a_users_kernel_cache_capacity_is_kept(monkeypatch):
     monkeypatch.setattr(os, "environ", {"LRU_CACHE_CAPACITY": "7"})
     keep_few_kernels()
     assert os.environ == {"LRU_CACHE_CAPACITY": "7", "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "128"}

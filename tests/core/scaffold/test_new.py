@@ -58,7 +58,7 @@ def test_a_template_passes_its_own_test_and_learns(cli, registry, recipe, monkey
         ("scored", "scored", 'MyScoredAttention(ScoredAttention, name="scored")'),
     ],
 )
-def test_names(cli, tmp_path, name, package, definition):
+def test_package_and_part_names_follow_the_folder(cli, tmp_path, name, package, definition):
     install = cli("plugin", "new", name).stdout.splitlines()[1]
     assert shlex.split(install) == ["pip", "install", "-e", f"./{name}"]
     assert definition in (tmp_path / name / "src" / package / "part.py").read_text()

@@ -75,7 +75,7 @@ class Reader:
             del sys.modules[name]
 
 
-def test_the_page_works(cli, registry, tmp_path, monkeypatch):
+def test_the_plugin_tutorial_works(cli, registry, tmp_path, monkeypatch):
     train, reader = plait.train, Reader(cli, registry)
     monkeypatch.setattr(plait, "train", lambda recipe, out: train(recipe.override(BRIEF), out))
     monkeypatch.setattr(sys, "path", list(sys.path))

@@ -117,13 +117,13 @@ class MeanOverBatch(GoodEncoder, name="broken"):
         return x + x[:, :1].mean(0)
 
 
-@breaks("empty", "the output holds NaN or infinity when some rows have no real token")
+@breaks("empty", "the output contains NaN or infinity when some rows have no real token")
 class DividesByLength(GoodEncoder, name="broken"):
     def mix(self, x, mask):
         return x / mask.sum(1).view(-1, 1, 1)
 
 
-@breaks("empty", "the gradient of `entry.weight` holds NaN")
+@breaks("empty", "the gradient of `entry.weight` contains NaN")
 class HidesItsNaN(GoodEncoder, name="broken"):
     def mix(self, x, mask):
         return (x / mask.sum(1).view(-1, 1, 1)).masked_fill(~mask.unsqueeze(-1), 0)
@@ -387,14 +387,14 @@ class AcceptsAnyModel(GoodObjective, name="broken"):
         Objective.__init__(self, options, model)
 
 
-@breaks("shapes", "it keeps the model")
+@breaks("shapes", "it keeps a reference to the model")
 class KeepsModel(GoodObjective, name="broken"):
     def __init__(self, options, model):
         super().__init__(options, model)
         self.model = model
 
 
-@breaks("shapes", "`report` gives [], and `metrics` lists ['accuracy']")
+@breaks("shapes", "`report` returns [], and `metrics` lists ['accuracy']")
 class MissingMetric(GoodObjective, name="broken"):
     metrics = {"accuracy": True}
 
@@ -450,7 +450,7 @@ def test_the_parts_that_get_broken_pass(part):
 
 
 @pytest.mark.parametrize(("part", "name", "message", "also"), BROKEN)
-def test_is_caught(part, name, message, also):
+def test_the_kit_catches_a_broken_part(part, name, message, also):
     with pytest.raises(ConformanceError) as caught:
         check(part)
     failures = caught.value.failures

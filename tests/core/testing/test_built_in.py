@@ -28,5 +28,5 @@ VARIANTS = [
 
 
 @pytest.mark.parametrize(("kind", "name", "options"), DEFAULTS + VARIANTS, ids=str)
-def test_passes(kind, name, options):
+def test_a_built_in_part_passes_the_conformance_kit(kind, name, options):
     check(registry().find(kind, name), **options)

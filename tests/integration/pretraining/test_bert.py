@@ -155,7 +155,7 @@ def test_any_bidirectional_encoder_learns_berts_way(tiny, tmp_path, encoder):
 
 
 def test_a_causal_stack_is_refused(tiny):
-    with pytest.raises(PlaitError, match="mlm needs an `encoder` that sees both sides"):
+    with pytest.raises(PlaitError, match="mlm needs a bidirectional `encoder`"):
         tiny("bert-small", model__encoder=None, model__decoder="lstm").check()
 
 

@@ -90,7 +90,7 @@ def test_an_interrupted_run_ends_with_the_same_weights(reader, tmp_path, monkeyp
         ({"features.from": "nowhere"}, r"features\.from: .*no such folder"),
         ({"model.encoder": None, "model.decoder": "gru"}, "only an `encoder` reads them"),
         ({"features": None, "model.embedding": "none"}, "gives no vectors"),
-        ({"objectives": ["label", "cloze"]}, "would show cloze its answers"),
+        ({"objectives": ["label", "cloze"]}, "would leak the tokens that cloze predicts"),
         ({"tokenizer.backward": True}, "backward"),
     ],
 )

@@ -59,7 +59,7 @@ def test_a_guess_is_the_term_that_training_scores(tiny):
 
 @pytest.mark.parametrize("encoder", ["transformer", {"type": "lstm", "layers": 2}])
 def test_an_encoder_that_mixes_directions_is_refused(tiny, encoder):
-    with pytest.raises(PlaitError, match="would see its answers"):
+    with pytest.raises(PlaitError, match="would see the tokens that it predicts"):
         tiny("elmo", model__encoder=encoder).check()
 
 

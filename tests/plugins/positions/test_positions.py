@@ -81,7 +81,7 @@ def test_which_schemes_are_unique_bounded_deterministic_and_consistent(name, lac
     assert {quality for quality, held in holds.items() if not held} == lacks
 
 
-def test_rotary_turns_each_pair_by_its_angle():
+def test_rotary_rotates_each_pair_by_its_angle():
     x = torch.tensor([1.0, 0.0, 0.0, 2.0]).view(1, 1, 1, 4)
     expected = [math.cos(3), math.sin(3), -2 * math.sin(0.3), 2 * math.cos(0.3)]
     turned = build("rotary", base=100).rotate(x, torch.tensor([[3]]))
@@ -153,7 +153,11 @@ def test_t5s_buckets_in_a_decoder():
         (Encoder, {"type": "conv", "position": "alibi"}, "self-attention, and this stack has none"),
         (Decoder, {"type": "gru", "position": "relative"}, "and this stack has none"),
         (Encoder, {"self_attention": "none", "position": "alibi"}, "and this stack has none"),
-        (Encoder, {"self_attention": "additive", "position": "rotary"}, "dot products"),
+        (
+            Encoder,
+            {"self_attention": "additive", "position": "rotary"},
+            "dot-product self-attention",
+        ),
         (Encoder, {"dim": 12, "position": "rotary"}, "a head has 3. Make `dim` a multiple of 8"),
         (Decoder, {"position": {"type": "relative", "max_distance": 16}}, "more than 16"),
     ],

@@ -78,7 +78,7 @@ def test_a_decoder_follows_its_cell_equations(equation, pieces):
 
 
 @pytest.mark.parametrize("equation", [rnn, gru, lstm])
-def test_a_decoder_goes_on_from_the_last_real_token(equation):
+def test_a_decoder_continues_from_the_last_non_padding_token(equation):
     stack, lengths = decoder(type=equation.__name__), (3, 1, 0)
     prompt, last, state = torch.randn(3, 3, DIM), torch.randn(3, 1, DIM), stack.start()
     stack(prompt, real(*lengths), state)
@@ -89,7 +89,7 @@ def test_a_decoder_goes_on_from_the_last_real_token(equation):
 
 
 @pytest.mark.parametrize("peer_type", [nn.RNN, nn.GRU, nn.LSTM])
-def test_two_directions_equal_torchs_packed_ones(peer_type):
+def test_bidirectional_layers_equal_torchs_packed_ones(peer_type):
     stack = encoder(type=peer_type.__name__.lower(), layers=2)
     peer = peer_type(DIM, DIM, num_layers=2, bidirectional=True, batch_first=True)
     peer.load_state_dict(
@@ -180,9 +180,9 @@ def test_luongs_decoder_steps_then_attends(feeding):
     ("memory_dim", "options", "message"),
     [
         (SOURCE_DIM, {"input_feeding": True}, "input_feeding: .*Set `order: luong`"),
-        (None, {"order": "luong"}, "order: there is no source"),
-        (None, {"input_feeding": True}, "input_feeding: there is no source"),
-        (None, {"attention": "dot"}, "attention: there is no source"),
+        (None, {"order": "luong"}, "order: the model has no source"),
+        (None, {"input_feeding": True}, "input_feeding: the model has no source"),
+        (None, {"attention": "dot"}, "attention: the model has no source"),
         (None, {"connections": "dense"}, "connections: .*Set `layers` to 2 or more"),
     ],
 )

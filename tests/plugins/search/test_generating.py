@@ -72,7 +72,7 @@ def test_finish_reason_says_why_an_output_stopped(build, task, search):
 
 
 @pytest.mark.parametrize("search", SEARCHES, ids=str)
-def test_a_high_length_cap_costs_no_steps_when_the_answer_is_short(build, search):
+def test_a_high_length_limit_costs_no_steps_when_the_answer_is_short(build, search):
     run, steps = build("translate", cap=100_000, end=8, search=search), []
     run.model.decoder.register_forward_hook(lambda *_: steps.append(1))
     assert run.predict(["a b"]) == [""]

@@ -45,7 +45,7 @@ def find(kind, prompts=((1,),), cap=1, scorer=None, **options):
         ({"top_k": 99, "top_p": 0.9}, {5: 0.4, 7: 0.3, EOS: 0.15, 4: 0.1}),
     ],
 )
-def test_draws_follow_the_distribution(options, weights):
+def test_samples_follow_the_distribution(options, weights):
     [found] = find(Sample, n_best=3000, **options)
     counts = Counter([*each.tokens, EOS][0] for each in found)
     assert counts.keys() == weights.keys()
@@ -53,7 +53,7 @@ def test_draws_follow_the_distribution(options, weights):
     assert chisquare([counts[token] for token in weights], expected).pvalue > 0.001
 
 
-def test_successive_draws_are_independent_and_scored_by_the_model():
+def test_successive_samples_are_independent_and_scored_by_the_model():
     [found] = find(Sample, cap=2, n_best=4000, top_k=2)
     counts = Counter(tuple(each.tokens) for each in found)
     pairs = [(a, b) for a in (5, 7) for b in (5, 7)]
@@ -62,7 +62,7 @@ def test_successive_draws_are_independent_and_scored_by_the_model():
     assert found[0].log_probability == pytest.approx(float(torch.tensor(0.4 * 0.4 * 0.15).log()))
 
 
-def test_the_seed_alone_decides():
+def test_sampling_depends_only_on_the_seed():
     prompts = [(1, 4), (1, 5, 6, 7), (1,)]
     first, again, other = (find(Sample, prompts, 9, n_best=3, seed=seed) for seed in (1, 1, 2))
     assert first == again != other
@@ -86,7 +86,7 @@ def test_a_repetition_penalty_worked_by_hand():
     st.integers(1, 3),
     st.lists(st.lists(st.integers(4, 7), max_size=3, unique=True), min_size=1, max_size=3),
 )
-def test_no_run_of_tokens_repeats(kind, size, prompts):
+def test_no_repeat_bans_repeated_ngrams(kind, size, prompts):
     scorer = Unigram({4: 0.1, 5: 0.6, 6: 0.1, 7: 0.2, EOS: 1e-30})
     found = find(kind, [(1, *each) for each in prompts], 10, scorer, no_repeat=size)
     for prompt, [best] in zip(prompts, found, strict=True):

@@ -64,7 +64,7 @@ def test_a_wide_beam_finds_brute_forces_best(seed, penalty):
 
 @quick
 @given(st.integers(0, 999), st.integers(2, 5))
-def test_the_best_depends_neither_on_n_best_nor_on_neighbours(seed, size):
+def test_the_best_beam_depends_neither_on_n_best_nor_on_neighbours(seed, size):
     toy, caps = Toy(seed), [6, 2, 9]
     many = run(beam(size=size, n_best=size), toy, caps)
     for prompt, cap in enumerate(caps):

@@ -98,7 +98,7 @@ def test_stacks_equal_torch(norm, activation):
 
 @pytest.mark.parametrize("autograd", [False, True])
 @pytest.mark.parametrize("piece", [1, 3])
-def test_cached_decoding_equals_a_full_pass(piece, autograd):
+def test_kv_cache_decoding_equals_a_full_pass(piece, autograd):
     decoder = randomised(TransformerDecoder(TransformerDecoder.Options(layers=2), DIM, 12))
     memory, x = Memory(torch.randn(3, 5, 12), SOURCE_MASK), torch.randn(3, 7, DIM)
     with torch.set_grad_enabled(autograd):
