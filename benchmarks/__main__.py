@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks import machine, tables
 from benchmarks.cases import CASES
-from benchmarks.figures import Outcome
+from benchmarks.figures import Predictions
 from benchmarks.turns import Rules
 
 SCRIPTS = {"ngram": "rounds", "vectors": "threads"}
@@ -65,7 +65,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _record(outcome: Outcome) -> dict:
+def _record(outcome: Predictions) -> dict:
     record = asdict(outcome)
     for entry in record["entries"]:
         entry["laps"] = [lap._asdict() for lap in entry["laps"]]

@@ -55,7 +55,7 @@ class Check:
 
 
 @dataclass
-class Outcome:
+class Predictions:
     title: str
     unit: str
     """`seconds`, or else the work that is counted by the second."""

@@ -89,13 +89,13 @@ def train_gensim(file, out, method, threads, epochs, in_memory):
 
 def train_plait(file, out, method, threads, epochs, in_memory):
     import plait
-    from plait.runs import preparing
+    from plait import prepare
     from plait_vectors import Hogwild
 
     training = Counter()
-    fit, survey = Hogwild.fit, preparing.survey
+    fit, survey = Hogwild.fit, prepare.survey
     Hogwild.fit = lambda self, run: training.update(timed(lambda: fit(self, run)))
-    preparing.survey = lambda run: training.update(timed(lambda: survey(run)))
+    prepare.survey = lambda run: training.update(timed(lambda: survey(run)))
     settings = {
         "data.train.path": file,
         "tokenizer.split": "whitespace",

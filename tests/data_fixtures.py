@@ -2,8 +2,8 @@
 
 import pytest
 
-from plait.data.corpus import Corpus
-from plait.data.options import DataOptions
+from plait.data.corpus import Corpus, DataOptions
+from plait.data.dataset import tokenize_split
 
 
 @pytest.fixture(autouse=True)
@@ -43,3 +43,10 @@ def given(corpus):
         return corpus({"train": options, "valid": options}, fields).split("train")
 
     return given
+
+
+def tokenize(split, to_examples, key):
+    """The split's examples, each of which counts for the length of its first column."""
+    return tokenize_split(
+        split, to_examples, key, count_tokens=lambda own: next(iter(own.values()))
+    )

@@ -47,6 +47,9 @@ def misbehave(what):
         raise ZeroDivisionError("a part's own fault")
     if what == "memory":
         raise torch.OutOfMemoryError("CUDA out of memory.")
+    attempt = os.environ.get("RANK"), os.environ.get("TORCHELASTIC_RESTART_COUNT")
+    if what == "rank 1 dies once" and attempt == ("1", "0"):
+        signal.raise_signal(signal.SIGKILL)
     if what.startswith("SIG"):
         signal.raise_signal(signal.Signals[what])
     return torch.nan if what == "nan" else 1

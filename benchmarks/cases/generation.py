@@ -3,7 +3,7 @@
 from typing import Any
 
 from benchmarks import kept, multi30k
-from benchmarks.figures import Check, Entry, Outcome, finishers, speedup
+from benchmarks.figures import Check, Entry, Predictions, finishers, speedup
 from benchmarks.turns import Contender, Rules, in_turns
 
 T5, GPT2 = "google-t5/t5-small", "openai-community/gpt2"
@@ -12,7 +12,7 @@ PRECISIONS = ("float32", "int8")
 BEAM, BATCH = 4, 32
 
 
-def t5(rules: Rules) -> Outcome:
+def t5(rules: Rules) -> Predictions:
     sources = [f"translate English to German: {each}" for each in multi30k.sentences("test", "en")]
     references = multi30k.sentences("test", "de")
     chosen = multi30k.sorted_batches(T5, sources, BATCH, 1 if rules.quick else 2)
@@ -36,10 +36,10 @@ def t5(rules: Rules) -> Outcome:
         _shortfall(timed, "Plait float32", "transformers", "the timed sentences"),
         _shortfall(whole, "Plait int8", "Plait float32", "the whole split"),
     ]
-    return Outcome("Translating with t5-small", "output tokens", entries, checks)
+    return Predictions("Translating with t5-small", "output tokens", entries, checks)
 
 
-def gpt2(rules: Rules) -> Outcome:
+def gpt2(rules: Rules) -> Predictions:
     length = 24 if rules.quick else 64
     ours = {"overrides": {"search": "greedy", "task.new_tokens": length}, "untimed": []}
     entries = _compare(GPT2, "complete", [[PROMPT]], ours, {"new_tokens": length}, rules)
@@ -51,7 +51,7 @@ def gpt2(rules: Rules) -> Outcome:
         speedup(entries, "Plait int8", ["CTranslate2 float32"], 1),
         Check("Texts of Plait float32 that are transformers'", same, least=1),
     ]
-    return Outcome("Continuing a prompt with GPT-2", "output tokens", entries, checks)
+    return Predictions("Continuing a prompt with GPT-2", "output tokens", entries, checks)
 
 
 def bleu(outputs: list[str], references: list[str]) -> float:

@@ -8,6 +8,11 @@ from typing import Any
 import plait
 from benchmarks.contenders.stopwatch import Stopwatch
 from plait.interfaces import Event, Listener
+from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
+
+# The `plait` command does the same for its process.
+reuse_freed_memory()
+keep_few_kernels()
 
 
 def train(

@@ -11,9 +11,9 @@ import torch
 
 import plait
 from benchmarks.gpu import corpora
-from plait.runs.feed import Feed
+from plait.ranks import ALONE
 from plait.training.gradient import GradientTrainer
-from plait.training.updater import Updater
+from plait.training.launch import build_trainer
 
 WORDS = {"tokenizer": {"type": "word", "split": "whitespace"}}
 OWN_ENCODER = {"init": None, "freeze": None, "model": {"dim": 64, "encoder": "transformer"}}
@@ -68,9 +68,9 @@ def round_trip(recipe, out):
         if run.model.decoder is not None:
             replayed = plait.load(out, {"device": recipe.options.device, "cuda_graphs": True})
             assert (found := replayed.predict(inputs)) == answers[0], f"with CUDA graphs: {found}"
-            graphs = replayed._placement.cuda_graphs
+            graphs = replayed.components.placement.cuda_graphs
             assert not graphs or graphs.verified is not False, "CUDA graphs were given up"
-        if run.task.standalone:
+        if run.task.evaluation_split("valid") is None:
             return waits(run)
         loss = run.scores["valid"]["loss"]
         on_cpu = plait.load(out, {"device": "cpu", "precision": "float32"}).evaluate("valid")[
@@ -85,15 +85,15 @@ def round_trip(recipe, out):
 
 def waits(run):
     """Says where an update makes the host wait for the GPU, if it does."""
-    if run.device.type != "cuda" or not isinstance(run._trainer, GradientTrainer):
+    if run.device.type != "cuda" or not isinstance(run.components.trainer, GradientTrainer):
         return ""
-    updater = Updater(run, run._trainer, Feed(run, run._split("train"), training=True))
-    with updater.training(), warnings.catch_warnings(record=True) as caught:
-        updater.update(1, rate_factor=0)  # which sets the optimizer up
+    trainer = build_trainer(run.components, ALONE, [])
+    with trainer.training_mode(), warnings.catch_warnings(record=True) as caught:
+        trainer.train_step(lr_factor=0)  # which sets the optimizer up
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            updater.update(2, rate_factor=0)
+            trainer.train_step(lr_factor=0)
         finally:
             torch.cuda.set_sync_debug_mode("default")
     places = {f"{w.filename}:{w.lineno}" for w in caught if "called a synchron" in str(w.message)}

@@ -12,8 +12,8 @@ import torch
 
 import plait
 from benchmarks.gpu import corpora
-from plait.runs.feed import Feed
-from plait.training.updater import Updater
+from plait.ranks import ALONE
+from plait.training.launch import build_trainer
 
 TRAINING_AIM, DECODING_AIM = 1.5, 3.0
 BEAM, SOURCES, NEW_TOKENS = 4, 32, 32
@@ -97,7 +97,7 @@ def bert(folder, device, tiny):
 
     batch = next(run.batches(tokens=run.recipe.options.train.batch_tokens))
     tokens = int(batch["source.mask"].sum())
-    with run._scoring():
+    with run.components.inference():
         encoding = race(
             (lambda: run.model.encode(batch), tokens),
             (lambda: peer.bert(**inputs(batch)), tokens),
@@ -128,21 +128,27 @@ def labels(batch, side, objective):
 
 
 def race_training(run, peer, inputs, tiny):
-    updater = Updater(run, run._trainer, Feed(run, run._split("train"), training=True))
-    steps = range(1, min(2 if tiny else 20, updater.pieces.steps_per_epoch) + 1)
-    tokens = sum(int(updater.feed.sizes[updater.pieces.examples(step)].sum()) for step in steps)
-    batches = [inputs(run._placement.move(updater.pieces.of(step)[0].prepared)) for step in steps]
+    trainer = build_trainer(run.components, ALONE, [])
+    steps = range(1, min(2 if tiny else 20, trainer.loader.steps_per_epoch) + 1)
+    tokens = sum(
+        int(trainer.loader.dataset.sizes[trainer.loader.indices(step)].sum()) for step in steps
+    )
+    batches = [
+        inputs(run.components.placement.move(trainer.loader.micro_batches(step)[0].prepared))
+        for step in steps
+    ]
     optimizer = torch.optim.AdamW(peer.train().parameters(), lr=1e-5, fused=True)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=updater.scaler.is_enabled())
+    scaler = torch.amp.GradScaler(run.device.type, enabled=trainer.scaler.is_enabled())
 
     def ours():
-        for step in steps:
-            updater.update(step, rate_factor=0.01)
-        updater.report()
+        trainer.state.step = 0
+        for _ in steps:
+            trainer.train_step(lr_factor=0.01)
+        trainer.log()
 
     def theirs():
         for batch in batches:
-            with run._placement.autocast(training=True):
+            with run.components.placement.autocast(training=True):
                 loss = peer(**batch).loss
             scaler.scale(loss).backward()
             scaler.unscale_(optimizer)
@@ -151,7 +157,7 @@ def race_training(run, peer, inputs, tiny):
             scaler.update()
             optimizer.zero_grad()
 
-    with updater.training():
+    with trainer.training_mode():
         return race((ours, tokens), (theirs, tokens), run.device)
 
 

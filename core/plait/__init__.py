@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from plait.analysis.study.api import ablate
     from plait.analysis.study.results import StudyResult
-    from plait.config.recipe import Recipe
+    from plait.api import build, load, train
     from plait.errors import PlaitError
     from plait.messages import notice
-    from plait.model.model import Model
+    from plait.model import Model
     from plait.registry.catalog import register
     from plait.registry.hooks import hookimpl
-    from plait.runs.api import build, load, train
-    from plait.runs.run import Run
+    from plait.run import Recipe, Run
 
 __all__ = [
     "Model",
@@ -32,18 +31,18 @@ __all__ = [
 
 # Each name is imported on first use, so that `plait --help` does not wait for torch.
 _HOMES = {
-    "Model": "plait.model.model",
+    "Model": "plait.model",
     "PlaitError": "plait.errors",
-    "Recipe": "plait.config.recipe",
-    "Run": "plait.runs.run",
+    "Recipe": "plait.run",
+    "Run": "plait.run",
     "StudyResult": "plait.analysis.study.results",
     "ablate": "plait.analysis.study.api",
-    "build": "plait.runs.api",
+    "build": "plait.api",
     "hookimpl": "plait.registry.hooks",
-    "load": "plait.runs.api",
+    "load": "plait.api",
     "notice": "plait.messages",
     "register": "plait.registry.catalog",
-    "train": "plait.runs.api",
+    "train": "plait.api",
 }
 
 if not TYPE_CHECKING:

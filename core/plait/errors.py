@@ -1,7 +1,7 @@
 """The error that a user's mistake raises, and help with wording it."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 __all__ = ["DivergedError", "PlaitError", "explain", "suggest"]
 
@@ -53,3 +53,9 @@ def explain(error: BaseException) -> str:
     if isinstance(error, PlaitError):
         return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())}"
+
+
+def listed(items: Sequence[str], between: str = ", ") -> str:
+    """Join the first few items, and say how many follow."""
+    rest = [f"and {len(items) - 4} more"] if len(items) > 4 else []
+    return between.join([*items[:4], *rest])

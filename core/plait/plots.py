@@ -18,10 +18,10 @@ from torch import Tensor
 from plait.analysis import probes
 from plait.analysis.attention import KINDS, NO_ATTENTION, explain_prediction
 from plait.analysis.probes import PartSpec
+from plait.api import load
 from plait.errors import PlaitError, suggest
 from plait.messages import notice
-from plait.runs.api import load
-from plait.runs.run import Run
+from plait.run import Run
 
 __all__ = ["attention", "gradients", "positions", "receptive_field"]
 

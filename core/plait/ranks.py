@@ -33,12 +33,14 @@ class Ranks:
     Attributes:
         group: a gloo group for small values on the CPU, so that they never wait for a GPU.
         device_group: the group that sums gradients: NCCL on GPUs, and otherwise `group`.
+        others_waiting: on rank 0, whether the other ranks are waiting for its next broadcast.
     """
 
     def __init__(self, group: Any = None, device_group: Any = None) -> None:
         self.group, self.device_group = group, device_group or group
         self.rank = 0 if group is None else dist.get_rank(group)
         self.size = 1 if group is None else dist.get_world_size(group)
+        self.others_waiting = True
 
     def sum(self, values: Sequence[float]) -> list[float]:
         return self._all_reduce(values, dist.ReduceOp.SUM)

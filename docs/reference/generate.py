@@ -21,8 +21,8 @@ from plait.cli.app import app
 from plait.config.options import RecipeOptions
 from plait.config.schema import _accepts
 from plait.interfaces import Options, Part
-from plait.interfaces.options import slots
 from plait.registry.catalog import registry
+from plait.registry.options import slots
 
 PACKAGE = "plait-nlp"
 CORE = ["", ".interfaces", ".nn", ".data", ".errors", ".plots", ".testing"]

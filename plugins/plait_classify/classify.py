@@ -12,8 +12,8 @@ import torch
 from pydantic import field_validator
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Pooling, Row, collate, option
+from plait import Model, PlaitError, notice
+from plait.interfaces import Assessment, Example, Pooling, Row, RunContext, collate, option
 from plait.nn import record_attention
 from plait_classify.classes import Classes, Weights
 from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
@@ -65,7 +65,6 @@ class ClassifyOptions(ReadingTask.Options):
 class Classify(ReadingTask, name="classify"):
     """A class or a number for one text or a pair: a stack, a pooling and a linear layer."""
 
-    votes = True
     fixed = ("labels", "regression", "sigmoid", "class_weights", "pooling", "dropout")
     defaults = {"tokenizer": "bpe", "objectives": ["label"]}
 
@@ -121,7 +120,9 @@ class Classify(ReadingTask, name="classify"):
         labels = self._targets.head(pooling.output_dim, self.options.dropout)
         return {"pooling": pooling, "labels": labels}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         reader, targets = self.reader(run), self._targets
         examples: list[Example | str] = []
         for row, each in zip(rows, self._frame(reader, rows), strict=True):
@@ -132,7 +133,7 @@ class Classify(ReadingTask, name="classify"):
                 examples.append(reader.example(each) | added)
         return examples
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         reader, targets = self.reader(run), self._targets
         if isinstance(targets, Classes) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
@@ -145,7 +146,7 @@ class Classify(ReadingTask, name="classify"):
             for n, line in enumerate(inputs)
         ]
 
-    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         reader = self.reader(run)
         framed = reader.frame_texts([self._split(line) for line in inputs])
         return [
@@ -164,7 +165,7 @@ class Classify(ReadingTask, name="classify"):
         row = [record["value"]] if self.options.regression else record["probabilities"].values()
         return np.array([list(row)], dtype=np.float64)
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         reader, targets = self.reader(run), self._targets
         if not (self.learned or self.options.pair):
             notice(
@@ -197,16 +198,16 @@ class Classify(ReadingTask, name="classify"):
         return self._targets.score(metric, totals)
 
     def _joined(
-        self, run: Run, outputs: dict[int, Tensor], lines: Sequence[str]
+        self, run: RunContext, outputs: dict[int, Tensor], lines: Sequence[str]
     ) -> dict[int, Tensor]:
         """The scores of numbered lines, with those of the runs in the recipe's `combine`."""
-        if run.recipe.options.combine is None:
+        if run.combination is None:
             return outputs
         if not isinstance(targets := self._targets, Classes):
             raise PlaitError("`combine` joins probabilities, and a regression has none. Remove it.")
         asked = [number for number in outputs if lines[number].strip()]
         own = [dict(zip(targets.names, outputs[n].softmax(0).tolist(), strict=True)) for n in asked]
-        votes = run.vote([lines[number] for number in asked], own)
+        votes = run.combination.vote(run, [lines[number] for number in asked], own)
         shares = ([vote[name] for name in targets.names] for vote in votes)
         scores = (torch.tensor(each).clamp(min=1e-30).log() for each in shares)
         return outputs | dict(zip(asked, scores, strict=True))
@@ -235,13 +236,13 @@ def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> Iterator[dict[int,
         yield dict(zip(numbers, outputs, strict=True))
 
 
-def _sole_objective(run: Run) -> Label | None:
+def _sole_objective(run: RunContext) -> Label | None:
     """Its loss comes from outputs that are at hand. Other objectives need a pass of their own."""
     term = run.model.terms.get("label")
     return term if len(run.model.terms) == 1 and isinstance(term, Label) else None
 
 
-def _summed_loss(run: Run, term: Label, outputs: Tensor, labels: list[list[int]]) -> float:
+def _summed_loss(run: RunContext, term: Label, outputs: Tensor, labels: list[Any]) -> float:
     batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
     return float(term.total(run.model.heads["labels"], outputs.to(run.device), batch))
 

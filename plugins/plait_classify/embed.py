@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run
-from plait.interfaces import Assessment, Example, Memory, Pooling, Row, option
+from plait import Model, PlaitError
+from plait.interfaces import Assessment, Example, Memory, Pooling, Row, RunContext, option
 from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
 from plait_classify.regression import correlation_score, correlation_statistics, parse_number
 from plait_classify.targets import Array
@@ -91,7 +91,7 @@ class Embed(ReadingTask, name="embed"):
     def metrics(self) -> dict[str, bool]:
         return {"spearman": True, "pearson": True}
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         if self.options.unit == "word" and run.tokenizers["source"].backward:
             raise self.options.refuse(
                 "unit", "words cannot be found with `tokenizer.backward`. Remove one of the two."
@@ -109,11 +109,13 @@ class Embed(ReadingTask, name="embed"):
             return {"pooling": Pooling.build(options.pooling, width)}
         return {"pooling": build_pooling(options.pooling, model, width)}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         reader = self.reader(run)
         return [reader.example(each) for each in self._frame(reader, [r["text"] for r in rows])]
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         reader = self.reader(run)
         framed = self._frame(reader, inputs)
         answer = self._words if self.options.unit == "word" else self._sentences
@@ -126,7 +128,7 @@ class Embed(ReadingTask, name="embed"):
     def vectors(self, record: Mapping[str, Any]) -> Array:
         return np.array(record["vectors"] if self.options.unit == "word" else [record["vector"]])
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         if self.options.unit == "word":
             raise PlaitError("pairs are scored by their sentences' vectors. Remove `task.unit`.")
         unlabelled = count_unlabelled(rows)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from plait import Model, PlaitError, Run, notice
+from plait import Model, PlaitError, notice
 from plait.data import in_batches
 from plait.interfaces import (
     Attention,
@@ -17,6 +17,7 @@ from plait.interfaces import (
     Options,
     Pooling,
     Row,
+    RunContext,
     Task,
     option,
 )
@@ -46,7 +47,7 @@ class Framed:
 class Reader:
     """`room` is the most tokens that the run's stack is given, control tokens included."""
 
-    def __init__(self, run: Run, max_length: int | None) -> None:
+    def __init__(self, run: RunContext, max_length: int | None) -> None:
         self.run = run
         self.stack, self.side = run.model.sole_stack(), run.model.input_side
         self.tokenizer = run.tokenizers[self.side]
@@ -142,7 +143,7 @@ class ReadingTask(Task):
 
     options: Options
 
-    def reader(self, run: Run) -> Reader:
+    def reader(self, run: RunContext) -> Reader:
         return Reader(run, self.options.max_length)
 
     def texts(self, row: Row) -> dict[str, str]:

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Memory, Outputs, Row, option
+from plait import Model, PlaitError, notice
+from plait.interfaces import Assessment, Example, Memory, Outputs, Row, RunContext, option
 from plait_classify.classes import accuracy
 from plait_classify.encoding import Framed, Reader, ReadingTask
 from plait_classify.targets import Array
@@ -171,11 +171,13 @@ class Fill(ReadingTask, name="fill"):
         # An encoder's heads depend on how it learns to guess, so its objective adds them.
         return {"tokens": model.token_head(stack.output_dim, side)} if stack.causal else {}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         empty = sum(not row["text"].strip() for row in rows) if training else 0
         return [*passages(self.reader(run), rows), *["an empty text"] * empty]
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         guesser = Guesser(self.reader(run))
         texts = {n: guesser.marked(text) for n, text in enumerate(inputs) if MARKER.search(text)}
         if unmarked := sum(bool(text.strip()) for text in inputs) - len(texts):
@@ -214,7 +216,7 @@ class Fill(ReadingTask, name="fill"):
                     )
         return found
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         guesser = Guesser(reader := self.reader(run))
         texts, hidden = {}, {}
         for n, ids in enumerate(reader.tokenizer.encode([row["text"] for row in rows])):

@@ -85,9 +85,8 @@ class Scale(Targets):
         nn.init.constant_(head.bias, self.learned.get("mean", 0.0) / head.unit)
         return head
 
-    def encode(self, label: str) -> list[int]:
-        """Examples hold integers, so a number travels as the bits of its float32."""
-        return [int(np.float32(parse_number(label)).view(np.int32))] if label.strip() else []
+    def encode(self, label: str) -> list[float]:
+        return [parse_number(label)] if label.strip() else []
 
     def answer(self, outputs: Tensor | None) -> dict[str, Any]:
         if outputs is None:

@@ -83,7 +83,7 @@ class Targets(ABC):
     def head(self, input_dim: int, dropout: float) -> LabelHead: ...
 
     @abstractmethod
-    def encode(self, label: str) -> list[int]:
+    def encode(self, label: str) -> list[int] | list[float]:
         """The label as an example holds it. It is empty if the model could not give this label."""
 
     @abstractmethod
@@ -135,7 +135,7 @@ class Label(Objective, name="label"):
         assert isinstance(head, LabelHead)
         scores, labels = scores.float(), batch["label"][:, 0]
         if head.out_features == 1:
-            losses = (scores[:, 0] - labels.int().view(torch.float32)).square()
+            losses = (scores[:, 0] - labels).square()
         else:
             losses = nn.functional.cross_entropy(
                 scores, labels, reduction="none", label_smoothing=self.options.label_smoothing

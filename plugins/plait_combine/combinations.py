@@ -12,8 +12,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from plait import Run, notice
-from plait.interfaces import Batch, Combination, File, Scorer, State, option
+from plait import notice
+from plait.interfaces import Batch, Combination, File, RunContext, Scorer, State, option
 from plait_combine.members import member, opened, scorer_for
 
 
@@ -62,9 +62,9 @@ class Ensemble(Combination, name="ensemble"):
         runs: list[File] = option(..., "The other runs.", min_length=1)
 
     options: Options
-    _voters: Sequence[Run] = ()
+    _voters: Sequence[RunContext] = ()
 
-    def combine(self, run: Run, own: Scorer) -> Scorer:
+    def combine(self, run: RunContext, own: Scorer) -> Scorer:
         options = self.options
         if not run.model.writes or run.model.encoder is None:
             raise options.refuse(None, "is for translators. Language models take interpolation.")
@@ -72,8 +72,12 @@ class Ensemble(Combination, name="ensemble"):
         scorers = [own, *(scorer_for(run, other) for other in others)]
         return Mixture(scorers, [1 / len(scorers)] * len(scorers))
 
+    def check(self, run: RunContext) -> None:
+        if "labels" not in run.model.heads:  # a classifier's probabilities can be averaged too
+            super().check(run)
+
     def vote(
-        self, run: Run, inputs: Sequence[str], own: Sequence[dict[str, float]]
+        self, run: RunContext, inputs: Sequence[str], own: Sequence[dict[str, float]]
     ) -> list[dict[str, float]]:
         options, votes = self.options, [list(own)]
         self._voters = self._voters or [opened(run, each, options, "runs") for each in options.runs]
@@ -100,7 +104,7 @@ class Fusion(Combination, name="fusion"):
 
     options: Options
 
-    def combine(self, run: Run, own: Scorer) -> Scorer:
+    def combine(self, run: RunContext, own: Scorer) -> Scorer:
         options = self.options
         if not run.model.writes or run.model.encoder is None:
             raise options.refuse(None, "is for translators. Language models take interpolation.")
@@ -131,7 +135,7 @@ class Interpolation(Combination, name="interpolation"):
         if weights and (min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=0.01)):
             raise options.refuse("weights", "are shares: none is negative, and they sum to 1.")
 
-    def combine(self, run: Run, own: Scorer) -> Scorer:
+    def combine(self, run: RunContext, own: Scorer) -> Scorer:
         options = self.options
         if not run.model.writes or run.model.encoder is not None:
             raise options.refuse(None, "is for language models. Translators form an ensemble.")
@@ -155,7 +159,7 @@ class Interpolation(Combination, name="interpolation"):
         return Mixture(scorers, weights)
 
 
-def _learned_split(run: Run, other: Run) -> str | None:
+def _learned_split(run: RunContext, other: RunContext) -> str | None:
     """A split that `run` carved out of a text, and of which `other` learned some."""
     ours, theirs = (each.recipe.to_dict()["data"] for each in (run, other))
     if ours["train"] != theirs["train"]:
@@ -166,7 +170,7 @@ def _learned_split(run: Run, other: Run) -> str | None:
     return next((held[text] for text in learned if text in held), None)
 
 
-def _texts(run: Run, split: str) -> Iterator[str]:
+def _texts(run: RunContext, split: str) -> Iterator[str]:
     return (run.task.texts(row)["target"] for row in run.rows(split))
 
 

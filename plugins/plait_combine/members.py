@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 
 import plait
-from plait import PlaitError, Run
-from plait.interfaces import Batch, Options, Scorer, State, Tokenizer, Vocabulary
+from plait import Model, PlaitError
+from plait.interfaces import Batch, Options, RunContext, Scorer, State, Tokenizer, Vocabulary
 
 SIDES = ("source", "target")
 
 
-def opposite(run: Run, other: Run, *, translates: bool) -> str | None:
+def opposite(run: RunContext, other: RunContext, *, translates: bool) -> str | None:
     """What `other` does the other way round, if anything."""
     for side in SIDES if translates else ["target"]:
         if run.tokenizers[side].backward != other.tokenizers[side].backward:
@@ -31,14 +31,14 @@ def opposite(run: Run, other: Run, *, translates: bool) -> str | None:
     return None
 
 
-def _languages(run: Run) -> list[object]:
+def _languages(run: RunContext) -> list[object]:
     """Of the source and the target, case and region aside. Empty where it is not known."""
     named, stored = run.task.options.dump(), run.recipe.options.data.languages
     codes = (named.get(f"{s}_lang") or stored.get(run.task.columns.get(s, s), "") for s in SIDES)
     return [re.split(r"[-_ ]", code.strip().lower())[0] for code in codes]
 
 
-def _origins(run: Run) -> list[object]:
+def _origins(run: RunContext) -> list[object]:
     """The file or the column that training read each side from."""
     if not (train := run.recipe.to_dict()["data"]["train"]):
         return [None, None]
@@ -46,25 +46,27 @@ def _origins(run: Run) -> list[object]:
     return [(train.get("path"), train.get(column) or column) for column in columns]
 
 
-_chains = WeakKeyDictionary[Run, tuple[str, ...]]()
+_chains = WeakKeyDictionary[Model, tuple[str, ...]]()
 """For each member, the runs that were opened to reach it, itself included."""
 
 
-def opened(run: Run, source: str, options: Options, key: str) -> Run:
+def opened(run: RunContext, source: str, options: Options, key: str) -> RunContext:
     """The run `source`, which the option `key` named, where `run` computes."""
     shared = {"device": run.recipe.options.device, "precision": run.recipe.options.precision}
-    chain = _chains.get(run, ())
+    chain = _chains.get(run.model, ())
     if realpath(source) in chain:
         raise options.refuse(key, f"{source} is combined with itself, without end. Remove it.")
     try:
         other = plait.load(source, shared)
     except PlaitError as error:
         raise options.refuse(key, str(error)) from error
-    _chains[other] = (*chain, realpath(source))
+    _chains[other.model] = (*chain, realpath(source))
     return other
 
 
-def member(run: Run, source: str, options: Options, key: str, *, translates: bool) -> Run:
+def member(
+    run: RunContext, source: str, options: Options, key: str, *, translates: bool
+) -> RunContext:
     """A run that writes with the tokens of `run`. It must read a source, or not."""
     other = opened(run, source, options, key)
     if not other.model.writes or (other.model.encoder is not None) != translates:
@@ -85,7 +87,7 @@ def member(run: Run, source: str, options: Options, key: str, *, translates: boo
     return other
 
 
-def scorer_for(run: Run, other: Run) -> Scorer:
+def scorer_for(run: RunContext, other: RunContext) -> Scorer:
     """A member's scorer, in the ids of `run`."""
     ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
     if ours == theirs:
@@ -104,7 +106,7 @@ def _tokens(tokenizer: Tokenizer) -> list[tuple[str, int]]:
     return tokens
 
 
-def _source(run: Run) -> list[tuple[str, int]]:
+def _source(run: RunContext) -> list[tuple[str, int]]:
     return _tokens(run.tokenizers["source"])
 
 

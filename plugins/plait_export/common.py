@@ -7,9 +7,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, get_args
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.errors import explain
-from plait.interfaces import File, Options, Tokenizer
+from plait.interfaces import File, Options, RunContext, Tokenizer
 
 Files = dict[str, object]
 """By name: bytes, or else JSON."""
@@ -29,7 +29,7 @@ def require(extra: str, *libraries: str) -> None:
             ) from error
 
 
-def refuse_run(run: Run, runtime: str, tasks: tuple[str, ...]) -> None:
+def refuse_run(run: RunContext, runtime: str, tasks: tuple[str, ...]) -> None:
     """Refuse a task that is not among `tasks`, and a run whose answers need other runs."""
     if run.task.name not in tasks:
         raise PlaitError(
@@ -45,7 +45,7 @@ def refuse_run(run: Run, runtime: str, tasks: tuple[str, ...]) -> None:
 
 
 @contextmanager
-def on_cpu(run: Run) -> Iterator[None]:
+def on_cpu(run: RunContext) -> Iterator[None]:
     """Where the other runtimes are checked, and where arithmetic is plain float32."""
     try:
         run.model.cpu()

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plait import PlaitError, Run
-from plait.interfaces import Decoder, Memory
+from plait import PlaitError
+from plait.interfaces import Decoder, Memory, RunContext
 
 Tensors = dict[str, Tensor]
 Axes = dict[str, dict[int, str]]
@@ -27,7 +27,7 @@ class Graph(nn.Module, ABC):
 
     outputs: Axes
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         super().__init__()
         model, self.options = run.model, run.task.options.dump()
         stack = model.decoder if model.encoder is None else model.encoder
@@ -91,7 +91,7 @@ def real_words(inputs: Tensors) -> Tensor:
 class Classifier(Graph):
     """Gives `logits` and `probabilities` [B, labels], or for a regression `values` [B]."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         super().__init__(run)
         self.pooling, self.head = run.model.heads["pooling"], run.model.heads["labels"]
         self.labels = self.options["labels"] or run.task.learned.get("labels")
@@ -118,7 +118,7 @@ class Tagger(Graph):
 
     outputs = dict.fromkeys(["tags", "scores", "logits"], BY_WORD)
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         super().__init__(run)
         self.head = run.model.heads["tags"]
         self.labels = self.options["labels"] or run.task.learned.get("labels")
@@ -168,7 +168,7 @@ def _padded(tags: Tensor, scores: Tensor, real: Tensor) -> Tensors:
 class Embedder(Graph):
     """Gives `vectors`: [B, D], or [B, W, D] if the unit is the word."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         super().__init__(run)
         if prompt := self.options["prompt"]:
             raise PlaitError(

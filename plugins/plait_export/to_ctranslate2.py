@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from plait import Model, PlaitError, Run
-from plait.interfaces import Decoder, Encoder, Exporter, Options, Vocabulary, collate
+from plait import Model, PlaitError
+from plait.interfaces import Decoder, Encoder, Exporter, Options, RunContext, Vocabulary, collate
 from plait_export.common import NOTES, Portable, on_cpu, refuse_run, require, write_files
 
 ANY = None
@@ -228,7 +228,7 @@ POSITIONS = 2048
 class CTranslate2Exporter(Exporter, name="ctranslate2"):
     """A folder for CTranslate2: a Transformer that translates or continues text, in float32."""
 
-    def write(self, run: Run, path: Path) -> None:
+    def write(self, run: RunContext, path: Path) -> None:
         refuse_run(run, "CTranslate2", ("translate", "language_model"))
         refuse_obstacles(model := run.model)
         require(self.name, "ctranslate2")
@@ -271,7 +271,7 @@ def _with_targets_controls(model: Model, tokens: dict[str, list[str]]) -> list[s
     return renamed
 
 
-def _translator(run: Run, tokens: dict[str, list[str]]) -> tuple[Spec, dict[str, Any]]:
+def _translator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, dict[str, Any]]:
     from ctranslate2 import specs
 
     model, options = run.model, run.task.options.dump()
@@ -291,7 +291,7 @@ def _translator(run: Run, tokens: dict[str, list[str]]) -> tuple[Spec, dict[str,
     }
 
 
-def _generator(run: Run, tokens: dict[str, list[str]]) -> tuple[Spec, dict[str, Any]]:
+def _generator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, dict[str, Any]]:
     from ctranslate2 import specs
 
     assert run.model.decoder is not None

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from plait import PlaitError, Run
+from plait import PlaitError
 from plait.errors import explain
-from plait.interfaces import Exporter, Part, Vocabulary, collate
+from plait.interfaces import Exporter, Part, RunContext, Vocabulary, collate
 from plait_export.common import (
     NOTES,
     Files,
@@ -36,7 +36,7 @@ LARGEST = 2**31 - 2**26
 class OnnxExporter(Exporter, name="onnx"):
     """A classifier, tagger or embedder for ONNX runtimes: a folder, or one file named .onnx."""
 
-    def write(self, run: Run, path: Path) -> None:
+    def write(self, run: RunContext, path: Path) -> None:
         refuse_run(run, "ONNX", tuple(GRAPHS))
         graph = GRAPHS[run.task.name](run)
         _check_supported(graph)
@@ -76,7 +76,7 @@ def _check_supported(graph: Graph) -> None:
         )
 
 
-def _files(run: Run, graph: Graph) -> Files:
+def _files(run: RunContext, graph: Graph) -> Files:
     portable = Portable(run.tokenizers[graph.side])
     portable.frame_batches(graph.cuts_at)
     notes = {

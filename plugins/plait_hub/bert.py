@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-from plait import PlaitError, Run
+from plait import PlaitError
+from plait.interfaces import RunContext
 from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
 from plait_hub.converter import Converter, Head
@@ -57,7 +58,7 @@ class EncoderConverter(Converter):
             task["max_length"] = length if length and 2 < length < positions else None
         return {"task": task}
 
-    def config(self, run: Run, places: Places) -> Config:
+    def config(self, run: RunContext, places: Places) -> Config:
         config, options = super().config(run, places), run.task.options.dump()
         if options.get("regression"):
             config["id2label"] = {"0": "LABEL_0"}
@@ -69,7 +70,7 @@ class EncoderConverter(Converter):
             config["label2id"] = {label: id_ for id_, label in enumerate(labels)}
         return config
 
-    def files(self, run: Run, config: Config) -> dict[str, Any]:
+    def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         encoder, options = run.model.encoder, run.task.options.dump()
         if options.get("subword") not in (None, "first"):
             raise PlaitError(
@@ -194,7 +195,7 @@ class Bert(EncoderConverter, name="bert"):
             sections["objectives"] = ["mlm", "nsp"]
         return sections
 
-    def architecture(self, run: Run) -> str:
+    def architecture(self, run: RunContext) -> str:
         if (nsp := run.model.terms.get("nsp")) is None:
             return super().architecture(run)
         if nsp.options.dump()["pooling"] != {"type": "first", "dense": "tanh"}:

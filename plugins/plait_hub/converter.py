@@ -4,8 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from plait import Run
-from plait.interfaces import Part
+from plait.interfaces import Part, RunContext
 from plait_hub import generation_config, tokenizer_config
 from plait_hub.checkpoint import (
     CONFIG,
@@ -115,7 +114,7 @@ class Converter(Part, kind="converter"):
             task = {"task": next(iter(self.heads))}
         return {"model": self.model(config), **task, **self.tokenizers(checkpoint)}
 
-    def check(self, checkpoint: Checkpoint, run: Run) -> None:
+    def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
         """Refuse a checkpoint that Plait can build on, but cannot run as its library does."""
         self.task(checkpoint)
 
@@ -187,7 +186,7 @@ class Converter(Part, kind="converter"):
         ids = {role: config.get(key, default) for role, (key, default) in self.controls.items()}
         return ids | {"size": config.get("vocab_size")}
 
-    def config(self, run: Run, places: Places) -> Config:
+    def config(self, run: RunContext, places: Places) -> Config:
         """config.json for a run whose `model` has these options."""
         vocabulary = run.model.vocabularies["target"]
         ids = {f"{role}_token_id": getattr(vocabulary, role) for role in ("pad", "bos", "eos")}
@@ -196,11 +195,11 @@ class Converter(Part, kind="converter"):
         size = run.model.vocabularies["source"].size
         return {"model_type": self.name, "vocab_size": size, **settings, **ids}
 
-    def architecture(self, run: Run) -> str:
+    def architecture(self, run: RunContext) -> str:
         """The class of transformers that a run is exported as."""
         return self.heads[run.task.name].architectures[0]
 
-    def files(self, run: Run, config: Config) -> dict[str, Any]:
+    def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         """Any other JSON files to export, by name."""
         return {}
 
@@ -263,7 +262,7 @@ class GeneratingConverter(Converter):
             return self.translates
         return bool(checkpoint.fields("tokenizer.json")["model"].get("type") != "BPE")
 
-    def check(self, checkpoint: Checkpoint, run: Run) -> None:
+    def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
         super().check(checkpoint, run)
         if run.task.name not in self.heads:
             return
@@ -283,12 +282,12 @@ class GeneratingConverter(Converter):
                 "source, as Plait does.",
             )
 
-    def files(self, run: Run, config: Config) -> dict[str, Any]:
+    def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         roles = ("pad_token_id", "bos_token_id", "decoder_start_token_id")
         ids = {key: config[key] for key in roles if key in config}
         return {generation_config.FILE: ids | generation_config.of_run(run) | self.cap(run)}
 
-    def cap(self, run: Run) -> Config:
+    def cap(self, run: RunContext) -> Config:
         """The run's length cap, as fields of generation_config.json."""
         options = run.task.options.dump()
         if options.get("total_tokens"):

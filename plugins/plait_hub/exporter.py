@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from plait import PlaitError, Run
-from plait.interfaces import Exporter, Tokenizer
+from plait import PlaitError
+from plait.interfaces import Exporter, RunContext, Tokenizer
 from plait_hub.checkpoint import CONFIG, SAFETENSORS, Config
 from plait_hub.converter import Converter
 from plait_hub.importer import own_tensors, summary
@@ -19,7 +19,7 @@ from plait_hub.mappings import Link, Places, flat, matches, spelt
 class HubExporter(Exporter, name="hf"):
     """A folder for the transformers library, with a configuration, weights and the tokenizer."""
 
-    def write(self, run: Run, path: Path) -> None:
+    def write(self, run: RunContext, path: Path) -> None:
         from safetensors.torch import save
 
         if run.recipe.options.combine is not None:
@@ -47,7 +47,7 @@ class HubExporter(Exporter, name="hf"):
             (path / name).write_bytes(content)
 
 
-def _tensors(run: Run, links: list[Link]) -> dict[str, Tensor]:
+def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
     ours = own_tensors(run.model)
     if homeless := [name for name in ours if not matches(links, name)]:
         raise PlaitError(
@@ -63,11 +63,11 @@ def _tensors(run: Run, links: list[Link]) -> dict[str, Tensor]:
     return theirs
 
 
-def places_of(run: Run) -> Places:
+def places_of(run: RunContext) -> Places:
     return _spelt_out(flat(run.model.options.dump()), run)
 
 
-def family_of(run: Run, tokenizer_model: str) -> Converter:
+def family_of(run: RunContext, tokenizer_model: str) -> Converter:
     serving = [each for each in Converter.known() if run.task.name in each.heads]
     if not serving:
         tasks = sorted({task for each in Converter.known() for task in each.heads})
@@ -87,7 +87,7 @@ def family_of(run: Run, tokenizer_model: str) -> Converter:
     return best
 
 
-def _obstacles(converter: Converter, run: Run) -> list[str]:
+def _obstacles(converter: Converter, run: RunContext) -> list[str]:
     ours = places_of(run)
     config = converter.config(run, ours)
     back = type(run.model.options).model_validate(converter.model(config))
@@ -104,7 +104,7 @@ def _obstacles(converter: Converter, run: Run) -> list[str]:
     ]
 
 
-def _spelt_out(places: Places, run: Run) -> Places:
+def _spelt_out(places: Places, run: RunContext) -> Places:
     """With one spelling for each model: no width is left to a default."""
     usual = places["dim"]
     places["dim"] = places["embedding.dim"] = places.get("embedding.dim") or usual
@@ -129,12 +129,12 @@ Files = dict[str, Any]
 """By name: bytes, or else JSON."""
 
 
-def _tokenizer_model_type(run: Run) -> str:
+def _tokenizer_model_type(run: RunContext) -> str:
     """That of the tokenizer.json, if there will be one."""
     return "" if _marian(run) else str(_specification(run)["model"].get("type", ""))
 
 
-def _tokenizer_files(run: Run, config: Config) -> Files:
+def _tokenizer_files(run: RunContext, config: Config) -> Files:
     if _marian(run) and config["model_type"] == "marian":
         return _marian_files(run)
     specification, tokenizer = _specification(run), run.tokenizers["source"]
@@ -181,11 +181,11 @@ def _tokenizer_files(run: Run, config: Config) -> Files:
     return {"tokenizer.json": specification, "tokenizer_config.json": settings}
 
 
-def _cleans_up(run: Run) -> bool:
+def _cleans_up(run: RunContext) -> bool:
     return bool(run.task.options.dump().get("clean_up_spaces"))
 
 
-def _specification(run: Run) -> dict[str, Any]:
+def _specification(run: RunContext) -> dict[str, Any]:
     tokenizer = run.tokenizers["source"]
     if run.tokenizers["target"] is not tokenizer:
         raise PlaitError(
@@ -211,11 +211,11 @@ def _item(item: int | str, segment: int, names: dict[int, str]) -> dict[str, Any
     return {"SpecialToken": {"id": names[item], "type_id": segment}}
 
 
-def _marian(run: Run) -> bool:
+def _marian(run: RunContext) -> bool:
     return all(hasattr(each, "as_sentencepiece") for each in run.tokenizers.values())
 
 
-def _marian_files(run: Run) -> Files:
+def _marian_files(run: RunContext) -> Files:
     tokenizers: Any = run.tokenizers
     source, source_ids = tokenizers["source"].as_sentencepiece()
     target, target_ids = tokenizers["target"].as_sentencepiece()

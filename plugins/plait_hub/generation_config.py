@@ -3,7 +3,8 @@
 import math
 from typing import Any
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
+from plait.interfaces import RunContext
 from plait_hub.checkpoint import CONFIG, Checkpoint, Config, Fields, names, unsupported
 
 FILE = "generation_config.json"
@@ -160,7 +161,7 @@ class GenerationConfig:
         self.problems.append(unsupported(name, self._given[name], expected))
 
 
-def of_run(run: Run) -> Config:
+def of_run(run: RunContext) -> Config:
     """The fields that make transformers decode as the run does, apart from its length cap."""
     assert run.search is not None
     search = run.search.options.dump()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from plait import Run
+from plait.interfaces import RunContext
 from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
 from plait_hub.converter import GeneratingConverter, Head
@@ -93,7 +93,7 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         }
         return sections | {"objectives": ["next_token"]}  # whatever task it is opened for
 
-    def check(self, checkpoint: Checkpoint, run: Run) -> None:
+    def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
         super().check(checkpoint, run)
         headless = checkpoint.config.get("architectures") == ["GPT2Model"]
         if run.task.name not in self.heads:
@@ -118,7 +118,7 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         named, pad = super().vocabulary(config), config.get("pad_token_id")
         return named | {"pad": named["eos"] if pad is None else pad}
 
-    def config(self, run: Run, places: Places) -> Config:
+    def config(self, run: RunContext, places: Places) -> Config:
         config = super().config(run, places)
         config["embd_pdrop"] = config["resid_pdrop"]
         if run.task.options.dump()["context"] == "running":  # a line begins where another ends

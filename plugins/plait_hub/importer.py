@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from plait import PlaitError, Run, notice
-from plait.interfaces import Importer
+from plait import PlaitError, notice
+from plait.interfaces import Importer, RunContext
 from plait_hub.checkpoint import (
     CONFIG,
     SCHEME,
@@ -58,7 +58,7 @@ class HubImporter(Importer, name="hf"):
     def stored_bytes(self) -> int:
         return sum(file.stat().st_size for file in tensor_files(self.checkpoint))
 
-    def weights(self, run: Run) -> Mapping[str, Tensor]:
+    def weights(self, run: RunContext) -> Mapping[str, Tensor]:
         converter = self.converter
         converter.check(self.checkpoint, run)
         head = converter.heads.get(run.task.name)
@@ -72,7 +72,7 @@ class HubImporter(Importer, name="hf"):
             raise self._lacks(run, missing)
         return weights
 
-    def body(self, run: Run) -> Mapping[str, Tensor]:
+    def body(self, run: RunContext) -> Mapping[str, Tensor]:
         weights, missing = self._read(run)
         if not all(map(_head_of, missing)):
             raise self._lacks(run, missing)
@@ -83,7 +83,7 @@ class HubImporter(Importer, name="hf"):
             del run.model.heads[name]
         return {name: each for name, each in weights.items() if _head_of(name) not in lacking}
 
-    def _lacks(self, run: Run, missing: Mapping[str, str]) -> PlaitError:
+    def _lacks(self, run: RunContext, missing: Mapping[str, str]) -> PlaitError:
         problem = (
             f"lacks these weights, which the task {run.task.name} needs: "
             f"{summary(list(missing.values()))}."
@@ -92,7 +92,7 @@ class HubImporter(Importer, name="hf"):
             return UnsupportedHead(self.checkpoint, problem)
         return self.checkpoint.error(f"{problem} Use the files that were saved together.")
 
-    def _read(self, run: Run) -> tuple[dict[str, Tensor], dict[str, str]]:
+    def _read(self, run: RunContext) -> tuple[dict[str, Tensor], dict[str, str]]:
         """The tensors that it has of the run's model, and its names for those that it lacks."""
         converter, tensors = self.converter, read_tensors(self.checkpoint)
         stored = {_plain(name, converter): tensor for name, tensor in tensors.items()}

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from plait import Run
+from plait.interfaces import RunContext
 from plait_hub import tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, names
 from plait_hub.converter import GeneratingConverter, Head
@@ -117,7 +117,7 @@ class Marian(GeneratingConverter, name="marian"):
             "target_tokenizer": target | {"path": str(checkpoint.need("target.spm"))},
         }
 
-    def config(self, run: Run, places: Places) -> Config:
+    def config(self, run: RunContext, places: Places) -> Config:
         source, target = (run.model.embedding_of(side).table for side in ("source", "target"))
         vocabulary = run.model.vocabularies["target"]
         longest = run.task.options.dump()["max_input_length"] or POSITIONS - 1

@@ -1,6 +1,6 @@
 """T5 (Raffel et al. 2020)."""
 
-from plait import Run
+from plait.interfaces import RunContext
 from plait_hub.checkpoint import Config, names
 from plait_hub.converter import GeneratingConverter, Head
 from plait_hub.mappings import (
@@ -120,7 +120,7 @@ class T5(GeneratingConverter, name="t5"):
         }
         return defaults | config | {"tie_word_embeddings": tied, "num_decoder_layers": layers}
 
-    def config(self, run: Run, places: Places) -> Config:
+    def config(self, run: RunContext, places: Places) -> Config:
         config = super().config(run, places)
         name = "gated-" * config["is_gated_act"] + config["dense_act_fn"]
         return config | {"feed_forward_proj": name.replace("gated-gelu_new", "gated-gelu")}

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.data import in_batches
-from plait.interfaces import Hypothesis, Search
+from plait.interfaces import Hypothesis, RunContext, Search
 
 if TYPE_CHECKING:
     from plait_lm.task import LanguageModel
@@ -21,7 +21,7 @@ MAX_CHARACTERS_PER_TOKEN = 64
 class Prompt:
     """A text, the `ids` that the model is given for it, and the `cap` on new tokens."""
 
-    def __init__(self, run: Run, options: "LanguageModel.Options", text: str) -> None:
+    def __init__(self, run: RunContext, options: "LanguageModel.Options", text: str) -> None:
         self.text, self.tokenizer = text, run.tokenizers["target"]
         if self.tokenizer.backward:
             raise PlaitError("this model reads backward, and continues no text. Use `plait score`.")
@@ -84,7 +84,7 @@ class Prompt:
 
 
 def continue_all(
-    run: Run, options: "LanguageModel.Options", texts: Sequence[str], window: int | None
+    run: RunContext, options: "LanguageModel.Options", texts: Sequence[str], window: int | None
 ) -> list[tuple[dict[str, Any], list[int]]]:
     """Each text's record, and the ids of the prompt and its best continuation.
 
@@ -114,7 +114,7 @@ def continue_all(
     return results
 
 
-def stream(run: Run, options: "LanguageModel.Options", text: str) -> Iterator[str]:
+def stream(run: RunContext, options: "LanguageModel.Options", text: str) -> Iterator[str]:
     assert run.search is not None
     prompt, scorer = Prompt(run, options, text), run.scorer()
     yield (shown := _one_line(text))

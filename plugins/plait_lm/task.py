@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Row, Scorer, Task, option
+from plait import Model, PlaitError, notice
+from plait.interfaces import Assessment, Example, Row, RunContext, Scorer, Task, option
 from plait.nn import record_attention
 from plait_lm import generation
 from plait_lm.scoring import Reader, Reading
@@ -89,12 +89,14 @@ class LanguageModel(Task, name="language_model"):
     def carries_state(self, model: Model) -> bool:
         return self._reading(model).carries and self.options.context == "running"
 
-    def scorer(self, run: Run) -> Scorer:
+    def scorer(self, run: RunContext) -> Scorer:
         if run.model.predictor is not None:
             return run.model.predictor
         return Reader(run.model, self._reading(run.model), self.options.batch_tokens)
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         reading = self._reading(run.model)
         lines = run.tokenizers["target"].encode([self._plain(row["text"]) for row in rows])
         return [
@@ -103,23 +105,23 @@ class LanguageModel(Task, name="language_model"):
             for start in range(0, len(passage) - 1, reading.length)
         ]
 
-    def frame(self, run: Run, ids: Sequence[int]) -> tuple[list[int], int]:
+    def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
         return [self._reading(run.model).start, *ids], 1
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         return [record for record, _ in self._continue(run, inputs)]
 
-    def stream(self, run: Run, text: str) -> Iterator[str]:
+    def stream(self, run: RunContext, text: str) -> Iterator[str]:
         return generation.stream(run, self.options, self._plain(text))
 
-    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
         return [record | explanation(run, ids, window) for record, ids in found]
 
-    def likelihoods(self, run: Run, texts: Sequence[str]) -> list[dict[str, Any]]:
+    def likelihoods(self, run: RunContext, texts: Sequence[str]) -> list[dict[str, Any]]:
         tokenizer, scorer = run.tokenizers["target"], run.scorer()
         lines = tokenizer.encode([self._plain(text) for text in texts])
         return [
@@ -133,7 +135,7 @@ class LanguageModel(Task, name="language_model"):
             for text, ids, scores in zip(texts, lines, scorer.score(lines, apart=True), strict=True)
         ]
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         texts, scorer = [self._plain(row["text"]) for row in rows], run.scorer()
         lines = run.tokenizers["target"].encode(texts)
         scored = scorer.score(lines)
@@ -163,7 +165,9 @@ class LanguageModel(Task, name="language_model"):
     def _plain(self, text: str) -> str:
         return strip_markers(text) if self.learned.get("strips_markers") else text
 
-    def _continue(self, run: Run, texts: Sequence[str]) -> list[tuple[dict[str, Any], list[int]]]:
+    def _continue(
+        self, run: RunContext, texts: Sequence[str]
+    ) -> list[tuple[dict[str, Any], list[int]]]:
         prompts = [self._plain(text) for text in texts]
         found = generation.continue_all(run, self.options, prompts, self._window(run.model))
         pairs = zip(texts, found, strict=True)
@@ -221,7 +225,7 @@ def _strip_line(line: str) -> str:
     return line
 
 
-def explanation(run: Run, ids: list[int], window: int | None) -> dict[str, Any]:
+def explanation(run: RunContext, ids: list[int], window: int | None) -> dict[str, Any]:
     """`ids` are a prompt and its continuation. The first has no score, since none precedes it."""
     scorer, tokens = run.scorer(), run.tokenizers["target"].pieces(ids)
     row = torch.tensor([ids], device=run.device)

@@ -19,9 +19,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.data import Limits, read_lines, uncompressed_name
-from plait.interfaces import Exporter, Importer, Tokenizer
+from plait.interfaces import Exporter, Importer, RunContext, Tokenizer
 from plait_ngram.model import MISSING, ROOT, Ngram, Table
 
 LN_10 = math.log(10)
@@ -219,7 +219,7 @@ class ArpaImporter(Importer, name="arpa"):
             "train": "count",
         }
 
-    def prepare(self, run: Run) -> None:
+    def prepare(self, run: RunContext) -> None:
         reader = Reader(self.source)
         self._sections = list(reader.sections())
         self._words = list(reader.words)
@@ -238,7 +238,7 @@ class ArpaImporter(Importer, name="arpa"):
         self._ordinary = [word for word in self._words if word not in (BOS, EOS, UNK)]
         run.tokenizers["target"].adopt(self._ordinary)
 
-    def weights(self, run: Run) -> Mapping[str, Tensor]:
+    def weights(self, run: RunContext) -> Mapping[str, Tensor]:
         model = run.model.predictor
         assert isinstance(model, Ngram)
         table, vocabulary = model.table, model.vocabulary
@@ -288,7 +288,7 @@ class ArpaImporter(Importer, name="arpa"):
 class ArpaExporter(Exporter, name="arpa"):
     """An n-gram model as an ARPA file, which KenLM, SRILM and speech recognisers read."""
 
-    def write(self, run: Run, path: Path) -> None:
+    def write(self, run: RunContext, path: Path) -> None:
         import pyarrow as pa
 
         model = run.model.predictor

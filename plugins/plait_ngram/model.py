@@ -12,8 +12,17 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import PlaitError, Run, notice
-from plait.interfaces import Event, Predictor, State, Trainer, Vocabulary, option
+from plait import PlaitError, notice
+from plait.interfaces import (
+    Event,
+    Predictor,
+    RunContext,
+    State,
+    Trainer,
+    TrainingContext,
+    Vocabulary,
+    option,
+)
 from plait_ngram.smoothing import Floats, Integers, Smoothing, count, join
 
 MISSING, ROOT = 0, 1
@@ -174,7 +183,7 @@ class Count(Trainer, name="count"):
 
     options: Options
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         if not isinstance(run.model.predictor, Ngram):
             raise self.options.refuse(
                 None,
@@ -182,7 +191,7 @@ class Count(Trainer, name="count"):
                 "`train: gradient`.",
             )
 
-    def fit(self, run: Run) -> None:
+    def fit(self, run: TrainingContext) -> None:
         model = run.model.predictor
         assert isinstance(model, Ngram)
         if self.options.seed != self.Options().seed:
@@ -197,7 +206,7 @@ class Count(Trainer, name="count"):
         self.record(run, Event("train", 1, 1, 1, seconds, values))
 
 
-def _lines(run: Run) -> Iterator[list[int]]:
+def _lines(run: RunContext) -> Iterator[list[int]]:
     texts = (run.task.texts(row)["target"] for row in run.rows("train"))
     while some := list(islice(texts, LINES_PER_CHUNK)):
         yield from run.tokenizers["target"].encode(some)

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run
+from plait import Model, PlaitError
 from plait.data import in_batches
-from plait.interfaces import Assessment, Example, Row, Task, option
+from plait.interfaces import Assessment, Example, Row, RunContext, Task, option
 from plait_structure.answers import answers_of, compare, detect_languages
 from plait_structure.encoding import Passage, PassageReader, require_forward
 from plait_structure.entities import percent
@@ -63,7 +63,7 @@ class Answer(Task, name="answer"):
     def metrics(self) -> dict[str, bool]:
         return {"f1": True, "exact_match": True}
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         require_forward(run)
 
     def check_row(self, row: Row) -> None:
@@ -81,7 +81,9 @@ class Answer(Task, name="answer"):
     def heads(self, model: Model) -> dict[str, nn.Module]:
         return {"span": nn.Linear(model.sole_stack().output_dim, 2)}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
         examples: list[Example | str] = []
         for row, own in zip(rows, self._reader(run).passages(questions, contexts), strict=True):
@@ -101,14 +103,14 @@ class Answer(Task, name="answer"):
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["context"]
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         for text in inputs:
             self.check_input(text)
         pairs = [text.partition("\t") for text in inputs]
         found = self._answer(run, [pair[0] for pair in pairs], [pair[2] for pair in pairs])
         return [{"input": text, **own} for text, own in zip(inputs, found, strict=True)]
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
         outputs = [record["output"] for record in self._answer(run, questions, contexts)]
         records, scores = [], []
@@ -142,10 +144,12 @@ class Answer(Task, name="answer"):
         english = "en" if self.options.scoring == "mlqa" else None
         return [english if language == "en" else language for language in languages]
 
-    def _reader(self, run: Run) -> PassageReader:
+    def _reader(self, run: RunContext) -> PassageReader:
         return PassageReader(run, self.options.window, self.options.overlap)
 
-    def _answer(self, run: Run, questions: list[str], contexts: list[str]) -> list[dict[str, Any]]:
+    def _answer(
+        self, run: RunContext, questions: list[str], contexts: list[str]
+    ) -> list[dict[str, Any]]:
         reader = self._reader(run)
         passages = reader.passages(questions, contexts)
         examples = {

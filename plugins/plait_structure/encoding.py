@@ -12,13 +12,13 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.data import in_batches
-from plait.interfaces import Batch, Example, Outputs
+from plait.interfaces import Batch, Example, Outputs, RunContext
 from plait_structure.splitting import Span
 
 
-def require_forward(run: Run) -> None:
+def require_forward(run: RunContext) -> None:
     """These tasks answer with places in the text, which reversed tokens have lost."""
     if run.tokenizers["source"].backward:
         raise run.recipe.options.tokenizer.refuse(
@@ -46,7 +46,7 @@ def windows(length: int, room: int, overlap: int) -> list[range]:
 class Reader:
     """A run's stack, with the tokenizer and the batch name that feed it."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         self.model, self.device = run.model, run.device
         self.batch_tokens = run.task.options.batch_tokens
         self.side = "target" if run.model.encoder is None else "source"
@@ -120,7 +120,7 @@ def trial_words(batch: Batch, **labels: Tensor) -> Batch:
 
 
 class WordReader(Reader):
-    def __init__(self, run: Run, subword: Subword | None) -> None:
+    def __init__(self, run: RunContext, subword: Subword | None) -> None:
         super().__init__(run)
         # At a word's first token, a decoder has not yet seen the word.
         self.subword = subword or ("first" if self.side == "source" else "last")
@@ -215,7 +215,7 @@ class Passage:
 
 
 class PassageReader(Reader):
-    def __init__(self, run: Run, length: int, overlap: int) -> None:
+    def __init__(self, run: RunContext, length: int, overlap: int) -> None:
         super().__init__(run)
         self.longest, self.overlap = self.room(2, length), overlap
 

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run
-from plait.interfaces import Assessment, Example, Row, option
+from plait import Model, PlaitError
+from plait.interfaces import Assessment, Example, Row, RunContext, option
 from plait_structure.encoding import Word
 from plait_structure.entities import matches, percent
 from plait_structure.objectives import NEVER, Biaffine
@@ -172,7 +172,9 @@ class Parse(ByWord, name="parse"):
             return {"tree": tree}
         return {"tree": tree, "tags": nn.Linear(dim, len(self.inventories["tags"]))}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         reader = self.reader(run)
         ids = {f: {label: n for n, label in enumerate(own)} for f, own in self.inventories.items()}
         sentences = reader.tokenize([unpack(row["words"]) for row in rows])
@@ -189,7 +191,7 @@ class Parse(ByWord, name="parse"):
             examples.append(reader.example(sentence, window, range(len(gold["heads"]))) | gold)
         return examples
 
-    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+    def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
         answers: list[list[Word]] = [[] for _ in sentences]
         for numbers, states, mask in self.reader(run).read(sentences):
             heads, chosen = self._decode(run.model, states, mask)
@@ -202,7 +204,7 @@ class Parse(ByWord, name="parse"):
     def present(self, text: str, words: list[Word]) -> dict[str, Any]:
         return {"output": conllu(text, words)}
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         sentences = [unpack(row["words"]) for row in rows]
         for field, labels in self.inventories.items():
             note_unseen((label for row in rows for label in by_word(row, field)), set(labels))

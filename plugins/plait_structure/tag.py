@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, Row, option
+from plait import Model, PlaitError, notice
+from plait.interfaces import Assessment, Example, Row, RunContext, option
 from plait_structure.encoding import Word
 from plait_structure.entities import (
     OUTSIDE,
@@ -72,7 +72,7 @@ class Tag(ByWord, name="tag"):
         """
         return bool(self.learned) and "entities" not in self.learned and not self.scheme.is_standard
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         super().check(run)
         self._selects_by_f1 = getattr(run.recipe.options.train, "metric", None) == "f1"
 
@@ -122,7 +122,9 @@ class Tag(ByWord, name="tag"):
     def heads(self, model: Model) -> dict[str, nn.Module]:
         return {"tags": nn.Linear(model.sole_stack().output_dim, len(self.labels))}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         reader, ids = self.reader(run), {label: id_ for id_, label in enumerate(self.labels)}
         sentences = reader.tokenize([self.words(row) for row in rows])
         examples: list[Example | str] = []
@@ -136,7 +138,7 @@ class Tag(ByWord, name="tag"):
                 examples.append(reader.example(sentence, window, known) | {"tags": labels})
         return examples
 
-    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+    def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
         terms, labels = run.model.terms.values(), self.labels
         if labels is UNLEARNED:
             raise PlaitError("this model has learned no tags. Train it, or set `task.labels`.")
@@ -157,7 +159,7 @@ class Tag(ByWord, name="tag"):
             record["entities"] = [_entity(text, kind, words[a:b]) for kind, a, b in found]
         return record
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         sentences, gold = [self.words(row) for row in rows], self._gold(rows)
         written = [self.labels_in(row) for row in rows]
         distinct = {tag for tags in written for tag in tags}

@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 
 from pydantic import field_validator
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.errors import suggest
-from plait.interfaces import Options, Row, Task, option
+from plait.interfaces import Options, Row, RunContext, Task, option
 from plait_structure.encoding import Subword, Word, WordReader, require_forward
 from plait_structure.splitting import Rule, Span, find_words, unpack
 
@@ -95,7 +95,7 @@ class ByWord(Task):
     def labels(self) -> list[str]:
         return self.options.labels or self.learned.get("labels") or UNLEARNED
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         require_forward(run)
 
     def check_row(self, row: Row) -> None:
@@ -108,7 +108,7 @@ class ByWord(Task):
     def words(self, row: Row) -> list[str]:
         return unpack(row["words"])
 
-    def reader(self, run: Run) -> WordReader:
+    def reader(self, run: RunContext) -> WordReader:
         return WordReader(run, self.options.subword)
 
     def line(self, row: Row) -> str:
@@ -121,14 +121,14 @@ class ByWord(Task):
         return lengths["source" if "source" in lengths else "target"]
 
     @abstractmethod
-    def annotate(self, run: Run, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
+    def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
         """The answer for each word of sentences that are already split."""
 
     @abstractmethod
     def present(self, text: str, words: list[Word]) -> dict[str, Any]:
         """The `output` for a text whose words are annotated, and any other findings."""
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         spans = [self._find_words(text) for text in inputs]
         sentences = [[text[a:b] for a, b in own] for text, own in zip(inputs, spans, strict=True)]
         records = []

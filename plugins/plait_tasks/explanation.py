@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from plait import Run
-from plait.interfaces import Attention, Tokenizer, collate
+from plait.interfaces import Attention, RunContext, Tokenizer, collate
 from plait.nn import record_attention
 
 if TYPE_CHECKING:
@@ -64,7 +63,7 @@ FIELDS = (
 
 
 def explanation(
-    run: Run, source: "Side", target: "Side", text: str, read: list[int], written: list[int]
+    run: RunContext, source: "Side", target: "Side", text: str, read: list[int], written: list[int]
 ) -> dict[str, Any]:
     """Token scores, attention and word alignments for ids `read` from `text`, and `written`."""
     if not text.strip():  # the model never saw it

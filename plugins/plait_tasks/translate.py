@@ -13,9 +13,19 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, PlaitError, Run, notice
+from plait import Model, PlaitError, notice
 from plait.data import in_batches
-from plait.interfaces import Assessment, Example, Hypothesis, Metric, Row, Search, Task, option
+from plait.interfaces import (
+    Assessment,
+    Example,
+    Hypothesis,
+    Metric,
+    Row,
+    RunContext,
+    Search,
+    Task,
+    option,
+)
 from plait_tasks.explanation import explanation
 
 MAX_INPUT_LENGTH = 2048
@@ -30,7 +40,7 @@ class Side:
     A position table sets the limit. For a stack that has none, it is `max_tokens`.
     """
 
-    def __init__(self, run: Run, name: str, max_tokens: int) -> None:
+    def __init__(self, run: RunContext, name: str, max_tokens: int) -> None:
         stack = run.model.encoder if name == "source" else run.model.decoder
         assert stack is not None
         self.name = name
@@ -66,7 +76,7 @@ def _base(code: str) -> str:
 
 
 def generate(
-    run: Run, texts: Sequence[str], sources: Mapping[int, list[int]], caps: Mapping[int, int]
+    run: RunContext, texts: Sequence[str], sources: Mapping[int, list[int]], caps: Mapping[int, int]
 ) -> dict[int, list[Hypothesis]]:
     """The hypotheses for each source, by the number of its text, none longer than its cap."""
     scorer = run.scorer()
@@ -153,7 +163,9 @@ class Translate(Task, name="translate"):
             raise model.options.refuse(missing, "translation needs one. Name it: transformer.")
         return {"tokens": model.token_head(model.decoder.output_dim, "target")}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         examples: list[Example] = [{} for _ in rows]
         dropped: dict[int, str] = {}
         for side in self._sides(run):
@@ -170,25 +182,27 @@ class Translate(Task, name="translate"):
                     dropped.setdefault(number, f"a {side.name} of over {longest} tokens")
         return [dropped.get(number, example) for number, example in enumerate(examples)]
 
-    def frame(self, run: Run, ids: Sequence[int]) -> tuple[list[int], int]:
+    def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
         return self._sides(run)[0].frame(list(ids)), 0
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1  # the start token is not predicted
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         return self._predict(run, inputs, explain=False)
 
-    def explain(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         return self._predict(run, inputs, explain=True)
 
-    def _sides(self, run: Run) -> tuple[Side, Side]:
+    def _sides(self, run: RunContext) -> tuple[Side, Side]:
         options = self.options
         limit = options.max_input_length or max(MAX_INPUT_LENGTH, options.max_length)
         target_limit = max(limit, int(options.output_ratio * limit) + options.output_extra)
         return Side(run, "source", limit), Side(run, "target", target_limit)
 
-    def _predict(self, run: Run, inputs: Sequence[str], *, explain: bool) -> list[dict[str, Any]]:
+    def _predict(
+        self, run: RunContext, inputs: Sequence[str], *, explain: bool
+    ) -> list[dict[str, Any]]:
         source, _ = self._sides(run)
         sequences, too_long = source.encode(inputs)
         if any(too_long) and not source.has_position_table:
@@ -207,7 +221,7 @@ class Translate(Task, name="translate"):
 
     def _translate(
         self,
-        run: Run,
+        run: RunContext,
         inputs: Sequence[str],
         sequences: list[list[int]],
         truncated: list[bool],
@@ -245,7 +259,7 @@ class Translate(Task, name="translate"):
             "finish_reason": hypothesis.finish_reason(cap, target.vocabulary),
         }
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         inputs, references = ([row[side] for row in rows] for side in self.fields)
         # One long source must not end a training run, so here it is truncated and not refused.
         source, _ = self._sides(run)

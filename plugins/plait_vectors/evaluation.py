@@ -21,9 +21,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.data import read_lines, uncompressed_name
-from plait.interfaces import Assessment
+from plait.interfaces import Assessment, RunContext
 
 SUGGESTIONS = 3
 SUGGESTED_FROM = 100_000
@@ -33,7 +33,7 @@ SUGGESTED_FROM = 100_000
 class Space:
     """A run's words, commonest first, and their `vectors` [V, D] at length 1."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunContext) -> None:
         self.tokenizer, self.embedding = run.tokenizers["source"], run.model.embedding_of("source")
         ids, table = self.tokenizer.words(), self.embedding.token_vectors()
         assert table is not None

@@ -22,9 +22,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from plait import PlaitError, Run, notice
+from plait import PlaitError, notice
 from plait.data import Limits, open_decompressed, read_lines, uncompressed_name
-from plait.interfaces import Exporter, Importer
+from plait.interfaces import Exporter, Importer, RunContext
 
 AGAIN = "Download or write the file again."
 INVALID_BYTE = re.compile("[\udc80-\udcff]")
@@ -263,10 +263,10 @@ class VectorsImporter(Importer, name="word2vec"):
             "objectives": [],
         }
 
-    def prepare(self, run: Run) -> None:
+    def prepare(self, run: RunContext) -> None:
         run.tokenizers["source"].adopt(list(self._vectors.words))
 
-    def weights(self, run: Run) -> Mapping[str, Tensor]:
+    def weights(self, run: RunContext) -> Mapping[str, Tensor]:
         (name, table), *others = run.model.state_dict().items()
         if others:
             raise PlaitError(
@@ -307,7 +307,7 @@ class VectorsImporter(Importer, name="word2vec"):
 class Word2VecExporter(Exporter, name="word2vec"):
     """Any model's word vectors in word2vec's text form, or its binary one for a name in .bin."""
 
-    def write(self, run: Run, path: Path) -> None:
+    def write(self, run: RunContext, path: Path) -> None:
         embedding = run.model.embedding
         if embedding is None or (table := embedding.token_vectors()) is None or not table.any():
             raise PlaitError(

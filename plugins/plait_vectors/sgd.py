@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from plait import Model, Run
-from plait.interfaces import Batch, collate
+from plait import Model
+from plait.interfaces import Batch, RunContext, collate
 from plait_vectors.embeddings import FastText
 from plait_vectors.glove import Glove
 from plait_vectors.word2vec import Cbow, Paragraph, Windowed, Windows
@@ -36,7 +36,7 @@ class Descent(ABC):
     state: dict[str, Tensor]
 
     @abstractmethod
-    def jobs(self, run: Run, words: int, seed: int) -> Iterator[tuple[float, Job]]:
+    def jobs(self, run: RunContext, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         """One epoch, in jobs that each stand for about `words` of the text, and say how many."""
 
     def rate(self, first: float, progress: float) -> float:
@@ -105,7 +105,7 @@ class WindowDescent(Descent):
         self.tables = WindowTables(*(each.detach().cpu().numpy() for each in weights))
         self._learning = [each.requires_grad for each in (weights[0], *weights[-2:])]
 
-    def jobs(self, run: Run, words: int, seed: int) -> Iterator[tuple[float, Job]]:
+    def jobs(self, run: RunContext, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         for batch in run.batches(tokens=words, seed=seed, prepared=False):
             yield int(batch["source.mask"].numpy().sum()), partial(self._learn, batch)
 
@@ -147,7 +147,7 @@ class GloveDescent(Descent):
         tensors = (table, objective.contexts, objective.biases, self.state["squares"])
         self.tables = GloveTables(*(each.detach().numpy() for each in tensors))
 
-    def jobs(self, run: Run, words: int, seed: int) -> Iterator[tuple[float, Job]]:
+    def jobs(self, run: RunContext, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         pairs = len(self.objective.cooccurrences)
         size = max(1, words * pairs // self.words)
         for start in np.random.default_rng(seed).permutation(range(0, pairs, size)).tolist():
@@ -177,7 +177,7 @@ class Inference:
     The same text always gets the same vector.
     """
 
-    def __init__(self, run: Run, passes: int) -> None:
+    def __init__(self, run: RunContext, passes: int) -> None:
         self.objective = next(t for t in run.model.terms.values() if isinstance(t, Paragraph))
         self.descent, self.passes = WindowDescent(run.model, self.objective), passes
 

@@ -13,8 +13,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from plait import Model, PlaitError, Run, notice
-from plait.interfaces import Assessment, Example, File, Row, Task, option
+from plait import Model, PlaitError, notice
+from plait.interfaces import Assessment, Example, File, Row, RunContext, Task, option
 from plait_vectors.evaluation import (
     Answers,
     Space,
@@ -44,7 +44,6 @@ class VectorTask(Task):
     """Running text, for a model that is an embedding and no more."""
 
     fields = inputs = ("text",)
-    standalone = True
 
     class Options(Task.Options):
         batch_tokens: int = option(
@@ -53,6 +52,9 @@ class VectorTask(Task):
         neighbours: int = option(10, "How many a prediction lists.", ge=1, neutral=True)
 
     options: Options
+
+    def evaluation_split(self, split: str) -> None:
+        """Return None, since vectors are scored on the task's own questions."""
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": row["text"]}
@@ -82,7 +84,7 @@ class VectorTask(Task):
             raise PlaitError(f"{record['input']!r:.60} has no vector. Take it out of the input.")
         return np.array([record["vector"]])
 
-    def known_words(self, run: Run, texts: Sequence[str]) -> Iterator[list[list[int]]]:
+    def known_words(self, run: RunContext, texts: Sequence[str]) -> Iterator[list[list[int]]]:
         """For each text, its pieces. Windows close over the words that are unknown."""
         tokenizer = run.tokenizers["source"]
         unknown = tokenizer.vocabulary.unk
@@ -90,7 +92,7 @@ class VectorTask(Task):
             ids = [each for each in tokenizer.encode([text])[0] if each != unknown]
             yield [ids[start : start + LONGEST] for start in range(0, len(ids), LONGEST)]
 
-    def mention_unused_test(self, run: Run) -> None:
+    def mention_unused_test(self, run: RunContext) -> None:
         if run.recipe.options.data.test:
             notice(f"`data.test` is not used: {self.name} is scored on {', '.join(self.metrics)}.")
 
@@ -135,17 +137,19 @@ class WordVectors(VectorTask, name="word_vectors"):
         names = ["analogy"] if self.options.analogies else []
         return dict.fromkeys([*names, *map(name_of, self.options.similarities)], True)
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         found: list[Example | str] = []
         for pieces in self.known_words(run, [row["text"] for row in rows]):
             found += [{"source": piece} for piece in pieces] or [NO_WORDS]
         return found
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         space = Space(run)
         return [self._answer(space, text) for text in inputs]
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         self.mention_unused_test(run)
         options, space = self.options, Space(run)
         answers: dict[str, Answers] = {}
@@ -224,7 +228,9 @@ class DocumentVectors(VectorTask, name="document_vectors"):
         heads, dim = super().heads(model), model.embedding_of("source").output_dim
         return heads | {"documents": document_table(len(self.learned.get("rows", "?")), dim)}
 
-    def examples(self, run: Run, rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         texts = [row["text"] for row in rows]
         found: list[Example | str] = []
         for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
@@ -232,13 +238,13 @@ class DocumentVectors(VectorTask, name="document_vectors"):
             found += [{"source": piece, "document": [row]} for piece in pieces] or [NO_WORDS]
         return found
 
-    def predict(self, run: Run, inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         records = list(self._answers(run, inputs))
         if lost := sum(bool(each["input"].strip()) and not each["vector"] for each in records):
             notice(f"{lost:,} of {len(records):,} texts have {NO_WORDS}, and so no neighbours.")
         return records
 
-    def assess(self, run: Run, rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         """Whether a training document, inferred as if it were new, is nearest to itself."""
         self.mention_unused_test(run)
         numbers = self.learned["numbers"]
@@ -264,7 +270,7 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return float(100 * totals[1] / max(totals[0], 1))
 
-    def _answers(self, run: Run, texts: Sequence[str]) -> Iterator[dict[str, Any]]:
+    def _answers(self, run: RunContext, texts: Sequence[str]) -> Iterator[dict[str, Any]]:
         table = run.model.heads["documents"].weight
         assert isinstance(table, Tensor)
         documents, infer = nn.functional.normalize(table[1:]), Inference(run, self.options.passes)

@@ -14,9 +14,9 @@ from dataclasses import asdict, replace
 import numpy as np
 import torch
 
-from plait import Run, notice
+from plait import notice
 from plait.errors import DivergedError
-from plait.interfaces import Event, Trainer, option
+from plait.interfaces import Event, RunContext, Trainer, TrainingContext, option
 from plait_vectors.glove import Glove
 from plait_vectors.objective import Static
 from plait_vectors.sgd import Descent, GloveDescent, WindowDescent
@@ -43,7 +43,7 @@ SECONDS_BETWEEN_CHECKPOINTS = 30
 
 
 class Loop:
-    def __init__(self, run: Run, options: HogwildOptions, trainer: Trainer) -> None:
+    def __init__(self, run: TrainingContext, options: HogwildOptions, trainer: Trainer) -> None:
         self.subject, self.options, self.trainer = run, options, trainer
         [objective] = run.model.terms.values()
         assert isinstance(objective, Glove | Windowed)
@@ -74,10 +74,10 @@ class Loop:
 
     def _save(self) -> None:
         notes = {"events": json.dumps(list(map(asdict, self.events)))}
-        self.trainer.save_checkpoint(self.subject, self.step, self.tensors, notes)
+        self.subject.save_checkpoint(self.step, self.tensors, notes)
 
     def _resume(self) -> None:
-        if (saved := self.trainer.load_checkpoint(self.subject)) is None:
+        if (saved := self.subject.load_checkpoint()) is None:
             return
         tensors, notes = saved
         for name, tensor in self.tensors.items():
@@ -167,7 +167,7 @@ class Hogwild(Trainer, name="hogwild"):
 
     options: Options
 
-    def check(self, run: Run) -> None:
+    def check(self, run: RunContext) -> None:
         recipe, terms = run.recipe.options, list(run.model.terms.values())
         if len(terms) != 1 or not isinstance(objective := terms[0], Static):
             raise recipe.refuse(
@@ -194,7 +194,7 @@ class Hogwild(Trainer, name="hogwild"):
         if recipe.precision not in ("auto", "float32"):
             raise recipe.refuse("precision", f"hogwild computes in float32. {ELSE}")
 
-    def fit(self, run: Run) -> None:
+    def fit(self, run: TrainingContext) -> None:
         run.model.cpu()
         try:
             Loop(run, self.options, self).run()

@@ -23,7 +23,7 @@ import plait
 from compatibility import kinds, observing, surface
 from plait.interfaces import Listener
 from plait.registry.catalog import registry
-from plait.runs.folder import RunFolder
+from plait.run_folder import RunFolder
 from plait_vectors import trainer
 
 

@@ -9,8 +9,8 @@ import safetensors.torch
 
 import plait
 from compatibility.observing import SAVED, answers, assert_agrees, history, releases, table
+from plait import checkpoint, fingerprints
 from plait.interfaces import option
-from plait.runs import formats, identity, weights
 from plait_recurrent import GruDecoder
 from plait_tokenizers import Word
 
@@ -135,8 +135,10 @@ def test_a_new_option_leaves_the_names_of_a_studys_runs_alone(registry):
     class Later(GruDecoder.Options):
         novelty: int = option(3, "Added by a later release.")
 
-    assert identity.stated(Later(layers=5)) == identity.stated(GruDecoder.Options(layers=5))
-    assert identity.stated(Later(novelty=4)) == {"type": "gru", "novelty": 4}
+    assert fingerprints.non_default(Later(layers=5)) == fingerprints.non_default(
+        GruDecoder.Options(layers=5)
+    )
+    assert fingerprints.non_default(Later(novelty=4)) == {"type": "gru", "novelty": 4}
 
 
 @pytest.mark.parametrize(
@@ -156,7 +158,7 @@ def test_a_later_format_is_refused_and_left_alone(cli, copy, name, file):
 def test_a_later_checkpoint_is_not_taken_for_a_damaged_one(copy):
     folder = copy(NEWEST, "interrupted")
     newest = max(folder.glob("interrupted/checkpoints/step-*"))
-    safetensors.torch.save_file({}, newest, {weights.HEADER: '{"format": 99}'})
+    safetensors.torch.save_file({}, newest, {checkpoint.HEADER: '{"format": 99}'})
     with pytest.raises(plait.PlaitError, match="Upgrade Plait"):
         plait.train(folder / "recipes/interrupted.yaml", folder / "interrupted")
     assert newest.is_file()
@@ -172,15 +174,15 @@ def test_an_option_of_a_later_release_asks_for_an_upgrade(copy):
 
 
 def test_migrations_apply_in_order(monkeypatch):
-    now = formats.FORMAT
-    monkeypatch.setattr(formats, "FORMAT", now + 3)
+    now = checkpoint.FORMAT
+    monkeypatch.setattr(checkpoint, "FORMAT", now + 3)
     for step in (0, 2):
 
         def double_and_add(stored, step=step):
             tensors = {name: 2 * each + step for name, each in stored["tensors"].items()}
             return stored | {"tensors": tensors}
 
-        monkeypatch.setitem(formats.MIGRATIONS, ("weights", now + step), double_and_add)
+        monkeypatch.setitem(checkpoint.MIGRATIONS, ("weights", now + step), double_and_add)
     plain = safetensors.torch.load_file(file := NEWEST / "classify/weights.safetensors")
-    migrated = weights.read(file)[0]
+    migrated = checkpoint.load_tensors(file)[0]
     assert plain and all(migrated[name].equal(4 * each + 2) for name, each in plain.items())

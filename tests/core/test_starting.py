@@ -8,7 +8,7 @@ import torch
 import plait
 from plait import PlaitError
 from plait.interfaces import Loss, Objective
-from plait.training.frozen_encoder import FrozenEncoder
+from plait.training.frozen_encoder import FrozenEncoderCache
 
 
 @pytest.fixture
@@ -110,7 +110,7 @@ def test_frozen_features_are_computed_once_and_change_nothing(
         return plait.train(run, tmp_path / name).model, sum(rows)
 
     cached, rows = train("cached")
-    monkeypatch.setattr(FrozenEncoder, "apply_to", lambda run: False)
+    monkeypatch.setattr(FrozenEncoderCache, "of", lambda *given: None)
     plain, plain_rows = train("plain")
     assert (rows, plain_rows) == (200, 300)  # once for the top layer, and once for the lower ones
     torch.testing.assert_close(cached.state_dict(), plain.state_dict())

@@ -10,7 +10,7 @@ import plait
 from plait import Recipe
 from plait.config.nodes import Origin
 from plait.config.yaml_io import parse, to_yaml
-from plait.data.batching import plan_lanes
+from plait.data.batching import plan_streams
 from plait.interfaces import Scorer, State, Vocabulary
 from plait_search import Beam, Greedy, Sample
 from plait_tokenizers import WordPiece
@@ -82,7 +82,7 @@ def test_a_written_recipe_reads_back(data):
 @quick
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=30), st.integers(1, 60))
 def test_lanes_hold_each_example_once_and_in_order(sizes, tokens):
-    plan = plan_lanes(sizes, tokens)
+    plan = plan_streams(sizes, tokens)
     lanes = [[batch[row] for batch in plan if row < len(batch)] for row in range(len(plan[0]))]
     assert np.concatenate(lanes).tolist() == list(range(len(sizes)))
 

@@ -6,7 +6,6 @@ import torch
 import plait
 from plait.analysis.study.design import design
 from plait.interfaces import collate
-from plait.runs.feed import Feed
 
 STACK = {"type": "transformer", "layers": 1}
 
@@ -48,7 +47,7 @@ def test_a_changed_tokenizer_is_not_served_the_cached_ids(on_text):
         run = plait.build(
             on_text(task="language_model", model={"decoder": "gru", "dim": 8}, tokenizer=tokenizer)
         )
-        return Feed(run, run._split("train"), training=True).sizes.sum()
+        return run.components.dataset("train", training=True).sizes.sum()
 
     assert lengths("char") - lengths("word") == 6  # the spaces
 

@@ -8,7 +8,7 @@ from torch import nn
 from plait.errors import PlaitError
 from plait.interfaces import Attention, Batch, Task
 from plait.nn import record_attention
-from plait.runs.run import Run
+from plait.run import Run
 
 NO_ATTENTION = "this model has no attention, so there is nothing to draw."
 
@@ -61,7 +61,7 @@ def explain_prediction(run: Run, text: str) -> dict[str, Any]:
 def _self_attention(run: Run, batch: Batch, kind: str, side: str) -> list[dict[str, Any]]:
     """Return each layer's weights for the batch's first row (a long text's first window)."""
     model, mask = run.model, batch[f"{side}.mask"][0]
-    with run._scoring(), record_attention(model) as recorded:
+    with run.components.inference(), record_attention(model) as recorded:
         if model.encoder is None and model.decoder is not None:
             model.decode(batch, model.decoder.start(continues=False))
         else:

@@ -8,15 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from plait import builders, loading
+from plait.config.config import Config
 from plait.config.layering import Overrides
 from plait.config.nodes import STAGE
-from plait.config.recipe import Recipe
 from plait.interfaces import Embedding, Memory, Outputs, Pooling, Task, collate
-from plait.model.model import Model
-from plait.runs import api, assembly, building, sources, tokenizers
-from plait.runs.backbones import sketched_features
-from plait.runs.inheriting import Inheritance
-from plait.runs.run import Run
+from plait.model import Model
+from plait.pretrained import Pretrained
+from plait.run import Recipe, Run
 
 BATCH_SIZE = 2
 LENGTHS = {"source": 7, "target": 5}
@@ -100,10 +99,10 @@ class ModelSummary:
 
 def inspect(subject: str, overrides: Overrides = ()) -> ModelSummary:
     """Summarise the model of a run folder, or of a recipe without reading its corpus."""
-    if trained := sources.is_run(subject):
-        run, assumed = api.load(subject, overrides), False
+    if trained := loading.is_run(subject):
+        run, assumed = Run(loading.load(subject, overrides)), False
     else:
-        run, assumed = _build_untrained(Recipe.load(subject, overrides)._last)
+        run, assumed = _build_untrained(Recipe.load(subject, overrides).config.last_stage)
     model = run.model
     root, lengths = _trace_modules(model.eval()), _dummy_lengths(model)
     return ModelSummary(
@@ -122,23 +121,22 @@ def inspect(subject: str, overrides: Overrides = ()) -> ModelSummary:
 def backbone_modules(model: Model) -> nn.Module:
     """Return the embeddings, stacks and pooling, which another task could be fine-tuned from."""
     poolings = [head for head in model.heads.values() if isinstance(head, Pooling)]
-    stacks = filter(None, (model.features, model.encoder, model.decoder))
+    stacks = [each for each in (model.features, model.encoder, model.decoder) if each is not None]
     return nn.ModuleList([*model.sides().values(), *stacks, *poolings])
 
 
-def _build_untrained(recipe: Recipe) -> tuple[Run, bool]:
+def _build_untrained(config: Config) -> tuple[Run, bool]:
     """Build the recipe's model. Also return whether its vocabulary sizes had to be assumed."""
-    run, init = assembly.sketch(recipe), recipe.options.init
+    run, init = loading.build_on_meta(config), config.options.init
     untrained = init and init.source.startswith(STAGE)
     if inherited := bool(init and init.takes_tokenizers and not untrained):
-        tokenizers.copy(Inheritance(run).parent, run)
-        known = building.vocabularies(run)
+        Pretrained(run).load_tokenizers()
+        vocabularies = builders.vocabularies(run.tokenizers)
     else:
-        known = building.assumed_vocabularies(run, full=True)
+        vocabularies = builders.assumed_vocabularies(run.tokenizers, full=True)
     # Allocate real weights, because a plugin's forward pass may not work on the meta device.
-    with recipe._locating(), torch.random.fork_rng(devices=[]):
-        run.model = building.model_of(run, known, sketched_features(run))
-    return run, not inherited
+    run.model = loading.seeded_model(run, vocabularies, None)
+    return Run(run), not inherited
 
 
 def _dummy_lengths(model: Model) -> dict[str, int]:

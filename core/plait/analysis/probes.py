@@ -11,6 +11,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from plait import loading
 from plait.config.nodes import Origin
 from plait.config.yaml_io import parse
 from plait.errors import PlaitError
@@ -18,8 +19,7 @@ from plait.interfaces import Attention, Decoder, Encoder, Memory, Options, Part
 from plait.interfaces import PositionalEncoding as Position
 from plait.interfaces.position import PositionSite
 from plait.interfaces.stack import Stack
-from plait.runs import api, sources
-from plait.runs.run import Run
+from plait.run import Run
 
 PartSpec = str | os.PathLike[str] | Mapping[str, Any] | Options | Stack | Run
 """A part as in a recipe (a name, a mapping, or a mapping in YAML), a built stack, or a run."""
@@ -128,7 +128,7 @@ def _check_length(length: int, limit: int | None) -> None:
 
 def _copy_existing_stack(spec: PartSpec, decoder: bool) -> Stack | None:
     if isinstance(spec, os.PathLike) or (isinstance(spec, str) and _is_folder(spec)):
-        spec = api.load(spec)
+        spec = Run(loading.load(os.fspath(spec)))
     if isinstance(spec, Run):
         spec = _stack_of_run(spec, decoder)
     return copy.deepcopy(spec).float().cpu() if isinstance(spec, Stack) else None
@@ -146,7 +146,7 @@ def _stack_of_run(run: Run, decoder: bool) -> Stack:
 
 
 def _is_folder(text: str) -> bool:
-    return "{" not in text and ("/" in text or sources.is_run(text))
+    return "{" not in text and ("/" in text or loading.is_run(text))
 
 
 def _parse_options(kind: type[Part], spec: PartSpec) -> Options:

@@ -7,6 +7,7 @@ import typer
 from plait.cli import data, inspection, listing, predicting, recipes, runs, studies
 from plait.cli.common import DebugOption, PluginsOption, command
 from plait.cli.plugin import app as plugin_app
+from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
 
 app = typer.Typer(
     help="Build neural text models from interchangeable parts. Try: plait train quickstart",
@@ -54,4 +55,7 @@ def _before_command(
 
 
 def main() -> None:
+    """Run the command. Only here, where the process is Plait's own, is it tuned for speed."""
+    reuse_freed_memory()
+    keep_few_kernels()
     app(prog_name="plait")

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from plait.config.recipe import Recipe
-from plait.data.named import files_in
+from plait import loading
+from plait.config.config import Config
 from plait.errors import PlaitError
 from plait.files import cache_folder
-from plait.runs import sources
-from plait.runs.run import Run
+from plait.registry.options import files_in
+from plait.run import Run
 
 _MARKERS = ("manifest.json", "pipeline.json", "study.json")
 """The files by which the folder of a run, a pipeline or a study is known."""
@@ -42,14 +42,14 @@ def _roles(out: Path, source: str, run: Run, input_file: str | None) -> Iterator
             yield f"one of Plait's own files in {entry.parent}"
     if real.suffix.lower() in _NEVER_PREDICTIONS:
         yield "a file of weights, a recipe or a plugin"
-    if _is_in(out, source) and not sources.is_stored_run(source):
+    if _is_in(out, source) and not loading.is_stored_run(source):
         yield "a file of the model"
-    stored = [sources.recipe_of(source)] if sources.is_stored_run(source) else []
-    for recipe in (run.recipe, *stored):  # an override may have replaced the stored data
+    stored = [loading.config_of(source)] if loading.is_stored_run(source) else []
+    for recipe in (run.components.recipe, *stored):  # an override may have replaced the stored data
         yield from (f"read as `{key}`" for key, file in _named(recipe) if _is_in(out, file))
 
 
-def _named(recipe: Recipe) -> Iterator[tuple[str, str]]:
+def _named(recipe: Config) -> Iterator[tuple[str, str]]:
     """Yield each file or folder that the recipe names, with its key. Runs are guarded apart."""
     for key, options in recipe.options.walk():
         for name, files in files_in(options).items():
@@ -59,7 +59,7 @@ def _named(recipe: Recipe) -> Iterator[tuple[str, str]]:
                     homes = (os.environ.get("PLAIT_DATA"), cache_folder() / "downloads")
                     places = [str(Path(home, corpus).expanduser()) for home in homes if home]
                 else:
-                    places = [] if sources.is_stored_run(file) else [file]
+                    places = [] if loading.is_stored_run(file) else [file]
                 yield from ((".".join((*key, name)), place) for place in places)
 
 

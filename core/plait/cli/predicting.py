@@ -1,7 +1,7 @@
 """`plait predict` and `score`."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -69,7 +69,6 @@ def predict(
     An --input that is a .csv, .tsv or .xlsx table is printed with the answers added to its rows.
     """
     from plait.cli import overwriting, tables, writing
-    from plait.data.checking import checked_lines
 
     kind, array = tables.format_of(input), out is not None and out.suffix.lower() == ".npy"
     if explain and not json:
@@ -91,7 +90,7 @@ def predict(
     lines = _inputs(texts, input, encoding)
     if not texts:
         name = input if input and input != "-" else "standard input"
-        lines = checked_lines(lines, loaded.task.check_input, name)
+        lines = _checked_lines(lines, loaded.task.check_input, name)
     table = found or tables.of_lines(loaded.task, lines)
     size = _at_once(texts, input, EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE)
     if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):
@@ -121,7 +120,7 @@ def score(
     json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, by token too.")] = False,
 ) -> None:
     """Print the natural logarithm of each line's probability under a language model."""
-    from plait.data.entries import chunks
+    from plait.data.lines import chunks
 
     loaded = _load(run, overrides, texts, input)
     for chunk in chunks(_inputs(texts, input, encoding), _at_once(texts, input, LINES_AT_ONCE)):
@@ -146,8 +145,8 @@ def _load(
 
 
 def _stream(run: "plait.Run", text: str) -> None:
-    run._refuse_nan_weights()
-    with run._scoring():
+    run.components.refuse_nan_weights()
+    with run.components.inference():
         for piece in run.task.stream(run, text):
             print(piece, end="", flush=True)
     print()
@@ -165,13 +164,13 @@ def _check_out(out: Path) -> None:
 def _answers(
     run: "plait.Run", rows: Iterator[tuple[list[str], str]], size: int, explain: bool
 ) -> Iterator[Answer]:
-    from plait.data.entries import chunks
-    from plait.runs.run import note_truncated
+    from plait.components import note_truncated
+    from plait.data.lines import chunks
 
     truncated = total = 0
     for chunk in chunks(rows, size):
         cells, lines = zip(*chunk, strict=True)
-        records = run._records(list(lines), explain)
+        records = run.components.records(lines, explain=explain)
         truncated += sum(bool(each.get("truncated")) for each in records)
         total += len(records)
         yield from zip(cells, records, strict=True)
@@ -193,6 +192,16 @@ def _printed(answers: Iterator[Answer], stream: TextIO) -> Iterator[Answer]:
         with redirect_stdout(stream):
             print_json(record)
         yield cells, record
+
+
+def _checked_lines(lines: Iterable[str], check: Callable[[str], None], file: str) -> Iterator[str]:
+    """The lines of `file`, each once `check` has passed it."""
+    for number, line in enumerate(lines, 1):
+        try:
+            check(line)
+        except plait.PlaitError as error:
+            raise plait.PlaitError(str(error), file=file, line=number) from error
+        yield line
 
 
 def _at_once(texts: list[str] | None, file: str | None, most: int) -> int:

@@ -26,9 +26,9 @@ def train(
     ] = None,
 ) -> None:
     """Train a recipe, then score the test split. Run again, it resumes."""
-    from plait.distributed.torchrun import lead
+    from plait.api import train_on_every_rank
 
-    run = lead(lambda: plait.train(plait.Recipe.load(recipe, overrides or ()), out), copied=False)
+    run = train_on_every_rank(lambda: plait.Recipe.load(recipe, overrides or ()), out, copied=False)
     if run is None:  # under torchrun, this process only helped
         return
     split = "test" if "test" in run.scores else "valid"

@@ -14,7 +14,7 @@ from plait.errors import PlaitError
 from plait.interfaces import Format, Row, Task
 from plait.messages import notice
 from plait.registry.catalog import registry
-from plait.runs.run import Run
+from plait.run import Run
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from plait.config import yaml_io
-from plait.config.choosing import as_format
 from plait.config.merging import options_at
 from plait.config.nodes import CORPUS, Node
-from plait.data.options import SPLITS, DataOptions
+from plait.data.corpus import SPLITS, DataOptions
 from plait.errors import suggest
-from plait.interfaces.options import FILE, slots
 from plait.registry.catalog import registry
+from plait.registry.options import FILE, as_format, slots
 
 
 def expand(data: Node) -> Node:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from plait.config.nodes import CORPUS, is_name
-from plait.interfaces.options import FILE, Options, slots
+from plait.registry.options import FILE, Options, slots
 
 
 def settings(options: Options) -> dict[str, Any]:
@@ -51,12 +51,12 @@ def _changes(old: Options, new: Options) -> dict[str, str]:
     changed = [key for key in before | after if before.get(key) != after.get(key)]
     swapped = [key.removesuffix("type") for key in changed if key.endswith(".type")]
     return {
-        key: f"{key}: {_show(before.get(key))} → {_show(after.get(key))}"
+        key: f"{key}: {show_value(before.get(key))} → {show_value(after.get(key))}"
         for key in changed
         if (key in before and key in after)
         or not any(key.startswith(part) and key != f"{part}type" for part in swapped)
     }
 
 
-def _show(value: object) -> str:
+def show_value(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -6,16 +6,16 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from plait.config import corpora, starting, yaml_io
-from plait.config.choosing import as_format
+from plait.config import corpora, init, yaml_io
 from plait.config.merging import assign, merge, options_at
 from plait.config.nodes import Node, Origin, expand_home, next_rank
 from plait.config.options import ROOT, RecipeOptions
+from plait.data.in_memory import with_files
 from plait.data.limits import Limits
 from plait.errors import Key, PlaitError, suggest
 from plait.interfaces import Task
-from plait.interfaces.options import slots
 from plait.registry.catalog import registry
+from plait.registry.options import as_format, slots
 
 Overrides = Mapping[str, object] | Iterable[str]
 """Values by dotted key, or `KEY=VALUE` texts whose values are YAML."""
@@ -114,7 +114,7 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
     for key, value in edits:
         if key == ("data",):
             tree, value = tree.with_child("data", None), corpora.expand(value)
-        elif len(key) > 1 and not ("init" in tree.value and key[0] in starting.TOKENIZERS):
+        elif len(key) > 1 and not ("init" in tree.value and key[0] in init.TOKENIZERS):
             tree = tree.with_child(key[0], with_task_defaults(tree).children.get(key[0]))
         tree = assign(tree, key, value, ROOT) or tree
         if key == ("data",):
@@ -133,10 +133,10 @@ def with_task_defaults(tree: Node) -> Node:
     return _over(options.part.defaults, named.origin, tree)
 
 
-def with_inherited(tree: Node, recipe_of: starting.Lookup) -> Node:
+def with_inherited(tree: Node, recipe_of: init.Lookup) -> Node:
     """Lay the recipe over the parts of the run that it starts from."""
-    init = tree.children.get("init")
-    return _over(starting.inherited(init, recipe_of), init.origin, tree) if init else tree
+    node = tree.children.get("init")
+    return _over(init.inherited(node, recipe_of), node.origin, tree) if node else tree
 
 
 def _over(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:
@@ -147,6 +147,7 @@ def _over(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:
 def edits_in(overrides: Overrides) -> list[Edit]:
     batch = Origin("", str(Path.cwd()))
     if isinstance(overrides, Mapping):
+        overrides = with_files(overrides)
         nodes = {
             key: Node.of(value, replace(batch, source=f"override {key}"))
             for key, value in overrides.items()

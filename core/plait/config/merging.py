@@ -5,9 +5,9 @@ from dataclasses import replace
 from plait.config.literal_text import as_typed, item_annotation
 from plait.config.nodes import Node, Origin
 from plait.errors import Key, PlaitError
-from plait.interfaces.options import FILE, Options, Slot, slots
 from plait.messages import notice
 from plait.registry.catalog import registry
+from plait.registry.options import FILE, Options, Slot, slots
 
 _UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int | list[str | int])
 """An option that a part accepts without declaring it, as a table's format accepts columns."""
@@ -105,6 +105,8 @@ def _set(
 def _type_of(node: Node, slot: Slot) -> object:
     if "type" in node.children:
         return node.children["type"].value
+    if slot.default is None and slot.options and slot.options.part:
+        return slot.options.part.default_name
     return slot.default.get("type") if isinstance(slot.default, dict) else slot.default
 
 

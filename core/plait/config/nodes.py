@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from plait.errors import Key, PlaitError
-from plait.interfaces.options import Options
-from plait.interfaces.part import Part
+from plait.registry.options import Options
+from plait.registry.part import Part
 
 CORPUS = "corpus:"
 STAGE = "stage:"

@@ -2,10 +2,11 @@
 
 from typing import Literal
 
-from plait.config.starting import FeatureOptions, InitOptions
-from plait.data.options import DataOptions
+from plait.config.init import InitOptions
+from plait.data.corpus import DataOptions
 from plait.interfaces import (
     Combination,
+    Features,
     Objective,
     Options,
     Search,
@@ -14,8 +15,8 @@ from plait.interfaces import (
     Trainer,
     option,
 )
-from plait.interfaces.options import Slot
-from plait.model.options import ModelOptions
+from plait.model import ModelOptions
+from plait.registry.options import Slot
 
 
 class RecipeOptions(Options):
@@ -27,7 +28,7 @@ class RecipeOptions(Options):
     target_tokenizer: Tokenizer.Options | None = option(None, "A separate one for the target side.")
     model: ModelOptions = option(..., "The parts of the network.")
     init: InitOptions | None = option(None, "Another run to start from.")
-    features: FeatureOptions | None = option(None, "Another run whose layers the encoder reads.")
+    features: Features.Options | None = option(None, "Another run whose layers the encoder reads.")
     freeze: list[str] = option([], "Modules that learn nothing: encoder, or encoder.layers.0.")
     objectives: list[Objective.Options] = option([], "The terms of the loss.")
     train: Trainer.Options = option("gradient", "How the model is fitted.")

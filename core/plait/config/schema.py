@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import TypeAdapter
 
 from plait.config.options import RecipeOptions
-from plait.interfaces.options import FILE, Options, Slot, slots
-from plait.interfaces.part import Part
 from plait.registry.catalog import registry
+from plait.registry.options import FILE, Options, Slot, slots
+from plait.registry.part import Part
 
 Schema = dict[str, Any]
 

@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from plait.config.choosing import Owners
 from plait.config.merging import item_slot, options_at
 from plait.config.nodes import Node, Origin
 from plait.config.options import ROOT
 from plait.errors import Key, PlaitError, suggest
-from plait.interfaces.options import FILE, Options, Slot, slots
+from plait.registry.options import FILE, Options, Owners, Slot, slots
 
 Root = TypeVar("Root", bound=Options)
 
@@ -47,7 +46,7 @@ def validate(
         kind = IncompleteRecipe if errors[0]["type"] == "missing" else InvalidRecipe
         raise kind(lines) from invalid
     for key, nested in options.walk():
-        nested._key = key
+        nested.set_key(key)
         runs = stages if stages and key[:1] in [("init",), ("features",), ("combine",)] else {}
         _resolve_files(nested, tree.trail(key)[-1], runs)
     return options

@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from plait.data.cache import TensorStore
 from plait.data.limits import Limits
 from plait.data.lines import open_decompressed, read_lines, uncompressed_name
 from plait.data.shipped import locate
 
 __all__ = [
     "Limits",
+    "TensorStore",
     "distributed_map",
     "in_batches",
     "locate",
@@ -24,12 +26,11 @@ _MODULES = {
     "distributed_map": "plait.ranks",
     "in_batches": "plait.data.batching",
     "map_batches": "plait.data.batching",
-    "unknown_words": "plait.data.spellings",
+    "unknown_words": "plait.data.batching",
 }
 
 if TYPE_CHECKING:
-    from plait.data.batching import in_batches, map_batches
-    from plait.data.spellings import unknown_words
+    from plait.data.batching import in_batches, map_batches, unknown_words
     from plait.ranks import distributed_map
 else:
 

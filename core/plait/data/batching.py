@@ -8,14 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from plait.data.spellings import with_spellings
 from plait.interfaces.batch import Batch, Example, collate
+from plait.interfaces.vocabulary import Unknown
 from plait.ranks import distributed_map
 
 Label = TypeVar("Label")
 Result = TypeVar("Result")
 
-PADDED_MOST = 4
+SPELLINGS = ".spellings"
+"""The suffix of the column that holds the text of a side's unknown words."""
+MAX_PADDING = 4
 """A padded side holds at most this many times a batch's tokens, however long a source is."""
 POOL = 1 << 18
 """Examples that are sorted together. It bounds the memory that planning takes."""
@@ -50,16 +52,16 @@ def plan_batches(
     return batches
 
 
-def plan_lanes(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
+def plan_streams(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
     """Batches in which each row goes on from the same row of the batch before.
 
-    The examples, in order, are dealt into lanes of about equal length. The longer come first, so
+    The examples, in order, are cut into streams of about equal length. The longer come first, so
     the last batch may lack some rows at its end.
     """
     size = np.asarray(sizes)
     count = int(np.clip(tokens // size.max(), 1, len(size)))
-    lanes = np.array_split(np.arange(len(size)), count)
-    starts, lengths = np.array([(lane[0], len(lane)) for lane in lanes]).T
+    streams = np.array_split(np.arange(len(size)), count)
+    starts, lengths = np.array([(stream[0], len(stream)) for stream in streams]).T
     return [starts[lengths > step] + step for step in range(lengths[0])]
 
 
@@ -88,6 +90,31 @@ def map_batches(
     return dict(chain.from_iterable(distributed_map(compute, _batch_keys(examples, tokens))))
 
 
+def with_spellings(example: Example) -> Example:
+    """For each unknown word of a source: its place, the number of its bytes, and those bytes."""
+    added: Example = {name + SPELLINGS: [] for name in example if name.endswith("source")}
+    for name, packed in added.items():
+        for place, id_ in enumerate(example[name.removesuffix(SPELLINGS)]):
+            if isinstance(id_, Unknown):
+                spelt = id_.text.encode()
+                packed += [place, len(spelt), *spelt]
+    return example | added
+
+
+def unknown_words(batch: Batch, side: str, unk: int | None) -> dict[tuple[int, int], str]:
+    """By row and place, the words of `batch[side]` that the vocabulary lacks, where known."""
+    if side + SPELLINGS not in batch:
+        return {}
+    ids, found = batch[side].tolist(), {}
+    for row, packed in enumerate(batch[side + SPELLINGS].tolist()):
+        at = 0
+        while at + 1 < len(packed) and (size := packed[at + 1]):
+            if ids[row][packed[at]] == unk:  # or else an objective has hidden it
+                found[row, packed[at]] = bytes(packed[at + 2 : at + 2 + size]).decode()
+            at += 2 + size
+    return found
+
+
 def _batch_keys(examples: Mapping[Label, Example], tokens: int) -> list[list[Label]]:
     keys = list(examples)
     widths = [max(map(len, example.values())) for example in examples.values()]
@@ -102,7 +129,7 @@ def _batch(examples: Mapping[Label, Example], keys: list[Label], device: torch.d
 
 def _cuts(size: NDArray[np.int64], width: NDArray[np.int64], tokens: int) -> Iterator[slice]:
     totals = np.cumsum(size)
-    most = PADDED_MOST * tokens
+    most = MAX_PADDING * tokens
     start = 0
     while start < len(size):
         stop = int(totals.searchsorted(totals[start] - size[start] + tokens, side="right"))

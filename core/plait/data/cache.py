@@ -1,19 +1,28 @@
-"""Entries in the cache folder: each is written once, whole, by one process."""
+"""The cache folder. Each entry is written once, atomically, and verified before it is used."""
 
 import hashlib
 import json
+import tempfile
+import threading
+import weakref
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from plait.errors import PlaitError
 from plait.files import PARTIAL, atomic, cache_folder, remove
 
-VERSION = 2
-"""Raise this when the same files and options would give another entry than before."""
-CHECKSUM = ".checksum"
+if TYPE_CHECKING:
+    from torch import Tensor
+
+VERSION = 3
+"""Raise this when the same files and options would give a different entry than before."""
+CHECKSUM, INFO = ".checksum", "info.json"
+
+Info = dict[str, Any]
 
 
 def digest(*pieces: object) -> str:
@@ -33,6 +42,16 @@ def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
                     fill(partial)
                     (partial / CHECKSUM).write_bytes(_checksum(partial))
     return folder
+
+
+def cached_with_info(kind: str, key: object, fill: Callable[[Path], Info]) -> tuple[Path, Info]:
+    """Like `cached`, but also keep and return the JSON value that `fill` returns."""
+
+    def fill_with_info(folder: Path) -> None:
+        (folder / INFO).write_text(json.dumps(fill(folder)), encoding="utf-8")
+
+    folder = cached(kind, key, fill_with_info)
+    return folder, json.loads((folder / INFO).read_bytes())
 
 
 def _is_intact(folder: Path) -> bool:
@@ -85,3 +104,50 @@ def locked(path: Path) -> Iterator[None]:
 
 def _lock_of(path: Path) -> Path:
     return path.with_name(f".{path.name}.lock")
+
+
+class TensorStore:
+    """A mapping to named tensors that is too large for memory, and lasts as long as the process.
+
+    Attributes:
+        size: the bytes that it holds, in an anonymous file in the cache folder.
+    """
+
+    def __init__(self) -> None:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._places: dict[Hashable, tuple[int, int]] = {}
+        self._lock = threading.Lock()
+        self.size = 0
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._places
+
+    def __setitem__(self, key: Hashable, tensors: Mapping[str, "Tensor"]) -> None:
+        from safetensors.torch import save
+
+        packed = save({name: each.cpu().contiguous().clone() for name, each in tensors.items()})
+        with self._lock:
+            try:
+                self._file.seek(self.size)
+                self._file.write(packed)
+                self._file.flush()
+            except OSError as error:
+                with suppress(OSError):  # closing at exit would fail on the same bytes
+                    self._file.close()
+                raise PlaitError(
+                    f"the cache cannot be written ({error.strerror}). Free some space, or set "
+                    "PLAIT_CACHE to another folder, then run the same command again.",
+                    file=cache_folder(),
+                ) from error
+            self._places[key] = self.size, len(packed)
+            self.size += len(packed)
+
+    def __getitem__(self, key: Hashable) -> dict[str, "Tensor"]:
+        from safetensors.torch import load
+
+        start, size = self._places[key]
+        with self._lock:
+            self._file.seek(start)
+            return load(self._file.read(size))

@@ -9,12 +9,12 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.data.options import SPLITS
-from plait.data.split import Split
+from plait.data.splits import Split
 from plait.errors import PlaitError
 from plait.interfaces.batch import Row
 from plait.messages import notice
 
+SPLITS = ("train", "valid", "test")
 DOCUMENT = "document"
 DEFAULT_SHARE = 0.05
 DEFAULT_MOST = 1000

@@ -1,4 +1,4 @@
-"""A recipe's `data` section as splits of rows."""
+"""A recipe's `data` section, and the splits that it describes."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -6,18 +6,41 @@ from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import field_validator
 
-from plait.data.carving import DOCUMENT, carve, carve_documents, records
-from plait.data.checking import check_rows
-from plait.data.options import SPLITS, DataOptions
-from plait.data.reading import read_split
-from plait.data.split import Split
+from plait.data.carving import DOCUMENT, SPLITS, carve, carve_documents, records
+from plait.data.splits import Split, check_rows, read_split
 from plait.errors import PlaitError, suggest
-from plait.interfaces.batch import Row
-from plait.interfaces.format import Format
+from plait.interfaces import Format, Options, Row, option
 from plait.messages import notice
 
-__all__ = ["Corpus", "Split"]
+__all__ = ["SPLITS", "Corpus", "DataOptions"]
+
+
+class SplitOptions(Options):
+    """How missing splits are carved out of `train`."""
+
+    valid: int | float | None = option(None, "A share of train below 1, or a number of records.")
+    test: int | float | None = option(None, "A share of train below 1, or a number of records.")
+    seed: int = option(0, "Fixes the carving. It is apart from `train.seed`.", ge=0)
+
+    @field_validator("valid", "test", mode="before")
+    @classmethod
+    def _share_or_count(cls, size: object) -> object:
+        share = isinstance(size, float) and 0 < size < 1
+        if size is not None and not share and not (type(size) is int and size >= 1):
+            raise ValueError("expected a share between 0 and 1, or a whole number of records.")
+        return size
+
+
+class DataOptions(Options):
+    """The corpus: a shipped one's name, or a format for each split."""
+
+    train: Format.Options | None = option(None, "What the model learns from.")
+    valid: Format.Options | None = option(None, "What guides training. Carved if not given.")
+    test: Format.Options | None = option(None, "What is scored at the end.")
+    split: SplitOptions = option({}, "How missing splits are carved out of train.")
+    languages: dict[str, str] = option({}, "The language code of each field, where known.")
 
 
 class Corpus:
@@ -64,7 +87,7 @@ class Corpus:
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str) -> Split | None:
-        """The split called `name`, or None for one that is neither given nor carved."""
+        """Return the split called `name`, or None if it is neither given nor carved."""
         if name not in SPLITS:
             raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
         if name not in self._splits:
@@ -74,12 +97,17 @@ class Corpus:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
 
+    def fingerprints(self) -> dict[str, str]:
+        """Read every split, and return a hash of each one's records."""
+        splits = {name: self.split(name) for name in SPLITS}
+        return {name: split.fingerprint for name, split in splits.items() if split is not None}
+
     def _read(self, name: str) -> Split:
         reader = self._formats[name]
         extra = {DOCUMENT: DOCUMENT} if DOCUMENT in reader.fields else {}
         split = read_split(name, reader, extra | self.columns)
         if self._check:
-            check_rows(split, self._check, reader, f"data.{name}")
+            check_rows(split, self._check, reader)
         return split
 
     def _sizes_to_carve(self, validates: bool) -> dict[str, float | None]:
@@ -101,10 +129,10 @@ class Corpus:
         return sizes
 
     def _carve(self, name: str) -> Split:
-        whole = self._whole
+        whole = self._train_file
 
         def rows() -> Iterator[Row]:
-            return compress(whole, (self._homes == SPLITS.index(name)).tobytes())
+            return compress(whole, (self._assignment == SPLITS.index(name)).tobytes())
 
         how = [self.carved, self.options.split.seed, self.inputs, self.label]
         split = Split(name, [whole.fingerprint, how, name], rows)
@@ -116,15 +144,15 @@ class Corpus:
         return split
 
     @cached_property
-    def _whole(self) -> Split:
+    def _train_file(self) -> Split:
         return self._read("train")
 
     @cached_property
-    def _homes(self) -> NDArray[np.int8]:
-        wanted = {name: records(size, len(self._whole)) for name, size in self.carved.items()}
+    def _assignment(self) -> NDArray[np.int8]:
+        wanted = {name: records(size, len(self._train_file)) for name, size in self.carved.items()}
         seed = self.options.split.seed
         if DOCUMENT in self._formats["train"].fields:
-            homes = carve_documents(self._whole, wanted, inputs=self.inputs, seed=seed)
-            if homes is not None:
-                return homes
-        return carve(self._whole, wanted, inputs=self.inputs, label=self.label, seed=seed)
+            assignment = carve_documents(self._train_file, wanted, inputs=self.inputs, seed=seed)
+            if assignment is not None:
+                return assignment
+        return carve(self._train_file, wanted, inputs=self.inputs, label=self.label, seed=seed)

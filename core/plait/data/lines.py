@@ -2,19 +2,23 @@
 
 import codecs
 import difflib
+import hashlib
 import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO, TypeVar, cast
 
 from plait.data.limits import Limits
 from plait.errors import PlaitError, explain
 from plait.messages import notice
+
+Item = TypeVar("Item")
 
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 UNDECODABLE = re.compile("[\udc80-\udcff]")
@@ -205,3 +209,16 @@ def _suggest_file(path: Path) -> str:
         if near := longer or difflib.get_close_matches(typed, names, n=1):
             return f"Did you mean {names[near[0]]!r}?"
     return "Check the path."
+
+
+def hash_file(path: Path) -> str:
+    """Return the SHA-256 of a file's raw bytes."""
+    with open_file(path) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def chunks(items: Iterable[Item], size: int = 1024) -> Iterator[list[Item]]:
+    """Yield lists of `size` items, and a shorter last one."""
+    remaining = iter(items)
+    while chunk := list(islice(remaining, size)):
+        yield chunk

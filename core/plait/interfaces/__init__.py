@@ -3,17 +3,16 @@
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
 from plait.interfaces.batch import Batch, Example, Row, collate
 from plait.interfaces.combination import Combination
+from plait.interfaces.context import RunContext, TrainingContext
+from plait.interfaces.conversion import Exporter, Importer
 from plait.interfaces.embedding import Embedding
-from plait.interfaces.exporter import Exporter
+from plait.interfaces.features import Features
 from plait.interfaces.format import Format
-from plait.interfaces.importer import Importer
 from plait.interfaces.listener import Event, Listener
 from plait.interfaces.memory import Memory
 from plait.interfaces.metric import Metric
 from plait.interfaces.objective import Loss, Objective, Outputs
 from plait.interfaces.optimizer import Optimizer, Schedule
-from plait.interfaces.options import File, Options, option
-from plait.interfaces.part import Part
 from plait.interfaces.pooling import Pooling
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
 from plait.interfaces.search import Hypothesis, Predictor, Scorer, Search
@@ -23,6 +22,8 @@ from plait.interfaces.task import Assessment, Task
 from plait.interfaces.tokenizer import Tokenizer
 from plait.interfaces.trainer import Trainer
 from plait.interfaces.vocabulary import Unknown, Vocabulary
+from plait.registry.options import File, Options, option
+from plait.registry.part import Part
 
 __all__ = [
     "Assessment",
@@ -36,6 +37,7 @@ __all__ = [
     "Event",
     "Example",
     "Exporter",
+    "Features",
     "File",
     "Format",
     "Hypothesis",
@@ -56,6 +58,7 @@ __all__ = [
     "Positions",
     "Predictor",
     "Row",
+    "RunContext",
     "Schedule",
     "ScoredAttention",
     "Scorer",
@@ -64,6 +67,7 @@ __all__ = [
     "Task",
     "Tokenizer",
     "Trainer",
+    "TrainingContext",
     "Unknown",
     "Vocabulary",
     "collate",

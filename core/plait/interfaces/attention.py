@@ -12,11 +12,11 @@ from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from plait.interfaces.memory import Memory
-from plait.interfaces.part import Part
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
 from plait.ops.functional import masked_softmax
 from plait.ops.linear import projection
+from plait.registry.part import Part
 
 WeightHooks = Mapping[nn.Module, tuple[Callable[[Tensor, Positions], None], ...]]
 WEIGHT_HOOKS: ContextVar[WeightHooks] = ContextVar(

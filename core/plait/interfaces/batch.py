@@ -1,28 +1,37 @@
 """The forms that data takes on its way to a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 Row = dict[str, str]
-"""One record as read from a file, by the task's field names."""
+"""One record as read from a file, keyed by the task's fields."""
 
-Example = dict[str, list[int]]
-"""One record as token ids, by name. An encoder reads `source` and a decoder `target`."""
+Example = dict[str, list[Any]]
+"""One record as named columns. An encoder reads `source` and a decoder `target`.
+
+Each column is a list of any length, either of integers, such as token ids and classes, or of
+floats, such as a regression's label.
+"""
 
 Batch = dict[str, Tensor]
-"""Examples padded with 0 on the right: each name's ids [B, T], and `name.mask` [B, T]."""
+"""Examples padded with 0 on the right: each column [B, T], and its `NAME.mask` [B, T]."""
 
 
-def collate(columns: Mapping[str, Sequence[Sequence[int]]]) -> Batch:
-    """Pad each name's sequences to the longest of them, and to at least one token."""
+def collate(columns: Mapping[str, Any]) -> Batch:
+    """Pad each column's sequences to the longest, and to at least one value.
+
+    Integers become int64 and floats float32.
+    """
     batch = {}
     for name, sequences in columns.items():
         lengths = np.array([len(sequence) for sequence in sequences])
         mask = np.arange(lengths.max(initial=1)) < lengths[:, None]
-        ids = np.zeros(mask.shape, dtype=np.int64)
-        ids[mask] = np.concatenate(sequences)
-        batch[name], batch[f"{name}.mask"] = torch.from_numpy(ids), torch.from_numpy(mask)
+        values = np.concatenate([each for each in sequences if len(each)] or [lengths[:0]])
+        padded = np.zeros(mask.shape, np.float32 if values.dtype.kind == "f" else np.int64)
+        padded[mask] = values
+        batch[name], batch[f"{name}.mask"] = torch.from_numpy(padded), torch.from_numpy(mask)
     return batch

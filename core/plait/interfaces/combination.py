@@ -1,25 +1,29 @@
-"""Joins other runs to a run's own model."""
+"""The interface of a recipe's `combine` section."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from plait.interfaces.part import Part
+from plait.interfaces.context import RunContext
 from plait.interfaces.search import Scorer
-
-if TYPE_CHECKING:
-    from plait.runs.run import Run
+from plait.registry.part import Part
 
 
 class Combination(Part, kind="combination"):
-    """A recipe's `combine` section. It acts in scoring and search, and never in training."""
+    """Joins other runs to a run's own model, in scoring and search but never in training."""
+
+    def check(self, run: RunContext) -> None:
+        """Refuse a run that it cannot serve. By default, that is one which generates no text."""
+        if not run.model.writes:
+            raise self.options.refuse(
+                None, f"the task {run.task.name} cannot be combined in this way. Remove it."
+            )
 
     @abstractmethod
-    def combine(self, run: "Run", own: Scorer) -> Scorer:
-        """The scorer to use in place of the run's `own`. It is asked for once."""
+    def combine(self, run: RunContext, own: Scorer) -> Scorer:
+        """Return the scorer to use in place of the run's `own`. It is called once."""
 
     def vote(
-        self, run: "Run", inputs: Sequence[str], own: Sequence[dict[str, float]]
+        self, run: RunContext, inputs: Sequence[str], own: Sequence[dict[str, float]]
     ) -> list[dict[str, float]]:
-        """For a classifier: each input's probabilities by label, in place of the run's `own`."""
+        """Return each input's probabilities by label, in place of a classifier's `own`."""
         raise self.options.refuse(None, "is for models that write text. Classifiers take ensemble.")

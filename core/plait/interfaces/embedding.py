@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 from torch import Tensor, nn
 
 from plait.interfaces.batch import Batch
-from plait.interfaces.part import Part
 from plait.interfaces.tokenizer import Tokenizer
 from plait.interfaces.vocabulary import Vocabulary
+from plait.registry.part import Part
 
 
 class Embedding(Part, nn.Module, kind="embedding"):

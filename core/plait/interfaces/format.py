@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import ClassVar
 
 from plait.interfaces.batch import Row
-from plait.interfaces.options import option
-from plait.interfaces.part import Part
+from plait.registry.options import option
+from plait.registry.part import Part
 
 
 class Format(Part, kind="format"):

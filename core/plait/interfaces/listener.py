@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from plait.interfaces.part import Part
+from plait.registry.part import Part
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.interfaces.part import Part
+from plait.registry.part import Part
 
 
 class Metric(Part, kind="metric"):

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from plait.interfaces.batch import Batch, Example
 from plait.interfaces.memory import Memory
-from plait.interfaces.options import option
-from plait.interfaces.part import Part
 from plait.interfaces.tokenizer import Tokenizer
+from plait.registry.options import option
+from plait.registry.part import Part
 
 if TYPE_CHECKING:
-    from plait.model.model import Model
+    from plait.model import Model
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import nn
 
-from plait.interfaces.part import Part
+from plait.registry.part import Part
 
 
 class Optimizer(Part, kind="optimizer"):

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from torch import Tensor, nn
 
 from plait.interfaces.memory import Memory
-from plait.interfaces.part import Part
+from plait.registry.part import Part
 
 
 class Pooling(Part, nn.Module, kind="pooling"):

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
-from plait.interfaces.part import Part
+from plait.registry.part import Part
 
 
 @dataclass(frozen=True)

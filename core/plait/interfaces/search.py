@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from plait.errors import PlaitError
 from plait.interfaces.batch import Batch
-from plait.interfaces.part import Part
 from plait.interfaces.state import State
 from plait.interfaces.vocabulary import Vocabulary
+from plait.registry.part import Part
 
 
 class Scorer(ABC):

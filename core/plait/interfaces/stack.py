@@ -8,13 +8,13 @@ from torch import Tensor, nn
 from plait.errors import PlaitError
 from plait.interfaces.attention import Attention
 from plait.interfaces.memory import Memory
-from plait.interfaces.options import Options as BaseOptions
-from plait.interfaces.options import option, slots
-from plait.interfaces.part import Part
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
 from plait.interfaces.state import State
 from plait.ops.dropout import Dropout
 from plait.ops.linear import projection
+from plait.registry.options import Options as BaseOptions
+from plait.registry.options import option, slots
+from plait.registry.part import Part
 
 
 class Stack(Part, nn.Module):

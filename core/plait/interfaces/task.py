@@ -11,15 +11,15 @@ from torch import nn
 
 from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
-from plait.interfaces.options import option
-from plait.interfaces.part import Part
+from plait.interfaces.context import RunContext
 from plait.interfaces.search import Scorer
+from plait.registry.options import option
+from plait.registry.part import Part
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-    from plait.model.model import Model
-    from plait.runs.run import Run
+    from plait.model import Model
 
 Statistics: TypeAlias = "NDArray[np.float64] | csr_array"
 """One row of counts an example: [examples, K]."""
@@ -57,6 +57,9 @@ class Assessment:
 class Task(Part, kind="task"):
     """Connects text to a model. `languages` is the corpus's language for each field, if known.
 
+    A new task sets `fields` and `inputs`, and writes `metrics`, `heads`, `examples`, `predict` and
+    `assess`. Everything else has a default.
+
     Attributes:
         columns: for each of `fields`, the corpus's field to read it from. Itself unless set.
         learned: what `learn` gave. It is empty while a recipe is only being checked.
@@ -75,10 +78,6 @@ class Task(Part, kind="task"):
     """Whether rows also get a `document` id, if the format has one. Carving keeps them whole."""
     label: str | None = None
     """The field that holds a class, if one does. Carving keeps the classes in proportion."""
-    standalone: ClassVar[bool] = False
-    """Whether `assess` brings its own questions. It then gets no rows, and picks no weights."""
-    votes: ClassVar[bool] = False
-    """Whether it calls `run.vote`. Only then, or if the model writes, is `combine` allowed."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
@@ -106,7 +105,7 @@ class Task(Part, kind="task"):
         If one is called `loss`, it stands for the objectives' figures, which are not measured.
         """
 
-    def check(self, run: "Run") -> None:
+    def check(self, run: RunContext) -> None:
         """Refuse a recipe that this task cannot serve. Its tokenizers have learned nothing yet."""
 
     def check_row(self, row: Row) -> None:
@@ -130,9 +129,17 @@ class Task(Part, kind="task"):
         wanted = [name for name in self.fields if name not in self.inputs]
         return not wanted or any(row[name].strip() for row in rows for name in wanted)
 
-    @abstractmethod
+    def evaluation_split(self, split: str) -> str | None:
+        """Return the split of the corpus whose rows `assess` is given when `split` is scored.
+
+        A task that brings a benchmark of its own returns None. It is then given no rows, is scored
+        once, and has no say in which weights are kept.
+        """
+        return split
+
     def texts(self, row: Row) -> dict[str, str]:
-        """The text that tokenizers learn from, by side: `source`, `target` or both."""
+        """Return the text that tokenizers learn from, by side: `source`, `target` or both."""
+        return {"source": " ".join(row[name] for name in self.inputs)}
 
     def labels_in(self, row: Row) -> Sequence[str]:
         """The labels that a row teaches, for `plait data` to count."""
@@ -143,7 +150,9 @@ class Task(Part, kind="task"):
         """The layers that turn hidden states into answers. Refuses a model that does not fit."""
 
     @abstractmethod
-    def examples(self, run: "Run", rows: Sequence[Row], *, training: bool) -> list[Example | str]:
+    def examples(
+        self, run: RunContext, rows: Sequence[Row], *, training: bool
+    ) -> list[Example | str]:
         """The rows as token ids, all with the same names. A row may give any number of examples.
 
         In training, a row may give the reason to drop it instead. Results are cached, so they may
@@ -152,7 +161,7 @@ class Task(Part, kind="task"):
         is not empty.
         """
 
-    def frame(self, run: "Run", ids: Sequence[int]) -> tuple[list[int], int]:
+    def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
         """One text as the run's first stack is used to it, and the place of its first token."""
         framed, owners = run.tokenizers["source"].frame(ids)
         return framed, owners.index(0) if ids else 0
@@ -161,16 +170,16 @@ class Task(Part, kind="task"):
         """Whether each example goes on from the last, with the decoder's state carried over."""
         return False
 
-    def scorer(self, run: "Run") -> Scorer:
+    def scorer(self, run: RunContext) -> Scorer:
         """The run's own model, as a search sees it."""
         return run.model.scorer()
 
-    @abstractmethod
     def size(self, lengths: Mapping[str, Any]) -> Any:
-        """The tokens that examples count for in a batch, from an array of lengths for each name."""
+        """Return the tokens that each example counts for in a batch, given its columns' lengths."""
+        return lengths["source" if "source" in lengths else "target"]
 
     @abstractmethod
-    def predict(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
 
     def line(self, row: Row) -> str:
@@ -185,15 +194,15 @@ class Task(Part, kind="task"):
         """What one of `predict`'s records adds to a .npy file: [rows, width]."""
         raise PlaitError(f"the task {self.name} gives no vectors. Write to another kind of file.")
 
-    def stream(self, run: "Run", text: str) -> Iterator[str]:
+    def stream(self, run: RunContext, text: str) -> Iterator[str]:
         """The `output` for one input, in pieces as they are written."""
         yield self.predict(run, [text])[0]["output"]
 
-    def likelihoods(self, run: "Run", texts: Sequence[str]) -> list[dict[str, Any]]:
+    def likelihoods(self, run: RunContext, texts: Sequence[str]) -> list[dict[str, Any]]:
         """One record a text, each scored alone: its `log_probability`, and that of its `tokens`."""
         raise PlaitError(f"the task {self.name} gives texts no probability. Use a language model.")
 
-    def explain(self, run: "Run", inputs: Sequence[str]) -> list[dict[str, Any]]:
+    def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         """`predict`'s records, with whatever shows how each answer came about.
 
         Reports and plots draw a record's `attention`: a list of mappings, each with a `kind`
@@ -206,9 +215,12 @@ class Task(Part, kind="task"):
         )
 
     @abstractmethod
-    def assess(self, run: "Run", rows: Sequence[Row]) -> Assessment:
+    def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         """Answer every row, and compare each answer with its reference."""
 
-    @abstractmethod
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
-        """One of `metrics`, for any set of examples whose statistics sum to `totals`."""
+        """Return one of `metrics` for any set of examples whose statistics sum to `totals`.
+
+        By default the statistics are a numerator and a denominator, and this is their ratio.
+        """
+        return float(totals[0] / totals[1]) if totals[1] else 0.0

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from plait.errors import PlaitError
-from plait.interfaces.part import Part
 from plait.interfaces.vocabulary import Vocabulary
+from plait.registry.part import Part
 
 
 class Tokenizer(Part, kind="tokenizer"):

@@ -1,1 +1,1 @@
-"""Finds the parts and recipes that plugins offer."""
+"""Parts, their options, and the registry that finds them in plugins."""

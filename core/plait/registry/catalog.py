@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import TypeVar
 
 from plait.errors import PlaitError, suggest
-from plait.interfaces.part import Part
 from plait.messages import notice
 from plait.registry import plugins
+from plait.registry.part import Part
 from plait.registry.plugins import Failure, Plugin
+
+PLAIT = "plait-nlp"
+"""The distribution that the built-in parts belong to."""
 
 PartClass = TypeVar("PartClass", bound=type[Part])
 
@@ -89,7 +92,7 @@ class Registry:
     def _shipped(self) -> Iterator[tuple[str, Path]]:
         """Plait's own names come first; a later plugin's clashing name gets its owner's prefix."""
         seen = set()
-        for plugin in sorted(self.plugins, key=lambda each: each.owner != "plait-nlp"):
+        for plugin in sorted(self.plugins, key=lambda each: each.owner != PLAIT):
             if plugin.recipes is None:
                 continue
             for file in sorted(plugin.recipes.rglob("*.yaml")):

@@ -12,8 +12,8 @@ from pathlib import Path
 import pluggy
 
 from plait.errors import PlaitError, explain
-from plait.interfaces.part import Part
 from plait.registry import hooks, sources
+from plait.registry.part import Part
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from plait.config.merging import assign
 from plait.config.nodes import Node, Origin
 from plait.errors import PlaitError, suggest
 from plait.interfaces import Options, Part
-from plait.interfaces.options import Slot
 from plait.registry import plugins
 from plait.registry.catalog import registry
+from plait.registry.options import Slot
 from plait.testing.runner import options_of
 
 

@@ -9,8 +9,7 @@ from torch import Tensor, nn
 
 from plait.interfaces import Batch, Decoder, Encoder, Memory, Objective, Options, State, Vocabulary
 from plait.interfaces.stack import Stack
-from plait.model.model import Model
-from plait.model.options import ModelOptions
+from plait.model import Model, ModelOptions
 from plait.testing.checks import Results
 
 Lengths = Sequence[int]

@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from plait import checkpoint
 from plait.config.nodes import Origin
 from plait.config.yaml_io import parse, to_yaml
 from plait.interfaces import Batch, Decoder, Options
 from plait.nn import has_bf16
-from plait.runs import weights
-from plait.runs.uninitialised import shapes_only
+from plait.nn.building import on_meta_device
 from plait.testing.checks import Results, checks, require, require_finite, require_same
 from plait.testing.fixtures import Fixture, StackFixture, float_keys
 
@@ -45,7 +45,7 @@ def gradients_of(part: nn.Module, inputs: Batch) -> Results:
     "Python.",
 )
 def validation(fixture: Fixture) -> None:
-    with shapes_only():
+    with on_meta_device():
         fixture.construct()
 
 
@@ -131,8 +131,8 @@ def saving(fixture: Fixture) -> None:
     fixture.run(saved.train(), fixture.sample())  # running statistics must be saved too
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder, "weights.safetensors")
-        weights.write(file, weights.weights_of(saved))
-        weights.fill(fresh, weights.read(file)[0], file)
+        checkpoint.save_tensors(file, checkpoint.weights_of(saved))
+        checkpoint.load_into(fresh, checkpoint.load_tensors(file)[0], file)
     require_same(
         fixture.run_unpadded(saved.eval(), batch),
         fixture.run_unpadded(fresh, batch),

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from plait.interfaces import Batch, Loss, Memory, Objective
-from plait.model.model import Model
+from plait.model import Model
 from plait.testing.checks import (
     Results,
     checks,

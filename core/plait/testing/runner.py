@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from plait.errors import OptionError, PlaitError, explain, suggest
 from plait.interfaces import Options, Part
-from plait.model.options import ModelOptions
+from plait.model import ModelOptions
 from plait.testing import attention, general, objective, position, stacks
 from plait.testing.checks import Check, CheckFailed
 from plait.testing.fixtures import Fixture, ObjectiveFixture, StackFixture

@@ -1,1 +1,1 @@
-"""Gradient descent."""
+"""Gradient descent: one training step, the callbacks around it, and several ranks."""

@@ -1,15 +1,11 @@
 """Tells a run that has diverged from one that has trained, however little."""
 
 from itertools import islice
-from typing import TYPE_CHECKING
 
+from plait.components import Components
 from plait.errors import DivergedError
-from plait.model.tally import Tally
-from plait.runs.folder import RunFolder
-from plait.runs.manifest import Manifest
-
-if TYPE_CHECKING:
-    from plait.runs.run import Run
+from plait.metrics import MetricAccumulator
+from plait.run_folder import Manifest
 
 BATCHES = 4
 _ADVICE = (
@@ -18,7 +14,7 @@ _ADVICE = (
 )
 
 
-def training_loss(run: "Run") -> float | None:
+def _training_loss(run: Components) -> float | None:
     """Return the loss on a few training batches, always the same, with no dropout.
 
     The validation loss would not do, since overfitting raises it. A model with no objectives, such
@@ -26,18 +22,24 @@ def training_loss(run: "Run") -> float | None:
     """
     if not run.model.terms:
         return None
-    tally, tokens = Tally(run.model), min(1024, run.task.options.batch_tokens)
-    with run._scoring():
+    metrics, tokens = MetricAccumulator(run.model), min(1024, run.task.options.batch_tokens)
+    with run.inference():
         for batch in islice(run.batches("train", tokens=tokens), BATCHES):
-            tally.add(run.model(batch), run.model.counts(batch))
-    return tally.means()["loss"]
+            metrics.add(run.model(batch), run.model.counts(batch))
+    return metrics.means()["loss"]
 
 
-def check(run: "Run") -> None:
+def record_initial_loss(run: Components) -> None:
+    # It is measured when resuming too, so that cached features come from the same batches.
+    loss = _training_loss(run)
+    if Manifest.read(run.files.manifest_file).initial_loss is None:
+        run.files.update_manifest(initial_loss=loss)
+
+
+def check(run: Components) -> None:
     """Raise if training has raised the loss by more than 1, and by more than half."""
-    assert run.folder is not None
-    initial = Manifest.read(RunFolder(run.folder).manifest_file).initial_loss
-    if initial is None or (final := training_loss(run)) is None:
+    initial = Manifest.read(run.files.manifest_file).initial_loss
+    if initial is None or (final := _training_loss(run)) is None:
         return
     if not final - initial <= max(1.0, abs(initial) / 2):
         raise DivergedError(

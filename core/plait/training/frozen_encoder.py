@@ -1,63 +1,63 @@
-"""A frozen encoder's work on the training examples, done once."""
+"""Caches a frozen encoder's outputs, so that each training example is encoded only once."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from plait.data.shelf import Shelf
-from plait.interfaces import Batch, Memory
-from plait.runs.feed import Feed
-
-if TYPE_CHECKING:
-    from plait.runs.run import Run
+from plait.data.cache import TensorStore
+from plait.data.dataset import Indices, MicroBatch, TokenizedDataset
+from plait.devices import Placement
+from plait.interfaces import Memory
+from plait.model import Model
 
 GROUP_TOKENS = 1024
 
 
-class FrozenEncoder:
-    """An example always has the same neighbours, so a resumed run gets the same bits."""
+class FrozenEncoderCache:
+    """An example is always encoded with the same others, so a resumed run gets the same bits."""
 
-    def __init__(self, run: "Run", feed: Feed) -> None:
-        self.model, self.placement, self.feed = run.model, run._placement, feed
-        self.groups = feed.plan(GROUP_TOKENS)
-        self.group_of = np.empty(len(feed.sizes), dtype=np.int32)
+    def __init__(self, model: Model, dataset: TokenizedDataset, placement: Placement) -> None:
+        self.model, self.dataset, self.placement = model, dataset, placement
+        self.groups = dataset.plan(GROUP_TOKENS)
+        self.group_of = np.empty(len(dataset), dtype=np.int32)
         for number, group in enumerate(self.groups):
             self.group_of[group] = number
-        self.shelf = Shelf()
+        self.store = TensorStore()
 
-    @staticmethod
-    def apply_to(run: "Run") -> bool:
-        model = run.model
-        needed = {"embedding", "encoder"} | ({"features"} if model.features else set())
-        return model.encoder is not None and needed <= set(model.frozen)
+    @classmethod
+    def of(
+        cls, model: Model, dataset: TokenizedDataset, placement: Placement
+    ) -> "FrozenEncoderCache | None":
+        """Return a cache if the encoder and everything below it are frozen."""
+        below = {"embedding", "encoder"} | ({"features"} if model.features else set())
+        frozen = model.encoder is not None and below <= set(model.frozen)
+        return cls(model, dataset, placement) if frozen else None
 
-    def of(self, indices: np.ndarray, raw: Batch, prepared: Batch) -> Memory | None:
-        """None if an objective changed the encoder's input, as masking does."""
-        if any(
-            prepared[name] is not raw.get(name) for name in prepared if name.startswith("source")
-        ):
+    def get(self, micro_batch: MicroBatch) -> Memory | None:
+        """Return the encoder's output, or None if an objective changed its input, as by masking."""
+        indices, raw, prepared = micro_batch.indices, micro_batch.raw, micro_batch.prepared
+        if any(prepared[key] is not raw.get(key) for key in prepared if key.startswith("source")):
             return None
         [mask] = self.placement.move({"mask": raw["source.mask"]}).values()
         top = self._fetch(indices, layers=False)
-        return _Remembered(top, mask, lambda: self._fetch(indices, layers=True))
+        return _CachedMemory(top, mask, lambda: self._fetch(indices, layers=True))
 
-    def _fetch(self, indices: np.ndarray, *, layers: bool) -> dict[str, Tensor]:
+    def _fetch(self, indices: Indices, *, layers: bool) -> dict[str, Tensor]:
         rows = []
         for index in indices.tolist():
-            if (index, layers) not in self.shelf:
+            if (index, layers) not in self.store:
                 self._encode(self.groups[self.group_of[index]], layers)
-            rows.append(self.shelf[index, layers])
+            rows.append(self.store[index, layers])
         padded = {name: pad_sequence([row[name] for row in rows], True) for name in rows[0]}
         return self.placement.move(padded)
 
     @torch.no_grad()
-    def _encode(self, group: np.ndarray, layers: bool) -> None:
+    def _encode(self, group: Indices, layers: bool) -> None:
         with self.placement.autocast(training=True):
-            memory = self.model.encode(self.placement.move(self.feed.batch(group)))
+            memory = self.model.encode(self.placement.move(self.dataset.batch(group)))
         assert memory is not None
         sequences = {"states": memory.states}
         if layers:
@@ -68,10 +68,10 @@ class FrozenEncoder:
         for row, index in enumerate(group.tolist()):
             own = {name: each[row, : lengths[row]] for name, each in sequences.items()}
             own |= {} if layers else {"summary": memory.summary[row]}
-            self.shelf[index, layers] = own
+            self.store[index, layers] = own
 
 
-class _Remembered(Memory):
+class _CachedMemory(Memory):
     """The lower layers take far more room than the top, so they are kept only if they are read."""
 
     def __init__(

@@ -1,13 +1,18 @@
-"""The `train` section of most recipes."""
-
-from typing import TYPE_CHECKING
+"""The `train` section of most recipes: its options, and the plugin hook that offers it."""
 
 from plait.errors import suggest
-from plait.interfaces import Listener, Optimizer, Schedule, Trainer, option
-from plait.model.tally import Tally
-
-if TYPE_CHECKING:
-    from plait.runs.run import Run
+from plait.interfaces import (
+    Listener,
+    Optimizer,
+    Part,
+    RunContext,
+    Schedule,
+    Trainer,
+    TrainingContext,
+    option,
+)
+from plait.metrics import MetricAccumulator
+from plait.registry.hooks import hookimpl
 
 
 class GradientTrainer(Trainer, name="gradient"):
@@ -21,7 +26,7 @@ class GradientTrainer(Trainer, name="gradient"):
         minutes: float | None = option(None, "Time to train for. Such runs do not repeat.", gt=0)
         batch_tokens: int = option(4096, "Target tokens an update, padding aside.", ge=1)
         accumulate: int = option(
-            1, "Micro-batches an update: less memory, the same gradient.", ge=1, neutral=True
+            1, "Gradient accumulation: micro-batches an update.", ge=1, neutral=True
         )
         processes: int | None = option(
             None,
@@ -29,6 +34,9 @@ class GradientTrainer(Trainer, name="gradient"):
             "If not set: as many as torchrun started, or 1.",
             ge=1,
             neutral=True,
+        )
+        timeout_minutes: float = option(
+            30, "How long a process waits for the others before it gives up.", gt=0, neutral=True
         )
         recompute: bool = option(
             False,
@@ -38,23 +46,23 @@ class GradientTrainer(Trainer, name="gradient"):
         compile: bool = option(
             False, "Train through `torch.compile`, which takes a while to start.", neutral=True
         )
-        optimizer: Optimizer.Options = option("adamw", "How weights follow their gradients.")
-        schedule: Schedule.Options = option("linear", "How the learning rate moves.")
+        optimizer: Optimizer.Options = option("adamw", "The optimizer, with its learning rate.")
+        schedule: Schedule.Options = option("linear", "The learning rate schedule.")
         layer_decay: float = option(
             1.0, "Each layer's learning rate, as a share of the one above it.", gt=0, le=1
         )
         unfreeze_every: float | None = option(
-            None, "Train the heads first, and thaw one more layer after this many epochs.", gt=0
+            None, "Gradual unfreezing: epochs between one layer and the next below.", gt=0
         )
-        clip: float = option(1.0, "Largest gradient norm. 0 turns clipping off.", ge=0)
+        clip: float = option(1.0, "Gradient clipping: the largest norm. 0 turns it off.", ge=0)
         metric: str | None = option(
-            None, "What picks the best weights. The task's main one if not set."
+            None, "The metric that picks the best weights. The task's main one if not set."
         )
         validate_every: int | None = option(
             None, "Updates between validations. An epoch if not set.", ge=1
         )
         patience: int | None = option(
-            None, "Stop after this many validations with no new best.", ge=1
+            None, "Early stopping: validations with no new best before training ends.", ge=1
         )
         average: int = option(
             1,
@@ -66,7 +74,7 @@ class GradientTrainer(Trainer, name="gradient"):
         )
         log_every: int = option(20, "Updates between records in metrics.jsonl.", ge=1, neutral=True)
         listeners: list[Listener.Options] = option(
-            [], "Who else is told of progress.", neutral=True
+            [], "Callbacks that receive training events.", neutral=True
         )
 
     options: Options
@@ -77,7 +85,7 @@ class GradientTrainer(Trainer, name="gradient"):
         self.schedule = Schedule.build(options.schedule)
         self.listeners = [Listener.build(each) for each in options.listeners]
 
-    def check(self, run: "Run") -> None:
+    def check(self, run: RunContext) -> None:
         if not run.model.terms:
             raise run.recipe.options.refuse(
                 "objectives", "there is nothing to learn. List one, or choose another `train` type."
@@ -89,20 +97,28 @@ class GradientTrainer(Trainer, name="gradient"):
                 raise self.options.refuse(name, "this model has no layers to apply it to.")
         self.metric(run)
 
-    def metric(self, run: "Run") -> tuple[str, bool]:
-        """The name of the figure that picks the best weights, and whether higher is better."""
-        known = ({} if run.task.standalone else run.task.metrics) | Tally(run.model).directions()
+    def metric(self, run: RunContext) -> tuple[str, bool]:
+        """Return the metric that picks the best weights, and whether higher is better."""
+        known = run.task.metrics if run.task.evaluation_split("valid") else {}
+        known = known | MetricAccumulator(run.model).directions()
         name = self.options.metric or next(iter(known))
         if name not in known:
             raise self.options.refuse("metric", f"{name!r} is not measured. {suggest(name, known)}")
         return name, known[name]
 
-    def estimate(self, run: "Run") -> float:
-        from plait.training.estimate import estimate
+    # The training loop is imported late, since every command imports this plugin.
 
-        return estimate(run, self)
+    def estimate(self, run: RunContext) -> float:
+        from plait.training.estimate import training_seconds
 
-    def fit(self, run: "Run") -> None:
-        from plait.training.loop import fit
+        return training_seconds(run)
 
-        fit(run, self)
+    def fit(self, run: TrainingContext) -> None:
+        from plait.training.launch import fit
+
+        fit(run)
+
+
+@hookimpl
+def plait_parts() -> list[type[Part]]:
+    return [GradientTrainer]

@@ -1,10 +1,1 @@
-"""Offers the gradient trainer, through an entry point like any other plugin's."""
-
-from plait.interfaces import Part
-from plait.registry.hooks import hookimpl
-from plait.training.gradient import GradientTrainer
-
-
-@hookimpl
-def plait_parts() -> list[type[Part]]:
-    return [GradientTrainer]
+from plait.training.gradient import plait_parts  # noqa: F401

@@ -6,9 +6,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from torch.nn.utils.rnn import pad_sequence
 
+from data_fixtures import tokenize
 from plait import PlaitError
+from plait.data import dataset
 from plait.data.batching import plan_batches
-from plait.data.examples import encode
+from plait.data.splits import Split
 
 
 @pytest.fixture
@@ -30,7 +32,7 @@ def to_examples(rows):
 
 def test_batches_equal_torchs_padding(split):
     kept = [each for each in map(example, range(4000)) if isinstance(each, dict)]
-    examples = encode(split, to_examples, "key")
+    examples = tokenize(split, to_examples, "key")
     assert len(examples) == len(kept)
     indices = np.random.default_rng(0).permutation(len(kept))
     batch = examples.batch(indices)
@@ -44,12 +46,12 @@ def test_batches_equal_torchs_padding(split):
 
 
 def test_drops_are_counted_from_the_cache_too(split, caplog):
-    encode(split, to_examples, "key")
-    encode(split, lambda rows: pytest.fail("the cache has them"), "key")
+    tokenize(split, to_examples, "key")
+    tokenize(split, lambda rows: pytest.fail("the cache has them"), "key")
     counts = "1,024 with an empty side, 3 with a side too long"
     assert caplog.messages == [f"Dropped 1,027 of the 4,000 records of data.train: {counts}."] * 2
     with pytest.raises(PlaitError, match=r"every record .* 4,000 with an empty side"):
-        encode(split, lambda rows: ["an empty side"] * len(rows), "another tokenizer")
+        tokenize(split, lambda rows: ["an empty side"] * len(rows), "another tokenizer")
 
 
 def greedy(pairs, tokens):
@@ -88,3 +90,16 @@ def test_the_seed_mixes_ties_and_batches():
     assert sorted(map(sorted, plan(1, 0))) != sorted(map(sorted, plan(1, 1)))
     firsts = [sizes[batch[0]] for batch in plan(1, 0)]
     assert firsts != sorted(firsts)
+
+
+def test_a_column_of_floats_stays_float_however_late_its_first_value(monkeypatch):
+    monkeypatch.setattr(dataset, "WRITER_BATCH", 2)
+    labels = [[], [], [], [0.25], [1.5, -2.0]]
+    split = Split("train", "floats", lambda: [{"n": str(n)} for n in range(5)])
+
+    def to_examples(rows):
+        return [{"ids": [int(row["n"])], "label": labels[int(row["n"])]} for row in rows]
+
+    batch = tokenize(split, to_examples, "key").batch([4, 0, 3])
+    assert batch["label"].tolist() == [[1.5, -2.0], [0, 0], [0.25, 0]]
+    assert batch["label.mask"].sum(1).tolist() == [2, 0, 1] and batch["ids"].dtype == torch.int64

@@ -8,7 +8,7 @@ import pytest
 
 from plait import PlaitError
 from plait.data.carving import records
-from plait.data.options import SPLITS
+from plait.data.corpus import SPLITS
 from plait.errors import OptionError
 from plait.registry.catalog import registry
 from plait_formats import Tsv

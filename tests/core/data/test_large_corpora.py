@@ -7,9 +7,9 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from data_fixtures import tokenize
 from plait.data import carving
-from plait.data.examples import encode
-from plait.data.split import Split
+from plait.data.splits import Split
 
 TRAIN, VALID, TEST = range(3)
 
@@ -48,8 +48,10 @@ def test_few_distinct_inputs_are_all_candidates(monkeypatch):
 
 def test_the_cache_can_be_deleted_while_it_is_read(rows, cache):
     split = Split("train", "key", lambda: rows)
-    examples = encode(split, lambda some: [{"ids": [len(r["text"])] * 30} for r in some], "key")
+    examples = tokenize(split, lambda some: [{"ids": [len(r["text"])] * 30} for r in some], "key")
+    examples.batch([0])
+    lengths = examples.lengths
     shutil.rmtree(cache)
     assert list(zip(split, copy.deepcopy(split), strict=True)) == [(row, row) for row in rows]
     assert examples.batch([3499, 3999, 0])["ids"].tolist() == [[n] * 30 for n in (9, 8, 6)]
-    assert examples.lengths["ids"].tolist() == [30] * 4000
+    assert lengths["ids"].tolist() == [30] * 4000

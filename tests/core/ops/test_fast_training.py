@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from plait.interfaces import KeyValues, Positions, PositionSite, State
-from plait.model.token_head import TokenHead
+from plait.model import TokenHead
 from plait.nn import Dropout, head_loss
 from plait.ops import cross_entropy as losses
 from plait.ops.allocator import keep_few_kernels

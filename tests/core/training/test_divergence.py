@@ -5,9 +5,9 @@ import json
 import pytest
 
 import plait
+from plait import devices
 from plait.errors import DivergedError
 from plait.interfaces import Listener
-from plait.runs import placement
 
 
 @pytest.mark.parametrize("lr", [3, 1e6])
@@ -45,9 +45,9 @@ def test_resuming_on_other_hardware_keeps_or_records_the_precision(
 ):
     often = {"train.checkpoint_every": 1, "train.log_every": 1, "train.steps": 4}
     recipe = recipe.override({"precision": "auto"} | often)
-    monkeypatch.setattr(placement, "has_bf16", lambda device: bf16_at_first)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: bf16_at_first)
     with pytest.raises(KeyboardInterrupt):
         plait.train(recipe.override({"train.listeners": [plait.register(Interrupt)]}), tmp_path)
-    monkeypatch.setattr(placement, "has_bf16", lambda device: not bf16_at_first)
+    monkeypatch.setattr(devices, "has_bf16", lambda device: not bf16_at_first)
     plait.train(recipe, tmp_path)
     assert json.loads((tmp_path / "manifest.json").read_text())["precision"] == used

@@ -1,9 +1,8 @@
 import torch
 
 from plait.interfaces import Vocabulary
-from plait.model.model import Model
-from plait.model.options import ModelOptions
-from plait.training.layer_rates import decay_by_layer
+from plait.model import Model, ModelOptions
+from plait.training.layers import decay_by_layer
 
 
 def test_with_no_stack_the_embedding_is_the_layer_below_the_heads():

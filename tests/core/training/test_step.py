@@ -7,25 +7,25 @@ import torch
 from torch import nn
 
 import plait
+from plait.devices import tf32
 from plait.interfaces import Decoder, Encoder, Loss, Memory, Objective
-from plait.runs.feed import Feed
-from plait.runs.tf32 import tf32
-from plait.training.updater import Updater
+from plait.ranks import ALONE
+from plait.training.launch import build_trainer
 
 
-def updater_of(run):
-    return Updater(run, run._trainer, Feed(run, run._split("train"), training=True))
+def trainer_of(run):
+    return build_trainer(run.components, ALONE, [])
 
 
 def after_a_step(recipe):
     """The weights, and the size of what the forward pass kept for the backward one."""
     run, kept = plait.build(recipe.override({"train.optimizer": "sgd"})), []
-    updater = updater_of(run)
+    trainer = trainer_of(run)
     counting = torch.autograd.graph.saved_tensors_hooks(
         lambda tensor: kept.append(tensor.numel()) or tensor, lambda tensor: tensor
     )
-    with updater.training(), counting:
-        updater.update(1, 1.0)
+    with trainer.training_mode(), counting:
+        trainer.train_step(1.0)
     assert not any("forward" in vars(each) for each in run.model.modules())
     return run.model.state_dict(), sum(kept)
 
@@ -98,24 +98,24 @@ def test_an_update_never_waits_for_the_device(recipe):
     """A tensor on the meta device has no values, so whatever asks for one raises."""
     run = plait.build(recipe.override({"train.accumulate": 2, "train.optimizer": "adamw"}))
     run.model.to("meta")
-    run._placement.device = torch.device("meta")
-    updater = updater_of(run)
-    updater.update(1, 1.0)
-    assert len(updater.optimizer.state) == len(updater.parameters)
+    run.components.placement.device = torch.device("meta")
+    trainer = trainer_of(run)
+    trainer.train_step(1.0)
+    assert len(trainer.optimizer.state) == len(trainer.parameters)
 
 
 def test_fp16_skips_an_update_that_overflows_and_resumes_with_its_scale(recipe):
     def in_fp16():
         run = plait.build(recipe.override({"train.optimizer": "adamw"}))
-        run._placement.training_type = torch.float16
-        return updater_of(run)
+        run.components.placement.training_type = torch.float16
+        return trainer_of(run)
 
     first, second = in_fp16(), in_fp16()
     first.scaler.update(2.0**40)
-    first.update(1, 1.0)
-    assert first.report()["loss"] > 0
+    first.train_step(1.0)
+    first.log()  # which raises if it takes the overflow for divergence
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
-    second.restore(*first.state(), "a checkpoint")
+    second.load_state_dict(*first.state_dict())
     assert second.scaler.get_scale() == 2.0**39
 
 

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 import plait
 from plait.interfaces import Listener, Loss, Objective
-from plait.runs.claiming import locked
+from plait.run_folder import locked
 from toy import files
 
 NO_DROPOUT = {"model.encoder.dropout": 0, "model.decoder.dropout": 0}

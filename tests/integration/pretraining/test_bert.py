@@ -5,21 +5,23 @@ import pytest
 import torch
 
 import plait
-from plait import PlaitError
+from plait import PlaitError, builders
 from plait.analysis.inspection import backbone_modules
+from plait.components import Components
 from plait.data.carving import carve_documents
 from plait.interfaces import Tokenizer, Vocabulary
-from plait.runs import building
-from plait.runs.uninitialised import shapes_only
+from plait.nn.building import on_meta_device
 from plait_objectives.masked import WholeWords
 
 
 @pytest.mark.parametrize(("size", "count"), [("base", 109_482_240), ("large", 335_141_888)])
 def test_the_backbone_is_as_large_as_the_papers(size, count):
-    run = plait.Run(plait.Recipe.load(f"pretrain/bert-{size}"))
+    run = Components(plait.Recipe.load(f"pretrain/bert-{size}").config)
     vocabulary = Vocabulary(run.recipe.options.tokenizer.vocab_size, mask=4)
-    with shapes_only():
-        model = building.model_of(run, dict.fromkeys(["source", "target"], vocabulary), None)
+    with on_meta_device():
+        model = builders.build_model(
+            run.recipe.options, run.task, dict.fromkeys(["source", "target"], vocabulary)
+        )
     assert sum(each.numel() for each in backbone_modules(model).parameters()) == count
 
 

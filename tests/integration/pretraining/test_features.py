@@ -6,7 +6,7 @@ import torch
 import plait
 from plait import PlaitError
 from plait.data import in_batches
-from plait.training.updater import Updater
+from plait.training.trainer import Trainer
 
 
 @pytest.fixture
@@ -75,9 +75,11 @@ def test_the_run_stands_alone_and_hands_its_features_on(reader, elmo, classifier
 
 def test_an_interrupted_run_ends_with_the_same_weights(reader, tmp_path, monkeypatch):
     recipe = reader.override({"train.steps": 6, "train.checkpoint_every": 1})
-    whole, update = plait.train(recipe, tmp_path / "whole"), Updater.update
+    whole, update = plait.train(recipe, tmp_path / "whole"), Trainer.train_step
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Updater, "update", lambda *given: 1 / (given[1] - 3) and update(*given))
+        patch.setattr(
+            Trainer, "train_step", lambda self, lr: 1 / (self.state.step - 2) and update(self, lr)
+        )
         plait.train(recipe, tmp_path / "cut")
     resumed = plait.train(recipe, tmp_path / "cut")
     assert all(map(torch.equal, whole.model.parameters(), resumed.model.parameters()))

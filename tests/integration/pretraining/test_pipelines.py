@@ -5,7 +5,7 @@ import torch
 
 import plait
 from plait import PlaitError
-from plait.training.loop import Loop
+from plait.training.gradient import GradientTrainer
 
 PIPELINE = """\
 stages:
@@ -33,8 +33,10 @@ def file(texts, tmp_path):
 @pytest.fixture
 def fitted(monkeypatch):
     """The names of the folders in which any training takes place."""
-    names, run = [], Loop.run
-    monkeypatch.setattr(Loop, "run", lambda loop: names.append(loop.folder.path.name) or run(loop))
+    names, fit = [], GradientTrainer.fit
+    monkeypatch.setattr(
+        GradientTrainer, "fit", lambda self, run: names.append(run.folder.name) or fit(self, run)
+    )
     return names
 
 

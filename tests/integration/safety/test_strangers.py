@@ -14,7 +14,7 @@ import torch
 import plait
 from plait import PlaitError
 from plait.files import remove
-from plait.runs import allowance
+from plait.nn import building
 
 
 def edit(file, old, new):
@@ -177,7 +177,7 @@ def test_a_run_loads_and_answers_without_the_remote_things_that_it_came_from(the
 @pytest.fixture
 def frugal(monkeypatch):
     """So that a thousand tiny tensors need not be built before the refusal."""
-    monkeypatch.setattr(allowance, "SPARE_VALUES", 1 << 22)
+    monkeypatch.setattr(building, "SPARE_VALUES", 1 << 22)
 
 
 @pytest.mark.parametrize(

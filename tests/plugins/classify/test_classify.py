@@ -43,7 +43,7 @@ def test_any_stack_answers_alike_in_any_batch(on_rows, kind, name):
     together = [each["probabilities"]["x"] for each in run.predict(texts, details=True)]
     alone = [run.predict([text], details=True)[0]["probabilities"]["x"] for text in texts]
     assert together == pytest.approx(alone, abs=1e-5)
-    assert run.evaluate()["loss"] == pytest.approx(run._losses("test")["loss"], abs=1e-5)
+    assert run.evaluate()["loss"] == pytest.approx(run.components.losses("test")["loss"], abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import plait
-from plait import PlaitError
+from plait import PlaitError, prepare
+from plait.components import Components
 from plait.interfaces import collate
-from plait.runs.preparing import complete
 from plait_tokenizers import Word
 
 MASK = 4
@@ -30,8 +30,8 @@ def filler(on_rows, registry, tmp_path):
         task = {"type": "fill", **options}
         recipe = on_rows(TEXTS, test, task=task, model=model, tokenizer="masking")
         recipe = recipe.override({"objectives": []} if kind == "decoder" else {})
-        run = plait.Run(recipe)
-        complete(run)
+        run = plait.Run(Components(recipe.config))
+        prepare.initialize(run.components)
         run.model.eval()
         return run
 

@@ -34,12 +34,12 @@ def test_an_unseen_label_is_named_and_wrong_and_an_empty_one_is_not_scored(on_ro
     scores = run.evaluate()
     assert "count as wrong: 'meh'" in caplog.text
     assert (scores["examples"], scores["unlabelled"]) == (6, 1)
-    with run._scoring():
+    with run.components.inference():
         answers = [r["output"] for r in run.task.assess(run, list(run.rows("test"))).records][:5]
     gold = ["pos", "neg", "pos", "meh", "neg"]
     assert scores["accuracy"] == pytest.approx(100 * metrics.accuracy_score(gold, answers))
     assert scores["f1"] == pytest.approx(100 * metrics.f1_score(gold, answers, average="macro"))
-    assert scores["loss"] == pytest.approx(run._losses("test")["loss"])
+    assert scores["loss"] == pytest.approx(run.components.losses("test")["loss"])
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_class_weights(on_rows, weights):
     records = run.predict([text for text, _ in ROWS], details=True)
     shares = torch.tensor([list(each["probabilities"].values()) for each in records])
     expected = torch.nn.functional.nll_loss(shares.log(), gold, table, reduction="sum") / 3
-    assert run._losses("test")["loss"] == pytest.approx(float(expected), rel=1e-5)
+    assert run.components.losses("test")["loss"] == pytest.approx(float(expected), rel=1e-5)
 
 
 def test_lines_that_begin_with_their_label(tmp_path):

@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from plait import loading
 from plait.analysis.attention import explain_prediction, has_attention
 from plait.analysis.report.charts import Chart, Points, Series, bucket_chart
+from plait.checkpoint import LaterFormat
 from plait.errors import PlaitError
+from plait.evaluate import Predictions
 from plait.interfaces import Task
-from plait.runs import api
-from plait.runs.folder import RunFolder
-from plait.runs.formats import LaterFormat
-from plait.runs.outcome import Outcome
-from plait.runs.run import Run
+from plait.run import Run
+from plait.run_folder import RunFolder
 
 Record = dict[str, Any]
 
@@ -47,7 +47,7 @@ class RunData:
     @cached_property
     def run(self) -> Run | None:
         try:
-            return api.load(self.folder.path)
+            return Run(loading.load(str(self.folder.path)))
         except LaterFormat:  # keep the report that the newer version wrote
             raise
         except PlaitError as error:
@@ -72,10 +72,10 @@ class RunData:
             and math.isfinite(value)
         ]
 
-    def outcome(self, split: str) -> Outcome | None:
-        file = self.folder.outcome_file(split)
+    def outcome(self, split: str) -> Predictions | None:
+        file = self.folder.outputs_file(split)
         try:
-            return Outcome.read(file) if file.is_file() else None
+            return Predictions.read(file) if file.is_file() else None
         except PlaitError as error:
             self.problems.append(str(error))
             return None
@@ -87,8 +87,8 @@ class RunData:
         if not ((data := self.run.recipe.options.data).train or data.valid):
             return []
         try:
-            rows = list(itertools.islice(self.run._split("valid"), SAMPLES))
-            with self.run._scoring():
+            rows = list(itertools.islice(self.run.components.split("valid"), SAMPLES))
+            with self.run.components.inference():
                 return self.run.task.assess(self.run, rows).records
         except PlaitError as error:
             self.problems.append(f"There are no stored outputs, and predicting failed: {error}")
@@ -145,7 +145,7 @@ class System:
     name: str
     style: int
     task: Task
-    outcomes: list[Outcome]
+    outcomes: list[Predictions]
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def scores_by_length(systems: Sequence[System], metric: str) -> ScoresByLength |
         each
         for each in systems
         if each.outcomes
-        and not each.task.standalone  # its inputs are words, not sentences
+        and each.task.evaluation_split("test")  # or else its inputs are words, not sentences
         and all(
             metric in o.statistics and o.statistics[metric].shape[0] == len(o.records) > 0
             for o in each.outcomes

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+from plait import loading
 from plait.analysis.report.attention_maps import attention_maps
 from plait.analysis.report.charts import Chart, Series, linear_ticks, style_class, training_chart
 from plait.analysis.report.data import (
@@ -26,12 +27,11 @@ from plait.analysis.study.results import StudyResult
 from plait.analysis.study.statistics import significant
 from plait.config.yaml_io import to_yaml
 from plait.errors import PlaitError, explain
+from plait.evaluate import describe_overlap
 from plait.files import write_text
 from plait.messages import notice
-from plait.runs import api, sources
-from plait.runs.evaluating import describe_overlap
-from plait.runs.folder import RunFolder, last_stage
-from plait.runs.run import Run
+from plait.run import Run
+from plait.run_folder import RunFolder, last_stage
 
 FILE = "report.html"
 SPLITS = ("test", "valid")
@@ -57,7 +57,7 @@ def write(subject: Path | Run, text: str | None = None, out: Path | None = None)
     elif RunFolder(folder).manifest_file.is_file():
         data = RunData(folder, subject if isinstance(subject, Run) else None)
         template, content = "run.html", run_page(data, text, stored_recipe(folder))
-    elif sources.is_run(str(folder)):
+    elif loading.is_run(str(folder)):
         if out is None:
             raise PlaitError(
                 "is not a run folder, so the report has no default location. Add --out FILE.html.",
@@ -88,7 +88,7 @@ def attempt(subject: Path | Run) -> Path | None:
 
 
 def _imported_page(source: str, text: str | None) -> dict[str, Any]:
-    run = api.load(source)
+    run = Run(loading.load(source))
     with tempfile.TemporaryDirectory() as empty:
         content = run_page(RunData(Path(empty), run), text, run.recipe.to_dict())
     headline = "It was trained elsewhere, so it has no curves and no stored scores."
@@ -119,7 +119,7 @@ def run_page(data: RunData, text: str | None, recipe: dict[str, Any]) -> dict[st
     explanation = None if words else data.explanation(text or pick_attention_input(records))
     metrics = list(run.task.metrics) if run else []
     lengths = None
-    if run and outcome and metrics and not run.task.standalone:
+    if run and outcome and metrics and run.task.evaluation_split("test"):
         lengths = scores_by_length([System("this run", 0, run.task, [outcome])], metrics[0])
     return {
         "title": folder.path.resolve().name,

@@ -17,10 +17,9 @@ from plait.analysis.study.results import StudyResult
 from plait.config import layering
 from plait.config.options import RecipeOptions
 from plait.errors import PlaitError
-from plait.interfaces.options import FILE, Options, slots
-from plait.registry.catalog import registry
-from plait.runs.folder import RunFolder
-from plait.runs.manifest import PLAIT
+from plait.registry.catalog import PLAIT, registry
+from plait.registry.options import FILE, Options, slots
+from plait.run_folder import RunFolder
 
 _ROOT = r"(?:file://)?(?:/(?!/)|/?[A-Za-z]:[\\/]+|\\{2,})"
 _ABSOLUTE = re.compile(rf"(?:[a-z]{{2,}}:)?(?:{_ROOT}|(?<!:)//)(?=.*\w)")

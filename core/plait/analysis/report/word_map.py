@@ -9,7 +9,7 @@ from unicodedata import east_asian_width
 import torch
 from torch import Tensor, nn
 
-from plait.runs.run import Run
+from plait.run import Run
 
 MAX_WORDS, NEIGHBOURS = 3000, 8
 MAX_WORD_LENGTH = 40

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from plait import prepare
 from plait.analysis import report
 from plait.analysis.report.paths import Paths
 from plait.analysis.study import earlier, stages, tables, timing, workers
@@ -16,19 +17,18 @@ from plait.analysis.study.jobs import Job, Jobs
 from plait.analysis.study.precision import common_precision, has_unrecorded
 from plait.analysis.study.results import FILE, StudyResult
 from plait.analysis.study.verdict import judge
+from plait.checkpoint import LaterFormat
 from plait.config import validation
+from plait.config.config import Config
 from plait.config.nodes import Node, Origin
-from plait.config.recipe import Recipe
 from plait.errors import PlaitError, explain
 from plait.messages import notice
-from plait.runs import preparing, storing
-from plait.runs.claiming import locked, refuse_other_files
-from plait.runs.formats import LaterFormat
+from plait.run_folder import locked, refuse_other_files
 from plait.terminal import console
 
 
 def ablate(
-    subject: Recipe | str | os.PathLike[str],
+    subject: Config | str | os.PathLike[str],
     axes: Axes = (),
     *,
     seeds: int | None = None,
@@ -45,7 +45,7 @@ def ablate(
     of any other study there in `out/earlier`. An arm that fails or diverges is marked in the
     result, and does not stop the others.
     """
-    chosen = design(subject, axes)
+    chosen = design(subject.config if isinstance(subject, Config) else subject, axes)
     given = {"seeds": seeds, "metric": metric, "split": split}
     merged = chosen.options.dump() | {
         key: value for key, value in given.items() if value is not None
@@ -196,18 +196,18 @@ def _introduce(arms: list[Arm]) -> None:
 
 def _read(arm: Arm, split: str) -> None:
     assert arm.sketch is not None
-    arm.sketch._scored_on(split)  # refuses one that the data lacks
-    storing.data_hashes(arm.sketch)
+    arm.sketch.evaluation_fingerprint(split)  # refuses one that the data lacks
+    arm.sketch.fingerprints()
 
 
 def _learn(arm: Arm, pretraining: stages.Stages) -> None:
     assert arm.sketch is not None
-    if preparing.untrained_stages(arm.sketch.recipe):
+    if prepare.untrained_stages(arm.sketch.recipe):
         if (recipe := pretraining.before(arm.sketch.recipe)) is None:
             console().print(f"{arm.result.name} is not timed: an earlier stage must train first.")
             return
-        arm.sketch = preparing.plan(recipe)
-    preparing.learn(arm.sketch)
+        arm.sketch = prepare.validate(recipe)
+    prepare.fit_to_corpus(arm.sketch)
     arm.ready = arm.sketch
 
 

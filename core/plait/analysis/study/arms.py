@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from plait import prepare
 from plait.analysis.study.design import Design, Variant
 from plait.analysis.study.results import ArmResult
 from plait.analysis.study.settings import all_differences
+from plait.components import Components
+from plait.config.config import Config
 from plait.config.differences import side_effects
-from plait.config.recipe import Recipe
 from plait.config.validation import InvalidRecipe
 from plait.errors import PlaitError, suggest
-from plait.model.tally import Tally
-from plait.runs import preparing
-from plait.runs.run import Run
+from plait.metrics import MetricAccumulator
 
 
 @dataclass
 class Arm:
     result: ArmResult
-    sketch: Run | None = None
+    sketch: Components | None = None
     """The arm's run without weights. None if it is skipped, or its data cannot be read."""
-    ready: Run | None = None
+    ready: Components | None = None
     """The same, once it has its tokenizers and any earlier stages."""
     side_effects: list[str] = field(default_factory=list)
     """Options that changed along with a swapped part, unasked."""
@@ -45,12 +45,12 @@ def plan(design: Design) -> list[Arm]:
     return arms
 
 
-def _stage_differences(old: Recipe, new: Recipe) -> list[str]:
-    before, after = old._setting.earlier, new._setting.earlier
+def _stage_differences(old: Config, new: Config) -> list[str]:
+    before, after = old.context.earlier, new.context.earlier
     return [
         f"stages.{name}.{line}"
         for name, one in before.items()
-        if isinstance(one, Recipe) and isinstance(other := after.get(name), Recipe)
+        if isinstance(one, Config) and isinstance(other := after.get(name), Config)
         for line in all_differences(one.options, other.options)
     ]
 
@@ -69,17 +69,18 @@ def choose_metric(arms: list[Arm], asked: str | None) -> tuple[str, bool]:
     return name, offered[0][name]
 
 
-def _measured(run: Run) -> dict[str, bool]:
+def _measured(run: Components) -> dict[str, bool]:
     """The figures that `Run.evaluate` gives, each True if higher is better."""
     own = run.task.metrics
-    if "loss" in own or not run.model.terms or run.recipe.options.combine or run.task.standalone:
+    held_out = run.task.evaluation_split("valid")
+    if "loss" in own or not run.model.terms or run.recipe.options.combine or not held_out:
         return own
-    return own | Tally(run.model).directions() | own
+    return own | MetricAccumulator(run.model).directions() | own
 
 
-def _recipes(design: Design, variants: list[Variant]) -> list[Recipe | PlaitError]:
+def _recipes(design: Design, variants: list[Variant]) -> list[Config | PlaitError]:
     """A value that is wrong in every arm that has it is a mistake, and not a meaningless mix."""
-    recipes: list[Recipe | PlaitError] = []
+    recipes: list[Config | PlaitError] = []
     working: set[int] = set()
     for variant in variants:
         try:
@@ -99,13 +100,13 @@ def _recipes(design: Design, variants: list[Variant]) -> list[Recipe | PlaitErro
     return recipes
 
 
-def _arm(variant: Variant, recipe: Recipe | PlaitError) -> Arm:
+def _arm(variant: Variant, recipe: Config | PlaitError) -> Arm:
     overrides = {key: node.plain() for key, node in variant.overrides.items()}
     result = ArmResult(name=variant.name, overrides=overrides)
     try:
         if isinstance(recipe, PlaitError):
             raise recipe
-        return Arm(result, preparing.plan(recipe))
+        return Arm(result, prepare.validate(recipe))
     except PlaitError as error:
         result.status, result.reason = "skipped", str(error)
         return Arm(result)

@@ -2,14 +2,13 @@
 
 import shutil
 
+from plait import saving
+from plait.components import Components
 from plait.config.options import RecipeOptions
 from plait.errors import PlaitError
 from plait.files import atomic, write_text
-from plait.runs import storing
-from plait.runs.claiming import LOCK
-from plait.runs.folder import RunFolder
-from plait.runs.provenance import files_used
-from plait.runs.run import Run
+from plait.fingerprints import files_used
+from plait.run_folder import LOCK, RunFolder
 
 _NOT_TRAINING = ("outputs", "scores.json", "report.html", "checkpoints", LOCK)
 
@@ -19,12 +18,12 @@ def training_of(options: RecipeOptions) -> RecipeOptions:
     return options.model_copy(update={"search": None, "combine": None})
 
 
-def borrow(run: Run, lender: RunFolder, folder: RunFolder) -> None:
+def borrow(run: Components, lender: RunFolder, folder: RunFolder) -> None:
     """Make the new `folder` a finished run of `run`'s recipe, with `lender`'s weights."""
     manifest = lender.manifest()
     if manifest is None or manifest.status != "finished":
         raise PlaitError(f"it shares the training of {lender.path.name}, which failed.")
-    own = {"parts": storing.describe(run).parts, "files": files_used(run.recipe.options)}
+    own = {"parts": saving.new_manifest(run).parts, "files": files_used(run.recipe.options)}
     with atomic(folder.path) as partial:
         shutil.copytree(lender.path, partial, ignore=shutil.ignore_patterns(*_NOT_TRAINING))
         copy = RunFolder(partial)

@@ -12,13 +12,14 @@ from typing import Any, Literal
 import numpy as np
 
 from plait.config import layering, validation
+from plait.config.config import Config, Context
 from plait.config.nodes import Node, Origin
-from plait.config.recipe import Recipe
 from plait.config.yaml_io import parse
 from plait.data.limits import Limits
 from plait.errors import PlaitError
-from plait.interfaces.options import Options, option
+from plait.loading import config_of
 from plait.registry.catalog import registry
+from plait.registry.options import Options, option
 
 Axes = Mapping[str, Sequence[object]] | Iterable[str]
 """The values to try by dotted key, or `KEY=A,B` texts. The first values are the baseline."""
@@ -41,14 +42,14 @@ class StudyOptions(Options):
 class Variant:
     name: str
     overrides: dict[str, Node]
-    recipe: Recipe | None = None
+    recipe: Config | None = None
     """What stands in for the study's own recipe."""
 
 
 @dataclass(frozen=True)
 class Design:
     name: str
-    recipe: Recipe
+    recipe: Config
     options: StudyOptions
     fixed: dict[str, Node] = field(default_factory=dict)
     grid: dict[str, list[Node]] = field(default_factory=dict)
@@ -69,12 +70,12 @@ class Design:
         ]
 
 
-def design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
+def design(subject: Config | str | os.PathLike[str], axes: Axes) -> Design:
     """`subject` is a study, or a recipe. A key with one value is set for every arm."""
     given = _parse_axes(axes)
     grid = {key: values for key, values in given.items() if len(values) > 1}
     fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
-    if not isinstance(subject, Recipe):
+    if not isinstance(subject, Config):
         file = _locate(subject)
         if is_study(tree := layering.read(file)):
             tree = _inherited(tree, (file.resolve(),))
@@ -82,7 +83,7 @@ def design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
             kept = {key: values for key, values in study.grid.items() if key not in fixed}
             _refuse_clashes(study.named, kept | given)
             return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
-        subject = Recipe(layering.from_file(file), file.stem)
+        subject = Config(layering.from_file(file), file.stem, Context(config_of))
     name = "-".join([subject.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
     return Design(name[:100], subject, StudyOptions(recipe=subject.name), fixed, grid)
 
@@ -162,9 +163,9 @@ def _named(name: str, node: Node) -> Variant:
     return Variant(name, node.with_child("recipe", None).children, _recipe(own) if own else None)
 
 
-def _recipe(name: Node) -> Recipe:
+def _recipe(name: Node) -> Config:
     file = layering.locate(str(name.value), name.origin)
-    return Recipe(layering.from_file(file), file.stem)
+    return Config(layering.from_file(file), file.stem, Context(config_of))
 
 
 def _parse_axes(axes: Axes) -> dict[str, list[Node]]:

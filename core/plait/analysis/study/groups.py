@@ -7,28 +7,27 @@ from typing import Any
 import numpy as np
 
 from plait.analysis.study.statistics import Groups
+from plait.components import Components
 from plait.data.carving import DOCUMENT
-from plait.data.corpus import Corpus
-from plait.data.options import DataOptions
+from plait.data.corpus import Corpus, DataOptions
+from plait.evaluate import Predictions
 from plait.interfaces import Row, Task
-from plait.runs.outcome import Outcome
-from plait.runs.run import Run
 
 BLOCKS = 20
 """A text that is all one document is cut into this many blocks of consecutive examples."""
 
 
-def of_answers(run: Run, split: str, outcome: Outcome) -> Groups:
+def of_answers(run: Components, split: str, outcome: Predictions) -> Groups:
     """Return the group of each example that the task scored."""
     if outcome.groups is not None:
         return _numbered(outcome.groups)
-    rows = [] if run.task.standalone else list(run.rows(split))
+    rows = list(run.rows(split)) if run.task.evaluation_split(split) else []
     if len(rows) == len(outcome.records):
         return _of_rows(run, split, rows)
     return _numbered(record["input"] for record in outcome.records)
 
 
-def of_losses(run: Run, split: str, count: int) -> Groups:
+def of_losses(run: Components, split: str, count: int) -> Groups:
     """Return the group of each of the `count` tokenised examples that the objectives scored.
 
     A row may give several, such as the windows of a long context.
@@ -43,7 +42,7 @@ def of_losses(run: Run, split: str, count: int) -> Groups:
     return _numbered(groups) if len(groups) == count else _blocks(count)
 
 
-def _of_rows(run: Run, split: str, rows: Sequence[Row]) -> Groups:
+def _of_rows(run: Components, split: str, rows: Sequence[Row]) -> Groups:
     """Group rows by document, where the format marks documents, and by equal inputs."""
     inputs = _shared_inputs(run.task, rows)
     if (documents := _documents(run, split, rows)) is None:
@@ -70,7 +69,7 @@ def _shared_inputs(task: Task, rows: Sequence[Row]) -> list[str]:
     return min(varied, key=lambda each: len(set(each)), default=texts(task.inputs))
 
 
-def _documents(run: Run, split: str, rows: Sequence[Row]) -> list[str] | None:
+def _documents(run: Components, split: str, rows: Sequence[Row]) -> list[str] | None:
     """Return each row's document, or None if the format does not know."""
     if DOCUMENT in rows[0]:
         return [row[DOCUMENT] for row in rows]

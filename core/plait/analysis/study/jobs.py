@@ -6,25 +6,23 @@ from pathlib import Path
 
 import numpy as np
 
+from plait import fingerprints, fit, prepare
 from plait.analysis.study.borrowing import borrow, training_of
 from plait.analysis.study.naming import Folders, label_of, number_of
 from plait.analysis.study.precision import train_in
 from plait.analysis.study.settings import scoring_hash
-from plait.config.recipe import Recipe
+from plait.components import Components
+from plait.config.config import Config
 from plait.errors import PlaitError, explain
+from plait.evaluate import batch_losses
 from plait.files import write_text
-from plait.model.carry import Carry
-from plait.model.tally import Tally
-from plait.runs import fitting, identity, preparing, storing
-from plait.runs.feed import Feed
-from plait.runs.folder import RunFolder
-from plait.runs.provenance import cache_key, files_used
-from plait.runs.run import Run
+from plait.fingerprints import cache_key, files_used
+from plait.run_folder import RunFolder
 
 
 @dataclass(frozen=True)
 class Job:
-    recipe: Recipe
+    recipe: Config
     path: Path
     split: str
     by_loss: bool
@@ -47,11 +45,11 @@ class Job:
     @property
     def losses_file(self) -> Path:
         """Each example's losses, which are measured only if they are what is compared."""
-        return self.folder.outcome_file(f"{self.split}-losses")
+        return self.folder.outputs_file(f"{self.split}-losses")
 
     def is_done(self) -> bool:
         needed = [
-            self.folder.outcome_file(self.split),
+            self.folder.outputs_file(self.split),
             *([self.losses_file] if self.by_loss else []),
         ]
         whole = all(file.is_file() and not self.folder.changed(file) for file in needed)
@@ -62,14 +60,14 @@ class Job:
         return self.lender is None and not (manifest and manifest.status == "finished")
 
     def run(self) -> None:
-        run = preparing.plan(self.recipe)
+        run = prepare.validate(self.recipe)
         if self.inputs != cache_key(run.recipe.options, *_read(run)):
             raise PlaitError("its data or code has changed since the study began. Run it again.")
         if self.lender and not self.path.exists():
             borrow(run, RunFolder(self.lender), self.folder)
         if self.needs_training():
             train_in(run, self.precision)
-        fitting.fit(run, self.folder, [self.split], sketched=True)
+        fit.fit(run, self.folder, [self.split], initialized=False)
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
 
@@ -93,10 +91,10 @@ class Jobs:
         self._given: dict[tuple[str, str], Job] = {}
         self._lenders: dict[str, Job] = {}
 
-    def of(self, name: str, sketch: Run, seeds: int) -> list[Job]:
+    def of(self, name: str, sketch: Components, seeds: int) -> list[Job]:
         """`sketch` must have learned its tokenizers."""
-        read, data = _read(sketch), storing.data_hashes(sketch)
-        vocabulary = identity.vocabulary(sketch)
+        read, data = _read(sketch), sketch.fingerprints()
+        vocabulary = fingerprints.vocabulary_hash(sketch.tokenizers)
         training_files = files_used(training_of(sketch.recipe.options))
         label = label_of(name)
         by_loss = self.metric not in sketch.task.metrics
@@ -122,25 +120,20 @@ class Jobs:
         return jobs
 
 
-def _read(run: Run) -> list[object]:
+def _read(run: Components) -> list[object]:
     """Hashes of all the files that it reads."""
     options = run.recipe.options
-    return [storing.data_hashes(run), files_used(options), scoring_hash(options)]
+    return [run.fingerprints(), files_used(options), scoring_hash(options)]
 
 
-def _origin(trainer: Recipe, number: int = 1) -> object:
+def _origin(trainer: Config, number: int = 1) -> object:
     """Where weights come from: the search that validation picks them with, and which making."""
     search = trainer.options.search
-    return [identity.stated(search), files_used(search), number] if search else number
+    return [fingerprints.non_default(search), files_used(search), number] if search else number
 
 
-def _losses_by_example(run: Run, split: str) -> list[dict[str, float]]:
-    feed, rows = Feed(run, run._split(split), training=False), []
-    carry = Carry(feed.in_lanes)
-    with run._scoring():
-        for batch in run._prepared(feed, list(np.arange(len(feed.sizes))[:, None]), seed=0):
-            tally = Tally(run.model)
-            with carry.through(run.model, batch) as state:
-                tally.add(run.model(batch, state), run.model.counts(batch))
-            rows.append(tally.totals())
-    return rows
+def _losses_by_example(run: Components, split: str) -> list[dict[str, float]]:
+    dataset = run.dataset(split, training=False)
+    with run.inference():
+        one_by_one = list(np.arange(len(dataset))[:, None])
+        return batch_losses(run.model, dataset, one_by_one, run.placement)

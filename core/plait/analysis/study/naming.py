@@ -4,11 +4,11 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from plait import fingerprints
 from plait.data.cache import digest
+from plait.fingerprints import parts_used
 from plait.interfaces import Options
-from plait.runs import identity
-from plait.runs.folder import RunFolder
-from plait.runs.provenance import parts_used
+from plait.run_folder import RunFolder
 
 NAME = re.compile(r"[^+]*-([0-9a-f]{10})(?:\+\d{1,9})?")
 """A label, a key, and `+2`, `+3` and so on if the same run was made again with other code."""
@@ -34,18 +34,18 @@ class Folders:
 
     def of(self, label: str, options: Options, *inputs: object) -> Path:
         """The folder for these options and inputs, whatever label it was first given."""
-        key = digest(identity.stated(options), inputs)[:10]
+        key = digest(fingerprints.non_default(options), inputs)[:10]
         if key not in self._given:
             self._given[key] = self._reusable(key, parts_used(options)) or self._new(label, key)
         return self._given[key]
 
-    def _reusable(self, key: str, parts: identity.Parts) -> Path | None:
+    def _reusable(self, key: str, parts: fingerprints.Parts) -> Path | None:
         begun, older = [], []
         for path in self._stored[key]:
             if (manifest := RunFolder(path).manifest()) is None:
                 begun.append(path)
-            elif not identity.changed_code(manifest.parts, parts):
-                if (release := identity.other_release(manifest.parts, parts)) is None:
+            elif not fingerprints.changed_code(manifest.parts, parts):
+                if (release := fingerprints.other_release(manifest.parts, parts)) is None:
                     return path
                 older.append((path, release))
         if len(older) == 1:  # of several, all but one had edited code, and nothing says which

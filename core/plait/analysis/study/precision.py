@@ -5,16 +5,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from plait.components import Components
 from plait.errors import PlaitError
-from plait.ops.hardware import has_bf16
-from plait.runs.folder import RunFolder
-from plait.runs.run import Run
+from plait.run_folder import RunFolder
 from plait.training.gradient import GradientTrainer
 
 _FIX = "or add `precision=float32` to train every run anew in a type that all hardware has"
 
 
-def common_precision(runs: Iterable[tuple[Run, Path]]) -> str | None:
+def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
     """Return the type in which to train those runs that leave the choice to the hardware.
 
     It is the type that their folders record, or else this hardware's choice. Raises if they record
@@ -38,32 +37,31 @@ def common_precision(runs: Iterable[tuple[Run, Path]]) -> str | None:
         )
     if not unfinished:
         return None
-    precision = next(iter(recorded), unfinished[0]._placement.training_precision)
+    precision = next(iter(recorded), unfinished[0].placement.training_precision)
     for run in unfinished:
         train_in(run, precision)
     return precision
 
 
-def has_unrecorded(runs: Iterable[tuple[Run, Path]]) -> bool:
+def has_unrecorded(runs: Iterable[tuple[Components, Path]]) -> bool:
     """Whether an earlier release trained some of the runs, in a type that it did not record."""
     manifests = (RunFolder(path).manifest() for run, path in runs if _is_automatic(run))
     return {bool(each and not each.precision) for each in manifests} == {True, False}
 
 
-def train_in(run: Run, precision: str | None) -> None:
+def train_in(run: Components, precision: str | None) -> None:
     """Make `run` train in this type, unless its recipe names one. Raises if the device lacks it."""
     if precision is None or not _is_automatic(run):
         return
-    lacking = {"bf16": not has_bf16(run.device), "fp16": run.device.type == "cpu"}
-    if precision != run._placement.training_precision and lacking.get(precision):
+    if run.placement.lacks(precision):
         raise PlaitError(
             f"this study's other runs are trained in {precision}, which this {run.device.type} "
             f"lacks, and runs of different number types cannot be compared. Continue it on "
             f"hardware that has {precision}, {_FIX}."
         )
-    run._placement.resume_in(precision)
+    run.placement.resume_in(precision)
 
 
-def _is_automatic(run: Run) -> bool:
+def _is_automatic(run: Components) -> bool:
     automatic = run.recipe.options.precision in ("auto", "int8")
-    return automatic and isinstance(run._trainer, GradientTrainer)
+    return automatic and isinstance(run.trainer, GradientTrainer)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from plait.checkpoint import FORMAT, migrate
 from plait.errors import PlaitError
 from plait.files import write_text
-from plait.runs.formats import FORMAT, upgraded
 
 FILE = "study.json"
 
@@ -73,7 +73,7 @@ class StudyResult(BaseModel):
     def read(cls, folder: Path) -> "StudyResult":
         file = folder / FILE
         try:
-            result = cls.model_validate(upgraded("study", json.loads(file.read_bytes()), file))
+            result = cls.model_validate(migrate("study", json.loads(file.read_bytes()), file))
         except (OSError, ValueError, RecursionError) as error:
             raise PlaitError(
                 "is damaged. Run the study again: its runs are kept.", file=file

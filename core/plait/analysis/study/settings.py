@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from plait.config.differences import _show, differences
+from plait import fingerprints
+from plait.config.differences import differences, show_value
 from plait.config.options import RecipeOptions
 from plait.data.cache import digest
-from plait.data.named import files_in
-from plait.interfaces.options import FILE, slots
-from plait.runs import identity
-from plait.runs.provenance import content_of
+from plait.fingerprints import content_hashes
+from plait.registry.options import FILE, files_in, slots
 
 _SPEED = "batch_tokens"
 """The one option of a task that changes neither what is learned nor how it scores."""
@@ -21,16 +20,16 @@ def all_differences(old: RecipeOptions, new: RecipeOptions) -> list[str]:
     before, after = (_files(each) | _scoring(each) for each in (old, new))
     for key in before | after:
         if before.get(key) != after.get(key):
-            line = f"{key}: {_show(before.get(key))} → {_show(after.get(key))}"
+            line = f"{key}: {show_value(before.get(key))} → {show_value(after.get(key))}"
             lines[key] = line.replace(f"{Path.cwd()}/", "") if Path.cwd().name else line
     return list(lines.values())
 
 
 def scoring_hash(options: RecipeOptions) -> str:
     """Changes with the task's options that teach nothing but may score, and with their files."""
-    stated = identity.stated(options.task, neutral=True)
+    stated = fingerprints.non_default(options.task, neutral=True)
     stated.pop(_SPEED, None)
-    files = {name: [*map(content_of, named)] for name, named in files_in(options.task).items()}
+    files = {name: [*map(content_hashes, named)] for name, named in files_in(options.task).items()}
     return digest(stated, files)
 
 

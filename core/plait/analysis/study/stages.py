@@ -3,14 +3,14 @@
 from collections import defaultdict
 from pathlib import Path
 
+from plait import fingerprints, fit, prepare
 from plait.analysis.study.naming import Folders
 from plait.analysis.study.precision import common_precision, train_in
-from plait.config.recipe import Recipe
+from plait.components import Components
+from plait.config.config import Config
 from plait.data.cache import digest
-from plait.runs import fitting, identity, preparing, storing
-from plait.runs.folder import RunFolder
-from plait.runs.provenance import files_used
-from plait.runs.run import Run
+from plait.fingerprints import files_used
+from plait.run_folder import RunFolder
 from plait.terminal import console
 
 FOLDER = "stages"
@@ -22,14 +22,14 @@ class Stages:
     def __init__(self, study: Path, *, trains: bool) -> None:
         self.folders, self.trains = Folders(study.absolute() / FOLDER), trains
         self._met: dict[str, Path | None] = {}
-        self._versions: defaultdict[str, list[tuple[Run, Path]]] = defaultdict(list)
+        self._versions: defaultdict[str, list[tuple[Components, Path]]] = defaultdict(list)
 
-    def before(self, recipe: Recipe) -> Recipe | None:
+    def before(self, recipe: Config) -> Config | None:
         """`recipe` with its earlier stages trained, or None if one is not and may not be."""
         trained = {}
-        for name in preparing.untrained_stages(recipe):
-            stage = recipe._setting.earlier[name]
-            assert isinstance(stage, Recipe)
+        for name in prepare.untrained_stages(recipe):
+            stage = recipe.context.earlier[name]
+            assert isinstance(stage, Config)
             if (ready := self.before(stage)) is None:
                 return None
             if (key := digest(ready.to_dict())) not in self._met:
@@ -37,22 +37,24 @@ class Stages:
             if (path := self._met[key]) is None:
                 return None
             trained[name] = str(path)
-        return recipe._after(trained)
+        return recipe.with_trained_stages(trained)
 
-    def _train(self, stage: Recipe) -> Path | None:
-        run = preparing.plan(stage)
-        read = storing.data_hashes(run), files_used(stage.options)
-        preparing.learn(run)
-        path = self.folders.of(stage.name, stage.options, read, identity.vocabulary(run))
+    def _train(self, stage: Config) -> Path | None:
+        run = prepare.validate(stage)
+        read = run.fingerprints(), files_used(stage.options)
+        prepare.fit_to_corpus(run)
+        path = self.folders.of(
+            stage.name, stage.options, read, fingerprints.vocabulary_hash(run.tokenizers)
+        )
         # Where arms differ in a stage, its versions are compared, and so need one number type.
-        self._versions[stage.name].append((preparing.plan(stage), path))
+        self._versions[stage.name].append((prepare.validate(stage), path))
         precision = common_precision(self._versions[stage.name])
         if not _is_done(folder := RunFolder(path)):
             if not self.trains:
                 return None
             console().print(f"Stage {path.name}, for every arm that needs it", style="bold")
             train_in(run, precision)
-            fitting.fit(run, folder, ["valid"], sketched=True)
+            fit.fit(run, folder, ["valid"], initialized=False)
         return path
 
 

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
+from plait import prepare
 from plait.analysis.study.jobs import Job
 from plait.errors import PlaitError, explain
-from plait.runs.api import build
 from plait.training.estimate import scoring_seconds
 
 
@@ -26,10 +26,10 @@ def forecast(missing: dict[str, list[Job]]) -> list[str]:
 
 
 def _seconds(jobs: list[Job]) -> float:
-    run = build(jobs[0].recipe)
-    with run._alone():
-        training = run._trainer.estimate(run)
+    prepare.initialize(run := prepare.validate(jobs[0].recipe))
+    with run.without_combination():
+        training = run.trainer.estimate(run)
         if not training:  # and its model may not answer before it is fitted
-            raise PlaitError(f"the trainer {run._trainer.name} gives no estimate.")
+            raise PlaitError(f"the trainer {run.trainer.name} gives no estimate.")
         scoring = scoring_seconds(run, jobs[0].split)
     return sum(scoring + training * job.needs_training() for job in jobs)

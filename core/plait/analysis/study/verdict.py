@@ -10,18 +10,17 @@ from statistics import fmean, stdev
 
 import numpy as np
 
+from plait import loading
 from plait.analysis.study import groups
 from plait.analysis.study.arms import Arm
 from plait.analysis.study.jobs import Job
 from plait.analysis.study.results import ArmResult, StudyResult
 from plait.analysis.study.statistics import Array, Sample, compare, holm
+from plait.components import Components
 from plait.data.cache import digest
+from plait.evaluate import Predictions, describe_overlap
 from plait.interfaces.task import Statistics
-from plait.model.tally import Tally
-from plait.runs import assembly
-from plait.runs.evaluating import describe_overlap
-from plait.runs.outcome import Outcome
-from plait.runs.run import Run
+from plait.metrics import MetricAccumulator
 
 PER_TOKEN = ("perplexity", "loss")
 """The ends of the names of figures whose scale depends on the tokens."""
@@ -30,7 +29,7 @@ PER_TOKEN = ("perplexity", "loss")
 @dataclass(frozen=True)
 class _Measured:
     result: ArmResult
-    sketch: Run
+    sketch: Components
     jobs: list[Job]
     examples: str
     """A hash of what it was asked. A task may bring questions of its own, whatever the split."""
@@ -44,7 +43,7 @@ def judge(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
             "With one seed, seed variance is unmeasured: intervals and p-values reflect only the "
             "choice of examples, and are too sure. Use --seeds 3 or more."
         )
-    if arms[0].sketch and arms[0].sketch.task.standalone:
+    if arms[0].sketch and arms[0].sketch.task.evaluation_split(study.split) is None:
         study.notes.append("The task brings its own questions, which are the same for any split.")
     measured = [
         found
@@ -98,10 +97,10 @@ def _overlaps(measured: list[_Measured], split: str) -> list[str]:
 
 
 def _measure(
-    result: ArmResult, sketch: Run, jobs: list[Job], study: StudyResult
+    result: ArmResult, sketch: Components, jobs: list[Job], study: StudyResult
 ) -> _Measured | None:
     """Fill in an arm's own figures. None, with a note, if it cannot be compared."""
-    outcomes = [Outcome.read(job.folder.outcome_file(study.split)) for job in jobs]
+    outcomes = [Predictions.read(job.folder.outputs_file(study.split)) for job in jobs]
     if not jobs[0].by_loss and any(study.metric not in each.statistics for each in outcomes):
         result.status = "failed"
         result.reason = f"it gave no {study.metric}. Delete its runs' outputs/ to score them again."
@@ -135,21 +134,21 @@ def _measure(
     return _Measured(result, sketch, jobs, examples, sample)
 
 
-def _parameters(sketch: Run) -> int:
+def _parameters(sketch: Components) -> int:
     """The sketch was made before its tokenizers knew their sizes."""
-    sized = assembly.sketch(sketch.recipe, sketch)
+    sized = loading.build_on_meta(sketch.recipe, sketch)
     return sum(each.numel() for each in sized.model.parameters())
 
 
 def _statistics(
-    sketch: Run, jobs: list[Job], outcomes: list[Outcome], metric: str
+    sketch: Components, jobs: list[Job], outcomes: list[Predictions], metric: str
 ) -> tuple[list[Statistics], Callable[[Array], float]]:
     """For each seed a row an example, and what turns a sum of rows into a score."""
     if metric in sketch.task.metrics:
         return [each.statistics[metric] for each in outcomes], partial(sketch.task.score, metric)
 
     losses = [json.loads(job.losses_file.read_bytes()) for job in jobs]
-    names, tally = list(losses[0][0]), Tally(sketch.model)
+    names, tally = list(losses[0][0]), MetricAccumulator(sketch.model)
 
     def score(totals: Array) -> float:
         return tally.means(dict(zip(names, totals.tolist(), strict=True)))[metric]
@@ -161,13 +160,13 @@ def _share_weights(arm: _Measured, baseline: _Measured) -> bool:
     return [job.trained_in for job in arm.jobs] == [job.trained_in for job in baseline.jobs]
 
 
-def _tokens(run: Run) -> set[str]:
+def _tokens(run: Components) -> set[str]:
     """Those that the model predicts."""
     tokenizer = run.tokenizers["target"]
     return set(tokenizer.pieces(range(tokenizer.vocabulary.size)))
 
 
-def _caveat(arm: Run, baseline: Run, study: StudyResult) -> str | None:
+def _caveat(arm: Components, baseline: Components, study: StudyResult) -> str | None:
     per_token = study.metric.endswith(PER_TOKEN) or study.metric not in arm.task.metrics
     if per_token and _tokens(arm) != _tokens(baseline):
         return f"has other tokens, so its {study.metric} is on another scale."

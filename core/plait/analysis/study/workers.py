@@ -13,7 +13,9 @@ from pathlib import Path
 import torch
 
 from plait.analysis.study.jobs import Job
-from plait.config.recipe import Recipe
+from plait.config.config import Config
+from plait.loading import config_of
+from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
 from plait.registry import plugins
 from plait.registry.catalog import registry
 
@@ -77,6 +79,8 @@ class _Worker:
 
 
 def _work() -> None:
+    reuse_freed_memory()
+    keep_few_kernels()
     files, order = json.loads(sys.stdin.readline())
 
     def stop_with_the_study() -> None:
@@ -87,7 +91,9 @@ def _work() -> None:
     for file in files:
         registry().add(plugins.from_file(Path(file)))
     order |= {key: order[key] and Path(order[key]) for key in ("path", "lender")}
-    if reason := Job(**order | {"recipe": Recipe.from_dict(order["recipe"])}).attempt():
+    if reason := Job(
+        **order | {"recipe": Config.from_dict(order["recipe"], "recipe", config_of)}
+    ).attempt():
         sys.exit(f"error: {reason}")
 
 

@@ -21,7 +21,7 @@ from plait.analysis.report.attention_maps import attention_maps
 from plait.analysis.report.charts import Series, linear_ticks, training_chart
 from plait.analysis.report.data import System, scores_by_length
 from plait.analysis.report.pages import study_conclusion
-from plait.runs.outcome import Outcome
+from plait.evaluate import Predictions
 
 
 def read(file):
@@ -97,7 +97,7 @@ def test_score_by_length_is_sacrebleus_on_each_bucket(trained):
     references = ["the cat sat down", "a dog ran off", "we like green tea", "it is raining"]
     outputs = ["the cat sat", "a dog ran off", "they like tea", "it rains"]
     rows = trained.task._metrics["chrf"].statistics(outputs, references)
-    outcome = Outcome([{"input": text} for text in inputs], {"chrf": rows}, 1)
+    outcome = Predictions([{"input": text} for text in inputs], {"chrf": rows}, 1)
     found = scores_by_length([System("run", 0, trained.task, [outcome])], "chrf")
     expected = [sacrebleu.corpus_chrf(outputs[n : n + 2], [references[n : n + 2]]) for n in (0, 2)]
     assert found.scores["run"] == pytest.approx([each.score for each in expected])
@@ -106,7 +106,7 @@ def test_score_by_length_is_sacrebleus_on_each_bucket(trained):
 
 def test_chinese_is_measured_in_characters_and_every_example_counts_once(trained):
     rows = trained.task._metrics["chrf"].statistics(["a"] * 30, ["a"] * 30)
-    outcome = Outcome([{"input": "猫" * n} for n in range(1, 31)], {"chrf": rows}, 1)
+    outcome = Predictions([{"input": "猫" * n} for n in range(1, 31)], {"chrf": rows}, 1)
     found = scores_by_length([System("run", 0, trained.task, [outcome])], "chrf")
     assert "characters" in found.chart.svg
     assert (found.buckets[0], found.buckets[-1], found.examples) == ("1–5", "26–30", [5] * 6)

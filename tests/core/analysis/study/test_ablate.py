@@ -304,4 +304,4 @@ def test_a_dry_run_names_a_broken_arm_and_times_the_rest(cli, file, registry):
 def test_the_estimate_counts_each_validation(quick, monkeypatch):
     monkeypatch.setattr(estimate, "scoring_seconds", lambda run, split: 1e6)
     run = plait.build(quick.override({"train.steps": 10, "train.validate_every": 3}))
-    assert run._trainer.estimate(run) // 1e6 == 4  # at steps 3, 6, 9 and 10
+    assert run.components.trainer.estimate(run.components) // 1e6 == 4  # at steps 3, 6, 9 and 10

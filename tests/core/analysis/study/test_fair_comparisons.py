@@ -7,9 +7,7 @@ import shutil
 import pytest
 
 import plait
-from plait.analysis.study import precision
 from plait.analysis.study.results import StudyResult
-from plait.runs import placement
 from plait.training.gradient import GradientTrainer
 
 QUICK = {"train.steps": 2, "task.output_ratio": 0, "task.output_extra": 3, "task.metrics": ["chrf"]}
@@ -89,8 +87,7 @@ def test_one_diverged_seed_leaves_its_arm_without_a_score(quick, registry, tmp_p
 @pytest.fixture
 def hardware(monkeypatch):
     def has(*, bf16):
-        for module in (placement, precision):
-            monkeypatch.setattr(module, "has_bf16", lambda device: bf16)
+        monkeypatch.setattr("plait.devices.has_bf16", lambda device: bf16)
 
     return has
 

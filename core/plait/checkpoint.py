@@ -1,0 +1,212 @@
+"""How weights and checkpoints are stored: as safetensors with a checksum, and never pickled.
+
+It also holds the version of everything that Plait stores, and the migrations from older versions.
+"""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from plait.errors import PlaitError, explain, listed
+from plait.files import PARTIAL, atomic, remove
+from plait.messages import notice
+
+FORMAT = 2
+"""Raise this when an earlier release would misread what is stored.
+
+In format 2, the checksum of a file of weights also covers its notes, shapes and types.
+"""
+
+Kind = Literal["run", "weights", "pipeline", "study"]
+Stored = dict[str, Any]
+
+MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {}
+"""By kind and format, what turns it into the next. A kind that did not change needs no entry."""
+
+KEPT_CHECKPOINTS = 2
+HEADER = "plait"
+"""The one key of the metadata: safetensors writes several in an order that does not repeat."""
+_DAMAGE = safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError
+
+
+class LaterFormat(PlaitError):
+    """A file that is whole, and that only a later release can read."""
+
+
+def migrate(kind: Kind, stored: Any, file: Path) -> Stored:
+    """Return `stored` in the current format. Raise a ValueError if it names no format."""
+    found = stored.get("format") if isinstance(stored, dict) else None
+    if type(found) is not int or found < 1:
+        raise ValueError("it names no format")
+    if found > FORMAT:
+        raise LaterFormat(
+            f"has format {found}, and this Plait reads up to {FORMAT}. Upgrade Plait.", file=file
+        )
+    for old in range(found, FORMAT):
+        stored = MIGRATIONS.get((kind, old), dict)(stored)
+    return {**stored, "format": FORMAT}
+
+
+def save_checkpoint(
+    folder: Path, step: int, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]
+) -> None:
+    """Save all that resuming needs in one file, and delete all but the newest checkpoints."""
+    save_tensors(folder / f"step-{step:09d}.safetensors", tensors, notes)
+    for old in _newest_first(folder)[KEPT_CHECKPOINTS:]:
+        remove(old)
+
+
+def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | None:
+    """Return the tensors and notes of the newest checkpoint that is not damaged, if any."""
+    for file in _newest_first(folder):
+        try:
+            tensors, notes = load_tensors(file)
+            # The checksum of format 1 does not cover the notes.
+            if "progress" not in notes or notes["progress"].get("step") == _step(file):
+                return tensors, notes
+        except LaterFormat:
+            raise
+        except PlaitError:
+            pass
+        notice(f"{file} is damaged, so training goes back to what was saved before it.")
+        file.replace(file.with_suffix(".damaged"))
+    return None
+
+
+def _newest_first(folder: Path) -> list[Path]:
+    return sorted(folder.glob("step-*.safetensors"), key=_step, reverse=True)
+
+
+def _step(file: Path) -> int:
+    """In format 1, word vectors had one checkpoint, `step-latest`."""
+    number = file.stem.removeprefix("step-")
+    return int(number) if number.isdecimal() else 0
+
+
+def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """Return the model's state dict, in which a tied tensor appears only under its first name."""
+    first: dict[int, tuple[str, Tensor]] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first.setdefault(id(tensor), (name, tensor))
+    return {name: tensor.detach() for name, tensor in first.values()}
+
+
+def mismatches(weights: Mapping[str, Tensor], model: nn.Module) -> list[str]:
+    """Return a line for each tensor whose name or shape does not fit `model`."""
+    given = {name: list(tensor.shape) for name, tensor in weights.items()}
+    wanted = {name: list(tensor.shape) for name, tensor in weights_of(model).items()}
+    wanted |= {name: given[name] for name in _unsized(model) if name in given}
+    return [
+        f"{name} is {given.get(name, 'missing')} where the recipe needs {wanted.get(name, 'none')}"
+        for name in wanted | given
+        if given.get(name) != wanted.get(name)
+    ]
+
+
+def load_into(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> None:
+    """Copy `weights` into the model. Errors name `file`."""
+    if wrong := mismatches(weights, model):
+        raise PlaitError(
+            f"these weights do not fit the model: {listed(wrong, '; ')}. "
+            "A trained model's shape cannot be overridden.",
+            file=file,
+        )
+    refuse_nan(weights, file)
+    for name in _unsized(model):
+        model.get_buffer(name).resize_(weights[name].shape)
+    model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
+
+
+def _unsized(model: nn.Module) -> list[str]:
+    """Return the buffers that were built empty, since only training determines their size."""
+    stored = model.state_dict(keep_vars=True)
+    return [name for name, each in model.named_buffers() if not each.numel() and name in stored]
+
+
+def hash_tensors(tensors: Mapping[str, Tensor]) -> str:
+    hashed = hashlib.sha256()
+    for name in sorted(tensors):
+        hashed.update(name.encode())
+        hashed.update(tensors[name].cpu().reshape(-1).view(torch.uint8).numpy().data)
+    return hashed.hexdigest()[:16]
+
+
+def _checksum(version: int, tensors: Mapping[str, Tensor], notes: object) -> str:
+    if version == 1:
+        return hash_tensors(tensors)
+    layout = [[name, str(each.dtype), each.shape] for name, each in sorted(tensors.items())]
+    return hashlib.sha256(json.dumps([hash_tensors(tensors), layout, notes]).encode()).hexdigest()[
+        :16
+    ]
+
+
+def refuse_nan(tensors: Mapping[str, Tensor], file: object = None) -> None:
+    """Raise if a weight is NaN. Infinity is allowed, since it may be the logarithm of zero."""
+    floats = ((name, each) for name, each in tensors.items() if each.is_floating_point())
+    if broken := [name for name, each in floats if each.numel() and each.amax().isnan()]:
+        raise PlaitError(
+            f"these weights hold NaN, so the model's answers would mean nothing: {listed(broken)}. "
+            "Its training has probably diverged. Use earlier weights, or train it again with a "
+            "lower learning rate.",
+            file=file,
+        )
+
+
+def save_tensors(
+    file: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None
+) -> None:
+    """Save atomically, with JSON `notes`, the format and a checksum."""
+    # safetensors refuses shared storage, such as cuDNN's flattened RNN weights.
+    users = Counter(tensor.untyped_storage().data_ptr() for tensor in tensors.values())
+    separate = {
+        name: tensor.to("cpu", copy=users[tensor.untyped_storage().data_ptr()] > 1).contiguous()
+        for name, tensor in tensors.items()
+    }
+    notes = json.loads(json.dumps(notes or {}))
+    header_fields = {
+        "format": FORMAT,
+        "checksum": _checksum(FORMAT, separate, notes),
+        "notes": notes,
+    }
+    header = {HEADER: json.dumps(header_fields)}
+    with atomic(file) as partial:
+        # safetensors writes a private file under a name of its own. Here, a kill leaves no litter.
+        scratch = partial.with_suffix(f".folder{PARTIAL}")
+        try:
+            scratch.mkdir(exist_ok=True)
+            safetensors.torch.save_file(separate, written := scratch / file.name, header)
+            written.chmod(scratch.stat().st_mode & 0o666)
+            written.replace(partial)
+        except safetensors.SafetensorError as error:  # which is how it reports a full disk
+            raise OSError(str(error)) from error
+        finally:
+            remove(scratch)
+
+
+def load_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a file's tensors and notes, after verifying their checksum."""
+    try:
+        with safetensors.safe_open(file, "pt") as opened:
+            tensors = {name: opened.get_tensor(name).clone() for name in opened.keys()}  # noqa: SIM118
+            metadata = opened.metadata() or {}
+        if not any('"checksum"' in each or key == HEADER for key, each in metadata.items()):
+            return tensors, metadata  # another tool wrote it
+        header_fields = dict(json.loads(metadata[HEADER]))
+        stored = migrate("weights", header_fields | {"tensors": tensors}, file)
+        if header_fields["checksum"] != _checksum(
+            header_fields["format"], tensors, header_fields["notes"]
+        ):
+            raise ValueError("its checksum is wrong")
+        return stored["tensors"], stored["notes"]
+    except _DAMAGE as error:
+        raise PlaitError(
+            f"is missing or damaged ({explain(error)}). Restore it from a copy, or train again.",
+            file=file,
+        ) from error

@@ -1,0 +1,78 @@
+"""A recipe's `init` section, and the sections that a recipe takes from the run that it names."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal
+
+from plait.config.nodes import Node
+from plait.errors import PlaitError
+from plait.interfaces import option
+from plait.interfaces.features import SourceOptions
+
+if TYPE_CHECKING:
+    from plait.config.config import Config
+
+NETWORK = ("embedding", "target_embedding", "encoder", "decoder")
+TOKENIZERS = ("tokenizer", "target_tokenizer")
+
+Lookup = Callable[[Node], "Config"]
+"""Returns the recipe of the run or the stage that a node names."""
+
+
+class InitOptions(SourceOptions):
+    """Another run to start from. Its parts are the defaults of this recipe's parts."""
+
+    parts: list[str] | None = option(
+        None,
+        "What to take: embedding, target_embedding, encoder, decoder, a head such as heads.tokens, "
+        "or just the tokenizer. All that fits if not set.",
+        min_length=1,
+    )
+    vocabulary: Literal["kept", "grown", "own"] = option(
+        "kept",
+        "An embedding comes with its tokenizer (kept), which may also learn more tokens (grown); "
+        "or this recipe's tokenizer learns a vocabulary and takes the vectors of the tokens that "
+        "both have (own).",
+    )
+    weights: bool = option(True, "If false, the parts start at random: a control for an ablation.")
+    new_tokens: int = option(2000, "The most tokens that a `grown` vocabulary gains.", ge=1)
+
+    @property
+    def takes_tokenizers(self) -> bool:
+        return _takes_tokenizers(self.parts, self.vocabulary)
+
+
+def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
+    """The sections that an `init` supplies. A malformed one gives none, and fails validation."""
+    given = init.plain() if isinstance(init.value, dict) else {}
+    parts = given.get("parts")
+    if not isinstance(given.get("from"), str) or not isinstance(parts, list | None):
+        return {}
+    origin = init.children["from"].origin
+    try:
+        theirs = (recipe := recipe_of(init.children["from"])).to_dict()
+    except PlaitError as error:
+        raise origin.error(f"init.from: {error}") from error
+    names = [name for name in NETWORK if parts is None or name in parts]
+    if names and not theirs["model"]["predictor"]:  # which has no layers to start from
+        names += ["dim", *(["tie", "output_bias"] if parts is None else [])]
+        model = theirs["model"]
+        if not (model["encoder"] or model["decoder"]) and "dim" in model["embedding"]:
+            # Word vectors keep their width, whatever the `dim` of the model that they go into.
+            model["embedding"]["dim"] = model["embedding"]["dim"] or model["dim"]
+        sections = {"model": {name: model[name] for name in names}}
+    else:
+        sections = {}
+    if theirs["features"] and "encoder" in names:  # which are half of what it reads
+        sections["features"] = theirs["features"] | {"from": recipe.features_source}
+    if _takes_tokenizers(parts, given.get("vocabulary")):
+        sections |= {name: theirs[name] for name in TOKENIZERS}
+        if parts is not None and not {"tokenizer", "target_embedding", "decoder"} & {
+            *map(str, parts)
+        }:
+            del sections["target_tokenizer"]
+    return sections
+
+
+def _takes_tokenizers(parts: list[str] | None, vocabulary: str | None) -> bool:
+    asked = parts is None or any(name in parts for name in ("tokenizer", *NETWORK[:2]))
+    return asked and vocabulary != "own"

@@ -1,0 +1,239 @@
+"""A split as token ids in a `datasets.Dataset`, and the loader that serves it to training."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from plait.data.batching import SPELLINGS, plan_batches, plan_streams
+from plait.data.cache import Info, cached_with_info
+from plait.data.lines import chunks
+from plait.data.splits import Split
+from plait.errors import PlaitError
+from plait.interfaces import Batch, Example, Row, collate
+from plait.messages import notice
+
+EXAMPLES, LENGTHS = "examples.arrow", "lengths"
+WRITER_BATCH = 4096
+
+Indices = NDArray[np.integer[Any]]
+Lengths = Mapping[str, NDArray[np.int32]]
+
+
+class TokenizedDataset:
+    """The examples of one split. They stay on disk, and memory holds only their sizes.
+
+    `count_tokens` turns the columns' lengths into each example's share of a batch's budget.
+
+    Attributes:
+        sizes: the tokens that each example counts for.
+        in_streams: whether each row of a batch continues the same row of the previous batch.
+        dropped: the number of records that were left out, by reason.
+    """
+
+    def __init__(
+        self, folder: Path, info: Info, count_tokens: Callable[[Lengths], Any], in_streams: bool
+    ) -> None:
+        self._folder, self._info, self.in_streams = folder, info, in_streams
+        self.dropped: dict[str, int] = info["dropped"]
+        lengths = self.lengths
+        self.sizes = np.array(count_tokens(lengths))
+        widths = reduce(np.maximum, (v for k, v in lengths.items() if not k.endswith(SPELLINGS)))
+        self._widths = widths.astype(np.min_scalar_type(widths.max()))
+        self.truncated = int(np.count_nonzero(lengths.get("truncated", 0)))
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def lengths(self) -> Lengths:
+        """The length of every example in each column, from a memory-mapped file."""
+        columns = self._info["columns"]
+        table = np.asarray(np.memmap(self._folder / LENGTHS, np.int32, "r"))
+        return dict(zip(columns, table.reshape(-1, len(columns)).T, strict=True))
+
+    def plan(self, tokens: int, seed: Sequence[int] | None = None) -> Sequence[Indices]:
+        """Return the indices of each batch of one epoch: shuffled, or with no seed by length."""
+        if self.in_streams:
+            return plan_streams(self.sizes, tokens)
+        return plan_batches(self.sizes, self._widths, tokens, seed)
+
+    def batch(self, indices: Sequence[int] | Indices) -> Batch:
+        """Return the examples at `indices`, in that order, padded."""
+        table = self._dataset.data.fast_gather(np.asarray(indices)).combine_chunks()
+        columns = {}
+        for name in table.column_names:
+            column = table[name].chunk(0)
+            ends = column.value_lengths().to_numpy().cumsum()
+            columns[name] = np.split(column.flatten().to_numpy(), ends[:-1])
+        return collate(columns)
+
+    @cached_property
+    def _dataset(self) -> Any:
+        import datasets
+
+        return datasets.Dataset.from_file(str(self._folder / EXAMPLES))
+
+
+def tokenize_split(
+    split: Split,
+    tokenize: Callable[[list[Row]], list[Example | str]],
+    key: str,
+    *,
+    count_tokens: Callable[[Lengths], Any],
+    rearrange: Callable[[Iterator[Example]], Iterator[Example]] = iter,
+    in_streams: bool = False,
+) -> TokenizedDataset:
+    """Return a split's examples. `key` must cover all that `tokenize` and `rearrange` depend on.
+
+    In place of an example, `tokenize` may give the reason to drop a record: "an empty side".
+    """
+    dropped: Counter[str] = Counter()
+
+    def examples() -> Iterator[Example]:
+        dropped.clear()
+        for result in chain.from_iterable(map(tokenize, chunks(split))):
+            if isinstance(result, str):
+                dropped[result] += 1
+            else:
+                yield result
+
+    def write(folder: Path) -> Info:
+        floats: set[str] = set()
+        while (columns := _write(folder, rearrange(examples()), floats)) is None:
+            pass
+        if not columns:
+            raise PlaitError(
+                f"every record of data.{split.name} was dropped: {_reasons(dropped)}. "
+                "Check that the right files and columns are read, and the limits on length."
+            )
+        return {"columns": columns, "dropped": dict(dropped.most_common())}
+
+    folder, info = cached_with_info("examples", [split.fingerprint, key], write)
+    if info["dropped"]:
+        notice(
+            f"Dropped {sum(info['dropped'].values()):,} of the {len(split):,} records of "
+            f"data.{split.name}: {_reasons(info['dropped'])}."
+        )
+    return TokenizedDataset(folder, info, count_tokens, in_streams)
+
+
+def _write(folder: Path, examples: Iterable[Example], floats: set[str]) -> list[str] | None:
+    """Write the examples, and return their columns.
+
+    A column holds int32 unless it is in `floats`, to which this adds those that turn out to hold a
+    float. If that happens after the first batch was written, it returns None and must run again.
+    """
+    import pyarrow as pa
+    from datasets.arrow_writer import ArrowWriter
+
+    names: list[str] = []
+    with (folder / EXAMPLES).open("wb") as file, (folder / LENGTHS).open("wb") as lengths:
+        writer = ArrowWriter(stream=file)
+        for number, chunk in enumerate(chunks(examples, WRITER_BATCH)):
+            names = names or list(chunk[0])
+            sizes = np.array([[len(each[name]) for name in names] for each in chunk], np.int32)
+            columns = {}
+            for name, own in zip(names, sizes.T, strict=True):
+                values = np.array(list(chain.from_iterable(each[name] for each in chunk)))
+                if values.size and values.dtype.kind == "f" and name not in floats:
+                    floats.add(name)
+                    if number:
+                        return None
+                offsets = np.concatenate([[0], own.cumsum()]).astype(np.int32)
+                typed = values.astype(np.float32 if name in floats else np.int32)
+                columns[name] = pa.ListArray.from_arrays(offsets, typed)
+            writer.write_table(pa.table(columns), WRITER_BATCH)
+            lengths.write(sizes.tobytes())
+        if names:
+            writer.finalize(close_stream=False)
+    return names
+
+
+def _reasons(dropped: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} with {reason}" for reason, count in dropped.items())
+
+
+@dataclass(frozen=True)
+class MicroBatch:
+    """A part of one update, on the CPU.
+
+    Attributes:
+        indices: its examples in the dataset.
+        raw, prepared: the batch before and after the objectives have shifted or masked it.
+        first_stream: the place of its first row among this rank's rows.
+    """
+
+    indices: Indices
+    raw: Batch
+    prepared: Batch
+    first_stream: int
+    dropout_seed: int
+
+
+class DataLoader:
+    """Cuts each update into `ranks` × `accumulate` micro-batches, and gives this rank its own.
+
+    The batch order is a function of the seed and the epoch, and a micro-batch's randomness of the
+    seed, the step and its number. So a checkpoint needs no generator, and it makes no difference
+    which rank takes a micro-batch.
+
+    Attributes:
+        streams: the rows of each update that are this rank's, if the dataset is read in streams.
+    """
+
+    def __init__(
+        self,
+        dataset: TokenizedDataset,
+        prepare: Callable[[Batch, torch.Generator], Batch],
+        *,
+        batch_tokens: int,
+        seed: int,
+        accumulate: int = 1,
+        rank: int = 0,
+        ranks: int = 1,
+    ) -> None:
+        self.dataset, self.prepare = dataset, prepare
+        self.batch_tokens, self.seed = batch_tokens, seed
+        self._total = ranks * accumulate
+        self._own = range(rank * accumulate, (rank + 1) * accumulate)
+        self._epoch, self._plan = 0, dataset.plan(batch_tokens, [seed, 0])
+        self.steps_per_epoch = len(self._plan)
+        self._stream_cuts = cuts = self._cuts(len(self._plan[0]))
+        self.streams = slice(cuts[self._own.start], cuts[self._own.stop])
+
+    def indices(self, step: int) -> Indices:
+        """Return the examples of a whole update. Steps count from 1."""
+        epoch, index = divmod(step - 1, self.steps_per_epoch)
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._plan = self.dataset.plan(self.batch_tokens, [self.seed, epoch])
+        return self._plan[index]
+
+    def micro_batches(self, step: int) -> list[MicroBatch]:
+        """Return this rank's micro-batches. An update of very few examples may leave it none."""
+        batches = (self.micro_batch(step, number) for number in self._own)
+        return [each for each in batches if each is not None]
+
+    def micro_batch(self, step: int, number: int) -> MicroBatch | None:
+        """Return any rank's micro-batch, or None if it is empty. The first never is."""
+        indices = self.indices(step)
+        # A stream stays with one rank, even in an epoch's last update, which lacks some streams.
+        cuts = self._stream_cuts if self.dataset.in_streams else self._cuts(len(indices))
+        if not len(own := indices[cuts[number] : cuts[number + 1]]):
+            return None
+        seeds = np.random.SeedSequence([self.seed, step]).generate_state(2 * self._total)
+        dropout_seed, masking_seed = seeds[2 * number : 2 * number + 2].tolist()
+        raw = self.dataset.batch(own)
+        prepared = self.prepare(raw, torch.Generator().manual_seed(masking_seed))
+        return MicroBatch(own, raw, prepared, cuts[number] - cuts[self._own.start], dropout_seed)
+
+    def _cuts(self, rows: int) -> list[int]:
+        return [-(-number * rows // self._total) for number in range(self._total + 1)]

@@ -1,0 +1,74 @@
+"""Lets a split be given from Python as a Dataset, a data frame or a list of dicts."""
+
+import shutil
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from plait.data.cache import cached
+from plait.data.carving import SPLITS
+from plait.data.lines import hash_file
+from plait.errors import PlaitError, explain
+
+FILE = "train.parquet"
+
+
+def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict[str, Any]:
+    """Return a recipe's sections or overrides, with each split in memory replaced by a format.
+
+    A recipe is plain data, so the records are saved in the cache, under a hash of their content. A
+    split is either the records themselves, or a mapping of `records` and the format's options.
+    """
+    result = {}
+    for name, value in sections.items():
+        key = (*above, *str(name).split("."))
+        if key[-2:-1] == ("data",) and key[-1] in SPLITS:
+            options = dict(value) if isinstance(value, Mapping) else {"records": value}
+            if _is_table(records := options.pop("records", None)):
+                path = _save(records, ".".join(key))
+                value = {"type": "hub", "path": str(path), "split": "train", **options}
+        elif isinstance(value, Mapping):
+            value = with_files(value, key)
+        result[name] = value
+    return result
+
+
+def _is_table(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(each, Mapping) for each in value)
+    return hasattr(value, "column_names") or hasattr(value, "columns")
+
+
+def _save(records: Any, key: str) -> Path:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, FILE)
+        try:
+            dataset = _as_dataset(records)
+            with pq.ParquetWriter(file, dataset.features.arrow_schema) as writer:
+                for table in dataset.with_format("arrow").iter(batch_size=10_000):
+                    writer.write_table(table)
+        except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+            raise PlaitError(
+                f"{key}: these records do not form a table ({explain(error)}). Give at least one "
+                "record, and values of one type in each column."
+            ) from error
+        return cached("records", hash_file(file), lambda new: _move(file, new))
+
+
+def _as_dataset(records: Any) -> Any:
+    import datasets
+    import pyarrow as pa
+
+    if isinstance(records, datasets.Dataset | datasets.IterableDataset):
+        return records
+    if isinstance(records, list | tuple):
+        return datasets.Dataset(pa.Table.from_struct_array(pa.array(records)))
+    return datasets.Dataset(pa.table(records))
+
+
+def _move(file: Path, folder: Path) -> None:
+    shutil.move(file, folder / FILE)

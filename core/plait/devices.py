@@ -1,0 +1,177 @@
+"""Where a model computes, in what precision, and what to say when memory runs out."""
+
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+
+from plait.config.options import RecipeOptions
+from plait.errors import PlaitError
+from plait.interfaces import Batch
+from plait.messages import notice
+from plait.model import Model
+from plait.nn.cuda_graphs import CudaGraphs
+from plait.ops.hardware import has_bf16, has_onednn
+from plait.ops.prepacking import Prepacking
+
+# Only CUDA's allocator has an exception of its own. The others, and cuBLAS, raise RuntimeError.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|STATUS_ALLOC_FAILED"
+)
+_TYPES = {"float32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_NO_INT8 = "this build of torch has no int8 kernel for this CPU. Use auto."
+
+
+class Placement:
+    """The device that a recipe asks for, and the types that training and inference compute in."""
+
+    def __init__(self, options: RecipeOptions) -> None:
+        self.device = _device(options)
+        self.inference_type = _TYPES.get(options.precision, torch.float32)
+        self.training_type = _TYPES.get(options.precision) or _fastest_type(self.device)
+        check_precision(options, self.device.type)
+        if options.precision == "bf16" and not has_bf16(self.device):
+            notice(f"This {self.device.type} has no bf16 hardware; precision=auto is much faster.")
+        self.cuda_graphs: CudaGraphs | None = None
+        if options.cuda_graphs and self.device.type == "cuda":
+            self.cuda_graphs = CudaGraphs()
+        elif options.cuda_graphs:
+            notice(f"`cuda_graphs` does nothing on this {self.device.type}.")
+        self.prepacking: Prepacking | None = None
+        if self.device.type == "cpu" and self.inference_type == torch.float32 and has_onednn():
+            int8 = options.precision == "int8"
+            self.prepacking = Prepacking.fastest(int8=int8)
+            if int8 and self.prepacking is None:
+                raise options.refuse("precision", _NO_INT8)
+
+    @property
+    def training_precision(self) -> str:
+        """The name that a recipe has for the type that training computes in."""
+        return next(name for name, dtype in _TYPES.items() if dtype == self.training_type)
+
+    def lacks(self, precision: str) -> bool:
+        """Return whether this device has no hardware to train in that type."""
+        lacking = {"bf16": not has_bf16(self.device), "fp16": self.device.type == "cpu"}
+        return precision != self.training_precision and lacking.get(precision, False)
+
+    def resume_in(self, precision: str) -> None:
+        """Keep the type that a run was trained in so far, unless this hardware lacks it."""
+        if self.lacks(precision):
+            notice(
+                f"This run was trained in {precision}, which this {self.device.type} lacks, so it "
+                f"goes on in {self.training_precision}. Its manifest records both."
+            )
+        else:
+            self.training_type = _TYPES.get(precision, self.training_type)
+
+    @contextmanager
+    def autocast(self, *, training: bool) -> Iterator[None]:
+        dtype = self.training_type if training else self.inference_type
+        if training and self.prepacking:
+            self.prepacking.forget()  # the weights are about to change
+        with ExitStack() as settings:
+            if dtype != torch.float32:
+                settings.enter_context(torch.autocast(self.device.type, dtype))
+            if not training:
+                settings.enter_context(tf32(self.device, allowed=False))
+            yield
+
+    @contextmanager
+    def inference(self, model: Model) -> Iterator[None]:
+        """Turn gradients off, and use the fastest kernels for weights that do not change."""
+        with torch.no_grad(), self.autocast(training=False), ExitStack() as settings:
+            if self.prepacking:
+                settings.enter_context(self.prepacking.applied(model))
+            if self.cuda_graphs:
+                settings.enter_context(torch.cuda.device(self.device))
+                settings.enter_context(self.cuda_graphs.applied(model))
+            yield
+
+    def seed(self, seed: int) -> None:
+        """Seed the CPU's generator and this device's. `torch.manual_seed` visits every device."""
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.default_generators[self.device.index].manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
+
+    def move(self, batch: Batch) -> Batch:
+        if self.device.type != "cuda":
+            return {name: tensor.to(self.device) for name, tensor in batch.items()}
+        # From pinned memory a copy does not wait for the GPU, so the next batch is made meanwhile.
+        pinned = {name: t.contiguous().pin_memory() if t.is_cpu else t for name, t in batch.items()}
+        return {name: each.to(self.device, non_blocking=True) for name, each in pinned.items()}
+
+
+def check_precision(options: RecipeOptions, device: str) -> None:
+    if options.precision == "fp16" and device == "cpu":
+        raise options.refuse("precision", "fp16 needs a GPU as the `device`. Use auto.")
+    if options.precision == "int8" and device not in ("cpu", "auto"):
+        raise options.refuse("precision", "int8 is for a CPU. Set `device: cpu`, or use bf16.")
+    if options.precision == "int8" and not has_onednn():
+        raise options.refuse("precision", _NO_INT8)
+
+
+def _device(options: RecipeOptions) -> torch.device:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    present = [f"cuda:{index}" for index in range(gpus)]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    best = "cpu" if options.precision == "int8" else present[0]
+    name = {"auto": best, "cuda": "cuda:0"}.get(options.device, options.device)
+    if name not in present:
+        raise options.refuse(
+            "device", f"this machine has no {options.device}. Use auto or {', '.join(present)}."
+        )
+    return torch.device(name)
+
+
+def _fastest_type(device: torch.device) -> torch.dtype:
+    if has_bf16(device):
+        return torch.bfloat16
+    has_tensor_cores = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (7, 0)
+    return torch.float16 if has_tensor_cores else torch.float32
+
+
+@contextmanager
+def tf32(device: torch.device, *, allowed: bool) -> Iterator[None]:
+    """Allow or forbid TF32 matmuls in cuBLAS, which has them off, and in cuDNN, which has them on.
+
+    torch has an older and a newer set of switches, and raises where it finds them at odds, as
+    `torch.compile` would. So both are set, the older first, since they overwrite the newer.
+    """
+    if device.type != "cuda":
+        yield
+        return
+    backends: Any = torch.backends
+    matmul, cudnn = backends.cuda.matmul, backends.cudnn
+    kernels = (matmul, cudnn.conv, cudnn.rnn)
+    before = {each: each.fp32_precision for each in (*kernels, backends.mkldnn.matmul)}
+    level = "highest"
+    with suppress(RuntimeError):  # the caller has used the newer switches alone
+        level = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
+    cudnn.allow_tf32 = allowed
+    for each in kernels:
+        each.fp32_precision = "tf32" if allowed else "ieee"
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(level)
+        cudnn.allow_tf32 = before[cudnn.conv] == "tf32"
+        for each, precision in before.items():
+            each.fp32_precision = precision
+
+
+@contextmanager
+def explaining_out_of_memory(doing: str, fix: str) -> Iterator[None]:
+    """Turn a failed allocation into "memory ran out while `doing`. `fix`"."""
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or _OUT_OF_MEMORY.search(
+            str(error)
+        ):
+            raise PlaitError(f"memory ran out while {doing}. {fix}") from error
+        raise

@@ -1,0 +1,146 @@
+"""Hashes of the options, code and files that a result depends on.
+
+A `cache_key` changes with every release, which costs only time. The others decide whether a stored
+run is the same as a new one, so they must stay stable across releases.
+"""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from plait.config.differences import settings
+from plait.data.cache import digest
+from plait.data.lines import hash_file
+from plait.interfaces import Options, Part, Tokenizer
+from plait.registry.catalog import PLAIT, registry
+from plait.registry.options import FILE, files_in, slots
+from plait.run_folder import last_stage
+
+Parts = Mapping[str, Mapping[str, Any]]
+"""As in a manifest: the package, version and source hash behind each "kind/name"."""
+
+
+def non_default(options: Options, *, neutral: bool = False) -> dict[str, Any]:
+    """Return the options that differ from their defaults, so that adding an option changes nothing.
+
+    Files are left out. So are options that do not affect training, unless `neutral` is set.
+    """
+    part, declared = options.part, slots(type(options))
+    found = {"type": part.name} if part and part.name != part.default_name else {}
+    if part and (owner := registry().plugin_of(part).owner) != PLAIT:
+        found["package"] = owner
+    for name, value in options:
+        if (slot := declared.get(name)) is None:
+            found[name] = value
+        elif (neutral or not slot.neutral) and FILE not in slot.types:
+            default = _expanded(slot.default) if slot.options else slot.default
+            if (value := _non_default(value, neutral)) != default:
+                found[name] = value
+    return found
+
+
+def _non_default(value: Any, neutral: bool) -> Any:
+    if isinstance(value, list):
+        return [_non_default(each, neutral) for each in value]
+    return non_default(value, neutral=neutral) if isinstance(value, Options) else value
+
+
+def _expanded(default: Any) -> Any:
+    if isinstance(default, list | tuple):
+        return list(map(_expanded, default))
+    return {"type": default} if isinstance(default, str) else default
+
+
+def vocabulary_hash(tokenizers: Mapping[str, Tokenizer]) -> str:
+    """Return a hash of fitted tokenizers' tokens, which stays the same across releases."""
+    return digest([_tokens(each) for each in dict.fromkeys(tokenizers.values())])
+
+
+def _tokens(tokenizer: Tokenizer) -> list[str]:
+    if not files_in(tokenizer.options):
+        return tokenizer.pieces(range(tokenizer.vocabulary.size))
+    # One that was read from a file has rules too, which no option or corpus stands for.
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save(Path(scratch))
+        files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
+        return [hash_file(file) for file in files]
+
+
+def other_release(stored: Parts, current: Parts) -> str | None:
+    """The version of Plait that `stored` came from, unless it is this one."""
+    pairs = ((old, current[key]) for key, old in stored.items() if key in current)
+    return next((old["version"] for old, new in pairs if _upgraded(old, new)), None)
+
+
+def edited_parts(stored: Parts, current: Parts) -> list[str]:
+    """Local or editable parts whose source is not what the run was trained with."""
+    return [
+        key
+        for key, old in stored.items()
+        if (new := current.get(key)) and not _upgraded(old, new)
+        if old["source"] and new["source"] and old["source"] != new["source"]
+    ]
+
+
+def changed_code(stored: Parts, current: Parts) -> list[str]:
+    """A line for each part that may not compute what it did."""
+    changes = [f"the source of {key} has been edited" for key in edited_parts(stored, current)]
+    for key, old in stored.items():
+        new = current.get(key, old)
+        then, now = (f"{each['package']} {each['version']}" for each in (old, new))
+        if then != now and not _upgraded(old, new):
+            changes.append(f"{key} came from {then}, and now comes from {now}")
+    return changes
+
+
+def _upgraded(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
+    """Plait's own parts keep their meaning from release to release. Others promise nothing."""
+    return bool(old["package"] == new["package"] == PLAIT and old["version"] != new["version"])
+
+
+def parts_used(options: Options) -> dict[str, dict[str, Any]]:
+    """For each "kind/name" that bears on the result: its package, version and source hash."""
+    return {
+        f"{part.kind}/{part.name}": registry().plugin_of(part).identity()
+        for part in _parts(options)
+    }
+
+
+def files_named(options: Options) -> dict[str, list[str]]:
+    """What each file option names, by its key. Corpora and tokenizers are left out."""
+    return {
+        ".".join((*key, name)): files
+        for key, nested in options.walk()
+        if key[:1] not in [("data",), ("tokenizer",), ("target_tokenizer",)]
+        for name, files in files_in(nested).items()
+        if not slots(type(nested))[name].neutral
+    }
+
+
+def files_used(options: Options) -> dict[str, str]:
+    """A hash for each of `files_named`. Corpora and tokenizers have fingerprints of their own."""
+    return {
+        key: digest([*map(content_hashes, files)]) for key, files in files_named(options).items()
+    }
+
+
+def content_hashes(file: str) -> list[str]:
+    """A folder counts by its weights, or else by all that it holds. A name counts as itself."""
+    path = last_stage(Path(file))
+    files = sorted(path.glob("*.safetensors")) or sorted([path, *path.rglob("*")])
+    return [hash_file(each) for each in files if each.is_file()] or [file]
+
+
+def cache_key(options: Options, *more: object) -> str:
+    """Changes whenever the options, the code behind them or `more` do. Files do not count."""
+    return digest(settings(options), parts_used(options), more)
+
+
+def _parts(options: Options) -> Iterator[type[Part]]:
+    if options.part:
+        yield options.part
+    for name, slot in slots(type(options)).items():
+        if slot.options and not slot.neutral and (value := getattr(options, name)):
+            for nested in value if slot.many else [value]:
+                yield from _parts(nested)

@@ -1,0 +1,212 @@
+"""Takes a folder from empty, or half trained, to trained and scored. A pipeline is one a stage."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+
+from plait import builders, checkpoint, fingerprints, loading, prepare, saving
+from plait.components import Components
+from plait.config.config import Config
+from plait.config.differences import differences
+from plait.config.init import TOKENIZERS
+from plait.data.corpus import SPLITS
+from plait.errors import PlaitError
+from plait.files import remove
+from plait.messages import notice
+from plait.run_folder import (
+    Manifest,
+    RunFolder,
+    locked,
+    refuse_other_files,
+    stages_in,
+    write_stages,
+)
+from plait.terminal import console
+from plait.training import divergence, launch
+
+
+@torch.inference_mode(False)  # which also undoes a caller's `no_grad`
+def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialized: bool) -> None:
+    """Do whatever the folder lacks, and score those of `splits` that exist.
+
+    Components that are `initialized` train from the weights that they have. Others have only been
+    validated, and get their tokenizers and weights here.
+    """
+    _ = run.device  # a missing GPU, like a folder that is taken, is reported before data is read
+    launch.count_processes(run)
+    if stored := folder.manifest():
+        _refuse_other_recipe(run, folder, stored)
+    run.trained_on = run.fingerprints()
+    if not stored and "test" in run.trained_on:
+        run.refuse_copy_of_train()
+    manifest = _initialize(run, initialized)
+    splits = _splits_to_score(run, splits)
+
+    with locked(folder.path):
+        if stored := folder.manifest():  # again, now that no other process can be writing
+            _refuse_other_recipe(run, folder, stored)
+            if run.folder == folder.path and stored.status == "training":
+                manifest.start = stored.start  # this very object was interrupted here
+            _resume(run, folder, stored, manifest)
+        else:
+            saving.write_setup(run, folder, stored := manifest)
+        run.folder, run.scores = folder.path, {}
+        with run.reusing_datasets():
+            if stored.status == "finished":
+                notice(f"{folder.path} is already trained.")
+                weights = checkpoint.load_tensors(folder.weights_file)[0]
+                checkpoint.load_into(run.model, weights, folder.weights_file)
+            else:
+                with run.without_combination():
+                    divergence.record_initial_loss(run)
+                    run.trainer.fit(run)
+                    divergence.check(run)
+                saving.write_final_weights(run, folder)
+            remove(folder.checkpoints)
+            run.model.eval()
+            _score(run, folder, splits)
+
+
+def _initialize(run: Components, initialized: bool) -> Manifest:
+    manifest = saving.new_manifest(run)
+    manifest.data, manifest.files = run.trained_on, fingerprints.files_used(run.recipe.options)
+    if initialized:
+        prepare.survey(run)  # it may have been loaded, or given other parts
+        manifest.start = checkpoint.hash_tensors(checkpoint.weights_of(run.model))
+    else:
+        prepare.initialize(run)
+    manifest.tokenizers = fingerprints.vocabulary_hash(run.tokenizers)
+    return manifest
+
+
+def _splits_to_score(run: Components, splits: Sequence[str]) -> list[str]:
+    """Return those of `splits` that exist and have labels. Each set of examples is scored once."""
+    by_source = {run.task.evaluation_split(split): split for split in splits}
+    missing = {name for name in by_source if name and name not in run.trained_on}
+    data = run.recipe.options.data
+    for name in ("valid", "test"):
+        if run.task.evaluation_split(name) not in run.trained_on:
+            continue
+        with run.recipe.locating_errors():
+            try:
+                if run.task.is_labelled(run.rows(name)):
+                    continue
+            except PlaitError as error:
+                raise data.refuse(name, str(error)) from error
+            if name == "valid" or list(splits) == ["test"]:
+                raise data.refuse(
+                    name, "no record has a label, so none can be scored. Give labelled records."
+                )
+        notice("data.test has no labels, so it will not be scored. `plait predict` answers it.")
+        missing.add(name)
+    return [split for source, split in by_source.items() if source not in missing]
+
+
+def _score(run: Components, folder: RunFolder, splits: Sequence[str]) -> None:
+    """Score what is not scored yet. A trainer may have left its last validation in `scores`."""
+    fresh, run.scores = run.scores, folder.scores()
+    for split in splits:
+        outputs = folder.outputs_file(split)
+        stored = split in run.scores and outputs.is_file() and not folder.changed(outputs)
+        if stored and split not in fresh:
+            continue
+        scores, predictions = (fresh[split], None) if split in fresh else run.assess(split)
+        run.scores[split] = scores | run.overlap_score(split)
+        with folder.writing(outputs, folder.scores_file):
+            if predictions:
+                predictions.write(outputs)
+            folder.write_scores(run.scores)
+
+
+def _resume(run: Components, folder: RunFolder, stored: Manifest, current: Manifest) -> None:
+    """Make `run` ready to continue what the locked folder holds, unless that is another run."""
+    release = fingerprints.other_release(stored.parts, current.parts)
+    resumes = stored.status == "finished" or any(folder.checkpoints.glob("step-*"))
+    if release and resumes:  # which may have learned other tokens or labels from the same text
+        _refuse_other_inputs(folder, stored, current.model_copy(update={"tokenizers": None}))
+        notice(f"{folder.path} was begun by Plait {release}, and keeps its tokenizer and labels.")
+        fitted = builders.hash_tokenizers(run.tokenizers), run.task.learned
+        builders.load_tokenizers(run.tokenizers, folder.path)
+        run.task.learned = folder.learned()
+        if (builders.hash_tokenizers(run.tokenizers), run.task.learned) != fitted:
+            loading.initialize_model(run)
+            prepare.survey(run)
+    else:
+        _refuse_other_inputs(folder, stored, current)
+    for name in (folder.learned_file.name, *TOKENIZERS):
+        folder.verify(folder.path / name)
+    saving.write_recipe(run, folder)  # its files may have moved
+    known = [stored.versions, *stored.resumed_with]
+    if stored.status == "training" and current.versions not in known:
+        folder.update_manifest(resumed_with=[*stored.resumed_with, current.versions])
+
+
+def _refuse_other_recipe(run: Components, folder: RunFolder, stored: Manifest) -> None:
+    _refuse(folder, differences(folder.config(stored).options, run.recipe.options))
+
+
+def _refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest) -> None:
+    found = fingerprints.changed_code(stored.parts, current.parts)
+    found += [
+        f"the {name} split's content has changed"
+        for name in SPLITS
+        if stored.data.get(name) != current.data.get(name)
+    ]
+    found += [
+        f"what {key} names has changed"
+        for key, content in stored.files.items()
+        if current.files.get(key, content) != content
+    ]
+    if not found and len({stored.tokenizers, current.tokenizers} - {None}) > 1:
+        found.append("the tokenizer's vocabulary has changed")
+    if current.start and current.start != stored.start:
+        found.append("it started from other weights (seed torch before building parts by hand)")
+    _refuse(folder, found)
+
+
+def _refuse(folder: RunFolder, found: list[str]) -> None:
+    if found:
+        listed = "".join(f"\n  {change}" for change in found)
+        raise PlaitError(
+            f"holds a different run, which is left alone:{listed}\n"
+            "Name another folder with --out, or delete this one.",
+            file=folder.path,
+        )
+
+
+def fit_stages(
+    pipeline: Config, path: Path, train: Callable[[Config, Path], Components]
+) -> Components:
+    """Train each stage of a pipeline in turn with `train`, and return the last."""
+    stages = {name: each for name, each in pipeline.stages.items() if isinstance(each, Config)}
+    validated = prepare.validate_stages(pipeline)
+    _stored_stages(pipeline, path)  # before locking, which would leave a file in any folder
+    for each in validated:  # a fault in the last stage's files must not wait for the first to end
+        each.fingerprints()
+    for each in validated[1:]:
+        prepare.dry_run(each)
+    trained: dict[str, str] = {}
+    with locked(path):
+        # An extended pipeline's folder stands for the old last stage until the new one is done.
+        if not _stored_stages(pipeline, path):
+            write_stages(path, list(stages))
+        for number, (name, stage) in enumerate(stages.items(), 1):
+            console().print(f"Stage {number} of {len(stages)}: {name}", style="bold")
+            run = train(stage.with_trained_stages(trained), path / name)
+            trained[name] = str((path / name).absolute())
+        write_stages(path, list(stages))
+    return run
+
+
+def _stored_stages(pipeline: Config, path: Path) -> list[str]:
+    """Return the stages that the folder holds. Refuse a folder that holds something else."""
+    if not (stored := stages_in(path)):
+        refuse_other_files(path, "pipeline")
+    elif not pipeline.stages.keys() & stored:
+        raise PlaitError(
+            f"holds another pipeline ({', '.join(stored)}), which is left alone. Name another "
+            "folder with --out, or delete this one.",
+            file=path,
+        )
+    return stored

@@ -1,0 +1,231 @@
+"""Gives components their model, and opens whatever may stand for a run.
+
+That is a run folder, a pipeline's folder, or anything that an importer accepts, such as `hf:NAME`.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from plait import builders, checkpoint
+from plait.components import Components
+from plait.config.config import Config
+from plait.config.layering import Overrides
+from plait.devices import check_precision
+from plait.errors import PlaitError
+from plait.fingerprints import edited_parts, parts_used
+from plait.interfaces import Features, Importer, Task, Vocabulary
+from plait.messages import notice
+from plait.model import Model
+from plait.nn.building import SkipInit, on_meta_device, size_limit
+from plait.registry.catalog import registry
+from plait.run_folder import PIPELINE, Manifest, RunFolder, last_stage
+
+FIXED_BY_TRAINING = (
+    *("tokenizer", "target_tokenizer", "model", "init"),
+    *("features", "freeze", "objectives", "train"),
+)
+TASK_SECTIONS = ("data", "init", "freeze", "search", "combine", "target_tokenizer", "model.tie")
+"""What is dropped when another task takes only a run's backbone."""
+
+
+def build_on_meta(config: Config, fitted: Components | None = None) -> Components:
+    """Build every part, so that each can refuse, but read no data and allocate no weights.
+
+    The vocabularies, labels and backbone are those of `fitted`, if it is given.
+    """
+    run = Components(config)
+    with config.locating_errors():
+        vocabularies = builders.assumed_vocabularies(run.tokenizers)
+        if fitted is not None:
+            vocabularies = builders.vocabularies(fitted.tokenizers)
+            run.task.learned = fitted.task.learned
+        features = build_features(run, backbone_of(fitted) if fitted else None)
+        with on_meta_device():
+            run.model = builders.build_model(config.options, run.task, vocabularies, features)
+        run.task.check(run)
+        if run.combination is not None:
+            run.combination.check(run)
+        check_precision(config.options, config.options.device)
+    return run
+
+
+@torch.inference_mode(False)  # or the weights could never be trained
+def initialize_model(run: Components) -> None:
+    """Give components whose tokenizers are fitted a model with its initial weights."""
+    backbone = None
+    if run.recipe.options.features is not None:
+        placed = {"device": str(run.device), "precision": "auto"}
+        backbone = load(run.recipe.features_source, placed, backbone_only=True)
+        backbone.model.requires_grad_(False)
+    run.model = seeded_model(run, builders.vocabularies(run.tokenizers), backbone).to(run.device)
+    run.model.read_vocabularies(run.tokenizers)
+
+
+def seeded_model(
+    run: Components, vocabularies: Mapping[str, Vocabulary], backbone: Components | None
+) -> Model:
+    """Return the model that the recipe's seed gives. The caller's generator is left as it was."""
+    with run.recipe.locating_errors(), torch.random.fork_rng(devices=[]):
+        features = build_features(run, backbone)
+        torch.default_generator.manual_seed(run.recipe.options.train.seed)
+        return builders.build_model(run.recipe.options, run.task, vocabularies, features)
+
+
+def build_features(run: Components, backbone: Components | None) -> Features | None:
+    """Return the recipe's `features`. With no `backbone`, an uninitialised one stands in."""
+    if (options := run.recipe.options.features) is None:
+        return None
+    if backbone is None:
+        try:
+            backbone = Components(run.recipe.open(run.recipe.features_source, config_of))
+        except PlaitError as error:
+            raise options.refuse("from", str(error)) from error
+        # Its memory is never written. A forward pass need not work on the meta device.
+        with SkipInit():
+            vocabularies = builders.assumed_vocabularies(backbone.tokenizers)
+            backbone.model = seeded_model(backbone, vocabularies, None)
+    return Features.build(options, backbone, run.tokenizers["source"])
+
+
+def backbone_of(run: Components) -> Components | None:
+    """Return the run that this one's `features` come from."""
+    backbone = None if run.model.features is None else run.model.features.backbone
+    assert backbone is None or isinstance(backbone, Components)
+    return backbone
+
+
+def load(source: str, overrides: Overrides = (), *, backbone_only: bool = False) -> Components:
+    """Open a run, in eval mode. With `backbone_only`, an imported model may lack its heads."""
+    if importer := importer_of(source):
+        run = _import(importer, overrides, backbone_only)
+    else:
+        run = _open(folder_of(source), overrides)
+    run.model.eval()
+    return run
+
+
+def config_of(source: str) -> Config:
+    """Return a run's recipe, without reading its weights."""
+    if importer := importer_of(source):
+        return Config.from_dict(importer.recipe(), importer.source, config_of)
+    folder = folder_of(source)
+    return folder.config(_trained_manifest(folder))
+
+
+def folder_of(source: str) -> RunFolder:
+    return RunFolder(last_stage(Path(source)))
+
+
+def is_stored_run(source: str) -> bool:
+    return folder_of(source).manifest_file.is_file()
+
+
+def is_run(source: str) -> bool:
+    return is_stored_run(source) or importer_of(source) is not None
+
+
+def importer_of(source: str) -> Importer | None:
+    if is_stored_run(source):
+        return None
+    importers: Any = registry().parts("importer").values()
+    chosen = next((each for each in importers if each.accepts(source)), None)
+    return chosen and Importer.build(chosen.Options(), source)
+
+
+def _import(importer: Importer, overrides: Overrides, backbone_only: bool) -> Components:
+    # Nothing was trained for a task here, so any task that the weights can serve may be named.
+    stored = Config.from_dict(importer.recipe(), importer.source, config_of)
+    stored = _backbone_config(stored, overrides) or stored
+    run = Components(_overridden(stored, overrides, importer.source, any_task=True))
+    importer.prepare(run)
+    with size_limit(importer.stored_bytes(), importer.source):
+        initialize_model(run)
+    weights = importer.body(run) if backbone_only else importer.weights(run)
+    checkpoint.load_into(run.model, weights, importer.source)
+    return run
+
+
+def _open(folder: RunFolder, overrides: Overrides) -> Components:
+    manifest, size = _trained_manifest(folder), folder.size()
+    stored = folder.config(manifest)
+    if stored.options.precision == "fp16" and not torch.accelerator.is_available():
+        stored = stored.override({"precision": "auto"})
+    backbone = _backbone_config(stored, overrides)
+    config = _overridden(backbone or stored, overrides, folder.path, any_task=bool(backbone))
+    run = Components(config)
+    builders.load_tokenizers(run.tokenizers, folder.path)
+    run.task.learned = {} if backbone else folder.learned()
+    with size_limit(size, folder.recipe_file):
+        initialize_model(run)
+    weights = checkpoint.load_tensors(folder.weights_file)[0]
+    if backbone:
+        weights = {key: weights[key] for key in checkpoint.weights_of(run.model) if key in weights}
+    checkpoint.load_into(run.model, weights, folder.weights_file)
+    if backbone:
+        return run
+
+    run.folder, run.scores = folder.path, folder.scores()
+    before, after = stored.to_dict()["data"], config.to_dict()["data"]
+    run.trained_on = {
+        split: fingerprint
+        for split, fingerprint in manifest.data.items()
+        if split == "train" or before[split] == after[split]
+    }
+    if manifest.status != "finished":
+        notice(f"{folder.path} has not finished training; these are its best weights so far.")
+    if edited := edited_parts(manifest.parts, parts_used(config.options)):
+        notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
+    return run
+
+
+def _backbone_config(stored: Config, overrides: Overrides) -> Config | None:
+    """Return the recipe of the backbone alone, if `overrides` name a task that needs no more."""
+    task = stored.override(overrides).options.task.part
+    assert task is not None and issubclass(task, Task)
+    if task is stored.options.task.part or not task.reads_any_run:
+        return None
+    unread = ("model.decoder", "model.target_embedding") if stored.options.model.encoder else ()
+    return stored.override({"objectives": [], **dict.fromkeys([*TASK_SECTIONS, *unread])})
+
+
+def _overridden(stored: Config, overrides: Overrides, source: object, *, any_task: bool) -> Config:
+    """Apply `overrides`, and refuse those that change what training has fixed."""
+    recipe = stored.override(overrides)
+    before, after = stored.to_dict(), recipe.to_dict()
+    task = stored.options.task.part
+    assert task is not None and issubclass(task, Task)
+    same_task = before["task"]["type"] == after["task"]["type"]
+    fixed = [name for name in FIXED_BY_TRAINING if before[name] != after[name]]
+    if any_task and not same_task:
+        fixed = [name for name in fixed if name not in ("objectives", "train")]
+    else:
+        names = ("type", *task.fixed)
+        fixed += [f"task.{n}" for n in names if before["task"][n] != after["task"].get(n)]
+    if fixed:
+        raise PlaitError(
+            f"`{fixed[0]}` was fixed by training. Train a new run to change it.", file=source
+        )
+    return recipe
+
+
+def _trained_manifest(folder: RunFolder) -> Manifest:
+    """Return the manifest of a folder that has weights to load."""
+    path = folder.path
+    if not folder.manifest_file.is_file():
+        known = ", ".join(registry().parts("importer"))
+        problem = "no such folder"
+        if (path.parent / PIPELINE).is_file():
+            raise PlaitError("is not trained yet. Run the pipeline's command again.", file=path)
+        if path.exists():
+            problem = f"is not a run folder, nor in a format that can be imported ({known})"
+        fix = "Name the folder that `plait train` wrote."
+        if path.stem and (usual := Path("runs", path.stem)).is_dir() and usual != path:
+            fix += f" Did you mean {usual}?"
+        raise PlaitError(f"{problem}. {fix}", file=path)
+    manifest = folder.manifest()
+    if manifest is None or not (manifest.status == "finished" or folder.weights_file.is_file()):
+        raise PlaitError("has no weights yet. Run its `plait train` command again.", file=path)
+    return manifest

@@ -1,0 +1,449 @@
+"""A recipe's `model` section, and the one `nn.Module` that holds all of a run's weights."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Literal, Self, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+
+from plait.errors import PlaitError, suggest
+from plait.interfaces import (
+    Batch,
+    Decoder,
+    Embedding,
+    Encoder,
+    Features,
+    Loss,
+    Memory,
+    Objective,
+    Options,
+    Outputs,
+    Pooling,
+    Predictor,
+    Scorer,
+    State,
+    Tokenizer,
+    Vocabulary,
+    option,
+)
+from plait.interfaces.stack import Stack
+from plait.nn.cuda_graphs import with_cuda_graphs
+from plait.ops.linear import linear, projection
+
+StackOptions = TypeVar("StackOptions", bound=Stack.Options)
+_CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
+
+
+class ModelOptions(Options):
+    """The parts of the network."""
+
+    dim: int = option(256, "Every part's default width.", ge=1)
+    embedding: Embedding.Options = option("lookup", "Turns tokens into vectors.")
+    target_embedding: Embedding.Options | None = option(
+        None, "Another kind of embedding for a decoder that has an encoder."
+    )
+    encoder: Encoder.Options | None = option(None, "Reads the source.")
+    decoder: Decoder.Options | None = option(None, "Writes the target.")
+    predictor: Predictor.Options | None = option(
+        None, "A language model that is no network. It stands alone."
+    )
+    tie: Literal["auto", "all", "output", "inputs", "none"] = option(
+        "auto",
+        "Who shares a table: all (both sides and the output layer), output (the target side and "
+        "the output layer), inputs (the two sides), none, or auto (as many as can).",
+    )
+    output_bias: bool = option(True, "Give the output layer a bias for each token.")
+
+
+class Model(nn.Module):
+    """Every weight of a run. The encoder reads `batch["source"]`, the decoder `"target"`.
+
+    Attributes:
+        embedding: embeds both sides, unless there is a `target_embedding`.
+        target_embedding, encoder, decoder: each a part, or None.
+        features: another run's vectors, which the encoder reads beside the embedding, or None.
+        predictor: a language model that is no network and stands in place of all those, or None.
+        heads: the task's output layers, by name. `tokens` scores the decoder's next token.
+        objectives: the terms of the loss, by name.
+        writes: whether it generates text.
+        vocabularies: by side. Both sides hold the same object when they share a tokenizer.
+    """
+
+    def __init__(
+        self,
+        options: ModelOptions,
+        vocabularies: Mapping[str, Vocabulary],
+        features: Features | None = None,
+    ) -> None:
+        super().__init__()
+        self.options = options
+        self.vocabularies = dict(vocabularies)
+        self.predictor: Predictor | None = None
+        self.embedding: Embedding | None = None
+        self.target_embedding: Embedding | None = None
+        self.features: Features | None = None
+        self.encoder: Encoder | None = None
+        self.decoder: Decoder | None = None
+        self.writes = False
+        self.frozen: list[str] = []
+        self._build_network(features)
+        self.heads = nn.ModuleDict()
+        self.objectives = nn.ModuleDict()
+
+    def _build_network(self, features: Features | None) -> None:
+        options = self.options
+        first = self.vocabularies["source" if options.encoder else "target"]
+        self.embedding = Embedding.build(options.embedding, first, options.dim)
+        self.target_embedding = self._build_target_embedding()
+        self.features = features
+        self._refuse_empty_input()
+        if options.encoder:
+            width = self.embedding_of("source").output_dim + (features.dim if features else 0)
+            self.encoder = Encoder.build(self._sized(options.encoder), width)
+        if options.decoder:
+            self.decoder = Decoder.build(
+                self._sized(options.decoder),
+                self.embedding_of("target").output_dim,
+                self.encoder.output_dim if self.encoder is not None else None,
+            )
+
+    def freeze(self, name: str) -> None:
+        """Freeze the module with this dotted name: it learns nothing, and has no dropout."""
+        self.get_submodule(name).requires_grad_(False).eval()
+        self.frozen.append(name)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for name in self.frozen:
+            self.get_submodule(name).eval()
+        return self
+
+    def add_objectives(self, objectives: Sequence[Objective.Options]) -> None:
+        for options in objectives:
+            objective = Objective.build(options, self)
+            if objective.name in self.objectives:
+                raise options.refuse(None, "this objective is listed twice. Set its `weight`.")
+            self.objectives[objective.name] = objective
+
+    @property
+    def terms(self) -> dict[str, Objective]:
+        """`objectives`, typed."""
+        return cast("dict[str, Objective]", dict(self.objectives))
+
+    def embedding_of(self, side: str) -> Embedding:
+        own = self.target_embedding if side == "target" else None
+        embedding = self.embedding if own is None else own
+        assert embedding is not None, "a model with a predictor has no embedding"
+        return embedding
+
+    def sides(self) -> dict[str, Embedding]:
+        """Return the embedding of each side that is read. A model with no stack reads `source`."""
+        stacks = {"source": self.encoder, "target": self.decoder}
+        read = [side for side, stack in stacks.items() if stack is not None] or ["source"]
+        return {} if self.embedding is None else {side: self.embedding_of(side) for side in read}
+
+    @property
+    def input_side(self) -> str:
+        """The side that the first stack reads."""
+        return "target" if self.encoder is None and self.decoder is not None else "source"
+
+    def sole_stack(self) -> Encoder | Decoder:
+        """Return the encoder, or a lone decoder, for a task that reads one text. Refuse others."""
+        refuse = self.options.refuse
+        if self.encoder is not None and self.decoder is not None:
+            raise refuse(
+                "decoder",
+                "this task reads the `encoder` alone, so nothing would read a decoder. Remove it; "
+                "with `init`, set `parts: [embedding, encoder]`.",
+            )
+        stack = self.decoder if self.encoder is None else self.encoder
+        if stack is None:
+            raise refuse("encoder", "this task needs one. Name it: lstm or transformer.")
+        if self.vocabularies["source"] is not self.vocabularies["target"]:
+            raise refuse(None, "one stack reads one vocabulary. Remove `target_tokenizer`.")
+        return stack
+
+    def token_head(self, input_dim: int, side: str) -> nn.Module:
+        """Return a new output layer over one side's vocabulary, tied as `tie` says."""
+        embedding, tie = self.embedding_of(side), self.options.tie
+        if embedding.table is None and tie in ("all", "output"):
+            raise self.options.refuse(
+                "tie", f"the `embedding` {embedding.name} has no table to tie. Use auto or none."
+            )
+        table = None if tie in ("inputs", "none") else embedding.table
+        bias = self.options.output_bias
+        return TokenHead(input_dim, self.vocabularies[side].size, table, bias=bias)
+
+    def read_vocabularies(self, tokenizers: Mapping[str, Tokenizer]) -> None:
+        """Show the fitted tokenizers to the parts that need to know how tokens are written."""
+        for side, embedding in self.sides().items():
+            embedding.read_vocabulary(tokenizers[side])
+        for part in filter(None, [self.features, *self.terms.values()]):
+            part.read_vocabulary(tokenizers[self.input_side])
+
+    @property
+    def reads_spellings(self) -> bool:
+        """Whether its batches must hold the text of unknown words."""
+        return self.features is not None or any(each.spells for each in self.sides().values())
+
+    def layers(self) -> dict[str, nn.Module]:
+        """Return the encoder's and the decoder's layers, by their dotted names.
+
+        A layer is a module with weights in a stack's outermost `ModuleList`, `ModuleDict` or
+        `Sequential`. A stack with no such container counts as one layer.
+        """
+        layers: dict[nn.Module, str] = {}
+        for name, stack in (("encoder", self.encoder), ("decoder", self.decoder)):
+            if stack is not None:
+                for key, layer in [*_layers_in(stack, name)] or [(name, stack)]:
+                    layers.setdefault(layer, key)
+        return {name: layer for layer, name in layers.items()}
+
+    def replace_modules(self, function: Callable[[str, nn.Module], nn.Module | None]) -> Self:
+        """Replace each submodule with `function(name, module)`, unless that returns None.
+
+        Children are visited before their parents, and a replacement is not looked into.
+        """
+        for name, module in reversed(list(self.named_modules())[1:]):
+            if (replacement := function(name, module)) is not None:
+                self.set_submodule(name, replacement)
+        return self
+
+    def hidden_states(
+        self,
+        ids: Tensor,
+        mask: Tensor | None = None,
+        target: Tensor | None = None,
+        target_mask: Tensor | None = None,
+    ) -> Memory:
+        """Run token ids [B, S] through the first stack, and return its states.
+
+        A mask is True at real tokens, with padding on the right, and is all True if not given. With
+        `target` [B, T], an encoder-decoder model returns its decoder's states instead.
+        """
+        if (self.encoder or self.decoder) is None:
+            raise PlaitError("this model has no encoder and no decoder to run ids through.")
+        if target is not None and not (self.encoder and self.decoder):
+            raise PlaitError("only a model with an encoder and a decoder takes a `target`.")
+        batch: Batch = {}
+        for side, own, real in ((self.input_side, ids, mask), ("target", target, target_mask)):
+            if own is not None:
+                real = torch.ones_like(own) if real is None else real
+                batch |= {side: own, f"{side}.mask": real.bool()}
+        encoded = self.encode(batch)
+        if self.decoder is not None and "target" in batch:
+            return self.decode(batch, self.decoder.start(encoded, continues=False))
+        assert encoded is not None
+        return encoded
+
+    def logits(
+        self,
+        ids: Tensor,
+        mask: Tensor | None = None,
+        target: Tensor | None = None,
+        target_mask: Tensor | None = None,
+        *,
+        head: str | None = None,
+    ) -> Tensor:
+        """Apply one of `heads` to `hidden_states`: by default, the task's own output layer.
+
+        The result is [B, T, V] for a head over tokens, and [B, classes] after a pooling.
+        """
+        poolings = [each for each in self.heads.values() if isinstance(each, Pooling)]
+        names = [name for name, each in self.heads.items() if each not in poolings]
+        if (name := head or next(iter(names), None)) not in names:
+            raise PlaitError(f"this model has no output layer {name!r}. {suggest(name, names)}")
+        if target is None and self.encoder and self.decoder:
+            raise PlaitError("this model's logits are its decoder's. Give `target` too.")
+        memory = self.hidden_states(ids, mask, target, target_mask)
+        pooled = poolings and name != "tokens"
+        logits: Tensor = self.heads[name](poolings[0](memory) if pooled else memory.states)
+        return logits
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        for objective in sorted(self.terms.values(), key=lambda each: not each.rearranges):
+            batch = objective.prepare(batch, generator)
+        return batch
+
+    def encode(self, batch: Batch) -> Memory | None:
+        if self.encoder is None:
+            return None
+        x = self.embedding_of("source")(batch, "source")
+        if self.features is not None:
+            x = torch.cat([x, self.features(batch).to(x.dtype)], dim=-1)
+        memory: Memory = self.encoder(x, batch["source.mask"])
+        return memory
+
+    def decode(self, batch: Batch, state: State) -> Memory:
+        assert self.decoder is not None, "this model has no decoder"
+        x = self.embedding_of("target")(batch, "target")
+        memory: Memory = self.decoder(x, batch["target.mask"], state)
+        return memory
+
+    def forward(
+        self, batch: Batch, state: State | None = None, encoded: Memory | None = None
+    ) -> dict[str, Loss]:
+        """Return each objective's summed loss on a prepared batch, from one shared forward pass.
+
+        The decoder continues from `state`, and `encoded` replaces the encoder's output, if given.
+        """
+        encoded, decoded = encoded or self.encode(batch), None
+        if self.decoder is not None:
+            decoded = self.decode(batch, state or self.decoder.start(encoded, continues=False))
+        stackless = self.encoder is None and self.decoder is None
+        embedded = self.embedding_of("source")(batch, "source") if stackless else None
+        outputs = Outputs(encoded, decoded, self.heads, embedded)
+        return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Return the weighted mean loss of a prepared batch, which a training loop minimises."""
+        return self.weigh(self(batch), self.counts(batch))
+
+    def counts(self, *batches: Batch) -> dict[str, int]:
+        return {name: sum(map(term.count, batches)) for name, term in self.terms.items()}
+
+    def weigh(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> Tensor:
+        """Add the summed losses, each over its count. A micro-batch passes its update's counts."""
+        shares = [
+            losses[name].total * (term.options.weight / max(counts[name], 1))
+            for name, term in self.terms.items()
+        ]
+        return torch.stack(shares).sum()
+
+    def scorer(self) -> Scorer:
+        """Return the decoder and the `tokens` head, in the form that a search uses."""
+        limit = None if self.decoder is None else self.decoder.limit
+        return with_cuda_graphs(ModelScorer(self), self, limit)
+
+    def _refuse_empty_input(self) -> None:
+        sides = ["target"] * bool(self.options.decoder) + ["source"] * (self.features is None)
+        if not all(self.embedding_of(s).output_dim for s in sides):
+            raise self.options.refuse(
+                "embedding", "gives no vectors, and only an encoder with `features` needs none."
+            )
+
+    def _build_target_embedding(self) -> Embedding | None:
+        options = self.options
+        if not (options.encoder and options.decoder):
+            if options.target_embedding:
+                raise options.refuse(
+                    "target_embedding", "a model with one stack has one `embedding`. Set that."
+                )
+            return None
+        joint = self.vocabularies["source"] is self.vocabularies["target"]
+        can_share = joint and not options.target_embedding
+        if options.tie in ("all", "inputs") and not can_share:
+            raise options.refuse(
+                "tie",
+                "the sides cannot share a table with a `target_tokenizer` or a "
+                "`target_embedding`. Use auto or output.",
+            )
+        if can_share and options.tie in ("all", "inputs", "auto"):
+            return None
+        chosen = options.target_embedding or options.embedding
+        return Embedding.build(chosen, self.vocabularies["target"], options.dim)
+
+    def _sized(self, options: StackOptions) -> StackOptions:
+        return options if options.dim else options.model_copy(update={"dim": self.options.dim})
+
+
+class PredictorModel(Model):
+    """A model that is one `Predictor`, such as a table of n-gram counts."""
+
+    def _build_network(self, features: Features | None) -> None:
+        options, default = self.options, ModelOptions().dump()
+        for name, value in options.dump().items():
+            if name != "predictor" and value != default[name]:
+                raise options.refuse(name, "a model with a `predictor` has no use for this.")
+        assert options.predictor is not None
+        self.predictor = Predictor.build(options.predictor, self.vocabularies["target"])
+        self.writes = True
+
+    def scorer(self) -> Scorer:
+        assert self.predictor is not None
+        return self.predictor
+
+
+def _layers_in(module: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
+    for name, child in module.named_children():
+        if isinstance(child, _CONTAINERS) or not isinstance(module, _CONTAINERS):
+            yield from _layers_in(child, f"{prefix}.{name}")
+        elif list(child.parameters()):
+            yield f"{prefix}.{name}", child
+
+
+class TokenHead(nn.Module):
+    """logits = h Eᵀ + b, where E is an embedding's `table`, if given (Press and Wolf 2017)."""
+
+    def __init__(
+        self, input_dim: int, size: int, table: nn.Parameter | None, *, bias: bool = True
+    ) -> None:
+        super().__init__()
+        if table is None:
+            table = nn.Parameter(torch.empty(size, input_dim))
+            nn.init.normal_(table, std=input_dim**-0.5)
+        self.fit = projection(input_dim, table.size(1))
+        self.weight = table
+        self.bias = nn.Parameter(torch.zeros(size)) if bias else None
+
+    def forward(self, states: Tensor) -> Tensor:
+        return linear(self.fit(states), self.weight, self.bias)
+
+
+class ModelScorer(Scorer):
+    """A decoder and its `tokens` head, as a search sees them."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.vocabulary = model.vocabularies["target"]
+
+    def start(self, batch: Batch) -> State:
+        assert self.model.decoder is not None
+        return self.model.decoder.start(self.model.encode(batch))
+
+    def step(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        return self.logits(tokens, mask, state).log_softmax(-1)
+
+    def logits(self, tokens: Tensor, mask: Tensor, state: State) -> Tensor:
+        last = self.model.decode({"target": tokens, "target.mask": mask}, state).summary
+        logits: Tensor = self.model.heads["tokens"](last)
+        return logits.float()
+
+
+class StreamStates:
+    """The decoder's state in parallel streams of text, for truncated back-propagation through time.
+
+    Unless it is `active`, each batch starts from an empty state.
+
+    Attributes:
+        tensors: by path in the state, with a row for each stream.
+    """
+
+    def __init__(self, active: bool) -> None:
+        self.active = active
+        self.tensors: dict[str, Tensor] = {}
+
+    def reset(self) -> None:
+        self.tensors.clear()
+
+    @contextmanager
+    def carried(self, model: Model, batch: Batch, first: int = 0) -> Iterator[State | None]:
+        """Yield the state for a batch whose rows are the streams from `first` on, then keep it."""
+        if not self.active:
+            yield None
+            return
+        assert model.decoder is not None
+        state, end = model.decoder.start(), first + len(batch["target"])
+        for path, tensor in self.tensors.items():
+            if len(tensor) >= end:
+                state.put(path, tensor[first:end].to(batch["target"].device))
+        yield state
+        if any(each.buffers for each in state.walk()):
+            raise PlaitError(
+                f"the state of the decoder {model.decoder.name} grows, so it cannot be carried "
+                "through a whole text. Set `self.endless = False` after `self.add_position()`."
+            )
+        for path, new in state.flatten().items():
+            old = self.tensors.get(path, new.detach()[:0]).to(new)
+            self.tensors[path] = torch.cat([old[:first], new.detach(), old[end:]])

@@ -1,1 +1,0 @@
-"""The one module that holds all of a run's weights."""

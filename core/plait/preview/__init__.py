@@ -1,1 +1,0 @@
-"""`plait data`: what a recipe's corpus holds, before anything is trained."""

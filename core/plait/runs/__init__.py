@@ -1,1 +1,0 @@
-"""Runs: in memory, and as folders."""

@@ -1,0 +1,314 @@
+"""The callbacks around the training step. `train` in launch.py chooses and orders them."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from torch import Tensor
+
+from plait import checkpoint
+from plait.errors import PlaitError, explain
+from plait.evaluate import Scores
+from plait.files import remove
+from plait.interfaces import Event, Listener
+from plait.messages import notice
+from plait.metrics import MetricsLog, describe_event
+from plait.run_folder import RunFolder
+from plait.terminal import console
+from plait.training import divergence
+from plait.training.layers import depths_of
+from plait.training.trainer import Callback, Interrupted, Trainer, TrainerState, Validation
+
+_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+SIGNALS = tuple(signal.Signals[name] for name in _SIGNAL_NAMES if hasattr(signal, name))
+"""A closed terminal sends SIGHUP, and schedulers send the last three ahead of a time limit."""
+FEW_UPDATES = 100
+SECONDS_BETWEEN_LINES = 15
+
+
+class StopOnSignal(Callback):
+    """Turns Ctrl-C, and the signals that end a job, into a stop where it is safe to save."""
+
+    def __init__(self) -> None:
+        self._previous: dict[int, Any] = {}
+        self._trainer: Trainer | None = None
+        self._at_once = False
+
+    def on_start(self, trainer: Trainer) -> None:
+        self._trainer = trainer
+        if threading.current_thread() is threading.main_thread():
+            for number in SIGNALS:
+                # Under nohup, or with a handler of the caller's, the others do not end the process.
+                always = number in (signal.SIGINT, signal.SIGTERM)
+                if always or signal.getsignal(number) == signal.SIG_DFL:
+                    self._previous[number] = signal.signal(number, self._handle)
+
+    def on_end(self, trainer: Trainer) -> None:
+        for number, handler in self._previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Stop without delay, in long work that changes nothing. Several ranks must not."""
+        assert self._trainer is not None
+        self._at_once = self._trainer.ranks.size == 1
+        try:
+            if self._at_once and self._trainer.stop_signal:
+                raise Interrupted(self._trainer.stop_signal)
+            yield
+        finally:
+            self._at_once = False
+
+    def _handle(self, number: int, _: object) -> None:
+        assert self._trainer is not None
+        # A scheduler and torchrun may each send a SIGTERM, so only a second Ctrl-C insists.
+        if self._trainer.stop_signal and number == signal.SIGINT:
+            raise KeyboardInterrupt  # perhaps in mid-update, so nothing may be saved
+        self._trainer.stop_signal = number
+        if self._at_once:
+            raise Interrupted(number)
+
+
+class EarlyStopping(Callback):
+    """Ends training after `patience` validations in a row with no new best."""
+
+    def __init__(self, patience: int) -> None:
+        self.patience = patience
+
+    def should_stop(self, trainer: Trainer) -> bool:
+        recent = trainer.state.improved[-self.patience :]
+        if stop := len(recent) == self.patience and not any(recent):
+            notice(f"Stopped early: no new best in {self.patience} validations.")
+        return stop
+
+
+class GradualUnfreezing(Callback):
+    """A layer n below the heads begins to learn after n × `epochs` (Howard and Ruder 2018)."""
+
+    def __init__(self, epochs: float) -> None:
+        self.epochs = epochs
+        self.first_steps: dict[Tensor, float] = {}
+
+    def on_start(self, trainer: Trainer) -> None:
+        steps = self.epochs * trainer.loader.steps_per_epoch
+        depths = depths_of(trainer.model).items()
+        self.first_steps = {each: depth * steps for each, depth in depths if each.requires_grad}
+        if max(self.first_steps.values(), default=0) >= trainer.max_steps:
+            notice("Training ends before the lowest layer unfreezes. Lower `train.unfreeze_every`.")
+
+    def before_step(self, trainer: Trainer) -> None:
+        for parameter, first_step in self.first_steps.items():
+            parameter.requires_grad_(trainer.state.step >= first_step)
+
+    def on_end(self, trainer: Trainer) -> None:
+        for parameter in self.first_steps:
+            parameter.requires_grad_(True)
+
+
+class Checkpointing(Callback):
+    """Saves a checkpoint at intervals, around each validation and on a signal. Rank 0 writes."""
+
+    def __init__(self, folder: RunFolder, every: int) -> None:
+        self.folder, self.every = folder, every
+
+    def after_step(self, trainer: Trainer) -> None:
+        if trainer.state.step % self.every == 0:
+            self.save(trainer)
+
+    def before_validation(self, trainer: Trainer) -> None:
+        self.save(trainer)  # decoding is where memory is likeliest to run out
+
+    def after_validation(self, trainer: Trainer, validation: Validation) -> None:
+        self.save(trainer)
+
+    def on_interrupt(self, trainer: Trainer) -> None:
+        self.save(trainer)
+        if trainer.state.best is None and trainer.ranks.rank == 0:
+            checkpoint.save_tensors(self.folder.weights_file, checkpoint.weights_of(trainer.model))
+        notice(f"Saved at step {trainer.state.step}. Run the same command to resume.")
+
+    def save(self, trainer: Trainer) -> None:
+        trainer.log()  # which also refuses to go on from a loss that is NaN
+        tensors, notes = trainer.state_dict()
+        weights = (each for key, each in tensors.items() if key.startswith("model/"))
+        if not all(each.isfinite().all() for each in weights):
+            raise divergence.not_finite(trainer.state.step)
+        if trainer.ranks.rank == 0:
+            checkpoint.save_checkpoint(self.folder.checkpoints, trainer.state.step, tensors, notes)
+
+
+class BestWeights(Callback):
+    """Ranks the validations, and keeps the best weights and those that may be averaged.
+
+    With `keep_last`, every validation counts as the best so far.
+    """
+
+    def __init__(
+        self, folder: RunFolder, metric: str, higher_is_better: bool, average: int, keep_last: bool
+    ) -> None:
+        self.folder, self.metric, self.higher_is_better = folder, metric, higher_is_better
+        self.average, self.keep_last = average, keep_last
+        self._best: Validation | None = None  # unless it was made before resuming
+
+    def after_validation(self, trainer: Trainer, validation: Validation) -> None:
+        state, scores = trainer.state, validation[0]
+        best = None if self.keep_last else state.best
+        improved = best is None or self._beats(scores, best["scores"])
+        # Every checkpoint holds these, so details such as a confusion matrix are left out.
+        kept = {name: scores[name] for name in (self.metric, "loss")}
+        state.validations.append({"step": state.step, "scores": kept, "improved": improved})
+        if trainer.ranks.rank:
+            return
+        weights = checkpoint.weights_of(trainer.model)
+        if improved or self.average > 1:
+            checkpoint.save_tensors(self._snapshot(state.step), weights)
+        if improved:
+            checkpoint.save_tensors(self.folder.weights_file, weights)
+            self._best = validation
+        # Either checkpoint on disk may be resumed from, and they lag by up to two validations.
+        lagging = [replace(state, validations=state.validations[:end]) for end in (-2, -1)]
+        needed = {file for each in (state, *lagging) for file in self._needed(each)}
+        for file in set(self.folder.checkpoints.glob("weights-*.safetensors")) - needed:
+            remove(file)
+
+    def load_best(self, trainer: Trainer) -> Validation | None:
+        """Leave the best weights, or their average, in the model. Return their scores if known."""
+        best = trainer.state.best
+        assert best is not None
+        recent = self._recent(trainer.state)
+        if len(recent) > 1 and (averaged := self._try_average(trainer, recent, best["scores"])):
+            return averaged
+        try:
+            weights, _ = checkpoint.load_tensors(file := self._snapshot(best["step"]))
+        except PlaitError:
+            notice(f"{file} is damaged, so its copy in {self.folder.weights_file} is used.")
+            weights, _ = checkpoint.load_tensors(file := self.folder.weights_file)
+        checkpoint.load_into(trainer.model, weights, file)
+        return self._best
+
+    def _try_average(self, trainer: Trainer, files: list[Path], best: Scores) -> Validation | None:
+        try:
+            checkpoint.load_into(trainer.model, _average(files), files[-1])
+        except PlaitError as error:
+            notice(f"The weights cannot be averaged, so the best are used. {error}")
+            return None
+        scores, _ = validation = trainer.evaluate()
+        kept = self._beats(scores, best)
+        notice(
+            f"The average of the last {len(files)} validations' weights has {self.metric} "
+            f"{scores[self.metric]:.2f} against {best[self.metric]:.2f}, so it is "
+            + ("kept." if kept else "not used.")
+        )
+        return validation if kept else None
+
+    def _beats(self, scores: Scores, best: Scores) -> bool:
+        """Compare by the metric. The loss breaks a tie, as when BLEU is still 0 or already 100."""
+        sign = 1 if self.higher_is_better else -1
+        new, old = ((sign * each[self.metric], -each["loss"]) for each in (scores, best))
+        return new > old
+
+    def _needed(self, state: TrainerState) -> list[Path]:
+        return ([self._snapshot(state.best["step"])] if state.best else []) + self._recent(state)
+
+    def _recent(self, state: TrainerState) -> list[Path]:
+        return [self._snapshot(each["step"]) for each in state.validations[-self.average :]]
+
+    def _snapshot(self, step: int) -> Path:
+        return self.folder.checkpoints / f"weights-{step:09d}.safetensors"
+
+
+def _average(files: list[Path]) -> dict[str, Tensor]:
+    total = checkpoint.load_tensors(files[-1])[0]  # integer buffers keep their latest values
+    floats = [name for name, tensor in total.items() if tensor.is_floating_point()]
+    for file in files[:-1]:
+        other = checkpoint.load_tensors(file)[0]
+        total |= {name: total[name] + other[name] for name in floats}
+    return total | {name: total[name] / len(files) for name in floats}
+
+
+class MetricsLogger(Callback):
+    """Appends each report and validation to metrics.jsonl."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+
+    def on_event(self, trainer: Trainer, event: Event) -> None:
+        if event.name == "start" or event.values:
+            log = MetricsLog(self.file, trainer.state.logged_bytes)
+            if event.values:
+                log.write(event)
+            trainer.state.logged_bytes = log.size
+
+
+class ProgressDisplay(Callback):
+    """Shows training on standard error: a live bar on a terminal, and plain lines elsewhere."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.console = folder, console()
+        self.bar = Progress(
+            BarColumn(bar_width=20),
+            TaskProgressColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=self.console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self.console.is_terminal,
+        )
+        self.task = self.bar.add_task("starting", total=1)
+        self.last_line = -math.inf
+
+    def on_start(self, trainer: Trainer) -> None:
+        device, ranks, loader = trainer.placement.device, trainer.ranks.size, trainer.loader
+        size = sum(each.numel() for each in trainer.parameters)
+        dtype = str(trainer.placement.training_type).removeprefix("torch.")
+        place = f"{device.type} × {ranks}" if ranks > 1 else device
+        self.console.print(
+            f"Training {size:,} parameters on {place} in {dtype}: "
+            f"{len(loader.dataset):,} examples, {loader.steps_per_epoch:,} steps an epoch."
+        )
+        if math.isfinite(last := trainer.max_steps):
+            factors = [trainer.schedule.factor(int(n), int(last), []) for n in (last, last + 1)]
+            if factors[1] > factors[0]:
+                notice("Training ends during the warm-up. Shorten `train.schedule.warmup`.")
+        if last < FEW_UPDATES and not trainer.options.steps:
+            notice(
+                f"This run makes only {last:.0f} update(s), which is few to learn from. "
+                "Lower `train.batch_tokens`, or raise `train.epochs`."
+            )
+        if trainer.state.step:
+            notice(f"Resuming {self.folder} from step {trainer.state.step}.")
+
+    def on_event(self, trainer: Trainer, event: Event) -> None:
+        if event.name == "start" and self.console.is_terminal:
+            self.bar.start()
+        elif event.name == "stop" and self.console.is_terminal:
+            self.bar.stop()
+        elif event.name == "valid":
+            self.console.print(describe_event(event))
+        elif event.name == "train":
+            line = describe_event(event)
+            self.bar.update(self.task, completed=event.progress, description=line)
+            if self.bar.disable and event.seconds - self.last_line >= SECONDS_BETWEEN_LINES:
+                self.console.print(line)
+                self.last_line = event.seconds
+
+
+class Listeners(Callback):
+    """Passes events to the recipe's `train.listeners`, and drops any that raises."""
+
+    def __init__(self, listeners: Sequence[Listener], folder: Path) -> None:
+        self.listeners, self.folder = list(listeners), folder
+
+    def on_event(self, trainer: Trainer, event: Event) -> None:
+        for listener in list(self.listeners):
+            try:
+                listener.on_event(event, self.folder)
+            except Exception as error:
+                notice(f"The listener {listener.name} failed and is dropped: {explain(error)}")
+                self.listeners.remove(listener)

@@ -1,0 +1,295 @@
+"""Builds a run's Trainer and its callbacks, and runs it on one rank or several.
+
+Rank 0 prepares the run and owns its folder. It sends a copy of the run to the other ranks, and from
+there on every rank calls `train`. The other ranks come from torchrun, or for `train.processes` from
+processes.py.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+
+from plait import checkpoint, loading, prepare, saving
+from plait.components import Components
+from plait.config.config import Config
+from plait.data.dataset import DataLoader
+from plait.errors import PlaitError
+from plait.evaluate import Scores
+from plait.interfaces import RunContext
+from plait.messages import log
+from plait.nn import has_bf16
+from plait.ranks import ALONE, Ranks, communicating
+from plait.run_folder import Manifest
+from plait.training import callbacks, divergence, processes
+from plait.training.gradient import GradientTrainer
+from plait.training.trainer import Callback, Trainer, Validation
+
+
+def fit(run: RunContext) -> None:
+    """Train on as many ranks as the recipe or torchrun asks for. Only rank 0 calls this."""
+    assert isinstance(run, Components)
+    if any(term.rearranges for term in run.model.terms.values()):
+        for name in {"valid", "test"} & run.trained_on.keys():
+            run.dataset(name, training=False)  # which may be refused: now, not after training
+    run.dataset("train", training=True)  # the other ranks then find it in the cache
+    _record_precision(run)
+
+    count = count_processes(run)
+    started = processes.torchrun_ranks() if count > 1 else ALONE
+    with nullcontext(started) if started else processes.launched(run, count) as world:
+        if world.size > 1:
+            world.broadcast(Replica.of(run, to_train=True))
+            world.others_waiting = False
+        trainer, best_weights = train(run, world)
+        world.others_waiting = True
+
+    divergence.check(run)  # the last weights, before the best ones take their place
+    trainer.evaluate = lambda: validate(run)
+    scores, predictions = best_weights.load_best(trainer) or ({}, None)
+    # The final scores include any combination, so they may not be these.
+    if predictions and not run.recipe.options.combine and run.task.evaluation_split("valid"):
+        predictions.write(run.files.outputs_file("valid"))
+        run.scores["valid"] = scores
+
+
+def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights]:
+    """Resume from rank 0's newest checkpoint, and train to the end. Every rank calls this."""
+    part = gradient_trainer(run)
+    options, folder, signals = part.options, run.files, callbacks.StopOnSignal()
+    # The held-out loss says little of a task's own benchmark, so it picks only when asked to.
+    keep_last = not (run.task.evaluation_split("valid") or options.metric or options.patience)
+    best_weights = callbacks.BestWeights(folder, *part.metric(run), options.average, keep_last)
+
+    chosen: list[Callback] = [signals]
+    if world.rank == 0:
+        chosen += [
+            callbacks.MetricsLogger(folder.metrics_file),
+            callbacks.ProgressDisplay(folder.path),
+            callbacks.Listeners(part.listeners, folder.path),
+        ]
+    if options.unfreeze_every:
+        chosen.append(callbacks.GradualUnfreezing(options.unfreeze_every))
+    if options.patience:
+        chosen.append(callbacks.EarlyStopping(options.patience))
+    chosen += [best_weights, callbacks.Checkpointing(folder, options.checkpoint_every)]
+
+    def evaluate() -> Validation:
+        with signals.at_once():
+            return validate(run)
+
+    saved = world.broadcast(run.load_checkpoint() if world.rank == 0 else None)
+    with _training_ranks(world, run.device, options.timeout_minutes) as ranks:
+        trainer = build_trainer(run, ranks, chosen)
+        trainer.evaluate = evaluate
+        if saved:
+            trainer.load_state_dict(*saved)
+            del saved
+        trainer.fit()
+    return trainer, best_weights
+
+
+def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> Trainer:
+    options = gradient_trainer(run).options
+    loader = DataLoader(
+        run.dataset("train", training=True),
+        run.model.prepare,
+        batch_tokens=options.batch_tokens,
+        seed=options.seed,
+        accumulate=options.accumulate,
+        rank=ranks.rank,
+        ranks=ranks.size,
+    )
+    return Trainer(options, run.model, loader, run.placement, lambda: validate(run), chosen, ranks)
+
+
+def validate(run: Components) -> Validation:
+    """Score the validation split. Decoding is slow, so it is skipped if a loss picks the best."""
+    if gradient_trainer(run).metric(run)[0] in run.task.metrics:
+        return run.assess("valid")
+    return run.losses("valid"), None
+
+
+def gradient_trainer(run: Components) -> GradientTrainer:
+    assert isinstance(run.trainer, GradientTrainer)
+    return run.trainer
+
+
+def _record_precision(run: Components) -> None:
+    used = Manifest.read(run.files.manifest_file).precision
+    if used:
+        run.placement.resume_in(used[-1])
+    if (current := run.placement.training_precision) not in used[-1:]:
+        run.files.update_manifest(precision=[*used, current])
+
+
+@contextmanager
+def _training_ranks(world: Ranks, device: torch.device, minutes: float) -> Iterator[Ranks]:
+    """Make process groups with training's time-out. `world`'s must outlast preparing a corpus."""
+    if world.size == 1:
+        yield world
+        return
+    world.sum([0])  # the others may still be tokenising, which the time-out is not meant for
+    backends = ["gloo", "nccl"] if device.type == "cuda" else ["gloo"]
+    with communicating():
+        groups = [dist.new_group(backend=b, timeout=timedelta(minutes=minutes)) for b in backends]
+    yield Ranks(*groups)
+    for group in groups:
+        dist.destroy_process_group(group)
+
+
+def count_processes(run: Components) -> int:
+    """Return how many processes are to train the run. Refuse a number that cannot be had."""
+    options, started = run.recipe.options, processes.torchrun_ranks()
+    if not isinstance(train := options.train, GradientTrainer.Options):
+        return 1
+    count = started.size if started else train.processes or 1
+    with run.recipe.locating_errors():
+        if train.processes not in (None, count):
+            raise train.refuse("processes", f"torchrun started {count}. Remove this, or match it.")
+        if count == 1:
+            return 1
+        if run.device.type == "mps":
+            raise options.refuse("device", "mps serves one process. Use cpu, or one process.")
+        if options.device.startswith("cuda:"):
+            raise options.refuse(
+                "device",
+                "each process takes a GPU of its own. Use cuda, and choose the GPUs with "
+                "CUDA_VISIBLE_DEVICES.",
+            )
+        here = int(os.environ.get("LOCAL_WORLD_SIZE", 1)) if started else count
+        if run.device.type == "cuda" and here > (gpus := torch.cuda.device_count()):
+            raise train.refuse(
+                "processes", f"{here} processes need a GPU each, and this machine has {gpus}."
+            )
+        if not started:
+            processes.local_parts(run)
+        elif run.device.type == "cpu":
+            processes.mention_idle_cores(here)
+    return count
+
+
+def on_every_rank(train_on_rank_0: Callable[[], Components], *, copied: bool) -> Components | None:
+    """Call `train_on_rank_0` there, while any other ranks of torchrun train along with it.
+
+    The others return a copy of its result if `copied`, and otherwise None.
+    """
+    if not processes.started_by_torchrun():
+        return train_on_rank_0()
+    with processes.joined_torchrun() as world:
+        if world.rank:
+            return follow(world, int(os.environ.get("LOCAL_RANK", 0)))
+        try:
+            run = train_on_rank_0()
+        except PlaitError as error:
+            if world.others_waiting:
+                world.broadcast(f"in rank 0: {error}")
+            raise
+        world.broadcast(Replica.of(run, to_train=False) if copied else None)
+        return run
+
+
+def follow(world: Ranks, local_rank: int) -> Components | None:
+    """Train each run that rank 0 sends. Return the one that it sends to keep, if any."""
+    disabled, log.disabled = log.disabled, True  # rank 0 gives the same notices
+    try:
+        replica: Replica | str | None
+        while (replica := world.broadcast(None)) is not None:
+            if isinstance(replica, str):
+                raise PlaitError(replica)
+            run = replica.load(local_rank)
+            if not replica.to_train:
+                return run
+            replica.prepare_to_train(run)
+            del replica
+            with run.reusing_datasets(), run.without_combination():
+                run.dataset("train", training=True)
+                train(run, world)
+            del run  # before a pipeline's next stage needs the memory
+        return None
+    finally:
+        log.disabled = disabled
+
+
+def refuse_idle_ranks(config: Config) -> None:
+    """Only gradient descent is shared. In a pipeline, rank 0 does any other stage alone."""
+    stages = [each for each in config.stages.values() if isinstance(each, Config)] or [config]
+    trainers = [each.options.train for each in stages]
+    shared = any(isinstance(each, GradientTrainer.Options) for each in trainers)
+    if processes.torchrun_ranks() and not shared:
+        with stages[-1].locating_errors():
+            raise trainers[-1].refuse(
+                None,
+                f"the trainer {trainers[-1].dump()['type']} works in one process. "
+                "Start it without torchrun.",
+            )
+
+
+@dataclass
+class Replica:
+    """A run as it now is on rank 0, for ranks that need not see its folder."""
+
+    to_train: bool
+    files: dict[str, bytes]
+    folder: Path | None
+    scores: dict[str, Scores]
+    frozen: list[str]
+    trainable: set[str]
+    device: str
+    precision: str
+    has_bf16: bool
+
+    @classmethod
+    def of(cls, run: Components, *, to_train: bool) -> "Replica":
+        with tempfile.TemporaryDirectory() as scratch:
+            saving.save(run, folder := Path(scratch, "run"))
+            paths = filter(Path.is_file, folder.rglob("*"))
+            files = {each.relative_to(folder).as_posix(): each.read_bytes() for each in paths}
+        trainable = {name for name, each in run.model.named_parameters() if each.requires_grad}
+        hardware = run.device.type, run.placement.training_precision, has_bf16(run.device)
+        return cls(to_train, files, run.folder, run.scores, run.model.frozen, trainable, *hardware)
+
+    def load(self, local_rank: int) -> Components:
+        device = self.device
+        if device == "cuda":
+            device = f"cuda:{local_rank}"
+            if local_rank < torch.cuda.device_count():
+                torch.cuda.set_device(local_rank)  # or pinned memory would take room on GPU 0
+        with tempfile.TemporaryDirectory() as scratch:
+            while self.files:
+                name, content = self.files.popitem()
+                (file := Path(scratch, name)).parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+            run = loading.load(scratch, {"device": device})
+        run.folder, run.scores, run.model.frozen = self.folder, self.scores, self.frozen
+        for name, parameter in run.model.named_parameters():
+            parameter.requires_grad_(name in self.trainable)
+        return run
+
+    def prepare_to_train(self, run: Components) -> None:
+        """Refuse data or hardware that differs from rank 0's, and survey the training split."""
+        for name in ("train", "valid"):
+            if run.split(name).fingerprint != run.trained_on[name]:
+                raise PlaitError(
+                    f"the {name} split on this machine is not what rank 0 read. Give every "
+                    "machine the same files, at the same paths."
+                )
+        run.placement.resume_in(self.precision)
+        # An optimizer may choose by the hardware too, whatever the `precision`.
+        if (run.placement.training_precision, has_bf16(run.device)) != (
+            self.precision,
+            self.has_bf16,
+        ):
+            raise PlaitError(
+                "the machines differ in their support for bf16 or fp16, so their weights would "
+                "drift apart. Use machines of one kind."
+            )
+        weights = {k: v.to("cpu", copy=True) for k, v in checkpoint.weights_of(run.model).items()}
+        prepare.survey(run)  # for what parts keep of it beside their weights
+        checkpoint.load_into(run.model, weights, run.folder)

@@ -1,0 +1,454 @@
+"""The training loop. Every rank runs this same code, and `train_step` is one update."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from plait import checkpoint
+from plait.data.dataset import DataLoader, MicroBatch
+from plait.devices import Placement, explaining_out_of_memory, tf32
+from plait.errors import PlaitError
+from plait.evaluate import Predictions, Scores
+from plait.interfaces import Batch, Event, Loss, Memory, Optimizer, Schedule, State
+from plait.metrics import MetricAccumulator
+from plait.model import Model, StreamStates
+from plait.ranks import ALONE, Ranks, communicating
+from plait.training import divergence
+from plait.training.frozen_encoder import FrozenEncoderCache
+from plait.training.gradient import GradientTrainer
+from plait.training.layers import decay_by_layer, wrapped_layers
+
+DEFAULT_EPOCHS = 10
+
+Validation = tuple[Scores, Predictions | None]
+"""The scores on the validation split, with each answer unless only losses were measured."""
+
+
+@dataclass
+class TrainerState:
+    """With the weights and the optimizer, this is all that a resumed run needs. It is plain JSON.
+
+    Attributes:
+        validations: each with its `step`, its `scores`, and whether it `improved` on the best.
+        logged_bytes: the size of metrics.jsonl.
+    """
+
+    step: int = 0
+    seconds: float = 0.0
+    validations: list[dict[str, Any]] = field(default_factory=list)
+    logged_bytes: int = 0
+
+    @property
+    def improved(self) -> list[bool]:
+        return [each["improved"] for each in self.validations]
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        return next((each for each in reversed(self.validations) if each["improved"]), None)
+
+    @property
+    def validated(self) -> bool:
+        """Whether the current weights have been scored."""
+        return bool(self.validations) and self.validations[-1]["step"] == self.step
+
+
+class Callback:
+    """Work around the training step. Each method is called in the order of the trainer's list.
+
+    A callback that calls a method of the trainer must be given to every rank, since the method may
+    communicate. One that only writes or prints is given to rank 0.
+    """
+
+    def on_start(self, trainer: "Trainer") -> None:
+        """Called once, before the first update or validation."""
+
+    def before_step(self, trainer: "Trainer") -> None:
+        """Called before each update."""
+
+    def after_step(self, trainer: "Trainer") -> None:
+        """Called after each update, once `trainer.state.step` counts it."""
+
+    def before_validation(self, trainer: "Trainer") -> None:
+        """Called before each validation."""
+
+    def after_validation(self, trainer: "Trainer", validation: Validation) -> None:
+        """Called after each validation."""
+
+    def on_event(self, trainer: "Trainer", event: Event) -> None:
+        """Called with each event that a recipe's listeners receive."""
+
+    def on_interrupt(self, trainer: "Trainer") -> None:
+        """Called when a signal stops training between updates, where it is safe to save."""
+
+    def should_stop(self, trainer: "Trainer") -> bool:
+        """Return True to end training early. It is asked only once the weights are validated."""
+        return False
+
+    def on_end(self, trainer: "Trainer") -> None:
+        """Called last, however training ends."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Training was stopped by a signal, at a point where its state is whole."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number, self.exit_code = number, 128 + number
+
+
+class Trainer:
+    """Trains `model` on `loader`, and calls `evaluate` to validate it.
+
+    Attributes:
+        max_steps, max_seconds: where training ends. Either may be infinite.
+        stop_signal: a signal that has asked this rank to stop, or 0.
+    """
+
+    def __init__(
+        self,
+        options: GradientTrainer.Options,
+        model: Model,
+        loader: DataLoader,
+        placement: Placement,
+        evaluate: Callable[[], Validation],
+        callbacks: Sequence[Callback] = (),
+        ranks: Ranks = ALONE,
+    ) -> None:
+        self.options, self.model, self.loader, self.placement = options, model, loader, placement
+        self.evaluate, self.callbacks, self.ranks = evaluate, callbacks, ranks
+        self.state, self.stop_signal = TrainerState(), 0
+
+        self.parameters = [each for each in model.parameters() if each.requires_grad]
+        self.optimizer = Optimizer.build(options.optimizer).create(model)
+        if options.layer_decay < 1:
+            decay_by_layer(self.optimizer, model, options.layer_decay)
+        self.base_lrs = [group["lr"] for group in self.optimizer.param_groups]
+        self.schedule = Schedule.build(options.schedule)
+        half = placement.training_type == torch.float16
+        self.scaler = torch.amp.GradScaler(placement.device.type, enabled=half)
+        self.streams = StreamStates(loader.dataset.in_streams)
+        self.encoder_cache = FrozenEncoderCache.of(model, loader.dataset, placement)
+
+        unbounded = not (options.epochs or options.steps or options.minutes)
+        epochs = (DEFAULT_EPOCHS if unbounded else options.epochs) or math.inf
+        self.max_steps = min(epochs * loader.steps_per_epoch, options.steps or math.inf)
+        self.max_seconds = (options.minutes or math.inf) * 60
+
+        self._meter = _Meter(model)
+        self._began, self._agreed_seconds = time.monotonic(), 0.0
+        self._wrapped: tuple[object, nn.Module] = (None, _WeightedLoss(model))
+
+    def fit(self) -> None:
+        """Train until a bound is reached or a callback says to stop, starting from `state`."""
+        state, callbacks = self.state, self.callbacks
+        validate_every = self.options.validate_every or self.loader.steps_per_epoch
+        self._began = time.monotonic() - state.seconds
+        try:
+            for callback in callbacks:
+                callback.on_start(self)
+            self.emit("start")
+            with self.training_mode():
+                while True:
+                    stop_signal = self._synchronize()
+                    done = state.step > 0 and self.progress >= 1
+                    due = state.step > 0 and state.step % validate_every == 0
+                    # Validation comes first, so that one cut short by a signal is made on resuming.
+                    if (due or done) and not state.validated and not stop_signal:
+                        self.validate()
+                    if state.validated and (done or any(c.should_stop(self) for c in callbacks)):
+                        return
+                    if stop_signal:
+                        raise Interrupted(stop_signal)
+                    for callback in callbacks:
+                        callback.before_step(self)
+                    self.train_step(self._lr_factor())
+                    if state.step % self.options.log_every == 0:
+                        self.log()
+                    for callback in callbacks:
+                        callback.after_step(self)
+        except Interrupted:
+            for callback in callbacks:
+                callback.on_interrupt(self)
+            raise
+        finally:
+            self.emit("stop")
+            for callback in callbacks:
+                callback.on_end(self)
+
+    def train_step(self, lr_factor: float) -> None:
+        """Make one update. It reads nothing back from a GPU."""
+        began, step = time.monotonic(), self.state.step + 1
+        if self.state.step % self.loader.steps_per_epoch == 0:
+            self.streams.reset()
+        with explaining_out_of_memory("training", self._how_to_save_memory()):
+            # Each objective's summed loss is divided by its count over the whole update.
+            micro_batches = self.loader.micro_batches(step)
+            own = self.model.counts(*(each.prepared for each in micro_batches))
+            counts = dict(zip(own, map(int, self.ranks.sum(list(own.values()))), strict=True))
+
+            # Gradient accumulation. DDP sums the gradients during the last backward pass.
+            module, loss = self._distributed_module(), self._zero()
+            for micro_batch in micro_batches:
+                with self._gradient_sync(module, micro_batch is micro_batches[-1]):
+                    loss += self._forward_backward(module, micro_batch, counts)
+            if not micro_batches:
+                self._join_without_examples(module, step, counts)
+
+            # Clip the gradient, and step the optimizer at the scheduled learning rate.
+            for group, lr in zip(self.optimizer.param_groups, self.base_lrs, strict=True):
+                group["lr"] = lr * lr_factor
+            norm = self._zero()
+            if with_gradient := [each for each in self.parameters if each.grad is not None]:
+                self.scaler.unscale_(self.optimizer)
+                gradients: list[Any] = [each.grad for each in with_gradient]
+                norm = nn.utils.get_total_norm(gradients)
+                if self.options.clip:
+                    nn.utils.clip_grads_with_norm_(with_gradient, self.options.clip, norm)
+                self.scaler.step(self.optimizer)
+                self.scaler.update()
+                for each in with_gradient:
+                    each.grad = None
+        tokens = int(self.loader.dataset.sizes[self.loader.indices(step)].sum())
+        self._meter.add(step, loss, norm, tokens, time.monotonic() - began)
+        self.state.step = step
+
+    def _forward_backward(
+        self, module: nn.Module, micro_batch: MicroBatch, counts: dict[str, int]
+    ) -> Tensor:
+        """Add a micro-batch's gradient to the weights', and return its share of the loss."""
+        encoded = self.encoder_cache and self.encoder_cache.get(micro_batch)
+        batch = self.placement.move(micro_batch.prepared)
+        self.placement.seed(micro_batch.dropout_seed)
+        with (
+            self.placement.autocast(training=True),
+            self.streams.carried(self.model, batch, micro_batch.first_stream) as state,
+        ):
+            loss, losses = module(batch, counts, state, encoded)
+        self._backward(loss * self.ranks.size)  # DDP averages over the ranks, and we want the sum
+        self._meter.metrics.add(losses, self.model.counts(micro_batch.prepared))
+        return Tensor.detach(loss)
+
+    def _join_without_examples(self, module: nn.Module, step: int, counts: dict[str, int]) -> None:
+        """DDP needs a backward pass from every rank, so run another rank's batch at weight 0."""
+        micro_batch = self.loader.micro_batch(step, 0)
+        assert micro_batch is not None
+        with self.placement.autocast(training=True):
+            loss, _ = module(self.placement.move(micro_batch.prepared), counts)
+        self._backward(loss * 0)
+
+    def _backward(self, loss: Tensor) -> None:
+        if loss.requires_grad:  # under gradual unfreezing, a tied head may still be frozen
+            with communicating():
+                self.scaler.scale(loss).backward()
+
+    def _distributed_module(self) -> nn.Module:
+        """Return the module to call, wrapped again whenever other weights have become trainable."""
+        trainable = self.ranks.size > 1 and [each.requires_grad for each in self.parameters]
+        if trainable and any(trainable) and trainable != self._wrapped[0]:
+            self._wrapped = (None, _WeightedLoss(self.model))  # frees the old wrapper's hooks
+            with communicating():
+                module = DistributedDataParallel(
+                    self._wrapped[1],
+                    process_group=self.ranks.device_group,
+                    find_unused_parameters=True,
+                    broadcast_buffers=False,
+                    init_sync=False,
+                )
+            self._wrapped = (trainable, module)
+        return self._wrapped[1]
+
+    @staticmethod
+    def _gradient_sync(module: nn.Module, last: bool) -> AbstractContextManager[object]:
+        is_ddp = isinstance(module, DistributedDataParallel)
+        return module.no_sync() if is_ddp and not last else nullcontext()  # type: ignore[operator]
+
+    def validate(self) -> None:
+        """Score the current weights, with the batches shared among the ranks."""
+        for callback in self.callbacks:
+            callback.before_validation(self)
+        self._broadcast_buffers()
+        with self.ranks.sharing_work():
+            scores, predictions = self.evaluate()
+        scores = self.ranks.broadcast(scores)  # so that rounding cannot make two ranks disagree
+        if not math.isfinite(scores["loss"]):
+            raise divergence.not_finite(self.state.step)
+        self.emit("valid", scores)
+        for callback in self.callbacks:
+            callback.after_validation(self, (scores, predictions))
+
+    def log(self) -> None:
+        """Emit the metrics of the updates since the last call. Raise if a loss was NaN."""
+        if self._meter.steps:
+            meter, self._meter = self._meter, _Meter(self.model)
+            values = meter.read(self.ranks, scaled=self.scaler.is_enabled())
+            speed = values.pop("tokens_per_second")
+            lr = self.optimizer.param_groups[0]["lr"]
+            self.emit("train", values | {"lr": lr, "tokens_per_second": speed})
+
+    def emit(
+        self, name: Literal["start", "train", "valid", "stop"], values: Scores | None = None
+    ) -> None:
+        state = self.state
+        state.seconds = time.monotonic() - self._began
+        floats = {key: value for key, value in (values or {}).items() if isinstance(value, float)}
+        epoch = state.step / self.loader.steps_per_epoch
+        event = Event(name, state.step, epoch, self.progress, state.seconds, floats)
+        for callback in self.callbacks:
+            callback.on_event(self, event)
+
+    @property
+    def progress(self) -> float:
+        """The share of training that is done, from 0 to 1."""
+        by_steps, by_time = self.state.step / self.max_steps, self.state.seconds / self.max_seconds
+        return min(1.0, max(by_steps, by_time))
+
+    def state_dict(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return all that the next update depends on, as tensors and JSON. All ranks call it."""
+        tensors = {f"model/{k}": each for k, each in checkpoint.weights_of(self.model).items()}
+        if self.streams.active:
+            own = {path: each.cpu() for path, each in self.streams.tensors.items()}
+            by_rank = self.ranks.all_gather(own)
+            for path in by_rank[0]:
+                tensors[f"carry/{path}"] = torch.cat([each[path] for each in by_rank if each])
+        optimizer = self.optimizer.state_dict()
+        plain: dict[str, Any] = {}
+        for index, entries in optimizer["state"].items():
+            for name, value in entries.items():
+                home = tensors if isinstance(value, Tensor) else plain
+                home[f"optimizer/{index}/{name}"] = value
+        notes = {"progress": asdict(self.state), "plain": plain}
+        return tensors, notes | {
+            "groups": optimizer["param_groups"],
+            "scaler": self.scaler.state_dict(),
+        }
+
+    def load_state_dict(self, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+        """Restore a `state_dict`, which any number of ranks may have written."""
+        weights: dict[str, Tensor] = {}
+        optimizer: dict[int, dict[str, Any]] = {}
+        for key, value in (tensors | notes["plain"]).items():
+            owner, name = key.split("/", 1)
+            if owner == "model":
+                weights[name] = value
+            elif owner == "carry":
+                if len(own := value[self.loader.streams]):
+                    self.streams.tensors[name] = own.to(self.placement.device)
+            else:
+                index, name = name.split("/", 1)
+                optimizer.setdefault(int(index), {})[name] = value
+        checkpoint.load_into(self.model, weights, "the checkpoint")
+        self.optimizer.load_state_dict({"state": optimizer, "param_groups": notes["groups"]})
+        if notes["scaler"] and self.scaler.is_enabled():
+            self.scaler.load_state_dict(notes["scaler"])
+        self.state = TrainerState(**notes["progress"])
+
+    @contextmanager
+    def training_mode(self) -> Iterator[None]:
+        """Make updates inside this. The caller's generators and settings are then restored."""
+        if any(each.is_inference() for each in self.parameters):
+            raise PlaitError(
+                "some weights were created under `torch.inference_mode`, so they cannot be "
+                "trained. Build the part outside it."
+            )
+        device = self.placement.device
+        self.model.train().zero_grad()
+        try:
+            with (
+                torch.random.fork_rng([device] if device.type == "cuda" else []),
+                tf32(device, allowed=True),
+                wrapped_layers(self.model, self.options),
+            ):
+                yield
+        finally:
+            self._wrapped = (None, _WeightedLoss(self.model))
+
+    def _synchronize(self) -> int:
+        """Agree on the time, which may bound training, and return any rank's stop signal."""
+        seconds, stop_signal = self.ranks.max([time.monotonic() - self._began, self.stop_signal])
+        self.state.seconds = self._agreed_seconds = seconds
+        return int(stop_signal)
+
+    def _lr_factor(self) -> float:
+        """Return the schedule's factor. Under a time bound, the pace so far gives the total."""
+        step = self.state.step + 1
+        by_time = step * self.max_seconds / max(self._agreed_seconds, 1e-3)
+        total = max(step, int(min(self.max_steps, by_time)))
+        return self.schedule.factor(step, total, self.state.improved)
+
+    def _broadcast_buffers(self) -> None:
+        """Give every rank rank 0's running statistics, such as those of batch norm."""
+        if self.ranks.size > 1:
+            stored = self.model.state_dict(keep_vars=True)
+            buffers = {name: each for name, each in self.model.named_buffers() if name in stored}
+            for name, value in self.ranks.broadcast(
+                {k: v.cpu() for k, v in buffers.items()}
+            ).items():
+                buffers[name].copy_(value)
+
+    def _zero(self) -> Tensor:
+        return torch.zeros((), device=self.placement.device)
+
+    def _how_to_save_memory(self) -> str:
+        recompute = "" if self.options.recompute else " or set `train.recompute=true`"
+        return (
+            f"Raise `train.accumulate` from {self.options.accumulate}{recompute}, and training "
+            "goes on with the same gradients. Or lower `train.batch_tokens`, in a new folder."
+        )
+
+
+class _WeightedLoss(nn.Module):
+    """The model, with the one tensor to differentiate among its outputs, where DDP can find it."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(
+        self,
+        batch: Batch,
+        counts: dict[str, int],
+        state: State | None = None,
+        encoded: Memory | None = None,
+    ) -> tuple[Tensor, dict[str, Loss]]:
+        losses = self.model(batch, state, encoded)
+        detached = {
+            name: Loss(each.total.detach(), {k: x.detach() for k, x in each.metrics.items()})
+            for name, each in losses.items()
+        }
+        return self.model.weigh(losses, counts), detached
+
+
+class _Meter:
+    """The metrics since the last report. They stay on the device until they are read."""
+
+    def __init__(self, model: Model) -> None:
+        self.metrics = MetricAccumulator(model)
+        self.steps: dict[int, Tensor] = {}
+        self.tokens, self.seconds = 0, 0.0
+
+    def add(self, step: int, loss: Tensor, norm: Tensor, tokens: int, seconds: float) -> None:
+        self.steps[step] = torch.stack([loss, norm.to(loss)])
+        self.tokens += tokens
+        self.seconds += seconds
+
+    def read(self, ranks: Ranks, *, scaled: bool) -> dict[str, float]:
+        """With a `scaled` loss an overflowing gradient is routine, and that update was skipped."""
+        began = time.monotonic()
+        losses, norms = torch.stack(list(self.steps.values()), dim=1).tolist()
+        seconds = self.seconds + time.monotonic() - began  # in which a GPU caught up
+        for step, loss, norm in zip(self.steps, ranks.sum(losses), norms, strict=True):
+            if not (math.isfinite(loss) and (scaled or math.isfinite(norm))):
+                raise divergence.not_finite(step)
+        totals = MetricAccumulator.sum(ranks.all_gather(self.metrics.totals()))
+        finite = [each for each in norms if math.isfinite(each)]
+        return self.metrics.means(totals) | {
+            "gradient_norm": sum(finite) / max(len(finite), 1),
+            "tokens_per_second": self.tokens / max(seconds, 1e-9),
+        }
