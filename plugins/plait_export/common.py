@@ -1,4 +1,4 @@
-"""What the exporters share."""
+"""What the exporters share: checks on the run, file writing, and exporting the tokenizer."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,10 +12,10 @@ from plait.errors import explain
 from plait.interfaces import File, Options, RunContext, Tokenizer
 
 Files = dict[str, object]
-"""By name: bytes, or else JSON."""
+"""File contents by name: bytes, or a value to write as JSON."""
 
-NOTES = "plait.json"
-"""What a program needs to know besides the model and the tokenizer."""
+METADATA_FILE = "plait.json"
+"""The file with what a program needs to know besides the model and the tokenizer."""
 
 
 def require(extra: str, *libraries: str) -> None:
@@ -29,24 +29,24 @@ def require(extra: str, *libraries: str) -> None:
             ) from error
 
 
-def refuse_run(run: RunContext, runtime: str, tasks: tuple[str, ...]) -> None:
-    """Refuse a task that is not among `tasks`, and a run whose answers need other runs."""
+def check_exportable(run: RunContext, runtime: str, tasks: tuple[str, ...]) -> None:
+    """Raise an error if the task is not among `tasks`, or if the run depends on other runs."""
     if run.task.name not in tasks:
         raise PlaitError(
-            f"the task {run.task.name} cannot be exported to {runtime}, which serves "
-            f"{', '.join(tasks)}. `plait list exporter` gives the other formats."
+            f"the task {run.task.name} cannot be exported to {runtime}, which supports "
+            f"{', '.join(tasks)}. `plait list exporter` shows the other formats."
         )
     for section in ("combine", "features"):
         if getattr(run.recipe.options, section) is not None:
             raise PlaitError(
-                f"this run's `{section}` draws on another run, and an export to {runtime} holds "
-                "one model. Export a run that has none."
+                f"this run's `{section}` uses another run, but an export to {runtime} holds one "
+                f"model. Export a run without `{section}`."
             )
 
 
 @contextmanager
 def on_cpu(run: RunContext) -> Iterator[None]:
-    """Where the other runtimes are checked, and where arithmetic is plain float32."""
+    """Move the model to the CPU for the duration, where exports are checked in plain float32."""
     try:
         run.model.cpu()
         yield
@@ -65,80 +65,79 @@ def write_files(folder: Path, files: Mapping[str, object]) -> None:
         )
 
 
-Frame = list[int | str]
-"""The ids of control tokens, with "A" and "B" where the texts go."""
-
-SENTENCEPIECE_PRIVATE = (
-    "input",
-    "model_prefix",
-    "normalization_rule_tsv",
-    "seed_sentencepieces_file",
-    "self_test_data",
-)
+Template = list[int | str]
+"""The ids of special tokens, with "A" and "B" where the texts go."""
 
 
-class Portable:
-    """A tokenizer.json, a SentencePiece model, or else a vocabulary and the rule that splits text.
+class TokenizerExport:
+    """A tokenizer as a tokenizer.json, a SentencePiece model, or a vocabulary with splitting rules.
 
     Attributes:
-        specification: the tokenizer.json, if there is one. It adds no control token.
-        tokens: by id, all different, spelt as the tokenizer's own file spells them.
+        tokenizer_json: the tokenizer.json, if there is one. It adds no special tokens.
+        tokens: a unique string for each id, as the tokenizer's own file writes it.
     """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         if tokenizer.backward:
             raise PlaitError(
-                "no other tool reverses tokens as `tokenizer.backward` does. Train without it."
+                "`tokenizer.backward` cannot be exported, as other tools do not reverse tokens. "
+                "Train without it."
             )
         self.tokenizer = tokenizer
-        self.specification = _specification(tokenizer)
+        self.tokenizer_json = _tokenizer_json(tokenizer)
         size = tokenizer.vocabulary.size
-        if self.specification is None:
-            spelt = dict(enumerate(tokenizer.pieces(range(size))))
+        if self.tokenizer_json is None:
+            by_id = dict(enumerate(tokenizer.pieces(range(size))))
         else:
-            spelt = _tokens(self.specification)
-        # A table may have rows that no token uses. The control tokens have first claim to a name.
+            by_id = _tokens_by_id(self.tokenizer_json)
+        # The embedding matrix can have unused rows. Special tokens win any clash of names.
         ids: dict[str, int] = {}
-        for id_ in [*sorted(tokenizer.vocabulary.control), *sorted(spelt)]:
-            ids.setdefault(spelt[id_], id_)
+        for id_ in [*sorted(tokenizer.vocabulary.control), *sorted(by_id)]:
+            ids.setdefault(by_id[id_], id_)
         names = {id_: token for token, id_ in ids.items()}
         self.tokens = [names.get(id_, f"<unused {id_}>") for id_ in range(size)]
-        if self.specification is not None:  # so that these decode, to nothing
-            spare = [_special(id_, self.tokens[id_]) for id_ in range(max(spelt) + 1, size)]
-            self.specification["added_tokens"] = [*self.specification["added_tokens"], *spare]
+        if self.tokenizer_json is not None:  # Make the unused ids decode to nothing.
+            unused = [_special_token(id_, self.tokens[id_]) for id_ in range(max(by_id) + 1, size)]
+            self.tokenizer_json["added_tokens"] = [*self.tokenizer_json["added_tokens"], *unused]
 
     def files(self, prefix: str = "") -> Files:
-        if self.specification is not None:
-            return {f"{prefix}tokenizer.json": self.specification}
+        if self.tokenizer_json is not None:
+            return {f"{prefix}tokenizer.json": self.tokenizer_json}
         if hasattr(self.tokenizer, "as_sentencepiece"):
-            return {f"{prefix}tokenizer.spm": _without_corpus(self.tokenizer.as_sentencepiece()[0])}
+            return {f"{prefix}tokenizer.spm": self.tokenizer.as_sentencepiece()[0]}
         notice(
-            f"A tokenizer.json cannot express the `{self.tokenizer.name}` tokenizer, so the export "
-            f"has its vocabulary, and its options in {NOTES}. Split text as it does."
+            f"A tokenizer.json cannot express the `{self.tokenizer.name}` tokenizer, so the "
+            f"export has its vocabulary, and its options in {METADATA_FILE}. Your program must "
+            "split text in the same way."
         )
         return {}
 
-    def notes(self) -> dict[str, Any]:
-        """The tokenizer's type, and its options unless a file of its own says it all."""
-        if self.specification is not None or hasattr(self.tokenizer, "as_sentencepiece"):
+    def metadata(self) -> dict[str, Any]:
+        """Return the tokenizer's type, and its options unless it has a file of its own."""
+        if self.tokenizer_json is not None or hasattr(self.tokenizer, "as_sentencepiece"):
             return {"type": self.tokenizer.name}
         rules = getattr(self.tokenizer, "splitting_rules", dict)()
         return _without_files(self.tokenizer.options) | rules
 
-    def frames(self) -> dict[str, Frame]:
-        return {"single": self._frame([0]), "pair": self._frame([0], [0])}
+    def templates(self) -> dict[str, Template]:
+        return {"single": self._template([0]), "pair": self._template([0], [0])}
 
-    def frame_batches(self, longest: int | None) -> None:
-        """Have the tokenizer.json add control tokens, pad, and cut to `longest` as Plait does."""
-        if self.specification is None:
+    def configure_batching(self, max_length: int | None) -> None:
+        """Make the tokenizer.json add special tokens, pad and truncate as Plait does."""
+        if self.tokenizer_json is None:
             return
-        single, pair = self.frames().values()
-        controls = {self.tokens[each]: each for each in pair if isinstance(each, int)}
+        single, pair = self.templates().values()
+        special = {self.tokens[each]: each for each in pair if isinstance(each, int)}
         pad = self.tokenizer.vocabulary.pad
         side = self.tokenizer.truncation_side.capitalize()
-        cut = {"direction": side, "max_length": longest, "strategy": "LongestFirst", "stride": 0}
-        self.specification |= {
-            "truncation": cut if longest else None,
+        truncation = {
+            "direction": side,
+            "max_length": max_length,
+            "strategy": "LongestFirst",
+            "stride": 0,
+        }
+        self.tokenizer_json |= {
+            "truncation": truncation if max_length else None,
             "padding": {
                 "strategy": "BatchLongest",
                 "direction": "Right",
@@ -149,34 +148,38 @@ class Portable:
             },
             "post_processor": {
                 "type": "TemplateProcessing",
-                "single": [self._item(each, 0) for each in single],
-                "pair": [self._item(each, int(n >= len(single))) for n, each in enumerate(pair)],
+                "single": [self._template_item(each, 0) for each in single],
+                "pair": [
+                    self._template_item(each, int(n >= len(single))) for n, each in enumerate(pair)
+                ],
                 "special_tokens": {
                     token: {"id": token, "ids": [id_], "tokens": [token]}
-                    for token, id_ in controls.items()
+                    for token, id_ in special.items()
                 },
             },
         }
 
-    def _frame(self, *texts: Sequence[int]) -> Frame:
-        ids, owners = self.tokenizer.frame(*texts)
-        return [id_ if text is None else "AB"[text] for id_, text in zip(ids, owners, strict=True)]
+    def _template(self, *texts: Sequence[int]) -> Template:
+        ids, sequence_ids = self.tokenizer.frame(*texts)
+        return [
+            id_ if text is None else "AB"[text] for id_, text in zip(ids, sequence_ids, strict=True)
+        ]
 
-    def _item(self, item: int | str, segment: int) -> dict[str, Any]:
+    def _template_item(self, item: int | str, segment: int) -> dict[str, Any]:
         if isinstance(item, str):
             return {"Sequence": {"id": item, "type_id": segment}}
         return {"SpecialToken": {"id": self.tokens[item], "type_id": segment}}
 
 
-def _specification(tokenizer: Tokenizer) -> dict[str, Any] | None:
+def _tokenizer_json(tokenizer: Tokenizer) -> dict[str, Any] | None:
     if hasattr(tokenizer, "as_tokenizer_json"):
-        with suppress(PlaitError):  # which says that the format cannot express it
+        with suppress(PlaitError):  # Raised if the format cannot express the tokenizer.
             return {**tokenizer.as_tokenizer_json(), "post_processor": None}
     return None
 
 
 def _without_files(options: Options) -> dict[str, Any]:
-    """Return the options, less those that name files on this machine."""
+    """Return the options, except for those that hold local paths."""
     kept = options.dump()
     for name, value in options:
         field = type(options).model_fields.get(name)
@@ -193,29 +196,15 @@ def _is_file(annotation: object) -> bool:
     return annotation == get_args(File)[1] or any(map(_is_file, get_args(annotation)))
 
 
-def _without_corpus(serialized: bytes) -> bytes:
-    """A SentencePiece model records its training files, and may keep sentences from them."""
-    require("sentencepiece", "google.protobuf")
-    from sentencepiece.sentencepiece_model_pb2 import ModelProto
-
-    model = ModelProto.FromString(serialized)
-    for message in (model, model.trainer_spec, model.normalizer_spec, model.denormalizer_spec):
-        for field, _ in message.ListFields():
-            if field.name in SENTENCEPIECE_PRIVATE:
-                message.ClearField(field.name)
-    model.DiscardUnknownFields()  # later versions of the library no longer name `self_test_data`
-    return bytes(model.SerializeToString())
-
-
-def _special(id_: int, token: str) -> dict[str, Any]:
+def _special_token(id_: int, token: str) -> dict[str, Any]:
     off = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     return {"id": id_, "content": token, "special": True, **off}
 
 
-def _tokens(specification: dict[str, Any]) -> dict[int, str]:
-    vocabulary = specification["model"]["vocab"]
+def _tokens_by_id(tokenizer_json: dict[str, Any]) -> dict[int, str]:
+    vocabulary = tokenizer_json["model"]["vocab"]
     if isinstance(vocabulary, dict):
         tokens = {id_: token for token, id_ in vocabulary.items()}
     else:  # a unigram model lists its tokens with their scores
         tokens = {id_: token for id_, (token, _) in enumerate(vocabulary)}
-    return tokens | {each["id"]: each["content"] for each in specification["added_tokens"]}
+    return tokens | {each["id"]: each["content"] for each in tokenizer_json["added_tokens"]}

@@ -1,4 +1,4 @@
-"""A task's answer as a function of tensors alone, which is what can be traced."""
+"""Each task's prediction as a function of tensors alone, which can be traced for ONNX."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -12,17 +12,17 @@ from plait.interfaces import Decoder, Memory, RunContext
 
 Tensors = dict[str, Tensor]
 Axes = dict[str, dict[int, str]]
-"""For each tensor, the names of the dimensions whose size is free."""
+"""For each tensor, the names of its dynamic axes."""
 
-BY_TEXT, BY_TOKEN, BY_WORD = {0: "batch"}, {0: "batch", 1: "length"}, {0: "batch", 1: "words"}
+PER_TEXT, PER_TOKEN, PER_WORD = {0: "batch"}, {0: "batch", 1: "length"}, {0: "batch", 1: "words"}
 
 
-class Graph(nn.Module, ABC):
-    """The run's embedding and its one stack. A subclass adds its task's heads.
+class TaskGraph(nn.Module, ABC):
+    """The run's embedding and its encoder or decoder. A subclass adds the task's heads.
 
     Attributes:
-        inputs, outputs: the graph's, in order. All inputs are int64.
-        cuts_at: the tokens that the task keeps of a long text, if it cuts one short.
+        inputs, outputs: the graph's inputs and outputs, in order. All inputs are int64.
+        max_length: the length to which the task truncates texts, if it does.
     """
 
     outputs: Axes
@@ -36,34 +36,35 @@ class Graph(nn.Module, ABC):
         self.embedding = model.embedding_of(self.side)
         if self.embedding.spells:
             raise PlaitError(
-                f"model.embedding is {self.embedding.name}, which reads the letters of unknown "
-                "words, and an ONNX graph is given only ids. Train with `lookup` and subwords."
+                f"model.embedding is {self.embedding.name}, which needs the characters of unknown "
+                "words, but an ONNX graph gets only ids. Train with `lookup` and subwords."
             )
-        # Its n-grams are summed here once, which also leaves their far larger table behind.
+        # Precompute fastText's sums of n-gram vectors, so that the much larger n-gram table is not
+        # exported.
         self.table: Tensor | None
         summed = self.embedding.token_vectors() if self.embedding.name == "fasttext" else None
         self.register_buffer("table", summed)
-        self.inputs: Axes = {"input_ids": BY_TOKEN, "attention_mask": BY_TOKEN}
+        self.inputs: Axes = {"input_ids": PER_TOKEN, "attention_mask": PER_TOKEN}
         limits = (stack.limit, self.options.get("max_length"))
-        self.cuts_at: int | None = min(filter(None, limits), default=None)
+        self.max_length: int | None = min(filter(None, limits), default=None)
 
     @abstractmethod
     def forward(self, inputs: Tensors) -> Tensors:
-        """What is traced."""
+        """Compute the outputs that are traced."""
 
-    def finish(self, model: Any) -> None:
-        """Add to the traced `onnx.ModelProto` those of the `outputs` that `forward` leaves out."""
+    def postprocess(self, model: Any) -> None:
+        """Add to the traced `onnx.ModelProto` any `outputs` that `forward` leaves out."""
 
-    def expected(self, inputs: Tensors) -> Tensors:
-        """All the `outputs`, as Plait computes them."""
+    def reference(self, inputs: Tensors) -> Tensors:
+        """Return all the `outputs`, as Plait computes them."""
         return self.forward(inputs)
 
-    def notes(self) -> dict[str, Any]:
-        """What a program must know to read the outputs."""
+    def metadata(self) -> dict[str, Any]:
+        """Return what a program needs to interpret the outputs."""
         return {}
 
-    def read(self, inputs: Tensors) -> tuple[Tensor, Memory]:
-        """The embedded tokens, and what the stack makes of them."""
+    def encode(self, inputs: Tensors) -> tuple[Tensor, Memory]:
+        """Return the token embeddings and the stack's output."""
         mask = inputs["attention_mask"] != 0
         batch = {self.side: inputs["input_ids"] * mask, f"{self.side}.mask": mask}
         if "token_type_ids" in inputs:
@@ -77,96 +78,96 @@ class Graph(nn.Module, ABC):
         return x, self.stack(x, mask)
 
 
-def at_places(states: Tensor, places: Tensor) -> Tensor:
-    """states [B, S, D] at places [B, N]: [B, N, D]. A place outside a row takes its nearest end."""
-    places = places.clamp(0, states.size(1) - 1)
-    return states.gather(1, places.unsqueeze(-1).expand(-1, -1, states.size(-1)))
+def gather_positions(states: Tensor, positions: Tensor) -> Tensor:
+    """Gather [B, N, D] from states [B, S, D] at positions [B, N], clamped to the valid range."""
+    positions = positions.clamp(0, states.size(1) - 1)
+    return states.gather(1, positions.unsqueeze(-1).expand(-1, -1, states.size(-1)))
 
 
-def real_words(inputs: Tensors) -> Tensor:
-    """[B, W]. `word_tokens` [B, W, 2] has each word's first and last token, and -1 as padding."""
+def word_mask(inputs: Tensors) -> Tensor:
+    """Return the mask [B, W]. `word_tokens` [B, W, 2] has first and last tokens, or -1."""
     return torch.ge(inputs["word_tokens"][..., 0], 0)
 
 
-class Classifier(Graph):
-    """Gives `logits` and `probabilities` [B, labels], or for a regression `values` [B]."""
+class ClassifierGraph(TaskGraph):
+    """Outputs `logits` and `probabilities` [B, labels], or for a regression `values` [B]."""
 
     def __init__(self, run: RunContext) -> None:
         super().__init__(run)
         self.pooling, self.head = run.model.heads["pooling"], run.model.heads["labels"]
         self.labels = self.options["labels"] or run.task.learned.get("labels")
         if not (self.labels or self.options["regression"]):
-            raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
+            raise PlaitError("this model has no labels yet. Train it, or set `task.labels`.")
         names = ["values"] if self.options["regression"] else ["logits", "probabilities"]
-        self.outputs = dict.fromkeys(names, BY_TEXT)
-        # An imported model has learned nothing here, and does not say whether it takes pairs.
+        self.outputs = dict.fromkeys(names, PER_TEXT)
+        # An imported checkpoint does not say whether it takes pairs.
         if self.options["pair"] or not run.task.learned:
-            self.inputs["token_type_ids"] = BY_TOKEN
+            self.inputs["token_type_ids"] = PER_TOKEN
 
     def forward(self, inputs: Tensors) -> Tensors:
-        logits = self.head(self.pooling(self.read(inputs)[1]))
+        logits = self.head(self.pooling(self.encode(inputs)[1]))
         if self.options["regression"]:
             return {"values": logits.squeeze(1)}
         return {"logits": logits, "probabilities": logits.softmax(-1)}
 
-    def notes(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"labels": self.labels} if self.labels else {}
 
 
-class Tagger(Graph):
-    """Gives each word's `tags` and `scores` [B, W], and its `logits` [B, W, labels]."""
+class TaggerGraph(TaskGraph):
+    """Outputs each word's `tags` and `scores` [B, W], and its `logits` [B, W, labels]."""
 
-    outputs = dict.fromkeys(["tags", "scores", "logits"], BY_WORD)
+    outputs = dict.fromkeys(["tags", "scores", "logits"], PER_WORD)
 
     def __init__(self, run: RunContext) -> None:
         super().__init__(run)
         self.head = run.model.heads["tags"]
         self.labels = self.options["labels"] or run.task.learned.get("labels")
         if not self.labels:
-            raise PlaitError("this model has learned no tags. Train it, or set `task.labels`.")
+            raise PlaitError("this model has no tags yet. Train it, or set `task.labels`.")
         self.subword = self.options["subword"] or ("last" if self.stack.causal else "first")
-        self.inputs["word_tokens"] = BY_WORD
-        self.cuts_at = None  # a tagger loses no word, so a long text is the caller's to split
-        choosers = [each for each in run.model.terms.values() if hasattr(each, "decode")]
-        if others := [each.name for each in choosers if each.name not in ("tags", "crf")]:
+        self.inputs["word_tokens"] = PER_WORD
+        self.max_length = None  # A tagger never truncates, so the caller splits long texts.
+        decoders = [each for each in run.model.terms.values() if hasattr(each, "decode")]
+        if others := [each.name for each in decoders if each.name not in ("tags", "crf")]:
             raise PlaitError(
-                f"the objective {others[0]} chooses tags in a way of its own, which cannot be "
-                "exported to ONNX. Train with `tags` or `crf`."
+                f"the objective {others[0]} has custom decoding, which cannot be exported to "
+                "ONNX. Train with `tags` or `crf`."
             )
-        self.crf: Any = next((each for each in choosers if each.name == "crf"), None)
+        self.crf: Any = next((each for each in decoders if each.name == "crf"), None)
 
     def forward(self, inputs: Tensors) -> Tensors:
-        states = self.read(inputs)[1].states
-        first, last = (at_places(states, each) for each in inputs["word_tokens"].unbind(-1))
+        states = self.encode(inputs)[1].states
+        first, last = (gather_positions(states, each) for each in inputs["word_tokens"].unbind(-1))
         words = {"first": first, "last": last, "both": (first + last) / 2}[self.subword]
-        real = real_words(inputs)
-        logits = self.head(words) * real.unsqueeze(-1)
-        if self.crf is not None:  # its loops would be traced for one length only
+        mask = word_mask(inputs)
+        logits = self.head(words) * mask.unsqueeze(-1)
+        if self.crf is not None:  # Tracing would unroll the CRF's loops for one length.
             return {"logits": logits}
         scores, tags = logits.softmax(-1).max(-1)
-        return _padded(tags, scores, real) | {"logits": logits}
+        return _mask_padding(tags, scores, mask) | {"logits": logits}
 
-    def finish(self, model: Any) -> None:
+    def postprocess(self, model: Any) -> None:
         if self.crf is not None:
             add_crf(model, self.crf.state_dict())
 
-    def expected(self, inputs: Tensors) -> Tensors:
-        found, real = self.forward(inputs), real_words(inputs)
+    def reference(self, inputs: Tensors) -> Tensors:
+        found, mask = self.forward(inputs), word_mask(inputs)
         if self.crf is None:
             return found
-        tags, scores = self.crf.decode(found["logits"], real)
-        return _padded(tags, scores, real) | found
+        tags, scores = self.crf.decode(found["logits"], mask)
+        return _mask_padding(tags, scores, mask) | found
 
-    def notes(self) -> dict[str, Any]:
+    def metadata(self) -> dict[str, Any]:
         return {"labels": self.labels}
 
 
-def _padded(tags: Tensor, scores: Tensor, real: Tensor) -> Tensors:
-    return {"tags": tags.masked_fill(~real, -1), "scores": scores * real}
+def _mask_padding(tags: Tensor, scores: Tensor, mask: Tensor) -> Tensors:
+    return {"tags": tags.masked_fill(~mask, -1), "scores": scores * mask}
 
 
-class Embedder(Graph):
-    """Gives `vectors`: [B, D], or [B, W, D] if the unit is the word."""
+class EmbedderGraph(TaskGraph):
+    """Outputs `vectors`: [B, D], or [B, W, D] if the unit is the word."""
 
     def __init__(self, run: RunContext) -> None:
         super().__init__(run)
@@ -175,24 +176,28 @@ class Embedder(Graph):
                 "an ONNX export cannot add `task.prompt`. Export with `--set task.prompt=null`, "
                 f"and put {prompt!r} before each text."
             )
-        run.predict(["."])  # refuses `layers` that the stack lacks, or that cannot be joined
+        run.predict(["."])  # Raises if `layers` do not exist or cannot be joined.
         self.pooling = run.model.heads["pooling"]
         self.by_word = self.options["unit"] == "word"
-        self.outputs = {"vectors": BY_WORD if self.by_word else BY_TEXT}
+        self.outputs = {"vectors": PER_WORD if self.by_word else PER_TEXT}
         if self.by_word:
-            self.inputs["word_tokens"] = BY_WORD
+            self.inputs["word_tokens"] = PER_WORD
 
     def forward(self, inputs: Tensors) -> Tensors:
-        embedded, memory = self.read(inputs)
+        embedded, memory = self.encode(inputs)
         layers = [memory.layers[n - (n > 0)] if n else embedded for n in self.options["layers"]]
-        if not self.by_word:  # only the top layer has the stack's own summary
+        if not self.by_word:  # Only the top layer has the stack's own summary vector.
             units = [memory if x is memory.states else Memory(x, memory.mask) for x in layers]
             return {"vectors": self._pool(units)}
-        places, own = _tokens_of_words(inputs["word_tokens"])
-        shape = own.size(0) * own.size(1), own.size(2)
-        words = [at_places(x, places.flatten(1)).reshape(*shape, x.size(-1)) for x in layers]
-        vectors = self._pool([Memory(x, own.flatten(0, 1)) for x in words])
-        return {"vectors": vectors.unflatten(0, own.shape[:2]) * real_words(inputs).unsqueeze(-1)}
+        positions, token_mask = _word_token_positions(inputs["word_tokens"])
+        shape = token_mask.size(0) * token_mask.size(1), token_mask.size(2)
+        words = [
+            gather_positions(x, positions.flatten(1)).reshape(*shape, x.size(-1)) for x in layers
+        ]
+        vectors = self._pool([Memory(x, token_mask.flatten(0, 1)) for x in words])
+        return {
+            "vectors": vectors.unflatten(0, token_mask.shape[:2]) * word_mask(inputs).unsqueeze(-1)
+        }
 
     def _pool(self, layers: list[Memory]) -> Tensor:
         pooled = [self.pooling(each) for each in layers]
@@ -203,21 +208,22 @@ class Embedder(Graph):
         return vectors[:, : self.options["truncate_dim"]]
 
 
-def _tokens_of_words(word_tokens: Tensor) -> tuple[Tensor, Tensor]:
-    """Places [B, W, N] that start at each word's first token, and which of them are the word's."""
+def _word_token_positions(word_tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Return token positions [B, W, N] that start at each word, and the mask of its own tokens."""
     first, last = word_tokens.split(1, dim=-1)
-    # One to spare: a trace must know that the width is not 1, which some poolings treat apart.
+    # Add a spare column: tracing must know that the width is not 1, a special case in some
+    # poolings.
     width = (last - first).max().item() + 2
     torch._check(width >= 2)
-    places = first + torch.arange(width)
-    return places, places <= last
+    positions = first + torch.arange(width)
+    return positions, positions <= last
 
 
-# The first scan gives, for each word and tag, the best path's score and the log of all paths' sum
-# so far. The second goes back: it picks the tag that leads best to the one picked after it
-# (Viterbi), and takes that tag's marginal (forward-backward). Padding comes first on the way back,
-# and leaves `end` in place for a row's last word.
-DECODING = """
+# A linear-chain CRF's decoding, written in ONNX so that it works for any number of words. The first
+# scan runs forwards, and gives the Viterbi score and the forward log-sum for each word and tag. The
+# second runs backwards: it backtracks the best path, and takes each chosen tag's marginal (forward-
+# backward). On the way back, padding comes first and leaves `end` in place for the last word.
+CRF_DECODING = """
 decoding (float[batch, words, labels] logits, int64[batch, words, 2] word_tokens)
     => (int64[batch, words] tags, float[batch, words] scores)
 <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64 first = {0},
@@ -273,21 +279,21 @@ decoding (float[batch, words, labels] logits, int64[batch, words, 2] word_tokens
 
 
 def add_crf(model: Any, weights: Mapping[str, Tensor]) -> None:
-    """Give a model with `word_tokens` and `logits` the outputs `tags` and `scores`, in front."""
+    """Prepend the outputs `tags` and `scores` to a model that has `word_tokens` and `logits`."""
     import onnx
 
-    decoding = onnx.parser.parse_graph(DECODING)
+    decoding = onnx.parser.parse_graph(CRF_DECODING)
     for name, tensor in weights.items():
         decoding.initializer.append(onnx.numpy_helper.from_array(tensor.numpy(), name))
-    _prefix(decoding, {each.name for each in [*decoding.input, *decoding.output]})
+    _prefix_names(decoding, {each.name for each in [*decoding.input, *decoding.output]})
     model.graph.node.extend(decoding.node)
     model.graph.initializer.extend(decoding.initializer)
-    for place, output in enumerate(decoding.output):
-        model.graph.output.insert(place, output)
+    for index, output in enumerate(decoding.output):
+        model.graph.output.insert(index, output)
 
 
-def _prefix(graph: Any, kept: set[str]) -> None:
-    """Keep the graph's inner names apart from any that tracing gave."""
+def _prefix_names(graph: Any, kept: set[str]) -> None:
+    """Prefix the graph's internal names, so that they cannot clash with traced ones."""
 
     def renamed(name: str) -> str:
         return name if name in kept else f"crf/{name}"
@@ -298,4 +304,4 @@ def _prefix(graph: Any, kept: set[str]) -> None:
         node.input[:], node.output[:] = [*map(renamed, node.input)], [*map(renamed, node.output)]
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _prefix(attribute.g, kept)
+                _prefix_names(attribute.g, kept)

@@ -1,4 +1,4 @@
-"""What CTranslate2 can express, option by option. Anything not listed here is refused."""
+"""The `ctranslate2` exporter, for Transformer translation and language models."""
 
 import random
 from collections.abc import Iterator
@@ -11,19 +11,26 @@ from torch import Tensor
 
 from plait import Model, PlaitError
 from plait.interfaces import Decoder, Encoder, Exporter, Options, RunContext, Vocabulary, collate
-from plait_export.common import NOTES, Portable, on_cpu, refuse_run, require, write_files
+from plait_export.common import (
+    METADATA_FILE,
+    TokenizerExport,
+    check_exportable,
+    on_cpu,
+    require,
+    write_files,
+)
 
 ANY = None
 ACTIVATIONS = {"relu": "RELU", "gelu": "GELU", "gelu_tanh": "GELUTanh", "silu": "SWISH"}
 ADDED_POSITIONS = ("none", "sinusoidal", "learned", "index")
-"""Those that add a vector that depends on the position alone, and so fit in a table."""
+"""The position encodings that add a vector per position, and so can be stored as a table."""
 
 
 def _any(*names: str) -> dict[str, tuple[object, ...] | None]:
     return dict.fromkeys(names, ANY)
 
 
-EXPRESSIBLE = {
+SUPPORTED = {
     "embedding": {
         "lookup": _any("dim", "scale", "token_dropout"),
         "segmented": _any("dim", "scale", "token_dropout", "segments"),
@@ -49,63 +56,66 @@ EXPRESSIBLE = {
         "alibi": {},
     },
 }
-"""By kind and type, the values that each option may have. Other options must be at defaults."""
+"""For each kind and type of part, the allowed option values. Others must be at defaults."""
 
 
-def refuse_obstacles(model: Model) -> None:
-    if found := list(_in_parts(model)) or list(_between_parts(model)):
+def _check_supported(model: Model) -> None:
+    if found := list(_unsupported_parts(model)) or list(_unsupported_combinations(model)):
         raise PlaitError(
-            f"CTranslate2 cannot express this model: {'; '.join(found)}. "
-            "Train one that it can, or keep to `plait predict`."
+            f"CTranslate2 cannot express this model: {'; '.join(found)}. Train with supported "
+            "options, or use `plait predict`."
         )
 
 
-def _in_parts(model: Model) -> Iterator[str]:
+def _unsupported_parts(model: Model) -> Iterator[str]:
     if model.predictor is not None:
-        yield f"model.predictor is {model.predictor.name}, and it takes only a transformer"
+        yield f"model.predictor is {model.predictor.name}, not a transformer"
     for name in ("embedding", "target_embedding", "encoder", "decoder"):
         if (part := getattr(model, name)) is not None:
-            yield from _in_options(part.options, f"model.{name}")
+            yield from _unsupported_options(part.options, f"model.{name}")
 
 
-def _in_options(options: Options, place: str) -> Iterator[str]:
+def _unsupported_options(options: Options, path: str) -> Iterator[str]:
     assert options.part is not None
     kind, given = options.part.kind, options.dump()
-    types = EXPRESSIBLE["stack" if kind in ("encoder", "decoder") else kind]
+    types = SUPPORTED["stack" if kind in ("encoder", "decoder") else kind]
     if given["type"] not in types:
-        yield f"{place} is {given['type']}, not {' or '.join(types)}"
+        yield f"{path} is {given['type']}, not {' or '.join(types)}"
         return
     for name, value in options:
         allowed = types[given["type"]].get(name, (type(options).model_fields[name].default,))
         if allowed is not ANY and value not in allowed:
-            wanted = " or ".join(map(_spelt, allowed))
-            yield f"{place}.{name} is {_spelt(given[name])}, not {wanted}"
+            wanted = " or ".join(map(_format_value, allowed))
+            yield f"{path}.{name} is {_format_value(given[name])}, not {wanted}"
         elif isinstance(value, Options):
-            yield from _in_options(value, f"{place}.{name}")
+            yield from _unsupported_options(value, f"{path}.{name}")
 
 
-def _between_parts(model: Model) -> Iterator[str]:
+def _unsupported_combinations(model: Model) -> Iterator[str]:
     if model.encoder is None or model.decoder is None:
         return
     encoder, decoder = model.encoder.options.dump(), model.decoder.options.dump()
     if encoder["position"]["type"] == "alibi":
-        yield "model.encoder.position is alibi, which it has only in a decoder"
+        yield "model.encoder.position is alibi, which is supported only in a decoder"
     if encoder["norm_eps"] != decoder["norm_eps"]:
         yield "model.encoder.norm_eps and model.decoder.norm_eps differ"
     if decoder["attention"]["heads"] != decoder["self_attention"]["heads"]:
         yield "model.decoder.attention.heads and model.decoder.self_attention.heads differ"
 
 
-def _spelt(value: Any) -> str:
+def _format_value(value: Any) -> str:
     return "null" if value is None else str(value).lower()
 
 
 Spec = Any
-"""One of the library's layer specifications, whose attributes are set to arrays."""
+"""A CTranslate2 layer specification, whose attributes are set to arrays."""
 
 
-class StackWriter:
-    """`positions` is the length of the table of positions, for a stack that has no limit."""
+class StackConverter:
+    """Converts a Transformer encoder or decoder to a CTranslate2 specification.
+
+    `positions` is the length of the position table, for a stack that has no length limit.
+    """
 
     def __init__(self, model: Model, stack: Encoder | Decoder, positions: int) -> None:
         self.model, self.stack = model, stack
@@ -113,8 +123,8 @@ class StackWriter:
         self.position = self.options["position"]
         self.positions = stack.limit or positions
 
-    def specification(self) -> Spec:
-        spec = self._empty()
+    def build(self) -> Spec:
+        spec = self._empty_spec()
         self._input(spec)
         for number, layer in enumerate(spec.layer):
             self._layer(layer, f"layers.{number}")
@@ -124,7 +134,7 @@ class StackWriter:
             self._output(spec.projection)
         return spec
 
-    def _empty(self) -> Spec:
+    def _empty_spec(self) -> Spec:
         from ctranslate2 import specs
 
         options, kind = self.options, self.position["type"]
@@ -140,20 +150,20 @@ class StackWriter:
             "rms_norm": options["norm_type"] == "rms",
             "relative_attention_bias": kind == "relative",
         }
-        if kind == "rotary":  # 0 stands for all of a head's features
+        if kind == "rotary":  # A `rotary_dim` of 0 rotates all of a head's features.
             shared |= {"rotary_dim": 0, "rotary_base": self.position["base"]}
         if not self.stack.causal:
             return specs.TransformerEncoderSpec(**shared)
-        reads = self.model.encoder is not None
+        has_encoder = self.model.encoder is not None
         return specs.TransformerDecoderSpec(
-            **shared, with_encoder_attention=reads, alibi=kind == "alibi"
+            **shared, with_encoder_attention=has_encoder, alibi=kind == "alibi"
         )
 
     def _input(self, spec: Spec) -> None:
         embedding = self.model.embedding_of("target" if self.stack.causal else "source")
         own = embedding.state_dict()
-        # The scale stays apart, so that a tied table is still equal to the output layer's, and is
-        # stored once.
+        # Keep the scale separate, so that tied embeddings still equal the output layer's weights
+        # and are stored once.
         table = own["vectors.weight"]
         if "segments.weight" in own:
             table = table + own["segments.weight"][0]
@@ -162,10 +172,10 @@ class StackWriter:
         (spec.embeddings if self.stack.causal else spec.embeddings[0]).weight = _array(table)
         scaled = embedding.options.dump()["scale"]
         spec.scale_embeddings = np.float32(embedding.output_dim**0.5 if scaled else 1)
-        if self.position["type"] in ADDED_POSITIONS:  # the library's own sinusoids are not ours
+        if self.position["type"] in ADDED_POSITIONS:  # CTranslate2's sinusoids differ from Plait's.
             zeros = torch.zeros(1, self.positions, self.stack.dim)
-            marks = self.stack.position.embed(zeros, torch.arange(self.positions).unsqueeze(0))
-            spec.position_encodings.encodings = _array(marks[0])
+            encodings = self.stack.position.embed(zeros, torch.arange(self.positions).unsqueeze(0))
+            spec.position_encodings.encodings = _array(encodings[0])
         if self.options["input_norm"]:
             self._norm(spec.layernorm_embedding, "input_norm")
 
@@ -178,8 +188,8 @@ class StackWriter:
             own.relative_attention_max_distance = np.int32(self.position["max_distance"])
         if hasattr(spec, "attention"):
             fused = [["query"], ["key", "value"], ["output"]]
-            place = f"{name}.cross_attention"
-            self._attention(spec.attention, place, self.options["attention"], fused)
+            path = f"{name}.cross_attention"
+            self._attention(spec.attention, path, self.options["attention"], fused)
         self._norm(spec.ffn.layer_norm, f"{name}.feed_forward.norm")
         self._linear(spec.ffn.linear_0, f"{name}.feed_forward.body.expand")
         self._linear(spec.ffn.linear_1, f"{name}.feed_forward.body.contract")
@@ -203,7 +213,7 @@ class StackWriter:
             spec.bias = _array(own["bias"])
 
     def _linear(self, spec: Spec, *names: str) -> None:
-        """Several layers with one input become one, with their outputs side by side."""
+        """Write one linear layer, or fuse several that have the same input."""
         for key in ("weight", "bias"):
             if f"{names[0]}.{key}" in self.weights:
                 setattr(spec, key, _array(torch.cat([self.weights[f"{n}.{key}"] for n in names])))
@@ -221,43 +231,44 @@ def _array(tensor: Tensor) -> Any:
     return tensor.detach().float().contiguous().numpy()
 
 
-POSITIONS = 2048
-"""The fewest that are tabulated for a stack with no limit."""
+MIN_POSITIONS = 2048
+"""The smallest position table for a stack that has no length limit."""
 
 
 class CTranslate2Exporter(Exporter, name="ctranslate2"):
-    """A folder for CTranslate2: a Transformer that translates or continues text, in float32."""
+    """A CTranslate2 folder with a Transformer translation or language model, in float32."""
 
     def write(self, run: RunContext, path: Path) -> None:
-        refuse_run(run, "CTranslate2", ("translate", "language_model"))
-        refuse_obstacles(model := run.model)
+        check_exportable(run, "CTranslate2", ("translate", "language_model"))
+        _check_supported(model := run.model)
         require(self.name, "ctranslate2")
-        portable = {each: Portable(each) for each in run.tokenizers.values()}
-        sides = {side: portable[run.tokenizers[side]] for side in model.sides()}
+        exports = {each: TokenizerExport(each) for each in run.tokenizers.values()}
+        sides = {side: exports[run.tokenizers[side]] for side in model.sides()}
         tokens = {side: each.tokens for side, each in sides.items()}
         if model.encoder is not None:
-            tokens["source"] = _with_targets_controls(model, tokens)
+            tokens["source"] = _source_tokens(model, tokens)
         path.mkdir()
         with on_cpu(run):
-            spec, notes = (_generator if model.encoder is None else _translator)(run, tokens)
+            spec, metadata = (_generator if model.encoder is None else _translator)(run, tokens)
             _configure(spec.config, model, tokens["target"])
             spec.validate()
-            spec.optimize()  # stores equal weights once
+            spec.optimize()  # Stores identical weights once.
             spec.save(str(path))
-            check(path, model, tokens)
+            _verify(path, model, tokens)
 
         vocabulary = model.vocabularies["target"]
-        never = sorted(vocabulary.control - {vocabulary.eos})
-        notes["suppress_sequences"] = [[tokens["target"][id_]] for id_ in never]
+        suppressed = sorted(vocabulary.control - {vocabulary.eos, *vocabulary.ends})
+        metadata["end_token"] = [tokens["target"][id_] for id_ in vocabulary.ends]
+        metadata["suppress_sequences"] = [[tokens["target"][id_]] for id_ in suppressed]
         prefixes = {f"{side}_": each for side, each in sides.items()}
-        for prefix, each in (prefixes if len(portable) > 1 else {"": sides["target"]}).items():
+        for prefix, each in (prefixes if len(exports) > 1 else {"": sides["target"]}).items():
             write_files(path, each.files(prefix))
-            notes[f"{prefix}tokenizer"] = each.notes()
-        write_files(path, {NOTES: {"task": run.task.name, **notes}})
+            metadata[f"{prefix}tokenizer"] = each.metadata()
+        write_files(path, {METADATA_FILE: {"task": run.task.name, **metadata}})
 
 
-def _with_targets_controls(model: Model, tokens: dict[str, list[str]]) -> list[str]:
-    """The source's tokens. The library has one spelling of the end and the unknown for both."""
+def _source_tokens(model: Model, tokens: dict[str, list[str]]) -> list[str]:
+    """Return the source tokens, using the target's end and unknown tokens as CTranslate2 needs."""
     source, target = model.vocabularies["source"], model.vocabularies["target"]
     renamed = list(tokens["source"])
     for own, other in [(source.eos, target.eos), (source.unk, target.unk)]:
@@ -265,8 +276,8 @@ def _with_targets_controls(model: Model, tokens: dict[str, list[str]]) -> list[s
             renamed[own] = tokens["target"][other]
             if renamed.count(renamed[own]) > 1:
                 raise PlaitError(
-                    f"{renamed[own]} means one thing to `tokenizer` and another to "
-                    "`target_tokenizer`, which CTranslate2 cannot express. Train with one of them."
+                    f"{renamed[own]} has different roles in `tokenizer` and `target_tokenizer`, "
+                    "which CTranslate2 cannot express. Train with one tokenizer."
                 )
     return renamed
 
@@ -276,9 +287,9 @@ def _translator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, di
 
     model, options = run.model, run.task.options.dump()
     assert model.encoder is not None and model.decoder is not None
-    positions = max(POSITIONS, options["max_length"] + 1)
-    encoder, decoder = (StackWriter(model, s, positions) for s in (model.encoder, model.decoder))
-    spec = specs.TransformerSpec(encoder.specification(), decoder.specification())
+    positions = max(MIN_POSITIONS, options["max_length"] + 1)
+    encoder, decoder = (StackConverter(model, s, positions) for s in (model.encoder, model.decoder))
+    spec = specs.TransformerSpec(encoder.build(), decoder.build())
     spec.register_source_vocabulary(tokens["source"])
     spec.register_target_vocabulary(tokens["target"])
     spec.config.add_source_eos = True
@@ -288,6 +299,7 @@ def _translator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, di
         "max_decoding_length": decoder.positions - 1,
         "output_ratio": options["output_ratio"],
         "output_extra": options["output_extra"],
+        "clean_up_spaces": options["clean_up_spaces"],
     }
 
 
@@ -297,18 +309,18 @@ def _generator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, dic
     assert run.model.decoder is not None
     reader: Any = run.task.scorer(run)
     window, start = reader.reading.length, tokens["target"][reader.reading.start]
-    decoder = StackWriter(run.model, run.model.decoder, max(POSITIONS, window))
-    spec = specs.TransformerDecoderModelSpec(decoder.specification())
+    decoder = StackConverter(run.model, run.model.decoder, max(MIN_POSITIONS, window))
+    spec = specs.TransformerDecoderModelSpec(decoder.build())
     spec.register_vocabulary(tokens["target"])
-    begun = run.task.options.dump()["begin_prompts"]
-    return spec, {"start_tokens": [start] * begun, "window": window}
+    adds_bos = run.task.options.dump()["begin_prompts"]
+    return spec, {"start_tokens": [start] * adds_bos, "window": window}
 
 
 def _configure(config: Any, model: Model, tokens: list[str]) -> None:
     assert model.decoder is not None
     vocabulary = model.vocabularies["target"]
     config.bos_token, config.eos_token = tokens[vocabulary.bos], tokens[vocabulary.eos]
-    # The library would give an unknown token that is not in the vocabulary an id past the table.
+    # CTranslate2 would give an unknown token outside the vocabulary an out-of-range id.
     config.unk_token = tokens[vocabulary.eos if vocabulary.unk is None else vocabulary.unk]
     config.layer_norm_epsilon = model.decoder.options.dump()["norm_eps"]
 
@@ -317,47 +329,48 @@ LENGTHS = (1, 7, 40)
 TOLERANCE = 2e-3
 
 
-def check(folder: Path, model: Model, tokens: dict[str, list[str]]) -> None:
-    """Score a batch of random texts both ways. `tokens` are each side's, by id."""
+def _verify(folder: Path, model: Model, tokens: dict[str, list[str]]) -> None:
+    """Check that the export scores random texts as the model does. `tokens` is indexed by id."""
     import ctranslate2
 
     assert model.decoder is not None
-    chance, vocabulary = random.Random(0), model.vocabularies["target"]
-    targets = _texts(vocabulary, model.decoder.limit, chance)
+    rng, vocabulary = random.Random(0), model.vocabularies["target"]
+    targets = _random_texts(vocabulary, model.decoder.limit, rng)
     columns = {"target": [[vocabulary.bos, *each, vocabulary.eos] for each in targets]}
 
-    def spelt(side: str, texts: list[list[int]]) -> list[list[str]]:
+    def to_tokens(side: str, texts: list[list[int]]) -> list[list[str]]:
         return [[tokens[side][id_] for id_ in each] for each in texts]
 
     if model.encoder is None:
         generator = ctranslate2.Generator(str(folder), intra_threads=1)
-        results = generator.score_batch(spelt("target", columns["target"]))
+        results = generator.score_batch(to_tokens("target", columns["target"]))
     else:
-        sources = _texts(model.vocabularies["source"], model.encoder.limit, chance)[::-1]
+        sources = _random_texts(model.vocabularies["source"], model.encoder.limit, rng)[::-1]
         columns["source"] = [[*each, model.vocabularies["source"].eos] for each in sources]
         translator = ctranslate2.Translator(str(folder), intra_threads=1)
-        results = translator.score_batch(spelt("source", sources), spelt("target", targets))
-    theirs = torch.tensor([each for result in results for each in result.log_probs])
-    ours = _log_probabilities(model, columns)
-    if not torch.allclose(theirs, ours, rtol=TOLERANCE / 10, atol=TOLERANCE):
+        results = translator.score_batch(to_tokens("source", sources), to_tokens("target", targets))
+    actual = torch.tensor([each for result in results for each in result.log_probs])
+    expected = _log_probabilities(model, columns)
+    if not torch.allclose(actual, expected, rtol=TOLERANCE / 10, atol=TOLERANCE):
         raise PlaitError(
             f"CTranslate2 {ctranslate2.__version__} does not compute what this model does: a "
-            f"token's log-probability is off by {float((theirs - ours).abs().max()):.2g}. Nothing "
-            "was written. A part that was changed by hand or by a plugin is the likely cause."
+            f"token's log-probability is off by {float((actual - expected).abs().max()):.2g}. "
+            "Nothing was written. The likely cause is a part that was changed by hand or by a "
+            "plugin."
         )
 
 
-def _texts(vocabulary: Vocabulary, limit: int | None, chance: random.Random) -> list[list[int]]:
+def _random_texts(vocabulary: Vocabulary, limit: int | None, rng: random.Random) -> list[list[int]]:
     ids = sorted(set(range(vocabulary.size)) - vocabulary.control)
-    return [chance.choices(ids, k=min(n, limit - 1) if limit else n) for n in LENGTHS]
+    return [rng.choices(ids, k=min(n, limit - 1) if limit else n) for n in LENGTHS]
 
 
 def _log_probabilities(model: Model, columns: dict[str, list[list[int]]]) -> Tensor:
-    """Of each target's tokens after the first, end to end."""
+    """Return the log-probabilities of all target tokens after the first, concatenated."""
     assert model.decoder is not None
     batch = collate(columns)
-    ids, real = batch["target"], batch["target.mask"][:, 1:]
+    ids, mask = batch["target"], batch["target.mask"][:, 1:]
     state = model.decoder.start(model.encode(batch), continues=False)
-    states = model.decode({"target": ids[:, :-1], "target.mask": real}, state).states
-    logits: Tensor = model.heads["tokens"](states[real])
-    return logits.log_softmax(-1).gather(1, ids[:, 1:][real].unsqueeze(1)).squeeze(1)
+    states = model.decode({"target": ids[:, :-1], "target.mask": mask}, state).states
+    logits: Tensor = model.heads["tokens"](states[mask])
+    return logits.log_softmax(-1).gather(1, ids[:, 1:][mask].unsqueeze(1)).squeeze(1)

@@ -1,4 +1,4 @@
-"""`plait export --to onnx`."""
+"""The `onnx` exporter: traces a task's graph, and checks it with onnxruntime."""
 
 import logging
 import traceback
@@ -17,77 +17,81 @@ from plait import PlaitError
 from plait.errors import explain
 from plait.interfaces import Exporter, Part, RunContext, Vocabulary, collate
 from plait_export.common import (
-    NOTES,
+    METADATA_FILE,
     Files,
-    Portable,
+    TokenizerExport,
     as_json,
+    check_exportable,
     on_cpu,
-    refuse_run,
     require,
     write_files,
 )
-from plait_export.onnx_graphs import Classifier, Embedder, Graph, Tagger, Tensors
+from plait_export.onnx_graphs import ClassifierGraph, EmbedderGraph, TaggerGraph, TaskGraph, Tensors
 
-GRAPHS: dict[str, type[Graph]] = {"classify": Classifier, "tag": Tagger, "embed": Embedder}
-LARGEST = 2**31 - 2**26
-"""Bytes of weights that fit in one ONNX file, with room for the graph and the tokenizer."""
+GRAPHS: dict[str, type[TaskGraph]] = {
+    "classify": ClassifierGraph,
+    "tag": TaggerGraph,
+    "embed": EmbedderGraph,
+}
+MAX_WEIGHT_BYTES = 2**31 - 2**26
+"""The most that fits in one ONNX file, leaving space for the graph and the tokenizer."""
 
 
 class OnnxExporter(Exporter, name="onnx"):
     """A classifier, tagger or embedder for ONNX runtimes: a folder, or one file named .onnx."""
 
     def write(self, run: RunContext, path: Path) -> None:
-        refuse_run(run, "ONNX", tuple(GRAPHS))
+        check_exportable(run, "ONNX", tuple(GRAPHS))
         graph = GRAPHS[run.task.name](run)
         _check_supported(graph)
         require(self.name, "onnx", "onnxscript", "onnxruntime")
         files, vocabulary = _files(run, graph), run.model.vocabularies[graph.side]
-        alone = path.suffix == ".onnx"
-        if alone and any(isinstance(each, bytes) for each in files.values()):
-            raise PlaitError("a SentencePiece model needs a file of its own. Name a folder.")
-        file = path if alone else path / "model.onnx"
+        single_file = path.suffix == ".onnx"
+        if single_file and any(isinstance(each, bytes) for each in files.values()):
+            raise PlaitError("a SentencePiece model needs a separate file. Export to a folder.")
+        file = path if single_file else path / "model.onnx"
         file.parent.mkdir(exist_ok=True)
         try:
             with on_cpu(run):
-                model = trace(graph, trial(graph.cpu(), vocabulary, [11, 4, 7]))
-                _save(model, file, files if alone else {})
-                fault = disagreement(file, graph, vocabulary)
+                model = trace(graph, random_inputs(graph.cpu(), vocabulary, [11, 4, 7]))
+                _save(model, file, files if single_file else {})
+                mismatch = find_mismatch(file, graph, vocabulary)
         except OSError:
             raise
-        except Exception as error:  # torch and onnxruntime raise classes of their own
+        except Exception as error:  # torch and onnxruntime raise their own exception types.
             cause = error.__cause__ or error
-            raise _refusal(
-                _culprits(cause) or _parts(graph), explain(cause)[:300].rstrip(".")
+            raise _export_error(
+                _failing_part(cause) or _parts(graph), explain(cause)[:300].rstrip(".")
             ) from error
-        if fault:
-            raise _refusal(_parts(graph), fault)
-        if not alone:
+        if mismatch:
+            raise _export_error(_parts(graph), mismatch)
+        if not single_file:
             write_files(path, files)
 
 
-def _check_supported(graph: Graph) -> None:
+def _check_supported(graph: TaskGraph) -> None:
     if any(isinstance(each, nn.LSTM) and each.proj_size for each in graph.modules()):
-        raise PlaitError("ONNX's LSTM has no projection, as `projected_lstm` does. Use `lstm`.")
+        raise PlaitError("ONNX's LSTM has no projection, which `projected_lstm` needs. Use `lstm`.")
     weights = [*graph.stack.parameters(), *graph.embedding.parameters()]
-    if (size := 4 * sum(each.numel() for each in weights)) > LARGEST:
+    if (size := 4 * sum(each.numel() for each in weights)) > MAX_WEIGHT_BYTES:
         raise PlaitError(
-            f"this model has {size / 2**30:.1f} GiB of weights, and an ONNX file holds 2. "
-            "Export it with `--to hf`."
+            f"this model has {size / 2**30:.1f} GiB of weights, but an ONNX file holds at most 2 "
+            "GiB. Export it with `--to hf`."
         )
 
 
-def _files(run: RunContext, graph: Graph) -> Files:
-    portable = Portable(run.tokenizers[graph.side])
-    portable.frame_batches(graph.cuts_at)
-    notes = {
+def _files(run: RunContext, graph: TaskGraph) -> Files:
+    exports = TokenizerExport(run.tokenizers[graph.side])
+    exports.configure_batching(graph.max_length)
+    metadata = {
         "task": run.task.name,
-        **graph.notes(),
-        "max_length": graph.cuts_at or graph.stack.limit,
-        "tokenizer": portable.notes(),
-        "frame": portable.frames(),
+        **graph.metadata(),
+        "max_length": graph.max_length or graph.stack.limit,
+        "tokenizer": exports.metadata(),
+        "frame": exports.templates(),
     }
-    listed = {"vocabulary.json": portable.tokens} if portable.specification is None else {}
-    return {NOTES: notes, **portable.files(), **listed}
+    vocabulary_file = {"vocabulary.json": exports.tokens} if exports.tokenizer_json is None else {}
+    return {METADATA_FILE: metadata, **exports.files(), **vocabulary_file}
 
 
 def _save(model: Any, file: Path, metadata: Files) -> None:
@@ -96,23 +100,23 @@ def _save(model: Any, file: Path, metadata: Files) -> None:
     file.write_bytes(model.SerializeToString())
 
 
-def _parts(graph: Graph) -> list[Part]:
+def _parts(graph: TaskGraph) -> list[Part]:
     return [each for each in graph.modules() if isinstance(each, Part)]
 
 
-def _culprits(error: BaseException) -> list[Part]:
-    """The innermost part that was running when `error` was raised, if any was."""
-    owners = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    modules: list[Any] = [each for each in owners if isinstance(each, nn.Module)]
+def _failing_part(error: BaseException) -> list[Part]:
+    """Return the innermost part that was running when `error` was raised, as a list of 0 or 1."""
+    callers = [frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    modules: list[Any] = [each for each in callers if isinstance(each, nn.Module)]
     return [each for each in modules if isinstance(each, Part)][-1:]
 
 
-def _refusal(parts: list[Part], reason: str) -> PlaitError:
+def _export_error(parts: list[Part], reason: str) -> PlaitError:
     names = ", ".join(dict.fromkeys(f"the {each.kind} {each.name}" for each in parts))
     return PlaitError(
-        f"no ONNX graph for any batch and length can be made of {names}: {reason}. Nothing was "
-        "written. A part must take sizes with `size`, not `len`, and neither loop over tokens nor "
-        "branch on values. Change that part, or choose another."
+        f"{names} cannot be exported to ONNX with dynamic batch size and length: {reason}. "
+        "Nothing was written. A part must get sizes with `size`, not `len`, and neither loop "
+        "over tokens nor branch on values. Change that part, or choose another."
     )
 
 
@@ -120,18 +124,18 @@ OPSET = 18
 
 
 class Traced(nn.Module):
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TaskGraph) -> None:
         super().__init__()
-        self.inner = graph  # torch keeps the name `graph` for itself
+        self.inner = graph  # torch reserves the name `graph`.
 
     def forward(self, tensors: list[Tensor]) -> list[Tensor]:
-        with Substitutes():
+        with OnnxSubstitutions():
             return list(self.inner(dict(zip(self.inner.inputs, tensors, strict=True))).values())
 
 
-def trace(graph: Graph, example: Tensors) -> Any:
-    """An `onnx.ModelProto`. The sizes of `example` are above 1, and differ from one another."""
-    with _quietly():
+def trace(graph: TaskGraph, example: Tensors) -> Any:
+    """Return an `onnx.ModelProto`. The sizes in `example` must be above 1, and all different."""
+    with _silence_torch():
         program = torch.onnx.export(
             Traced(graph).eval(),
             (list(example.values()),),
@@ -144,7 +148,7 @@ def trace(graph: Graph, example: Tensors) -> Any:
         )
     assert program is not None
     model = program.model_proto
-    graph.finish(model)
+    graph.postprocess(model)
     for output in model.graph.output:
         for axis, name in graph.outputs[output.name].items():
             output.type.tensor_type.shape.dim[axis].dim_param = name
@@ -163,8 +167,8 @@ def _clear_metadata(message: Any) -> None:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
-    """torch talks of its own workings as it traces, and prints half a graph if it fails."""
+def _silence_torch() -> Iterator[None]:
+    """Suppress torch's tracing logs, and the partial graph that it prints on failure."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
@@ -179,14 +183,14 @@ OPERATORS: dict[Callable[..., Any], tuple[str, list[int], dict[str, int]]] = {
     torch.gru: ("GRU", [1, 0, 2], {"linear_before_reset": 1}),
     torch.lstm: ("LSTM", [0, 3, 1, 2], {}),
 }
-"""The operator, torch's gates in the order that it takes them, and its attributes."""
+"""For each function: the ONNX operator, the order of torch's gates in it, and its attributes."""
 
 PLAIN_WEIGHTS = 4
-"""Those of one layer that has biases, one direction and no projection."""
+"""The number of weights in a one-directional recurrent layer with biases and no projection."""
 
 
-class Substitutes(TorchFunctionMode):
-    """Recurrent kernels become ONNX's own operators. torch would unroll a simple RNN."""
+class OnnxSubstitutions(TorchFunctionMode):
+    """Replaces operations that torch cannot export with a dynamic length, such as RNN kernels."""
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -194,74 +198,79 @@ class Substitutes(TorchFunctionMode):
         if func in OPERATORS:
             x, first, weights, has_biases, *_, batch_first = args
             if len(weights) == PLAIN_WEIGHTS and has_biases is True and batch_first:
-                carries = [first] if isinstance(first, Tensor) else list(first)
-                return _scan(func, x, carries, weights)
+                initial_states = [first] if isinstance(first, Tensor) else list(first)
+                return _onnx_rnn(func, x, initial_states, weights)
         if func in (Tensor.__mod__, Tensor.remainder) and isinstance(args[1], torch.SymInt):
-            # torch's exporter takes a divisor that is no tensor for a constant.
+            # torch's exporter treats a divisor that is not a tensor as a constant.
             x, divisor = args
             return x % torch.scalar_tensor(divisor, dtype=x.dtype)
         return func(*args, **(kwargs or {}))
 
 
-def _scan(func: Any, x: Tensor, carries: list[Tensor], weights: list[Tensor]) -> tuple[Tensor, ...]:
+def _onnx_rnn(
+    func: Any, x: Tensor, initial_states: list[Tensor], weights: list[Tensor]
+) -> tuple[Tensor, ...]:
     operator, order, attributes = OPERATORS[func]
-    dim = carries[0].size(-1)
+    dim = initial_states[0].size(-1)
     w, u, b, c = (torch.cat([each.split(dim)[n] for n in order]).unsqueeze(0) for each in weights)
     states, *last = torch.onnx.ops.symbolic_multi_out(
         operator,
-        [x.transpose(0, 1), w, u, torch.cat([b, c], dim=1), None, *carries],
+        [x.transpose(0, 1), w, u, torch.cat([b, c], dim=1), None, *initial_states],
         {"hidden_size": dim, **attributes},
-        dtypes=[x.dtype] * (1 + len(carries)),
-        shapes=[(x.size(1), 1, x.size(0), dim), *(each.shape for each in carries)],
+        dtypes=[x.dtype] * (1 + len(initial_states)),
+        shapes=[(x.size(1), 1, x.size(0), dim), *(each.shape for each in initial_states)],
     )
     return states.squeeze(1).transpose(0, 1), *last
 
 
-TRIALS = [([1], 0), ([2, 1], 0), ([5], 4), ([17, 3, 9, 1], 0), ([6, 140], 1)]
-"""Each batch's lengths, and its padding beyond the longest."""
+TEST_BATCHES = [([1], 0), ([2, 1], 0), ([5], 4), ([17, 3, 9, 1], 0), ([6, 140], 1)]
+"""Each test batch's sequence lengths, and its extra padding."""
 TOLERANCE = 1e-3
-"""As a share of an output's largest value. Rounding alone gives about a hundredth of it."""
+"""A fraction of the output's largest value. Rounding errors are about a hundredth of this."""
 
 
-def trial(graph: Graph, vocabulary: Vocabulary, lengths: Sequence[int], extra: int = 0) -> Tensors:
+def random_inputs(
+    graph: TaskGraph, vocabulary: Vocabulary, lengths: Sequence[int], extra: int = 0
+) -> Tensors:
     generator = torch.Generator().manual_seed(sum(lengths))
     width = min(max(lengths) + extra, graph.stack.limit or max(lengths) + extra)
     ends = torch.tensor(lengths).clamp(max=width).unsqueeze(1)
-    places = torch.arange(width)
+    positions = torch.arange(width)
     inputs = {
         "input_ids": torch.randint(vocabulary.size, (len(ends), width), generator=generator),
-        "attention_mask": (places < ends).long(),
-        "token_type_ids": (2 * places >= ends).long(),
+        "attention_mask": (positions < ends).long(),
+        "token_type_ids": (2 * positions >= ends).long(),
     }
-    # Words of one token and of two, in turn.
+    # Alternate words of one token and of two.
     firsts = [[n for n in range(end) if n % 3 < 2] for end in ends.flatten().tolist()]
-    first, real = collate({"first": firsts}).values()
+    first, mask = collate({"first": firsts}).values()
     last = (first + first % 3).minimum(ends - 1)
-    inputs["word_tokens"] = torch.stack([first, last], -1).masked_fill(~real.unsqueeze(-1), -1)
+    inputs["word_tokens"] = torch.stack([first, last], -1).masked_fill(~mask.unsqueeze(-1), -1)
     return {name: inputs[name] for name in graph.inputs}
 
 
-def disagreement(file: Path, graph: Graph, vocabulary: Vocabulary) -> str | None:
-    """The first output of the model in `file` that is not Plait's, in words."""
+def find_mismatch(file: Path, graph: TaskGraph, vocabulary: Vocabulary) -> str | None:
+    """Describe the first output of the model in `file` that differs from Plait's, if any does."""
     import onnxruntime
 
     settings = onnxruntime.SessionOptions()
     settings.intra_op_num_threads, settings.log_severity_level = torch.get_num_threads(), 4
     session = onnxruntime.InferenceSession(str(file), settings, ["CPUExecutionProvider"])
-    for lengths, extra in TRIALS:
-        inputs = trial(graph, vocabulary, lengths, extra)
-        ours = graph.expected(inputs)
-        arrays = session.run(list(ours), {name: each.numpy() for name, each in inputs.items()})
-        theirs = dict(zip(ours, map(torch.from_numpy, arrays), strict=True))
-        for name, right in ours.items():
-            if not _close(theirs[name], right):
-                return f"its `{name}` are not Plait's for texts of {lengths} tokens"
+    for lengths, extra in TEST_BATCHES:
+        inputs = random_inputs(graph, vocabulary, lengths, extra)
+        expected = graph.reference(inputs)
+        arrays = session.run(list(expected), {name: each.numpy() for name, each in inputs.items()})
+        actual = dict(zip(expected, map(torch.from_numpy, arrays), strict=True))
+        for name, value in expected.items():
+            if not _close(actual[name], value):
+                return f"the output `{name}` differs from Plait's for texts of {lengths} tokens"
     return None
 
 
-def _close(theirs: torch.Tensor, ours: torch.Tensor) -> bool:
-    if theirs.shape != ours.shape:
+def _close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    if actual.shape != expected.shape:
         return False
-    if not ours.is_floating_point():  # rounding may break a near tie between two tags either way
-        return bool((theirs != ours).sum() <= ours.numel() // 50)
-    return bool((theirs - ours).abs().max() <= TOLERANCE * ours.abs().max().clamp(min=1e-2))
+    # Rounding can break a near tie between two tags either way.
+    if not expected.is_floating_point():
+        return bool((actual != expected).sum() <= expected.numel() // 50)
+    return bool((actual - expected).abs().max() <= TOLERANCE * expected.abs().max().clamp(min=1e-2))

@@ -1,4 +1,4 @@
-"""The formats that corpora come in."""
+"""File formats for corpora."""
 
 from plait import hookimpl
 from plait.interfaces import Part

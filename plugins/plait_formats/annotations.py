@@ -1,7 +1,9 @@
-"""Parses the lists and dicts that programs print into a table's cells.
+"""Parsing of annotations: word and tag lists, entity spans, answers and one-word-per-row tables.
 
-pandas writes a list column as Python prints it, `['a', 'b']`, and `datasets` writes it as NumPy
-does, with no commas: `['a' 'b']`, or `{'text': array(['a'], dtype=object)}`.
+A list with one item per word is stored as its items, each followed by a tab. Spans and answers are
+stored as JSON. Each can arrive as a real list or dict, or printed in a table cell. pandas prints a
+list as Python does, `['a', 'b']`. `datasets` prints it as NumPy does, without commas: `['a' 'b']`,
+or `{'text': array(['a'], dtype=object)}`.
 """
 
 import ast
@@ -15,11 +17,11 @@ from typing import Any, NamedTuple
 from plait import PlaitError
 from plait.interfaces import Row
 
-Fault = Callable[[str], PlaitError]
-"""Adds a record's place to a message."""
+MakeError = Callable[[str], PlaitError]
+"""Builds an error from a message by adding the current record's file and line."""
 
 
-# Numbers keep their spelling, and NaN is how Python writes a missing value.
+# Numbers stay as they were written. NaN is how Python writes a missing value.
 JSON = json.JSONDecoder(
     parse_int=str, parse_float=str, parse_constant={"NaN": None}.get, strict=False
 )
@@ -41,7 +43,7 @@ CLOSING = {"[": "]", "(": ")", "{": "}"}
 
 
 def parse_literal(cell: str) -> list[Any] | dict[str, Any] | None:
-    """Return the list or dict that `cell` spells, with its numbers as text, or else None."""
+    """Parse a printed list or dict, keeping numbers as text. Return None for anything else."""
     if not cell.startswith((*CLOSING, "array(")) or cell.startswith("( "):
         return None
     try:
@@ -58,7 +60,7 @@ def parse_literal(cell: str) -> list[Any] | dict[str, Any] | None:
 
 
 def _parse_value(tokens: deque[str]) -> Any:
-    """Take one value from the front of `tokens`."""
+    """Pop one value from the front of `tokens` and return it."""
     token = tokens.popleft()
     if token in CLOSING or WRAPPER.fullmatch(token):
         items = []
@@ -86,7 +88,7 @@ ANNOTATED = (*PER_WORD, "answers")
 QUOTED_LIST = re.compile(r"""\[(u?['"][^\s\]].*|\s*\d+,?\s.*\.\.\..*\])""", re.DOTALL)
 QUOTED_ITEM = re.compile(r"""\[u?['"‘’“”][^\s\[]+['"‘’“”][, ]""")
 DAMAGED = (
-    "its {field} look like a printed list that is cut short or damaged: {cell!r:.60}. Save the "
+    "the {field} look like a printed list that is truncated or corrupted: {cell!r:.60}. Save the "
     "whole list, or save the data as JSON Lines."
 )
 BARE_LIST = re.compile(r"\[\S(.*\S)?\]")
@@ -97,37 +99,43 @@ SPAN_KEYS = (
 )
 
 
-def pack(items: list[Any]) -> str:
-    """End each item with a tab, because a word may hold a space."""
+def join_with_tabs(items: list[Any]) -> str:
+    """Join the items with a tab after each one. A space would not do, as a word can contain one."""
     return "".join(str(item).replace("\t", " ") + "\t" for item in items)
 
 
-def annotation_cells(values: Mapping[str, object], fault: Fault) -> Row:
+def annotation_cells(values: Mapping[str, object], make_error: MakeError) -> Row:
     """Return the text for each field whose value is a list, spans or answers."""
     cells = {}
-    if "answers" in values and (answers := _answers(values["answers"], values.get("context"))):
+    if "answers" in values and (
+        answers := _serialize_answers(values["answers"], values.get("context"))
+    ):
         cells["answers"] = answers
     if "words" not in values:
         return cells
-    lists = _lists({field: values[field] for field in PER_WORD if field in values}, fault)
+    lists = _parse_lists(
+        {field: values[field] for field in PER_WORD if field in values}, make_error
+    )
     tags = lists.get("tags")
     if tags is not None and all(isinstance(item, list | dict) for item in tags):
         if "words" not in lists:
-            return cells | {"tags": json.dumps([_span(item, fault) for item in tags])}
+            return cells | {"tags": json.dumps([_parse_span(item, make_error) for item in tags])}
         if tags:
-            raise fault(
-                "its tags are spans, but its words are a list. Set `words` to the column with the "
-                "text whose characters the spans count."
+            raise make_error(
+                "the tags are character spans, but the words are a list. Set `words` to the "
+                "column with the text that the offsets refer to."
             )
     for field, items in lists.items():
         if not all(isinstance(item, str | int | float) for item in items):
-            raise fault(f"its {field} hold a missing or nested value. Give one for each word.")
-        cells[field] = pack(items)
+            raise make_error(
+                f"the {field} contain a missing or nested value. Give one value per word."
+            )
+        cells[field] = join_with_tabs(items)
     return cells
 
 
-def _lists(values: Mapping[str, object], fault: Fault) -> dict[str, list[Any]]:
-    """Return the values that are lists. A sentence that merely stands in brackets is none."""
+def _parse_lists(values: Mapping[str, object], make_error: MakeError) -> dict[str, list[Any]]:
+    """Return the values that are lists. A sentence that is merely in brackets is not a list."""
     lists = {field: value for field, value in values.items() if isinstance(value, list)}
     texts = {field: value.strip() for field, value in values.items() if isinstance(value, str)}
     words, is_printed = texts.pop("words", ""), False
@@ -135,7 +143,7 @@ def _lists(values: Mapping[str, object], fault: Fault) -> dict[str, list[Any]]:
         if isinstance(parsed := parse_literal(text), list) and (parsed or text == "[]"):
             lists[field], is_printed = parsed, True
         elif QUOTED_LIST.fullmatch(text):
-            raise fault(DAMAGED.format(field=field, cell=text))
+            raise make_error(DAMAGED.format(field=field, cell=text))
         elif BARE_LIST.fullmatch(text) and BARE_LIST.fullmatch(words):  # as Spark prints lists
             lists[field] = text[1:-1].split(", ")
     has_spans = all(isinstance(item, list | dict) for item in lists.get("tags", [""]))
@@ -147,14 +155,14 @@ def _lists(values: Mapping[str, object], fault: Fault) -> dict[str, list[Any]]:
         if count is None or len(parsed) == count or len(words.split()) != count:
             lists["words"] = parsed
     elif is_printed and QUOTED_ITEM.search(words):
-        raise fault(DAMAGED.format(field="words", cell=words))
+        raise make_error(DAMAGED.format(field="words", cell=words))
     elif lists and BARE_LIST.fullmatch(words) and len(items := words[1:-1].split(", ")) == count:
         lists["words"] = items
     return lists
 
 
-def _span(item: list[Any] | dict[str, Any], fault: Fault) -> tuple[int, int, str]:
-    """Read `[start, end, type]`, or an object as doccano, Prodigy and Label Studio write it."""
+def _parse_span(item: list[Any] | dict[str, Any], make_error: MakeError) -> tuple[int, int, str]:
+    """Parse `[start, end, type]`, or a span object from doccano, Prodigy or Label Studio."""
     parts = item
     if isinstance(item, dict):
         parts = [next((item[key] for key in keys if key in item), None) for keys in SPAN_KEYS]
@@ -165,11 +173,11 @@ def _span(item: list[Any] | dict[str, Any], fault: Fault) -> tuple[int, int, str
             return int(start), int(end), str(label)
     except (TypeError, ValueError):
         pass
-    raise fault(f'{item!r:.80} is not a span. Write its start, end and type: [0, 4, "PER"].')
+    raise make_error(f'{item!r:.80} is not a span. Write its start, end and type: [0, 4, "PER"].')
 
 
-def _answers(value: object, context: object) -> str | None:
-    """Return JSON for several answers, or None where the cell can stay as it is."""
+def _serialize_answers(value: object, context: object) -> str | None:
+    """Return a list or dict of answers as JSON, or None if the cell can stay as it is."""
     if isinstance(value, str):
         if isinstance(context, str) and value in context:
             return None
@@ -187,85 +195,90 @@ def _answers(value: object, context: object) -> str | None:
 SENTENCE_COLUMN = re.compile(
     r"(sentence|sent|doc|document)[\W_]*(id|idx|index|no|nr|num|number)?\W*", re.IGNORECASE
 )
-"""The names of columns that are taken to identify a row's sentence."""
+"""Matches the names of columns that identify a row's sentence."""
 ROWS_INSPECTED = 10_000
 
 
-class Entry(NamedTuple):
-    """A record, with what is needed to tell which sentence it belongs to."""
+class LocatedRow(NamedTuple):
+    """A row with its location, and what is needed to tell which sentence it belongs to."""
 
     row: Row
     file: str
     line: int | None
     ids: tuple[str, ...] = ()
-    """Its cells in the sentence columns."""
+    """The row's values in the sentence id columns."""
     follows_blank: bool = False
 
 
-def group_sentences(entries: Iterable[Entry]) -> Iterator[Entry]:
-    """Yield one entry a sentence, whether each of `entries` holds a sentence or a single word."""
-    entries, head = iter(entries), []
-    for entry in islice(entries, ROWS_INSPECTED):
-        head.append(entry)
-        if _holds_sentence(entry.row):
-            yield from chain(head, entries)
+def group_sentences(rows: Iterable[LocatedRow]) -> Iterator[LocatedRow]:
+    """Yield one row per sentence, whether the input has a sentence or a single word per row."""
+    rows, head = iter(rows), []
+    for item in islice(rows, ROWS_INSPECTED):
+        head.append(item)
+        if _is_sentence(item.row):
+            yield from chain(head, rows)
             return
     single_words = sum(
-        not re.search(r"\s", entry.row["words"] + " ".join(entry.row.get("tags", "").split()))
-        for entry in head
+        not re.search(r"\s", item.row["words"] + " ".join(item.row.get("tags", "").split()))
+        for item in head
     )
-    marked = any(any(entry.ids) or entry.follows_blank for entry in head)
+    marked = any(any(item.ids) or item.follows_blank for item in head)
     if len(head) < 2 or 2 * single_words <= len(head):
-        yield from chain(head, entries)
-    elif not marked or all(len(group) == 1 for group in _groups(head)):
+        yield from chain(head, rows)
+    elif not marked or all(len(group) == 1 for group in _sentence_groups(head)):
         raise PlaitError(
-            "has one word a row, and nothing shows which words form a sentence. Name the column "
-            "that identifies each sentence, as in `sentence: NAME`. If every sentence really is "
-            "one word, set `sentence: false`.",
+            "has one word per row, but no sentence boundaries were found. Name the column that "
+            "identifies each sentence, as in `sentence: NAME`. If every sentence really is one "
+            "word, set `sentence: false`.",
             file=head[0].file,
             line=head[0].line,
         )
     else:
-        yield from map(_joined, _groups(chain(head, entries)))
+        yield from map(_join_words, _sentence_groups(chain(head, rows)))
 
 
-def _holds_sentence(row: Row) -> bool:
-    """Whether the row is certainly not one word: it has spans, or several words with their tags."""
+def _is_sentence(row: Row) -> bool:
+    """Return whether the row is certainly a sentence: it has spans, or several tagged words."""
     counts = {len(cell.split()) for cell in row.values()}
     has_spans = row.get("tags", "").startswith(("[[", "[]"))
     return has_spans or (len(counts) == 1 and counts.pop() > 1)
 
 
-def _groups(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    """A sentence's id may stand on all its rows or on the first alone. Without ids, a blank row
-    ends a sentence.
+def _sentence_groups(rows: Iterable[LocatedRow]) -> Iterator[list[LocatedRow]]:
+    """Yield the rows of each sentence.
+
+    A sentence's id can be on all of its rows or only on the first. Without ids, a blank row ends a
+    sentence.
     """
-    group: list[Entry] = []
-    for entry in entries:
-        if group and any(entry.ids):
-            pairs = zip(entry.ids, group[-1].ids, strict=False)
+    group: list[LocatedRow] = []
+    for item in rows:
+        if group and any(item.ids):
+            pairs = zip(item.ids, group[-1].ids, strict=False)
             starts = not group[-1].ids or any(new and new != old for new, old in pairs)
         else:
-            starts = bool(group) and entry.follows_blank and not any(group[0].ids)
+            starts = bool(group) and item.follows_blank and not any(group[0].ids)
         if starts:
             yield group
             group = []
-        group.append(entry)
+        group.append(item)
     if group:
         yield group
 
 
-def _joined(group: list[Entry]) -> Entry:
-    for entry in group:
-        if empty := [field for field, cell in entry.row.items() if not cell and field != "words"]:
+def _join_words(group: list[LocatedRow]) -> LocatedRow:
+    for item in group:
+        if empty := [field for field, cell in item.row.items() if not cell and field != "words"]:
             raise PlaitError(
-                f"the word {entry.row['words']!r:.60} has no value for `{empty[0]}`. Give it one.",
-                file=entry.file,
-                line=entry.line,
+                f"the word {item.row['words']!r:.60} has no value for `{empty[0]}`. Give it one.",
+                file=item.file,
+                line=item.line,
             )
     first = group[0]
-    if len(group) > 1 and not any(entry.row["words"] for entry in group):
+    if len(group) > 1 and not any(item.row["words"] for item in group):
         message = "this sentence's words are all empty. Check which column `words` names."
         raise PlaitError(message, file=first.file, line=first.line)
-    row = {field: pack([each.row[field].strip("\t") for each in group]) for field in first.row}
+    row = {
+        field: join_with_tabs([each.row[field].strip("\t") for each in group])
+        for field in first.row
+    }
     return first._replace(row=row)

@@ -1,8 +1,9 @@
-"""Splits lines into cells, which stay text: `NA` and `007` are read as they are written."""
+"""The `csv` and `tsv` formats. Cells stay text, so `NA` and `007` are read as they are written."""
 
 import csv
 import io
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
@@ -12,63 +13,75 @@ from typing import Literal
 from plait import PlaitError, notice
 from plait.data import Limits, read_lines
 from plait.interfaces import Row, option
-from plait_formats.base import Encoded
-from plait_formats.tables import HEADER_WITHIN, Record, Tabular
+from plait_formats.base import EncodedFormat
+from plait_formats.tables import HEADER_SEARCH_ROWS, TableFormat, TableRow
+
+FIELD_LIMIT_LOCK = threading.Lock()
 
 
 def split_cells(
     lines: Iterable[str], delimiter: str, file: str, *, quote: str | None, warn: bool = True
-) -> Iterator[Record]:
+) -> Iterator[TableRow]:
     """Yield the rows that are not empty. If `quote` is None, quotation marks are ordinary text.
 
     With `warn`, a notice names each row in which a stray quote seems to have swallowed others.
     """
-    csv.field_size_limit(max(Limits.line, csv.field_size_limit()))
     source: list[str] = []  # The lines of the current row.
 
-    def feed() -> Iterator[str]:
+    def tracked_lines() -> Iterator[str]:
         for text in lines:
             source.append(text)
             # csv would end a row at a lone CR. NUL, which `read_lines` never yields, replaces it.
             yield text.replace("\r", "\0") + "\n"
 
     reader = csv.reader(
-        feed(),
+        tracked_lines(),
         delimiter=delimiter,
         quotechar=quote,
         quoting=csv.QUOTE_MINIMAL if quote else csv.QUOTE_NONE,
         skipinitialspace=bool(quote),
         strict=True,
     )
-    stray_quotes, line = StrayQuotes(file, delimiter), 1
+    stray_quotes, line = StrayQuoteDetector(file, delimiter), 1
     try:
-        for row in reader:
+        while (row := _next_row(reader)) is not None:
             if warn and len(source) > 1:
                 stray_quotes.check(line, source, len(row))
             if any(cells := [cell.replace("\0", "\r").strip() for cell in row]):
-                yield Record(line, cells)
+                yield TableRow(line, cells)
             line += len(source)
             source.clear()
     except csv.Error as error:
         raise PlaitError(
-            f"a quoted cell in this row does not end properly ({error}). Put quotation marks "
-            f"around the whole cell, and double those inside it: {quote}a {quote}{quote}b{quote}"
-            f"{quote} c{quote}. If no cell of the file is quoted, set `quoted: false`.",
+            f"a quoted cell in this row is not closed properly ({error}). Put quotation marks "
+            f"around the whole cell, and double those inside it: {quote}a "
+            f"{quote}{quote}b{quote}{quote} c{quote}. If no cell of the file is quoted, set "
+            "`quoted: false`.",
             file=file,
             line=line,
         ) from error
     stray_quotes.finish()
 
 
-class StrayQuotes:
-    """Warns of a multi-line cell whose lines look like rows of the table.
+def _next_row(reader: Iterator[list[str]]) -> list[str] | None:
+    """Read one row under Plait's limit on cell length, then restore csv's process-wide limit."""
+    with FIELD_LIMIT_LOCK:
+        previous = csv.field_size_limit(max(Limits.line, csv.field_size_limit()))
+        try:
+            return next(reader, None)
+        finally:
+            csv.field_size_limit(previous)
 
-    Two stray quotation marks make valid CSV of all the rows between them, so the reader cannot
-    refuse the file.
+
+class StrayQuoteDetector:
+    """Warns about a multi-line cell whose lines look like rows of the table.
+
+    Two stray quotation marks turn all the rows between them into one valid CSV cell, so the reader
+    cannot reject the file.
     """
 
     MANY_LINES = 8
-    """From this many lines on, prose does not keep to one number of delimiters a line."""
+    """Prose of this many lines is unlikely to have the same number of delimiters on each."""
 
     def __init__(self, file: str, delimiter: str) -> None:
         self.file, self.delimiter = file, delimiter
@@ -90,7 +103,7 @@ class StrayQuotes:
             self._warn(line, len(source))
 
     def finish(self) -> None:
-        """In a table of one column, the only sign is that no other cell has a line break."""
+        """Check a one-column table, where the only sign is that no other cell has a line break."""
         if self._multiline_rows == 1 and self._long_single_cell:
             self._warn(*self._long_single_cell)
 
@@ -118,15 +131,17 @@ NUMBER = re.compile(r"[-+]?[\d.,]+(e[-+]?\d+)?%?")
 
 
 class Verbatim(str):
-    """A cell of such a table, which is written back as it was read."""
+    """A cell that was read from the input table, and is written back unchanged."""
 
 
-class Delimited(Encoded, Tabular):
+class DelimitedFormat(EncodedFormat, TableFormat):
+    """A table that is stored as lines of delimited text."""
+
     delimiter: str
     quote: str | None = '"'
-    """With `delimiter`, the dialect to write: the file's own, once `records` has found it."""
+    """With `delimiter`, the dialect for writing. `records` sets both to the input file's."""
 
-    class Options(Encoded.Options, Tabular.Options):
+    class Options(EncodedFormat.Options, TableFormat.Options):
         pass
 
     options: Options
@@ -143,7 +158,7 @@ class Delimited(Encoded, Tabular):
 
 
 def escape_formula(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula, unless an apostrophe leads it."""
+    """Put an apostrophe before a new cell that a spreadsheet would run as a formula."""
     is_new = not isinstance(cell, Verbatim)
     if is_new and FORMULA.match(cell) and not all(map(NUMBER.fullmatch, cell.split())):
         notice(
@@ -155,14 +170,14 @@ def escape_formula(cell: str) -> str:
 
 
 DELIMITERS = ",;\t|"
-DECLARATION = re.compile(r'"?sep=(.)"?')
+SEP_LINE = re.compile(r'"?sep=(.)"?')
 """Excel's way to declare the delimiter: a first line such as `sep=;`."""
 SAMPLE_LINES = 100
 SAMPLE_CHARACTERS = 20_000
 LONG_TEXT = re.compile(r"""([^,;\t|"'\n]{30})[^,;\t|"'\n]+""")
 
 
-class Csv(Delimited, name="csv"):
+class Csv(DelimitedFormat, name="csv"):
     """A table with a header and commas or semicolons between its cells, quoted as in RFC 4180.
 
     Each of the task's fields is an option that names its column: `source: English`, `source: 2`
@@ -172,14 +187,14 @@ class Csv(Delimited, name="csv"):
     suffix = ".csv"
     delimiter = ","
 
-    class Options(Delimited.Options):
+    class Options(DelimitedFormat.Options):
         delimiter: str | None = option(
-            None, "The character between cells. By default, whichever of , ; | and tab fits."
+            None, "The character between cells. By default, it is detected among , ; | and tab."
         )
         quote: Literal['"', "'"] | None = option(
-            None, "The quotation mark that encloses cells, if it is not the double one."
+            None, "The quote character that encloses cells. The default is the double quote."
         )
-        quoted: bool = option(True, "If false, a quotation mark is text like any other.")
+        quoted: bool = option(True, "If false, quotation marks are ordinary text.")
 
     options: Options
 
@@ -193,10 +208,10 @@ class Csv(Delimited, name="csv"):
                 'expected one character, not a space or a quotation mark. Write a tab as "\\t".',
             )
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[TableRow]:
         path, encoding = self.options.path, self.options.encoding
         sample = list(islice(read_lines(path, encoding), SAMPLE_LINES))
-        declared = DECLARATION.fullmatch(sample[0].strip(" ")) if sample else None
+        declared = SEP_LINE.fullmatch(sample[0].strip(" ")) if sample else None
         self.delimiter = self.options.delimiter or (
             declared[1] if declared else self._sniff(sample)
         )
@@ -206,19 +221,19 @@ class Csv(Delimited, name="csv"):
         return (row for row in records if row.line > 1 or row.cells[0] != "sep=")
 
     def _sniff(self, sample: list[str]) -> str:
-        """Return the delimiter that reveals the header, or else the one that CleverCSV finds.
+        """Return the delimiter under which the header is found, or else the one CleverCSV detects.
 
-        It chooses among those that the reader can split the first rows by.
+        CleverCSV chooses only among the delimiters that split the first rows into columns.
         """
         from clevercsv import Detector
 
-        heads = {each: self._first_rows(each) for each in DELIMITERS}
+        first_rows = {each: self._first_rows(each) for each in DELIMITERS}
         candidates = (
-            [each for each, head in heads.items() if self.named_row(head)]
-            or [each for each, head in heads.items() if _is_table(head)]
+            [each for each, head in first_rows.items() if self.find_header(head)]
+            or [each for each, head in first_rows.items() if _has_several_columns(head)]
             or list(DELIMITERS)
         )
-        text = _shortened(sample)
+        text = _shorten_cells(sample)
         present = [each for each in candidates if each in text]
         if len(present) < 2:
             return (present or candidates)[0]
@@ -229,20 +244,20 @@ class Csv(Delimited, name="csv"):
             )
         return str(dialect.delimiter or candidates[0])
 
-    def _first_rows(self, delimiter: str) -> list[Record]:
-        """Return the rows before any fault, which is raised again if this delimiter is chosen."""
-        path, head = self.options.path, list[Record]()
+    def _first_rows(self, delimiter: str) -> list[TableRow]:
+        """Return the first rows, stopping at an error. It recurs if this delimiter is chosen."""
+        path, head = self.options.path, list[TableRow]()
         lines = read_lines(path, self.options.encoding)
         with suppress(PlaitError):
             rows = split_cells(lines, delimiter, path, quote=self.quote, warn=False)
-            head.extend(islice(rows, HEADER_WITHIN))
+            head.extend(islice(rows, HEADER_SEARCH_ROWS))
         return head
 
     def _warn_if_single_quoted(self, sample: list[str]) -> None:
-        """Only warn, since a text may itself begin and end with an apostrophe."""
+        """Warn if cells look single-quoted. It is no error, as text can start and end with `'`."""
         from clevercsv import Detector
 
-        text = _shortened(sample)
+        text = _shorten_cells(sample)
         dialect = "'" in text and Detector().detect(text, delimiters=[self.delimiter])
         if dialect and dialect.quotechar == "'":
             notice(
@@ -251,23 +266,23 @@ class Csv(Delimited, name="csv"):
             )
 
 
-def _shortened(sample: list[str]) -> str:
-    """Keep every delimiter and quote but little text, since the sniffer is slow on long cells."""
+def _shorten_cells(sample: list[str]) -> str:
+    """Truncate long cells, on which the sniffer is slow, keeping every delimiter and quote."""
     return LONG_TEXT.sub(r"\1", "\n".join(sample))[:SAMPLE_CHARACTERS]
 
 
-def _is_table(rows: list[Record]) -> bool:
-    """Whether most rows have several cells. A title or a footnote may have one."""
+def _has_several_columns(rows: list[TableRow]) -> bool:
+    """Return whether most rows have several cells. A title or a footnote can have just one."""
     return 2 * sum(len(row.cells) > 1 for row in rows) > len(rows)
 
 
 CELL = re.compile(r'(?:"[^"]*"|[^"\t])+')
 QUOTED = re.compile(r'(?:"[^"]*")+')
 UNQUOTED_NUMBER = re.compile(r"[-+.,\d]+")
-MOST_LINES_IN_A_ROW = 10_000
+MAX_LINES_PER_ROW = 10_000
 
 
-class Tsv(Delimited, name="tsv"):
+class Tsv(DelimitedFormat, name="tsv"):
     """A table with tabs between its cells, with or without a header.
 
     Each of the task's fields is an option that names its column: `source: English`, `source: 2`
@@ -278,14 +293,14 @@ class Tsv(Delimited, name="tsv"):
     delimiter = "\t"
     usually_headerless = True
 
-    class Options(Delimited.Options):
+    class Options(DelimitedFormat.Options):
         quoted: bool | None = option(
-            None, "Whether quotation marks enclose cells. By default, if a spreadsheet wrote them."
+            None, "Whether cells are enclosed in quotation marks. By default, it is detected."
         )
 
     options: Options
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[TableRow]:
         path, encoding, quoted = self.options.path, self.options.encoding, self.options.quoted
         if quoted is None:
             quoted = _is_quoted(read_lines(path, encoding))
@@ -294,30 +309,30 @@ class Tsv(Delimited, name="tsv"):
 
 
 def _is_quoted(lines: Iterable[str]) -> bool:
-    """Whether a spreadsheet's quoting explains every quotation mark in the file.
+    """Return whether a spreadsheet's quoting explains every quotation mark in the file.
 
-    A spreadsheet quotes all text, or just the cells that hold a quotation mark or a line break.
-    A few plain quoted cells among unquoted ones are speech, and keep their marks. A sniffer
-    cannot replace this: from a sample, it takes such speech for quoting.
+    A spreadsheet quotes either all text, or only the cells that contain a quotation mark or a line
+    break. A few simple quoted cells among unquoted ones are direct speech, and keep their marks. A
+    sniffer cannot replace this, because it mistakes such speech for quoting.
     """
-    throughout, needed, swallows_tab = True, False, False
+    all_quoted, needs_quotes, swallows_tab = True, False, False
     row: list[str] = []
     marks = 0
     for line in lines:
         row.append(line)
         marks += line.count('"')
         if marks % 2:
-            if len(row) > MOST_LINES_IN_A_ROW:
+            if len(row) > MAX_LINES_PER_ROW:
                 return False
             continue
-        for cell in CELL.findall("\n".join(row)) if marks or throughout else []:
+        for cell in CELL.findall("\n".join(row)) if marks or all_quoted else []:
             if '"' not in cell:
-                throughout = throughout and UNQUOTED_NUMBER.fullmatch(cell) is not None
+                all_quoted = all_quoted and UNQUOTED_NUMBER.fullmatch(cell) is not None
             elif not QUOTED.fullmatch(cell):
                 return False
             else:
-                needed = needed or '"' in cell[1:-1] or "\n" in cell
-                # Two stray marks on different lines would pass for one long cell.
+                needs_quotes = needs_quotes or '"' in cell[1:-1] or "\n" in cell
+                # Two stray marks on different lines would look like one long cell.
                 swallows_tab = swallows_tab or ("\t" in cell and "\n" in cell)
         row, marks = [], 0
-    return not row and (throughout or (needed and not swallows_tab))
+    return not row and (all_quoted or (needs_quotes and not swallows_tab))

@@ -8,38 +8,40 @@ from itertools import chain, dropwhile
 from plait import PlaitError
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
-from plait_formats.annotations import JSON, Entry
-from plait_formats.base import Encoded, Nested
+from plait_formats.annotations import JSON, LocatedRow
+from plait_formats.base import EncodedFormat, NestedFormat
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 SEPARATOR = re.compile(r"[\s,]*")
 FIX = "Write one whole object on each line, or one JSON array of objects."
 
 
-class Jsonl(Encoded, Nested, name="jsonl"):
-    """One JSON object a line, or one JSON array of objects.
+class Jsonl(EncodedFormat, NestedFormat, name="jsonl"):
+    """One JSON object per line, or one JSON array of objects.
 
-    Each of the task's fields is an option that names its key: `source: translation.de` or
-    `text: [title, body]`. Where each record is an array, give numbers: `source: 1`.
+    Each of the task's fields is an option that names its key: `source: translation.de` or `text:
+    [title, body]`. If each record is an array, give numbers: `source: 1`.
     """
 
-    class Options(Encoded.Options, Nested.Options):
+    class Options(EncodedFormat.Options, NestedFormat.Options):
         path: File = option(..., "The JSON Lines or JSON file.")
 
     options: Options
 
     def read(self) -> Iterator[Row]:
-        return self.rows_of(self._entries())
+        return self.group_rows(self._located_rows())
 
-    def _entries(self) -> Iterator[Entry]:
+    def _located_rows(self) -> Iterator[LocatedRow]:
         numbered = any(isinstance(each, int) for group in self.columns.values() for each in group)
         for line, record in self._records(numbered):
             if not (isinstance(record, dict) or (numbered and isinstance(record, list))):
                 raise self._error(f"is not a JSON object. {FIX}", line)
-            entry = self.entry(record, self.options.path, line)
+            entry = self.parse_record(record, self.options.path, line)
             if any(map(SURROGATE.search, entry.row.values())):
                 raise self._error(
-                    "holds half of a character, an unpaired \\ud800-\\udfff. Remove it.", line
+                    "contains an unpaired surrogate (\\ud800-\\udfff), which is not valid "
+                    "Unicode. Remove it.",
+                    line,
                 )
             yield entry
 
@@ -48,7 +50,7 @@ class Jsonl(Encoded, Nested, name="jsonl"):
         lines = enumerate(read_lines(self.options.path, self.options.encoding), 1)
         for number, first in dropwhile(lambda line: not line[1].strip(), lines):
             opening = first.strip()
-            # Where columns have numbers, a line that starts with a bracket may be one record.
+            # If columns are numbered, a line that starts with a bracket can be one record.
             is_array = opening.startswith("[") and (not numbered or not opening.endswith("]"))
             if is_array or opening == "{":
                 text = "\n".join(chain([first], (line for _, line in lines)))

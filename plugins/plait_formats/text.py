@@ -1,4 +1,4 @@
-"""The ways in which a text file marks its documents."""
+"""Formats without columns: plain text, line-aligned parallel files and labelled lines."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -10,93 +10,99 @@ from typing import Literal
 from plait import PlaitError, notice
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
-from plait_formats.base import Encoded, Numbered
+from plait_formats.base import EncodedFormat, LabelledFormat
 
-Marked = Iterator[tuple[bool, str]]
-"""Lines of text, each after a flag that says whether a document starts there."""
+MarkedLines = Iterator[tuple[bool, str]]
+"""Lines of text, each paired with whether it starts a new document."""
 
 TITLE = re.compile(r"= [^=].* =")
-OPENING = re.compile(r'<doc id=".*>')
-CLOSING = "</doc>"
+DOC_START = re.compile(r'<doc id=".*>')
+DOC_END = "</doc>"
 
 
-def plain(lines: Iterator[str], file: str) -> Marked:
-    """Empty lines separate documents."""
+def _split_plain(lines: Iterator[str], file: str) -> MarkedLines:
+    """Start a document after each run of empty lines."""
     for before, line in pairwise(chain([""], lines)):
         yield bool(line.strip()) and not before.strip(), line
 
 
-def wikitext(lines: Iterator[str], file: str) -> Marked:
-    """An article opens with `= Title =` between empty lines. Some body lines have that shape."""
+def _split_wikitext(lines: Iterator[str], file: str) -> MarkedLines:
+    """Start a document at `= Title =`, but only between empty lines: body lines can match too."""
     padded = chain([""], map(str.strip, lines), [""])
     for (before, line), (_, after) in pairwise(pairwise(padded)):
         yield not before and not after and TITLE.fullmatch(line) is not None, line
 
 
-def wikiextractor(lines: Iterator[str], file: str) -> Marked:
-    """An article stands between `<doc id=...>` and `</doc>`, which are not text."""
-    opened = 0  # the line of the opening tag, while inside an article
+def _split_wikiextractor(lines: Iterator[str], file: str) -> MarkedLines:
+    """Read the documents between `<doc id=...>` and `</doc>`, and drop those tags."""
+    opened = 0  # The line number of the opening tag, or 0 outside a document.
     for number, line in enumerate(lines, 1):
-        if OPENING.fullmatch(line.strip()):
+        if DOC_START.fullmatch(line.strip()):
             if opened:
                 raise PlaitError(
-                    f"a <doc> opens before that of line {opened} has closed. Add {CLOSING}.",
+                    f"a <doc> starts before the one on line {opened} is closed. Add {DOC_END}.",
                     file=file,
                     line=number,
                 )
             opened = number
-        elif opened and line.strip() == CLOSING:
+        elif opened and line.strip() == DOC_END:
             opened = 0
         elif opened:
             yield number == opened + 1, line
         elif line.strip():
             raise PlaitError(
-                f'this line is outside any <doc id="..."> and {CLOSING}. Remove it, or set '
+                f'this line is outside any <doc id="..."> and {DOC_END}. Remove it, or set '
                 "`layout: lines` if WikiExtractor did not write this file.",
                 file=file,
                 line=number,
             )
     if opened:
-        notice(f"{file}:{opened}: this <doc> never closes, so the file may be cut short.")
+        notice(f"{file}:{opened}: this <doc> is never closed, so the file may be truncated.")
 
 
-def auto(lines: Iterator[str], file: str) -> Marked:
-    """The first line with text decides."""
+def _split_auto(lines: Iterator[str], file: str) -> MarkedLines:
+    """Detect the layout from the first non-empty line."""
     start = [""]
     while not start[-1].strip() and (line := next(lines, None)) is not None:
         start.append(line)
     first = start[-1].strip()
     layout = (
-        wikiextractor if OPENING.match(first) else wikitext if TITLE.fullmatch(first) else plain
+        _split_wikiextractor
+        if DOC_START.match(first)
+        else _split_wikitext
+        if TITLE.fullmatch(first)
+        else _split_plain
     )
     return layout(chain(start[1:], lines), file)
 
 
-LAYOUTS: dict[str, Callable[[Iterator[str], str], Marked]] = {
-    "auto": auto,
-    "lines": plain,
-    "wikitext": wikitext,
-    "wikiextractor": wikiextractor,
+LAYOUTS: dict[str, Callable[[Iterator[str], str], MarkedLines]] = {
+    "auto": _split_auto,
+    "lines": _split_plain,
+    "wikitext": _split_wikitext,
+    "wikiextractor": _split_wikiextractor,
 }
 
 
-class Text(Encoded, name="text"):
-    """Plain text: a sentence or paragraph a line, or articles from WikiText or WikiExtractor.
+class Text(EncodedFormat, name="text"):
+    """Plain text: one sentence or paragraph per line, or WikiText or WikiExtractor articles.
 
-    It gives the field `text` and, to a task that asks, `document`: an id that the lines of one
-    document share. No document runs from one file into the next.
+    It provides the field `text` and, if the task asks for it, `document`: an id that the lines of
+    one document share. A document never continues into the next file.
     """
 
     has_documents = True
 
-    class Options(Encoded.Options):
+    class Options(EncodedFormat.Options):
         path: File | list[File] = option(..., "The text file, or a list of them.", min_length=1)
         layout: Literal["auto", "lines", "wikitext", "wikiextractor"] = option(
             "auto", "How documents are marked. In `lines`, empty lines separate them."
         )
-        record: Literal["line", "document"] = option("line", "What one record holds.")
+        record: Literal["line", "document"] = option(
+            "line", "Whether a record is a line or a document."
+        )
         keep_empty: bool = option(
-            False, "Make empty lines records too, as published WikiText perplexities do."
+            False, "Keep empty lines as records, as published WikiText perplexities do."
         )
 
     options: Options
@@ -110,7 +116,9 @@ class Text(Encoded, name="text"):
                 "Use a format that has these, such as tsv, csv or jsonl.",
             )
         if options.keep_empty and options.record == "document":
-            raise options.refuse("keep_empty", "is for `record: line`. Remove one of the two.")
+            raise options.refuse(
+                "keep_empty", "only applies to `record: line`. Remove one of the two."
+            )
 
     def read(self) -> Iterator[Row]:
         texts = self._lines() if self.options.record == "line" else self._documents()
@@ -119,11 +127,11 @@ class Text(Encoded, name="text"):
             yield {field: row[field] for field in self.fields}
 
     def _lines(self) -> Iterator[tuple[int, str]]:
-        """Each line after its document's number, from 1."""
+        """Yield each line with the number of its document, counting from 1."""
         options, document = self.options, 0
         for file in [options.path] if isinstance(options.path, str) else options.path:
             document, filled = document + 1, False
-            for starts, line in LAYOUTS[options.layout](self.plain_lines(file), file):
+            for starts, line in LAYOUTS[options.layout](self.read_plain_lines(file), file):
                 if starts and filled:
                     document, filled = document + 1, False
                 filled = filled or bool(line.strip())
@@ -135,12 +143,12 @@ class Text(Encoded, name="text"):
             yield document, "\n".join(line for _, line in lines)
 
 
-class Parallel(Encoded, name="parallel"):
-    """Two text files, in which line n of the target answers line n of the source."""
+class Parallel(EncodedFormat, name="parallel"):
+    """Two text files, where line n of the target corresponds to line n of the source."""
 
-    class Options(Encoded.Options):
-        source: File = option(..., "The file of source sentences, one a line.")
-        target: File = option(..., "The file of target sentences, one a line.")
+    class Options(EncodedFormat.Options):
+        source: File = option(..., "The file of source sentences, one per line.")
+        target: File = option(..., "The file of target sentences, one per line.")
 
     options: Options
 
@@ -155,20 +163,22 @@ class Parallel(Encoded, name="parallel"):
 
     def read(self) -> Iterator[Row]:
         files, encoding = (self.options.source, self.options.target), self.options.encoding
-        # Counted first, since a `limit` would stop the reading before a mismatch showed.
-        counts, filled = zip(*(_count(read_lines(file, encoding)) for file in files), strict=True)
-        if max(filled) > min(counts):  # spare empty lines at one file's end shift nothing
+        # Count first, since a `limit` could stop the reading before a mismatch is found.
+        counts, filled = zip(
+            *(_count_lines(read_lines(file, encoding)) for file in files), strict=True
+        )
+        if max(filled) > min(counts):  # Trailing empty lines do not break the alignment.
             raise PlaitError(
                 f"has {counts[0]:,} line(s), but {files[1]} has {counts[1]:,}. Parallel files "
                 "must match line for line: look for a missing, split or extra empty line.",
                 file=files[0],
             )
-        for source, target in zip(*map(self.plain_lines, files), strict=False):
+        for source, target in zip(*map(self.read_plain_lines, files), strict=False):
             yield {"source": source, "target": target}
 
 
-def _count(lines: Iterable[str]) -> tuple[int, int]:
-    """The number of lines, and that of the last one with text."""
+def _count_lines(lines: Iterable[str]) -> tuple[int, int]:
+    """Return the number of lines, and the line number of the last non-empty one."""
     count = filled = 0
     for count, line in enumerate(lines, 1):
         if line.strip():
@@ -176,14 +186,14 @@ def _count(lines: Iterable[str]) -> tuple[int, int]:
     return count, filled
 
 
-FASTTEXT = "__label__"
-LINES_NAMED = 10
+FASTTEXT_PREFIX = "__label__"
+MAX_LINES_LISTED = 10
 
 
-class Labelled(Encoded, Numbered, name="labelled"):
-    """A record a line: a label, a space and a text. fastText's `__label__` is taken off."""
+class Labelled(EncodedFormat, LabelledFormat, name="labelled"):
+    """One record per line: a label, a space and a text. fastText's `__label__` is removed."""
 
-    class Options(Encoded.Options, Numbered.Options):
+    class Options(EncodedFormat.Options, LabelledFormat.Options):
         path: File = option(..., "The file of labelled lines.")
 
     options: Options
@@ -199,16 +209,20 @@ class Labelled(Encoded, Numbered, name="labelled"):
 
     def read(self) -> Iterator[Row]:
         unlabelled = self._count_unlabelled()
-        for number, line in enumerate(self.plain_lines(self.options.path), 1):
+        for number, line in enumerate(self.read_plain_lines(self.options.path), 1):
             if not line.strip():
                 continue
             label, text = [*line.strip().split(maxsplit=1), ""][:2]
-            fault = partial(PlaitError, file=self.options.path, line=number)
-            if FASTTEXT in text:
-                raise fault(f"has {FASTTEXT} after its first word. Give one label, at the start.")
-            if unlabelled and not label.startswith(FASTTEXT):
+            make_error = partial(PlaitError, file=self.options.path, line=number)
+            if FASTTEXT_PREFIX in text:
+                raise make_error(
+                    f"has {FASTTEXT_PREFIX} after its first word. Give one label, at the start."
+                )
+            if unlabelled and not label.startswith(FASTTEXT_PREFIX):
                 label, text = "", line.strip()
-            row = self.named({"text": text, "label": label.removeprefix(FASTTEXT)}, fault)
+            row = self.with_class_names(
+                {"text": text, "label": label.removeprefix(FASTTEXT_PREFIX)}, make_error
+            )
             self.place = self.options.path, number
             yield {field: row[field] for field in self.fields}
 
@@ -216,17 +230,17 @@ class Labelled(Encoded, Numbered, name="labelled"):
         """Count the lines of a fastText file that have no label, and name them in a notice."""
         marked, unmarked, first_lines = 0, 0, []
         for number, line in enumerate(read_lines(self.options.path, self.options.encoding), 1):
-            if line.lstrip().startswith(FASTTEXT):
+            if line.lstrip().startswith(FASTTEXT_PREFIX):
                 marked += 1
-            elif line.strip() and (unmarked := unmarked + 1) <= LINES_NAMED:
+            elif line.strip() and (unmarked := unmarked + 1) <= MAX_LINES_LISTED:
                 first_lines.append(str(number))
         # With `classes`, every first word is checked, so none can become a class by accident.
         if not (marked and unmarked) or (self.classes and unmarked > marked):
             return 0
-        more = f" and {unmarked - LINES_NAMED:,} more" if unmarked > LINES_NAMED else ""
+        more = f" and {unmarked - MAX_LINES_LISTED:,} more" if unmarked > MAX_LINES_LISTED else ""
         notice(
-            f"{self.options.path}: line(s) {', '.join(first_lines)}{more} lack the {FASTTEXT} that "
-            "the others start with, so they are read as unlabelled. Label them or, if a text was "
-            "broken over two lines, join them."
+            f"{self.options.path}: line(s) {', '.join(first_lines)}{more} lack the "
+            f"{FASTTEXT_PREFIX} that the others start with, so they are read as unlabelled. Label "
+            "them or, if a text was broken over two lines, join them."
         )
         return unmarked

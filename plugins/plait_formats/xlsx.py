@@ -1,4 +1,4 @@
-"""Read the stored values of an .xlsx workbook with calamine, and write one with XlsxWriter."""
+"""The `xlsx` format. It reads stored values with calamine, and writes with XlsxWriter."""
 
 import io
 import re
@@ -14,15 +14,15 @@ from plait import PlaitError, notice
 from plait.data import Limits, locate
 from plait.errors import explain, suggest
 from plait.interfaces import Row, option
-from plait_formats.base import Column, matches
+from plait_formats.base import Column, find_name
 from plait_formats.delimited import escape_formula, join_cells
-from plait_formats.tables import HEADER_WITHIN, Record, Tabular
+from plait_formats.tables import HEADER_SEARCH_ROWS, TableFormat, TableRow
 
 if TYPE_CHECKING:
     from python_calamine import CalamineWorkbook
 
-LONGEST_TEXT = 32_767
-"""Excel's limit on the characters in a cell."""
+MAX_CELL_LENGTH = 32_767
+"""Excel's limit on the number of characters in a cell."""
 DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]{0,5})\.([0-9]{1,9})")
 ERROR_CELL = re.compile(rb'<c r="([A-Z0-9]+)"[^<>]* t="e"')
 UNCALCULATED = re.compile(
@@ -37,7 +37,7 @@ TIME_FORMATS: dict[type, str] = {
 
 
 class Cell(str):
-    """A cell's text, with the stored value, so that a number or a date is written back as one."""
+    """A cell's text together with its stored value, so that numbers and dates keep their type."""
 
     value: object
 
@@ -57,7 +57,7 @@ def open_workbook(file: str) -> Iterator["CalamineWorkbook"]:
         raise
     except Exception as error:  # A damaged archive raises errors of many kinds.
         if re.search("Cell limit exceeded|row number overflow", str(error)):
-            raise _too_large(file) from error
+            raise _too_large_error(file) from error
         raise PlaitError(
             f"cannot be read as an .xlsx workbook ({explain(error):.200}). Save it again "
             "from a spreadsheet.",
@@ -65,18 +65,18 @@ def open_workbook(file: str) -> Iterator["CalamineWorkbook"]:
         ) from error
 
 
-def read_sheet(book: "CalamineWorkbook", name: str, file: str) -> Iterator[Record]:
-    """Yield the rows that are not empty. A cell that is merged downwards is in each of its rows."""
+def read_sheet(book: "CalamineWorkbook", name: str, file: str) -> Iterator[TableRow]:
+    """Yield the non-empty rows. A vertically merged cell is repeated in each of its rows."""
     sheet = book.get_sheet_by_name(name)
     last_row, last_column = sheet.end or (0, 0)
     if (last_row + 1) * (last_column + 1) > Limits.sheet_cells:
-        raise _too_large(file)
+        raise _too_large_error(file)
     rows = sheet.to_python(skip_empty_area=False)
     filled = [n for n, row in enumerate(rows) if any(str(value).strip() for value in row)]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
-    return (Record(n + 1, [*map(_cell, rows[n])]) for n in filled)
+    return (TableRow(n + 1, [*map(_to_cell, rows[n])]) for n in filled)
 
 
 def write_workbook(rows: Iterable[Sequence[str]], path: Path) -> None:
@@ -89,10 +89,10 @@ def write_workbook(rows: Iterable[Sequence[str]], path: Path) -> None:
     formats = {kind: book.add_format({"num_format": code}) for kind, code in TIME_FORMATS.items()}
     decimals = {n: book.add_format({"num_format": "0." + "0" * n}) for n in range(1, 10)}
     for row, cells in enumerate(rows):
-        if row >= Limits.sheet_rows or any(len(each) > LONGEST_TEXT for each in cells):
+        if row >= Limits.sheet_rows or any(len(each) > MAX_CELL_LENGTH for each in cells):
             raise PlaitError(
                 f"row {row + 1:,} does not fit in a workbook, whose limits are "
-                f"{Limits.sheet_rows:,} rows and {LONGEST_TEXT:,} characters a cell. "
+                f"{Limits.sheet_rows:,} rows and {MAX_CELL_LENGTH:,} characters per cell. "
                 "Write to a .csv file."
             )
         for column, text in enumerate(cells):
@@ -109,7 +109,7 @@ def write_workbook(rows: Iterable[Sequence[str]], path: Path) -> None:
     path.write_bytes(content.getbuffer())
 
 
-def _cell(value: object) -> Cell:
+def _to_cell(value: object) -> Cell:
     if isinstance(value, bool):
         text = str(value).upper()
     elif isinstance(value, float):  # A spreadsheet keeps 15 significant digits.
@@ -124,7 +124,7 @@ def _cell(value: object) -> Cell:
     return cell
 
 
-def _too_large(file: str) -> PlaitError:
+def _too_large_error(file: str) -> PlaitError:
     return PlaitError(
         f"a sheet spans over {Limits.sheet_rows:,} rows or {Limits.sheet_cells:,} cells. Delete "
         "any cells far from its table, or use CSV.",
@@ -133,11 +133,11 @@ def _too_large(file: str) -> PlaitError:
 
 
 def _check_archive(path: Path) -> None:
-    """Refuse a workbook that would exhaust memory, and warn of cells that have no stored value."""
+    """Reject a workbook that would exhaust memory, and warn about cells without a stored value."""
     if not zipfile.is_zipfile(path):
         raise PlaitError(
-            "is not an .xlsx workbook, or was cut short. Save an .xls, or a workbook with a "
-            "password, as a plain .xlsx; read a table of text with `type: csv`.",
+            "is not an .xlsx workbook, or is truncated. Save an .xls or password-protected "
+            "workbook as a plain .xlsx. For a text table, use `type: csv`.",
             file=path,
         )
     with zipfile.ZipFile(path) as archive:
@@ -153,7 +153,7 @@ def _check_archive(path: Path) -> None:
 
 
 def _warn_of_missing_values(archive: zipfile.ZipFile, path: Path) -> None:
-    """calamine reads errors and formulas with no result as empty cells, and does not say so."""
+    """Warn about errors and uncalculated formulas, which calamine silently reads as empty."""
     names = archive.namelist()
     # XlsxWriter, which pandas prefers, stores 0 for every formula and asks for a recalculation.
     stale = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
@@ -170,41 +170,45 @@ def _warn_of_missing_values(archive: zipfile.ZipFile, path: Path) -> None:
             )
 
 
-class Xlsx(Tabular, name="xlsx"):
-    """A table on a sheet of an Excel workbook. A cell gives its stored value, whatever its format.
+class Xlsx(TableFormat, name="xlsx"):
+    """A table on a sheet of an Excel workbook. Cells are read as their stored, unformatted values.
 
-    Each of the task's fields is an option that names its column: `source: English`, `source: 2`
-    or `text: [title, body]`.
+    Each of the task's fields is an option that names its column: `source: English`, `source: 2` or
+    `text: [title, body]`.
     """
 
     suffix = ".xlsx"
 
-    class Options(Tabular.Options):
+    class Options(TableFormat.Options):
         sheet: str | int | None = option(
-            None, "Its name, or its number from 1. By default, the one that has the columns."
+            None, "The sheet's name, or its number from 1. By default, the sheet with the columns."
         )
 
     options: Options
 
-    def records(self) -> Iterator[Record]:
+    def records(self) -> Iterator[TableRow]:
         with open_workbook(self.options.path) as book:
             sheet = (
-                self._find_sheet(book) if self.options.sheet is None else self._named_sheet(book)
+                self._find_sheet(book)
+                if self.options.sheet is None
+                else self._requested_sheet(book)
             )
             records = read_sheet(book, sheet, self.options.path)
         yield from records
 
     def spell(self, cells: Sequence[str]) -> str:
-        """A terminal cannot show a workbook, so it gets CSV."""
+        """Return the row as CSV, since a terminal cannot show a workbook."""
         return join_cells([*map(escape_formula, cells)], ",", quote='"')
 
     def save(self, rows: Iterable[Sequence[str]], path: Path, encoding: str) -> None:
         write_workbook(rows, path)
 
-    def _named_sheet(self, book: "CalamineWorkbook") -> str:
-        """A name that is a number, such as 2024, is taken as a name first."""
+    def _requested_sheet(self, book: "CalamineWorkbook") -> str:
+        """Return the sheet that `sheet` selects. A value such as 2024 is tried as a name first."""
         wanted, names = str(self.options.sheet), _worksheets(book)
-        found = matches(wanted, names) or matches(wanted, (str(n + 1) for n in range(len(names))))
+        found = find_name(wanted, names) or find_name(
+            wanted, (str(n + 1) for n in range(len(names)))
+        )
         if not found:
             message = f"has no sheet {wanted!r}. {suggest(wanted, names)}"
             raise PlaitError(message, file=self.options.path)
@@ -216,25 +220,27 @@ class Xlsx(Tabular, name="xlsx"):
         if len(visible) == 1:
             return visible[0]
         path = self.options.path
-        heads = {
-            name: list(islice(read_sheet(book, name, path), HEADER_WITHIN)) for name in visible
+        first_rows = {
+            name: list(islice(read_sheet(book, name, path), HEADER_SEARCH_ROWS)) for name in visible
         }
-        filled = [sheet for sheet in visible if heads[sheet]] or visible[:1]
-        first, *rivals = [sheet for sheet in filled if self.named_row(heads[sheet])] or filled
-        if rivals:
-            names = ", ".join(repr(sheet) for sheet in (first, *rivals))
+        filled = [sheet for sheet in visible if first_rows[sheet]] or visible[:1]
+        first, *others = [
+            sheet for sheet in filled if self.find_header(first_rows[sheet])
+        ] or filled
+        if others:
+            names = ", ".join(repr(sheet) for sheet in (first, *others))
             raise PlaitError(
-                f"its columns' names do not tell which sheet to read: {names:.300}. Set `sheet`.",
+                f"the column names do not show which sheet to read: {names:.300}. Set `sheet`.",
                 file=self.options.path,
             )
         if len(filled) > 1:
             notice(f"{self.options.path}: the sheet {first!r} has the columns, and is read.")
         return first
 
-    def _pick(self, record: Record, places: dict[Column, int], model: Record) -> Row:
-        if max(places.values()) >= len(record.cells):
+    def _select_fields(self, record: TableRow, indices: dict[Column, int], model: TableRow) -> Row:
+        if max(indices.values()) >= len(record.cells):
             raise self._error(record, f"the sheet has only {len(record.cells)} column(s).")
-        return super()._pick(record, places, model)
+        return super()._select_fields(record, indices, model)
 
 
 def _worksheets(book: "CalamineWorkbook", *, visible_only: bool = False) -> list[str]:

@@ -1,4 +1,4 @@
-"""Checkpoints of the transformers library, as runs of Plait's own parts and back."""
+"""Import and export of checkpoints in the format of the transformers library."""
 
 from plait import hookimpl
 from plait.interfaces import Part

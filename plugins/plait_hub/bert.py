@@ -1,4 +1,4 @@
-"""What BERT and its relatives share."""
+"""Converters for the encoder-only families: BERT, DistilBERT, RoBERTa and XLM-R."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,35 +10,35 @@ from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
 from plait_hub.converter import Converter, Head
 from plait_hub.mappings import (
     FirstRowOnly,
+    FlatOptions,
     Link,
     Number,
-    Places,
     Shifted,
     activation,
     attention,
-    only,
+    only_value,
     within,
 )
 
-POST_NORM: Places = {
+POST_NORM: FlatOptions = {
     "embedding.scale": False,
     "encoder.type": "transformer",
     "encoder.position.type": "learned",
     "encoder.input_norm": True,
     "encoder.norm": "post",
 }
-TOP_LAYER: Places = {"unit": "sentence", "layers": [-1]}
-GELU: Places = {"encoder.activation": "gelu"}
-"""BERT's head for masks uses the layers' activation, and that of `fill` always GELU."""
+TOP_LAYER: FlatOptions = {"unit": "sentence", "layers": [-1]}
+GELU: FlatOptions = {"encoder.activation": "gelu"}
+"""BERT's masked LM head uses the layers' activation, but that of `fill` always uses GELU."""
 
 
-def first_token(activation: str) -> Places:
-    """`classify` on the first token's state, through a dense layer."""
+def cls_pooling(activation: str) -> FlatOptions:
+    """Return the `classify` options for a dense layer on the first token's state."""
     return {"pooling.type": "first", "pooling.dense": activation}
 
 
 class EncoderConverter(Converter):
-    """Adds the options of a task that a checkpoint decides: its labels, or its pooling."""
+    """A converter that also reads the task's labels or pooling from the checkpoint."""
 
     fixed_fields = {"is_causal": False}
     constants = ("position_ids", "token_type_ids")
@@ -58,7 +58,7 @@ class EncoderConverter(Converter):
             task["max_length"] = length if length and 2 < length < positions else None
         return {"task": task}
 
-    def config(self, run: RunContext, places: Places) -> Config:
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
         config, options = super().config(run, places), run.task.options.dump()
         if options.get("regression"):
             config["id2label"] = {"0": "LABEL_0"}
@@ -87,7 +87,7 @@ def _labels(checkpoint: Checkpoint) -> list[str]:
     if config.get("problem_type") == "multi_label_classification":
         raise UnsupportedHead(
             checkpoint,
-            "`problem_type` is multi_label_classification, and Plait gives a text one label.",
+            "`problem_type` is multi_label_classification, but Plait predicts one label per text.",
         )
     named = config.get("id2label") or {}
     count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
@@ -123,9 +123,9 @@ class Bert(EncoderConverter, name="bert"):
         "layer_norm_eps": Number(1e-12, "encoder.norm_eps"),
         "hidden_dropout_prob": Number(0.1, "encoder.dropout"),
         "attention_probs_dropout_prob": Number(0.1, "encoder.self_attention.dropout"),
-        "position_embedding_type": only("absolute"),
-        "is_decoder": only(False),
-        "tie_word_embeddings": only(True),
+        "position_embedding_type": only_value("absolute"),
+        "is_decoder": only_value(False),
+        "tie_word_embeddings": only_value(True),
     }
     known_fields = names(
         """is_encoder_decoder embedding_size directionality pooler_type pooler_fc_size
@@ -167,7 +167,7 @@ class Bert(EncoderConverter, name="bert"):
         "classify": Head(
             ["BertForSequenceClassification"],
             [POOLER, LABELS],
-            first_token("tanh"),
+            cls_pooling("tanh"),
         ),
         "tag": Head(["BertForTokenClassification"], [TAGS]),
         "answer": Head(["BertForQuestionAnswering"], [SPAN]),
@@ -199,12 +199,12 @@ class Bert(EncoderConverter, name="bert"):
         if (nsp := run.model.terms.get("nsp")) is None:
             return super().architecture(run)
         if nsp.options.dump()["pooling"] != {"type": "first", "dense": "tanh"}:
-            raise PlaitError("BERT pools a pair in one way. Train nsp with its default `pooling`.")
+            raise PlaitError("BERT supports only the default `pooling` of nsp. Train with that.")
         return "BertForPreTraining"
 
 
 class DistilBert(EncoderConverter, name="distilbert"):
-    """BERT with no segments (Sanh et al. 2019)."""
+    """BERT without segment embeddings (Sanh et al. 2019)."""
 
     always = POST_NORM | {"embedding.type": "lookup", "encoder.norm_eps": 1e-12}
     # Even with `sinusoidal_pos_embds`, the positions are a stored table.
@@ -217,7 +217,7 @@ class DistilBert(EncoderConverter, name="distilbert"):
         "activation": activation("gelu", "encoder.activation"),
         "dropout": Number(0.1, "encoder.dropout"),
         "attention_dropout": Number(0.1, "encoder.self_attention.dropout"),
-        "tie_word_embeddings": only(True),
+        "tie_word_embeddings": only_value(True),
     }
     aliases = {
         "hidden_size": "dim",
@@ -257,7 +257,7 @@ class DistilBert(EncoderConverter, name="distilbert"):
         "classify": Head(
             ["DistilBertForSequenceClassification"],
             [Link("heads.pooling.dense", "pre_classifier"), LABELS],
-            first_token("relu"),
+            cls_pooling("relu"),
         ),
         "tag": Head(["DistilBertForTokenClassification"], [TAGS]),
         "answer": Head(["DistilBertForQuestionAnswering"], [SPAN]),
@@ -265,9 +265,9 @@ class DistilBert(EncoderConverter, name="distilbert"):
     tokenizer_model = "WordPiece"
 
 
-PADDING = 1
-FIRST = PADDING + 1
-"""Positions are counted from just after the padding token's id."""
+PAD_ID = 1
+POSITION_OFFSET = PAD_ID + 1
+"""RoBERTa's position ids start just after the padding token's id."""
 
 
 class Roberta(Bert, name="roberta"):
@@ -275,12 +275,13 @@ class Roberta(Bert, name="roberta"):
 
     settings = {
         **Bert.settings,
-        "max_position_embeddings": Number(512, "encoder.position.length", offset=FIRST),
-        "pad_token_id": only(PADDING),
+        "max_position_embeddings": Number(512, "encoder.position.length", offset=POSITION_OFFSET),
+        "pad_token_id": only_value(PAD_ID),
     }
     prefix = "roberta."
     body = [
-        Shifted(link.ours, link.theirs, FIRST) if link is POSITIONS else link for link in Bert.body
+        Shifted(link.ours, link.theirs, POSITION_OFFSET) if link is POSITIONS else link
+        for link in Bert.body
     ]
     heads = {
         "embed": Head(["RobertaModel"], options=TOP_LAYER),
@@ -299,7 +300,7 @@ class Roberta(Bert, name="roberta"):
                 Link("heads.pooling.dense", "classifier.dense"),
                 Link("heads.labels", "classifier.out_proj"),
             ],
-            first_token("tanh"),
+            cls_pooling("tanh"),
         ),
         "tag": Head(["RobertaForTokenClassification"], [TAGS]),
         "answer": Head(["RobertaForQuestionAnswering"], [SPAN]),

@@ -1,4 +1,4 @@
-"""A checkpoint's files, in a folder or on the Hugging Face Hub."""
+"""Reads a checkpoint's JSON files and weights, from a folder or from the Hugging Face Hub."""
 
 import json
 import pickle
@@ -14,11 +14,11 @@ from torch import Tensor
 
 from plait import PlaitError
 from plait.errors import explain
-from plait_hub.mappings import spelt
+from plait_hub.mappings import format_value
 
 SCHEME = "hf:"
 CONFIG = "config.json"
-GIVE_A_FOLDER = (
+FOLDER_ADVICE = (
     "Or download its config.json, tokenizer and weights elsewhere, and give their folder: "
     "hf:path/to/folder."
 )
@@ -27,14 +27,16 @@ Config = dict[str, Any]
 
 
 class NotCached(PlaitError):
-    """Offline, the cache neither has a file nor knows that the checkpoint lacks it."""
+    """Raised offline, when the cache neither has a file nor records that it does not exist."""
 
 
 class Checkpoint:
-    """`source` is a folder, or `hf:` and a folder or a name. A name may end in `@revision`.
+    """The files of a checkpoint.
+
+    `source` is a folder, or `hf:` followed by a folder or by a Hub name with optional `@revision`.
 
     Attributes:
-        unknown_fields: by file, the fields read so far whose meaning Plait does not know.
+        unknown_fields: for each file read so far, the fields that Plait does not recognise.
     """
 
     def __init__(self, source: str) -> None:
@@ -46,14 +48,14 @@ class Checkpoint:
 
     @cached_property
     def folder(self) -> Path:
-        """Where the files are. Those of the Hub arrive in it as they are asked for."""
+        """Return the local folder. Files from the Hub are downloaded into it on demand."""
         if self._local:
             return self._path.absolute()
         repository, _, revision = self.name.partition("@")
         if not repository or repository[0] in "./~" or repository.count("/") > 1:
             raise self.error("no such folder. Name a checkpoint's folder, or hf:OWNER/MODEL.")
         if (config := _fetch(repository, revision or "main", CONFIG)) is None:
-            raise self.error(f"has no {CONFIG}, so it is no model of the transformers library.")
+            raise self.error(f"has no {CONFIG}, so it is not a transformers checkpoint.")
         return config.parent
 
     @cached_property
@@ -64,57 +66,60 @@ class Checkpoint:
         return config
 
     def find(self, name: str) -> Path | None:
-        """A file, if the checkpoint has it. The name may come from another of its files."""
-        path = PureWindowsPath(name)  # which knows both kinds of slash
+        """Return the path of a file, or None. The name is untrusted, and must stay inside."""
+        path = PureWindowsPath(name)  # This splits on both kinds of slash.
         if path.anchor or ".." in path.parts:
-            raise self.error(f"names {name!r}, which lies outside it. Choose another checkpoint.")
+            raise self.error(
+                f"refers to {name!r}, which is outside the checkpoint. Choose another checkpoint."
+            )
         if self._local:
             return self.folder / name if (self.folder / name).is_file() else None
-        # The folder is named for its commit, so all files come from the same one.
+        # The folder is named after its commit, so all files come from the same one.
         return _fetch(self.name.partition("@")[0], self.folder.name, name)
 
     def find_alternative(self, name: str) -> Path | None:
-        """Like `find`, for a file that another can replace. Offline, it need not be cached."""
+        """Like `find`, for a file that another can replace, so it need not be cached offline."""
         try:
             return self.find(name)
         except NotCached:
             return None
 
     def need(self, name: str) -> Path:
+        """Return the path of a file that must exist."""
         if (file := self.find(name)) is None:
             raise self.error(f"has no {name}. Add it to the checkpoint, or choose another.")
         return file
 
     def json(self, name: str) -> Any:
-        """A file's content, or None if there is no such file."""
+        """Return the content of a JSON file, or None if there is no such file."""
         if (file := self.find(name)) is None:
             return None
         try:
             return json.loads(file.read_bytes())
         except (OSError, ValueError, RecursionError) as error:
-            raise damaged(file, error) from error
+            raise corrupted_error(file, error) from error
 
     def fields(self, name: str) -> Config:
-        """The content of a file that holds a JSON object. Empty if there is no such file."""
+        """Return the JSON object in a file, or an empty dict if there is no such file."""
         content = self.json(name)
         if not isinstance(content, dict | None):
-            raise damaged(self.need(name), ValueError("it holds no JSON object"))
+            raise corrupted_error(self.need(name), ValueError("it is not a JSON object"))
         return content or {}
 
     def error(self, message: str) -> PlaitError:
         return PlaitError(message, file=self.source)
 
 
-def damaged(file: Path, error: Exception) -> PlaitError:
+def corrupted_error(file: Path, error: Exception) -> PlaitError:
     return PlaitError(
-        f"is damaged, or only a Git LFS pointer ({explain(error):.200}). Download it again.",
+        f"is corrupted, or only a Git LFS pointer ({explain(error):.200}). Download it again.",
         file=file,
     )
 
 
 @cache
 def _fetch(repository: str, revision: str, name: str) -> Path | None:
-    """The network is used only for a file that the cache neither has nor knows to be absent."""
+    """Return a file from the Hub. The network is used only if the cache knows nothing about it."""
     import huggingface_hub as hub
 
     known = None
@@ -122,13 +127,14 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
         known = hub.try_to_load_from_cache(repository, name, revision=revision)
         if known is None:
             known = hub.hf_hub_download(repository, name, revision=revision)
-    except Exception as error:  # The kinds differ with the library's version and its HTTP client.
+    except Exception as error:  # The type depends on the library's version and HTTP client.
         cause = error.__cause__ or error
         absent = getattr(getattr(cause, "response", None), "status_code", None) == 404
         if name == CONFIG or not (absent or hub.constants.HF_HUB_OFFLINE):
             raise PlaitError(
-                f"is no folder, and its {name} cannot be downloaded ({explain(cause):.200}). Check "
-                f"the name and the network, and log in if the model is private. {GIVE_A_FOLDER}",
+                f"is not a folder, and its {name} cannot be downloaded ({explain(cause):.200}). "
+                "Check the name and the network, and log in if the model is private. "
+                f"{FOLDER_ADVICE}",
                 file=SCHEME + repository,
             ) from error
         if not absent:
@@ -142,19 +148,24 @@ def _fetch(repository: str, revision: str, name: str) -> Path | None:
 
 
 class UnsupportedHead(PlaitError):
+    """The checkpoint cannot be run as it is, but its backbone can still be fine-tuned."""
+
     def __init__(self, checkpoint: Checkpoint, problem: str) -> None:
-        advice = "To train a new head on its body, name it as a recipe's `init.from`."
+        advice = "To train a new head on its backbone, give it as a recipe's `init.from`."
         super().__init__(f"{problem} {advice}", file=checkpoint.source)
 
 
 @dataclass(frozen=True)
 class Fields:
-    """The fields of one kind of file.
+    """The fields of one kind of JSON file, so that none is ignored silently.
+
+    An unsupported value of a fixed field is an error. The importer lists unknown fields in a
+    notice.
 
     Attributes:
-        known: those that are followed, or that cannot change the output.
-        fixed: those that Plait cannot follow, each with the value that turns it off. Null and an
-            empty list or mapping always do.
+        known: the fields that Plait applies, or that cannot change the output.
+        fixed: the unsupported fields, each with the value that turns it off. Null, an empty list
+            and an empty dict always do.
     """
 
     known: Collection[str]
@@ -166,18 +177,18 @@ class Fields:
         if unknown := [name for name in given if name not in self.known and name not in self.fixed]:
             checkpoint.unknown_fields[file] = unknown
         return [
-            unsupported(name, given[name], spelt(off))
+            unsupported(name, given[name], format_value(off))
             for name, off in self.fixed.items()
             if name in given and given[name] != off
         ]
 
 
 def unsupported(name: str, value: object, expected: str) -> str:
-    return f"`{name}` is {spelt(value):.60}, not {expected}"
+    return f"`{name}` is {format_value(value):.60}, not {expected}"
 
 
-def cannot_follow(file: str, problems: list[str]) -> str:
-    return f"Plait cannot follow its {file}: {'; '.join(problems)}."
+def unsupported_message(file: str, problems: list[str]) -> str:
+    return f"Plait does not support these settings in its {file}: {'; '.join(problems)}."
 
 
 def names(text: str) -> frozenset[str]:
@@ -189,11 +200,15 @@ PICKLE = "pytorch_model.bin"
 
 
 def read_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    return {key: tensor for file in tensor_files(checkpoint) for key, tensor in _read(file).items()}
+    return {
+        key: tensor
+        for file in tensor_files(checkpoint)
+        for key, tensor in _load_tensors(file).items()
+    }
 
 
 def tensor_files(checkpoint: Checkpoint) -> list[Path]:
-    """One file, or shards."""
+    """Return the weights file, or all the shards."""
     for name in SAFETENSORS, PICKLE:
         if file := checkpoint.find_alternative(name):
             return [file]
@@ -202,34 +217,34 @@ def tensor_files(checkpoint: Checkpoint) -> list[Path]:
             try:
                 shards = sorted(set(map(str, index["weight_map"].values())))
             except (KeyError, TypeError, AttributeError) as error:
-                raise damaged(checkpoint.need(listing), error) from error
+                raise corrupted_error(checkpoint.need(listing), error) from error
             return list(map(checkpoint.need, shards))
     raise checkpoint.error(
         f"has neither {SAFETENSORS} nor {PICKLE}. Choose a checkpoint with weights for PyTorch."
     )
 
 
-def _read(file: Path) -> dict[str, Tensor]:
+def _load_tensors(file: Path) -> dict[str, Tensor]:
     from safetensors.torch import load_file
 
     try:
         if file.suffix == ".safetensors":
             return load_file(file)
-        # Most Marian models come only as pickles. `weights_only` keeps these from running code.
-        _refuse_compressed(file)
+        # Most Marian models are only available as pickles. `weights_only` stops these running code.
+        _check_zip_size(file)
         return dict(torch.load(file, map_location="cpu", weights_only=True))
     except pickle.UnpicklingError as error:
         raise PlaitError(
-            "is damaged, or holds more than tensors, and reading the rest could run code. "
+            "is corrupted, or holds more than tensors, and reading the rest could run code. "
             f"Use a copy of the checkpoint that has a {SAFETENSORS}.",
             file=file,
         ) from error
-    except Exception as error:  # A pickle can raise any kind.
-        raise damaged(file, error) from error
+    except Exception as error:  # Unpickling can raise any type.
+        raise corrupted_error(file, error) from error
 
 
-def _refuse_compressed(file: Path) -> None:
-    """torch packs nothing, and would unpack an archive to whatever size it claims."""
+def _check_zip_size(file: Path) -> None:
+    """Reject a zip bomb. torch never compresses, but would unpack an archive of any size."""
     with file.open("rb") as opened:
         is_archive = opened.read(4) == b"PK\x03\x04"
     if is_archive:

@@ -1,4 +1,4 @@
-"""The kind of part that knows one family of the transformers library."""
+"""The base classes of converters, each of which handles one `model_type` of transformers."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,25 +13,25 @@ from plait_hub.checkpoint import (
     Fields,
     NotCached,
     UnsupportedHead,
-    cannot_follow,
     names,
     unsupported,
+    unsupported_message,
 )
 from plait_hub.generation_config import GenerationConfig
-from plait_hub.mappings import Link, Places, Setting, flat, nested, spelt
+from plait_hub.mappings import FlatOptions, Link, Setting, flatten, format_value, unflatten
 
-FOLLOWED = names(
+SUPPORTED = names(
     """model_type architectures vocab_size id2label label2id num_labels _num_labels problem_type
     tokenizer_class sentence_transformers sbert_ce_default_activation_function"""
 )
-"""The fields of any family's config.json that code outside its table reads."""
-HARMLESS = names(
+"""The config.json fields of every family that are read outside its `settings` table."""
+IGNORED = names(
     """_name_or_path name_or_path finetuning_task task_specific_params prefix dtype torch_dtype
     initializer_range gradient_checkpointing classifier_dropout chunk_size_feed_forward
     _attn_implementation_autoset attn_implementation return_dict output_past torchscript
     use_bfloat16 tf_legacy_loss sep_token_id eos_token_ids cross_attention_hidden_size"""
 )
-"""Provenance, initialisation, dropout and speed, and what only a pipeline's caller can ask for."""
+"""Fields for metadata, initialisation, dropout, speed and pipelines, which change no output."""
 FIXED = {
     "quantization_config": None,
     "per_layer_config": None,
@@ -44,92 +44,99 @@ FIXED = {
 
 @dataclass(frozen=True)
 class Head:
-    """How a family serves one task.
+    """A model family's head for one task.
 
     Attributes:
-        architectures: the classes of transformers that do. The first is the one exported.
-        links: the tensors that lie outside the body.
-        options: the task's options, as those classes fix them.
-        needs: options of `model`, without which Plait's head would differ from theirs.
+        architectures: the transformers classes that have this head. Exports use the first.
+        links: the head's weights.
+        options: the task options that those classes imply.
+        needs: the `model` options without which Plait's head would differ from theirs.
     """
 
     architectures: Sequence[str]
     links: Sequence[Link] = ()
-    options: Places = field(default_factory=dict)
-    needs: Places = field(default_factory=dict)
+    options: FlatOptions = field(default_factory=dict)
+    needs: FlatOptions = field(default_factory=dict)
 
     def unmet(self, model: dict[str, Any]) -> list[str]:
-        places = flat(model)
+        """Describe each of `needs` that the `model` options do not meet."""
+        places = flatten(model)
         return [
-            f"model.{place} is {spelt(places.get(place))}, not {spelt(value)}"
-            for place, value in self.needs.items()
-            if places.get(place) != value
+            f"model.{name} is {format_value(places.get(name))}, not {format_value(value)}"
+            for name, value in self.needs.items()
+            if places.get(name) != value
         ]
 
 
 class Converter(Part, kind="converter"):
-    """Tables, read in both directions. Its name is the `model_type` in config.json."""
+    """Converts one model family to and from transformers. It is named after a `model_type`."""
 
-    always: ClassVar[Places]
-    """The options of `model` that every checkpoint of the family has."""
+    always: ClassVar[FlatOptions]
+    """The `model` options that every checkpoint of the family has."""
     settings: ClassVar[Mapping[str, Setting]]
-    """By key of config.json, the options of `model` that it decides."""
+    """For each key of config.json, the `model` options that it sets."""
     aliases: ClassVar[Mapping[str, str]] = {}
-    """Other keys that transformers accepts for those of `settings`."""
+    """Other names that transformers accepts for the keys of `settings`."""
     fixed_fields: ClassVar[Mapping[str, Any]] = {}
     """The family's keys that Plait supports at one value only, and does not export."""
     known_fields: ClassVar[Collection[str]] = ()
-    """The family's other keys that its code reads, or that cannot change the output."""
+    """The family's other keys that the converter reads, or that cannot change the output."""
     controls: ClassVar[Mapping[str, tuple[str, int]]] = {}
-    """For pad, bos or eos, the key that holds its id, and that key's default."""
+    """For pad, bos or eos, the key that holds the token's id, and that key's default."""
     prefix: ClassVar[str] = ""
-    """What the body's names begin with in a checkpoint that has a head."""
+    """The prefix of the backbone's weight names in a checkpoint that has a head."""
     body: ClassVar[Sequence[Link]]
+    """The backbone's weights."""
     heads: ClassVar[Mapping[str, Head]]
-    """By task. The first is that of a checkpoint which names no architecture."""
+    """The head for each task. The first is used if a checkpoint names no architecture."""
     constants: ClassVar[tuple[str, ...]] = ()
-    """How the names end of stored tensors that the family itself never learns or reads."""
+    """The name suffixes of stored tensors that transformers neither trains nor reads."""
     tokenizer_model: ClassVar[str] = ""
-    """The usual type of model in its tokenizer.json. It settles a tie in exporting."""
+    """The usual model type in the family's tokenizer.json. It breaks ties when exporting."""
 
     @classmethod
     def known(cls) -> Iterator["Converter"]:
+        """Yield an instance of every named converter class."""
         for family in cls.__subclasses__():
             if family.name:
                 yield family(family.Options())
             yield from family.known()
 
     def recipe(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Return the recipe that describes the checkpoint."""
         config = self.read_config(checkpoint)
-        known = {*FOLLOWED, *HARMLESS, *generation_config.ALL}
+        known = {*SUPPORTED, *IGNORED, *generation_config.ALL}
         known |= {*self.settings, *self.aliases, *self.known_fields}
         problems = Fields(known, {**FIXED, **self.fixed_fields}).check(
             checkpoint, CONFIG, checkpoint.config
         )
         if problems := problems + self.unsupported(config):
-            raise checkpoint.error(f"{cannot_follow(CONFIG, problems)} Choose another checkpoint.")
+            raise checkpoint.error(
+                f"{unsupported_message(CONFIG, problems)} Choose another checkpoint."
+            )
         try:
             task = self.task(checkpoint)
-        except (UnsupportedHead, NotCached):  # `check` raises it, unless only the body is wanted
+        # `check` raises this again, unless only the backbone is loaded.
+        except (UnsupportedHead, NotCached):
             task = {"task": next(iter(self.heads))}
         return {"model": self.model(config), **task, **self.tokenizers(checkpoint)}
 
     def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
-        """Refuse a checkpoint that Plait can build on, but cannot run as its library does."""
+        """Raise an error if Plait can fine-tune the checkpoint but not run it as it is."""
         self.task(checkpoint)
 
     def read_config(self, checkpoint: Checkpoint) -> Config:
-        """config.json under the keys of `settings`, with what other files change in it."""
+        """Return config.json with aliases resolved and overrides from other files applied."""
         config = checkpoint.config
         aliased = {key: config[alias] for alias, key in self.aliases.items() if alias in config}
         return self.completed(config | aliased)
 
     def completed(self, config: Config) -> Config:
-        """`config` with any defaults that follow from its other keys."""
+        """Return `config` with the defaults that depend on its other keys filled in."""
         return config
 
     def unsupported(self, config: Config) -> list[str]:
-        """A clause for each value that the table has no meaning for."""
+        """Describe each value in `config` that `settings` does not support."""
         return [
             unsupported(key, config[key], expected)
             for key, setting in self.settings.items()
@@ -137,29 +144,30 @@ class Converter(Part, kind="converter"):
         ]
 
     def model(self, config: Config) -> dict[str, Any]:
-        """The recipe's `model`. An unsupported value counts as absent."""
+        """Return the recipe's `model` section. An unsupported value is treated as absent."""
         places = dict(self.always)
         for key, setting in self.settings.items():
             value = config.get(key)
             places |= setting.read(setting.default if setting.expects(value) else value)
-        return nested(places)
+        return unflatten(places)
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        """The recipe's `task`, and any other section that goes with it."""
-        served = {name: task for task, head in self.heads.items() for name in head.architectures}
-        architecture, *_ = checkpoint.config.get("architectures") or served
-        if architecture not in served:
+        """Return the recipe's `task` section, and any sections that go with it."""
+        tasks = {name: task for task, head in self.heads.items() for name in head.architectures}
+        architecture, *_ = checkpoint.config.get("architectures") or tasks
+        if architecture not in tasks:
             raise UnsupportedHead(
                 checkpoint,
-                f"the architecture {architecture} is not supported. Those of {self.name} that "
-                f"are: {', '.join(served)}.",
+                f"the architecture {architecture} is not supported. The supported {self.name} "
+                f"architectures are: {', '.join(tasks)}.",
             )
-        task = served[architecture]
+        task = tasks[architecture]
         if self.heads[task].unmet(self.model(self.read_config(checkpoint))):
-            task = next(iter(self.heads))  # the body is still worth having
-        return {"task": {"type": task, **nested(self.heads[task].options)}}
+            task = next(iter(self.heads))  # The backbone can still be used.
+        return {"task": {"type": task, **unflatten(self.heads[task].options)}}
 
     def tokenizers(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """Return the recipe's tokenizer sections."""
         # The tokenizer reads the folder, so each file that it may use is fetched here.
         older: tuple[str, ...] = ("special_tokens_map.json", "added_tokens.json")
         if "added_tokens_decoder" in tokenizer_config.read(checkpoint):
@@ -174,20 +182,20 @@ class Converter(Part, kind="converter"):
                 checkpoint.need("vocab.json")
             elif not checkpoint.find("vocab.txt"):
                 raise checkpoint.error(
-                    "has no tokenizer.json, vocab.txt or merges.txt. Have transformers write the "
-                    "first into a folder with the model: `AutoTokenizer.from_pretrained(NAME)"
-                    ".save_pretrained(FOLDER)`."
+                    "has no tokenizer.json, vocab.txt or merges.txt. Save a tokenizer.json in "
+                    "the model's folder with "
+                    "`AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)`."
                 )
         named = {"type": "file", "path": str(checkpoint.folder)}
         return {"tokenizer": named | self.vocabulary(self.read_config(checkpoint))}
 
     def vocabulary(self, config: Config) -> dict[str, Any]:
-        """The tokenizer's options that config.json decides."""
+        """Return the tokenizer options that config.json sets."""
         ids = {role: config.get(key, default) for role, (key, default) in self.controls.items()}
         return ids | {"size": config.get("vocab_size")}
 
-    def config(self, run: RunContext, places: Places) -> Config:
-        """config.json for a run whose `model` has these options."""
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
+        """Return the config.json for a run whose `model` options are `places`."""
         vocabulary = run.model.vocabularies["target"]
         ids = {f"{role}_token_id": getattr(vocabulary, role) for role in ("pad", "bos", "eos")}
         ids |= {key: getattr(vocabulary, role) for role, (key, _) in self.controls.items()}
@@ -196,27 +204,27 @@ class Converter(Part, kind="converter"):
         return {"model_type": self.name, "vocab_size": size, **settings, **ids}
 
     def architecture(self, run: RunContext) -> str:
-        """The class of transformers that a run is exported as."""
+        """Return the transformers class that the run is exported as."""
         return self.heads[run.task.name].architectures[0]
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
-        """Any other JSON files to export, by name."""
+        """Return any other JSON files to export, by name."""
         return {}
 
     def links(self, task: str, config: Config) -> list[Link]:
-        """Every row for a task, under the names of a checkpoint that has a head."""
+        """Return all the links for a task, named as in a checkpoint that has a head."""
         head = self.heads[task].links if task in self.heads else ()
         return [*(link.within("", self.prefix) for link in self.body), *head]
 
 
 TRANSLATION_TOKENS = 512
-"""A translator's default cap, beyond twice the source. An answer can far outrun its instruction."""
+"""A translator's default limit on new tokens, beyond twice the source length."""
 CONTINUATION_TOKENS = 256
-"""A language model's default cap, as in the text-generation pipeline of transformers."""
+"""A language model's default limit, as in the text-generation pipeline of transformers."""
 
 
-class GeneratingConverter(Converter):
-    """Adds the search, the length cap and the end tokens."""
+class GenerativeConverter(Converter):
+    """A converter that also handles the generation settings: search, length and stop tokens."""
 
     @property
     def translates(self) -> bool:
@@ -240,22 +248,22 @@ class GeneratingConverter(Converter):
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         task, generation = super().task(checkpoint)["task"], self.generation(checkpoint)
-        cap = generation.new_tokens
+        limit = generation.new_tokens
         if not self.translates:
-            task["new_tokens"] = CONTINUATION_TOKENS if cap is None else cap
+            task["new_tokens"] = CONTINUATION_TOKENS if limit is None else limit
             if generation.total_tokens is not None:
                 task["total_tokens"] = generation.total_tokens
                 del task["new_tokens"]
-        elif cap is None:
+        elif limit is None:
             task["output_extra"] = TRANSLATION_TOKENS
         else:
-            task |= {"output_ratio": 0, "output_extra": cap}
+            task |= {"output_ratio": 0, "output_extra": limit}
         if self.translates and self.cleans_up_spaces(checkpoint):
             task["clean_up_spaces"] = True
         return {"task": task, "search": generation.search}
 
     def cleans_up_spaces(self, checkpoint: Checkpoint) -> bool:
-        """transformers ignores `clean_up_tokenization_spaces` for a BPE tokenizer.json."""
+        """Return whether transformers applies `clean_up_tokenization_spaces`, which BPE skips."""
         if not tokenizer_config.read(checkpoint).get("clean_up_tokenization_spaces"):
             return False
         if not checkpoint.find_alternative("tokenizer.json"):
@@ -269,31 +277,33 @@ class GeneratingConverter(Converter):
         if (generation := self.generation(checkpoint)).problems:
             raise UnsupportedHead(
                 checkpoint,
-                f"{cannot_follow(generation.file, generation.problems)} To decode without that, "
-                "remove it from a copy of the checkpoint.",
+                f"{unsupported_message(generation.file, generation.problems)} Remove them from a "
+                "copy of the checkpoint to decode without them.",
             )
         tokenizer = run.tokenizers["source"]
-        generic = tokenizer_config.kind(checkpoint) in ("PreTrained", "TokenizersBackend")
+        generic = tokenizer_config.class_stem(checkpoint) in ("PreTrained", "TokenizersBackend")
         ended = tokenizer.frame([0]) == ([0, tokenizer.vocabulary.eos], [0, None])
         if self.translates and generic and not ended:
             raise UnsupportedHead(
                 checkpoint,
-                "the `post_processor` of its tokenizer.json does not just add the end token to a "
-                "source, as Plait does.",
+                "the `post_processor` of its tokenizer.json differs from Plait's, which only "
+                "appends the end token to a source.",
             )
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         roles = ("pad_token_id", "bos_token_id", "decoder_start_token_id")
         ids = {key: config[key] for key in roles if key in config}
-        return {generation_config.FILE: ids | generation_config.of_run(run) | self.cap(run)}
+        return {
+            generation_config.FILE: ids | generation_config.from_run(run) | self.length_limit(run)
+        }
 
-    def cap(self, run: RunContext) -> Config:
-        """The run's length cap, as fields of generation_config.json."""
+    def length_limit(self, run: RunContext) -> Config:
+        """Return the run's limit on output length, as fields of generation_config.json."""
         options = run.task.options.dump()
         if options.get("total_tokens"):
             return {"max_length": options["total_tokens"]}
         if not self.translates:
             return {"max_new_tokens": max(options["new_tokens"], 1)}
-        # transformers has one cap for all sources, so this is that of the longest one trained on.
-        cap = int(options["output_ratio"] * options["max_length"]) + options["output_extra"]
-        return {"max_new_tokens": max(cap, 1)}
+        # transformers has one limit for all sources, so use that of the longest training source.
+        limit = int(options["output_ratio"] * options["max_length"]) + options["output_extra"]
+        return {"max_new_tokens": max(limit, 1)}

@@ -1,4 +1,4 @@
-"""`plait export --to hf`."""
+"""The `hf` exporter, which writes a run as a checkpoint for the transformers library."""
 
 import json
 from collections.abc import Sequence
@@ -12,12 +12,12 @@ from plait import PlaitError
 from plait.interfaces import Exporter, RunContext, Tokenizer
 from plait_hub.checkpoint import CONFIG, SAFETENSORS, Config
 from plait_hub.converter import Converter
-from plait_hub.importer import own_tensors, summary
-from plait_hub.mappings import Link, Places, flat, matches, spelt
+from plait_hub.importer import summarize, unique_tensors
+from plait_hub.mappings import FlatOptions, Link, find_links, flatten, format_value
 
 
 class HubExporter(Exporter, name="hf"):
-    """A folder for the transformers library, with a configuration, weights and the tokenizer."""
+    """A transformers checkpoint folder, with the configuration, weights and tokenizer."""
 
     def write(self, run: RunContext, path: Path) -> None:
         from safetensors.torch import save
@@ -27,9 +27,9 @@ class HubExporter(Exporter, name="hf"):
                 "a checkpoint holds one model, so it cannot express `combine`. Export with "
                 "`--set combine=null`."
             )
-        converter = family_of(run, _tokenizer_model_type(run))
+        converter = _choose_converter(run, _tokenizer_model_type(run))
         head = converter.heads[run.task.name]
-        config = converter.config(run, places_of(run))
+        config = converter.config(run, _model_options(run))
         config["architectures"] = [converter.architecture(run)]
         files = {
             CONFIG: config,
@@ -48,70 +48,76 @@ class HubExporter(Exporter, name="hf"):
 
 
 def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
-    ours = own_tensors(run.model)
-    if homeless := [name for name in ours if not matches(links, name)]:
+    ours = unique_tensors(run.model)
+    if unmapped := [name for name in ours if not find_links(links, name)]:
         raise PlaitError(
-            f"transformers has no place for these weights: {summary(homeless)}. "
-            "Train without the part or the objective that they belong to."
+            f"transformers has no counterpart for these weights: {summarize(unmapped)}. Train "
+            "without the part or objective that they belong to."
         )
     theirs: dict[str, Tensor] = {}
     for name, tensor in ours.items():
-        link, key = matches(links, name)[0]
+        link, key = find_links(links, name)[0]
         unit = getattr(run.model.get_submodule(name.rpartition(".")[0]), "unit", 1)
         written = link.write(tensor.detach().cpu() * unit, theirs.get(key))
         theirs[key] = written.clone(memory_format=torch.contiguous_format)
     return theirs
 
 
-def places_of(run: RunContext) -> Places:
-    return _spelt_out(flat(run.model.options.dump()), run)
+def _model_options(run: RunContext) -> FlatOptions:
+    return _resolve_defaults(flatten(run.model.options.dump()), run)
 
 
-def family_of(run: RunContext, tokenizer_model: str) -> Converter:
-    serving = [each for each in Converter.known() if run.task.name in each.heads]
-    if not serving:
+def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
+    """Return the converter whose model family can express the run."""
+    candidates = [each for each in Converter.known() if run.task.name in each.heads]
+    if not candidates:
         tasks = sorted({task for each in Converter.known() for task in each.heads})
         raise PlaitError(
-            f"transformers has no model for the task {run.task.name}. "
-            f"Those that can be exported are {', '.join(tasks)}."
+            f"transformers has no model for the task {run.task.name}. The tasks that can be "
+            f"exported are {', '.join(tasks)}."
         )
-    found = {each: _obstacles(each, run) for each in serving}
-    best = min(found, key=lambda each: (len(found[each]), each.tokenizer_model != tokenizer_model))
-    if found[best]:
-        types = [each for each in found[best] if each.split()[0].endswith(".type")]
+    found = {each: _mismatches(each, run) for each in candidates}
+    closest = min(
+        found, key=lambda each: (len(found[each]), each.tokenizer_model != tokenizer_model)
+    )
+    if found[closest]:
+        types = [each for each in found[closest] if each.split()[0].endswith(".type")]
         raise PlaitError(
-            f"no family of transformers can express this run. The nearest is {best.name}, but "
-            f"{'; '.join(types or found[best])}. Train with those options, or start from one of "
-            "its checkpoints with `init`."
+            f"no transformers architecture can express this run. The nearest is {closest.name}, "
+            f"but {'; '.join(types or found[closest])}. Train with those options, or start from "
+            "one of its checkpoints with `init`."
         )
-    return best
+    return closest
 
 
-def _obstacles(converter: Converter, run: RunContext) -> list[str]:
-    ours = places_of(run)
+def _mismatches(converter: Converter, run: RunContext) -> list[str]:
+    """Describe the options that change on a round trip through the family's config.json."""
+    ours = _model_options(run)
     config = converter.config(run, ours)
-    back = type(run.model.options).model_validate(converter.model(config))
-    theirs = _spelt_out(flat(back.dump()), run)
-    unsupported = converter.unsupported(config) + converter.heads[run.task.name].unmet(back.dump())
-    task = flat(run.task.options.dump())
-    pairs = {f"model.{place}": (ours.get(place), theirs.get(place)) for place in ours | theirs}
-    for place, value in converter.heads[run.task.name].options.items():
-        pairs[f"task.{place}"] = task.get(place), value
+    round_trip = type(run.model.options).model_validate(converter.model(config))
+    theirs = _resolve_defaults(flatten(round_trip.dump()), run)
+    unsupported = converter.unsupported(config) + converter.heads[run.task.name].unmet(
+        round_trip.dump()
+    )
+    task = flatten(run.task.options.dump())
+    pairs = {f"model.{name}": (ours.get(name), theirs.get(name)) for name in ours | theirs}
+    for name, value in converter.heads[run.task.name].options.items():
+        pairs[f"task.{name}"] = task.get(name), value
     return unsupported + [
-        f"{place} is {spelt(own)}, not {spelt(other)}"
-        for place, (own, other) in pairs.items()
-        if own != other and not place.endswith("dropout")  # which only training sees
+        f"{name} is {format_value(own)}, not {format_value(other)}"
+        for name, (own, other) in pairs.items()
+        if own != other and not name.endswith("dropout")  # Dropout only affects training.
     ]
 
 
-def _spelt_out(places: Places, run: RunContext) -> Places:
-    """With one spelling for each model: no width is left to a default."""
-    usual = places["dim"]
-    places["dim"] = places["embedding.dim"] = places.get("embedding.dim") or usual
+def _resolve_defaults(places: FlatOptions, run: RunContext) -> FlatOptions:
+    """Fill in default sizes and tying, so that equal models have equal options."""
+    default_dim = places["dim"]
+    places["dim"] = places["embedding.dim"] = places.get("embedding.dim") or default_dim
     for stack in "encoder", "decoder":
         if places.get(f"{stack}.type") != "transformer":
             continue
-        dim = places[f"{stack}.dim"] = places[f"{stack}.dim"] or usual
+        dim = places[f"{stack}.dim"] = places[f"{stack}.dim"] or default_dim
         places[f"{stack}.feed_forward"] = places[f"{stack}.feed_forward"] or 4 * dim
         for site in f"{stack}.self_attention", f"{stack}.attention":
             if places.get(f"{site}.type") == "multi_head" and not places[f"{site}.head_dim"]:
@@ -126,24 +132,24 @@ def _spelt_out(places: Places, run: RunContext) -> Places:
 
 
 Files = dict[str, Any]
-"""By name: bytes, or else JSON."""
+"""File contents by name: bytes, or a value to write as JSON."""
 
 
 def _tokenizer_model_type(run: RunContext) -> str:
-    """That of the tokenizer.json, if there will be one."""
-    return "" if _marian(run) else str(_specification(run)["model"].get("type", ""))
+    """Return the model type of the tokenizer.json, or an empty string if there will be none."""
+    return "" if _uses_sentencepiece(run) else str(_tokenizer_json(run)["model"].get("type", ""))
 
 
 def _tokenizer_files(run: RunContext, config: Config) -> Files:
-    if _marian(run) and config["model_type"] == "marian":
+    if _uses_sentencepiece(run) and config["model_type"] == "marian":
         return _marian_files(run)
-    specification, tokenizer = _specification(run), run.tokenizers["source"]
-    if _cleans_up(run) and specification["model"].get("type") == "BPE":
+    tokenizer_json, tokenizer = _tokenizer_json(run), run.tokenizers["source"]
+    if _cleans_up_spaces(run) and tokenizer_json["model"].get("type") == "BPE":
         raise PlaitError(
             "transformers does not apply `task.clean_up_spaces` to a BPE tokenizer. Export with "
             "`--set task.clean_up_spaces=false`."
         )
-    names = {token["id"]: token["content"] for token in specification["added_tokens"]}
+    names = {token["id"]: token["content"] for token in tokenizer_json["added_tokens"]}
     ids = {role: config[f"{role}_token_id"] for role in ("pad", "bos", "eos")}
     ids |= {"unk": tokenizer.vocabulary.unk, "mask": tokenizer.vocabulary.mask}
     segmented = config.get("type_vocab_size", 1) > 1
@@ -154,7 +160,7 @@ def _tokenizer_files(run: RunContext, config: Config) -> Files:
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", *["token_type_ids"] * segmented, "attention_mask"],
-        "clean_up_tokenization_spaces": _cleans_up(run),
+        "clean_up_tokenization_spaces": _cleans_up_spaces(run),
         "truncation_side": tokenizer.truncation_side,
         **{f"{role}_token": names[id_] for role, id_ in ids.items() if id_ is not None},
         **({"model_max_length": min(limits)} if limits else {}),
@@ -163,34 +169,36 @@ def _tokenizer_files(run: RunContext, config: Config) -> Files:
     if run.model.decoder is None:
         single, pair = _template(tokenizer, [0]), _template(tokenizer, [0], [0])
     else:
-        begun = run.task.options.dump().get("begin_prompts")
-        single = ["A", ids["eos"]] if run.model.encoder else [*[ids["bos"]] * bool(begun), "A"]
+        adds_bos = run.task.options.dump().get("begin_prompts")
+        single = ["A", ids["eos"]] if run.model.encoder else [*[ids["bos"]] * bool(adds_bos), "A"]
         pair = [*single, *("B" if each == "A" else each for each in single)]
-        settings |= {"add_bos_token": True} if begun else {}
+        settings |= {"add_bos_token": True} if adds_bos else {}
     second = len(single) if segmented else len(pair)
-    specification["post_processor"] = {
+    tokenizer_json["post_processor"] = {
         "type": "TemplateProcessing",
-        "single": [_item(each, 0, names) for each in single],
-        "pair": [_item(each, int(place >= second), names) for place, each in enumerate(pair)],
+        "single": [_template_item(each, 0, names) for each in single],
+        "pair": [
+            _template_item(each, int(index >= second), names) for index, each in enumerate(pair)
+        ],
         "special_tokens": {
             names[id_]: {"id": names[id_], "ids": [id_], "tokens": [names[id_]]}
             for id_ in pair
             if isinstance(id_, int)
         },
     }
-    return {"tokenizer.json": specification, "tokenizer_config.json": settings}
+    return {"tokenizer.json": tokenizer_json, "tokenizer_config.json": settings}
 
 
-def _cleans_up(run: RunContext) -> bool:
+def _cleans_up_spaces(run: RunContext) -> bool:
     return bool(run.task.options.dump().get("clean_up_spaces"))
 
 
-def _specification(run: RunContext) -> dict[str, Any]:
+def _tokenizer_json(run: RunContext) -> dict[str, Any]:
     tokenizer = run.tokenizers["source"]
     if run.tokenizers["target"] is not tokenizer:
         raise PlaitError(
-            "a tokenizer.json serves both sides, so it cannot express `target_tokenizer`. "
-            "Train with one `tokenizer`."
+            "a checkpoint has one tokenizer.json for source and target, so it cannot express "
+            "`target_tokenizer`. Train with one `tokenizer`."
         )
     if not hasattr(tokenizer, "as_tokenizer_json"):
         raise PlaitError(
@@ -201,17 +209,20 @@ def _specification(run: RunContext) -> dict[str, Any]:
 
 
 def _template(tokenizer: Tokenizer, *texts: Sequence[int]) -> list[int | str]:
-    ids, owners = tokenizer.frame(*texts)
-    return [id_ if owner is None else "AB"[owner] for id_, owner in zip(ids, owners, strict=True)]
+    ids, sequence_ids = tokenizer.frame(*texts)
+    return [
+        id_ if sequence_id is None else "AB"[sequence_id]
+        for id_, sequence_id in zip(ids, sequence_ids, strict=True)
+    ]
 
 
-def _item(item: int | str, segment: int, names: dict[int, str]) -> dict[str, Any]:
+def _template_item(item: int | str, segment: int, names: dict[int, str]) -> dict[str, Any]:
     if isinstance(item, str):
         return {"Sequence": {"id": item, "type_id": segment}}
     return {"SpecialToken": {"id": names[item], "type_id": segment}}
 
 
-def _marian(run: RunContext) -> bool:
+def _uses_sentencepiece(run: RunContext) -> bool:
     return all(hasattr(each, "as_sentencepiece") for each in run.tokenizers.values())
 
 
@@ -228,6 +239,6 @@ def _marian_files(run: RunContext) -> Files:
         "tokenizer_config.json": {
             "tokenizer_class": "MarianTokenizer",
             "separate_vocabs": separate,
-            "clean_up_tokenization_spaces": _cleans_up(run),
+            "clean_up_tokenization_spaces": _cleans_up_spaces(run),
         },
     }

@@ -1,4 +1,4 @@
-"""A checkpoint's generation_config.json as a recipe's `search` and length cap, and back."""
+"""Converts between generation_config.json and a recipe's `search` and length limit."""
 
 import math
 from typing import Any
@@ -8,13 +8,13 @@ from plait.interfaces import RunContext
 from plait_hub.checkpoint import CONFIG, Checkpoint, Config, Fields, names, unsupported
 
 FILE = "generation_config.json"
-FOLLOWED = names(
+SUPPORTED = names(
     """bos_token_id eos_token_id decoder_start_token_id forced_eos_token_id max_length
     max_new_tokens min_length min_new_tokens do_sample num_beams num_return_sequences temperature
     top_k top_p min_p repetition_penalty no_repeat_ngram_size bad_words_ids suppress_tokens
     length_penalty early_stopping renormalize_logits"""
 )
-HARMLESS = names(
+IGNORED = names(
     """pad_token_id transformers_version _from_model_config _commit_hash use_cache
     cache_implementation cache_config max_cache_len compile_config disable_compile low_memory
     prefill_chunk_size continuous_batching_config remove_invalid_values output_attentions
@@ -23,7 +23,7 @@ HARMLESS = names(
     assistant_confidence_threshold prompt_lookup_num_tokens max_matching_ngram_size
     assistant_early_exit assistant_lookbehind target_lookbehind"""
 )
-"""These change only the speed or what else is returned, or need a field that is refused."""
+"""Fields that change only the speed or the extra outputs, or that need an unsupported field."""
 FIXED = {
     "num_beam_groups": 1,
     "encoder_repetition_penalty": 1,
@@ -43,10 +43,10 @@ FIXED = {
     ),
 }
 FIXED_IN_SAMPLING = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
-ALL = FOLLOWED | HARMLESS | FIXED.keys() | FIXED_IN_SAMPLING.keys()
+ALL = SUPPORTED | IGNORED | FIXED.keys() | FIXED_IN_SAMPLING.keys()
 
 DEFAULT_MAX_LENGTH = 20
-"""The default of transformers, which many files repeat. It is not the checkpoint's choice."""
+"""The default of transformers. Many files repeat it, so it is treated as unset."""
 MAX_TOKENS = 100_000
 RENAMED = {
     "size": "num_beams",
@@ -55,16 +55,16 @@ RENAMED = {
     "min_tokens": "min_new_tokens",
     "renormalize": "renormalize_logits",
 }
-"""The options of Plait's searches that transformers has under another name."""
+"""Plait's search options that have another name in transformers."""
 
 
 class GenerationConfig:
     """Reads generation_config.json, or the same fields of config.json if there is no such file.
 
     Attributes:
-        search: the recipe's section.
-        new_tokens, total_tokens: the length cap, without or with the prompt, if it has one.
-        problems: a description of each value that Plait cannot follow, and has left out.
+        search: the recipe's `search` section.
+        new_tokens, total_tokens: the length limit, if any, without or with the prompt.
+        problems: a description of each unsupported value, which has been left out.
     """
 
     def __init__(self, checkpoint: Checkpoint, *, encoder_decoder: bool) -> None:
@@ -75,12 +75,12 @@ class GenerationConfig:
         self._given = {name: value for name, value in content.items() if value is not None}
         fixed = FIXED | (FIXED_IN_SAMPLING if self._given.get("do_sample") else {})
         self.problems = Fields(ALL, fixed).check(checkpoint, self.file, content)
-        self.ends = self._ids("eos_token_id") or _listed(checkpoint.config.get("eos_token_id"))
+        self.ends = self._ids("eos_token_id") or _as_list(checkpoint.config.get("eos_token_id"))
         self.start = self._given.get(
             "decoder_start_token_id" if encoder_decoder else "bos_token_id"
         )
         self.search = self._search() | self._rules(encoder_decoder)
-        self.new_tokens, self.total_tokens = self._cap(encoder_decoder)
+        self.new_tokens, self.total_tokens = self._length_limit(encoder_decoder)
 
     def _search(self) -> dict[str, Any]:
         beams = self._number("num_beams", 1, 1)
@@ -92,7 +92,7 @@ class GenerationConfig:
         stepwise = shared | ({"penalize": "logits"} if penalty > 1 else {})
         if self._given.get("do_sample"):
             if beams > 1:
-                self._refuse("num_beams", "1, as `do_sample` needs")
+                self._add_problem("num_beams", "1, as `do_sample` needs")
             return stepwise | {
                 "type": "sample",
                 "temperature": self._number("temperature", 1.0, 1e-30, 1e6),
@@ -105,7 +105,7 @@ class GenerationConfig:
         if beams == 1:
             return stepwise | {"type": "greedy"}
         if (early := self._given.get("early_stopping", False)) not in (True, False, "never"):
-            self._refuse("early_stopping", "true, false or never")
+            self._add_problem("early_stopping", "true, false or never")
             early = False
         return shared | {
             "type": "beam",
@@ -120,20 +120,20 @@ class GenerationConfig:
         # `min_length` counts the decoder's start token, or a language model's whole prompt.
         shortest = self._number("min_length", 0, 0)
         if shortest > 1 and not encoder_decoder and "min_new_tokens" not in self._given:
-            self._refuse("min_length", "0 (`min_new_tokens` is supported)")
+            self._add_problem("min_length", "0 (`min_new_tokens` is supported)")
         words = self._given.get("bad_words_ids", [])
         if not (isinstance(words, list) and all(each and _are_ids(each) for each in words)):
-            self._refuse("bad_words_ids", "lists of token ids")
+            self._add_problem("bad_words_ids", "lists of token ids")
             words = []
         banned = [each for each in words if len(each) > 1 or each[0] not in self.ends]
         banned += [[id_] for id_ in self._ids("suppress_tokens")]
         least = self._number("min_new_tokens", max(shortest - 1, 0), 0)
         return {"min_tokens": least, "banned": banned}
 
-    def _cap(self, encoder_decoder: bool) -> tuple[int | None, int | None]:
-        forced = self._ids("forced_eos_token_id")  # which takes the last position
+    def _length_limit(self, encoder_decoder: bool) -> tuple[int | None, int | None]:
+        forced = self._ids("forced_eos_token_id")  # It takes the last position.
         if self.ends and not set(forced) <= set(self.ends):
-            self._refuse("forced_eos_token_id", "an end token")
+            self._add_problem("forced_eos_token_id", "an end token")
         if "max_new_tokens" in self._given:
             return min(self._number("max_new_tokens", 1, 1), MAX_TOKENS) - bool(forced), None
         longest = self._number("max_length", DEFAULT_MAX_LENGTH, 2)
@@ -143,26 +143,26 @@ class GenerationConfig:
         return (longest - 1, None) if encoder_decoder else (None, longest)
 
     def _number(self, name: str, default: Any, low: float, high: float = math.inf) -> Any:
-        """A field's value, which must be a whole number if the default is."""
+        """Return a field's value, which must be an integer if the default is one."""
         value = self._given.get(name, default)
         if type(value) in (int, type(default)) and low <= value <= high:
             return value
-        kind = "a whole number" if type(default) is int else "a number"
-        self._refuse(name, f"{kind} from {low:g}" + f" to {high:g}" * (high < math.inf))
+        kind = "an integer" if type(default) is int else "a number"
+        self._add_problem(name, f"{kind} from {low:g}" + f" to {high:g}" * (high < math.inf))
         return default
 
     def _ids(self, name: str) -> list[int]:
-        if _are_ids(ids := _listed(self._given.get(name))):
+        if _are_ids(ids := _as_list(self._given.get(name))):
             return ids
-        self._refuse(name, "a token id or a list of them")
+        self._add_problem(name, "a token id or a list of them")
         return []
 
-    def _refuse(self, name: str, expected: str) -> None:
+    def _add_problem(self, name: str, expected: str) -> None:
         self.problems.append(unsupported(name, self._given[name], expected))
 
 
-def of_run(run: RunContext) -> Config:
-    """The fields that make transformers decode as the run does, apart from its length cap."""
+def from_run(run: RunContext) -> Config:
+    """Return the fields that make transformers decode as the run does, except for the length."""
     assert run.search is not None
     search = run.search.options.dump()
     kind = search.pop("type")
@@ -184,23 +184,23 @@ def of_run(run: RunContext) -> Config:
         )
     if search.pop("seed", 0):
         notice("A checkpoint cannot hold `search.seed`. Call `transformers.set_seed` instead.")
-    if kind == "sample":  # transformers would otherwise take the 50 likeliest
+    if kind == "sample":  # transformers would otherwise default to top_k=50.
         search |= {"top_k": search["top_k"] or 0, "min_p": search["min_p"] or None}
     if kind == "beam":
         search["early_stopping"] = search["early_stopping"] or False
     vocabulary, banned = run.model.vocabularies["target"], search.pop("banned")
-    never = vocabulary.control - {vocabulary.eos, *vocabulary.stop}
+    suppressed = vocabulary.control - {vocabulary.eos, *vocabulary.stop}
     fields = {RENAMED.get(name, name): value for name, value in search.items()} | {
         "do_sample": kind == "sample",
         "min_new_tokens": search["min_tokens"] or None,
         "eos_token_id": list(vocabulary.stop) or vocabulary.eos,
-        "suppress_tokens": sorted(never.union(*(x for x in banned if len(x) == 1))) or None,
+        "suppress_tokens": sorted(suppressed.union(*(x for x in banned if len(x) == 1))) or None,
         "bad_words_ids": [each for each in banned if len(each) > 1] or None,
     }
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _listed(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 

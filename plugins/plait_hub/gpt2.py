@@ -1,25 +1,25 @@
-"""GPT-2 (Radford et al. 2019)."""
+"""The converter for GPT-2."""
 
 from typing import Any
 
 from plait.interfaces import RunContext
 from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
-from plait_hub.converter import GeneratingConverter, Head
+from plait_hub.converter import GenerativeConverter, Head
 from plait_hub.mappings import (
     Choice,
+    FlatOptions,
+    FusedQkv,
     Link,
     Number,
-    Places,
-    Third,
     Transposed,
     activation,
-    only,
+    only_value,
     within,
 )
 
 
-class Gpt2(GeneratingConverter, name="gpt2"):
+class Gpt2(GenerativeConverter, name="gpt2"):
     """A pre-norm decoder with learned positions (Radford et al. 2019)."""
 
     always = {
@@ -42,7 +42,7 @@ class Gpt2(GeneratingConverter, name="gpt2"):
             True, {each: {"decoder.self_attention.scale": each} for each in (True, False)}
         ),
         "tie_word_embeddings": Choice(True, {True: {"tie": "auto"}, False: {"tie": "none"}}),
-        "scale_attn_by_inverse_layer_idx": only(False),
+        "scale_attn_by_inverse_layer_idx": only_value(False),
     }
     aliases = {
         "hidden_size": "n_embd",
@@ -65,9 +65,9 @@ class Gpt2(GeneratingConverter, name="gpt2"):
             "decoder.layers.#.",
             "h.#.",
             Link("self_attention.norm", "ln_1"),
-            Third("self_attention.body.attention.query", "attn.c_attn", 0),
-            Third("self_attention.body.attention.key", "attn.c_attn", 1),
-            Third("self_attention.body.attention.value", "attn.c_attn", 2),
+            FusedQkv("self_attention.body.attention.query", "attn.c_attn", 0),
+            FusedQkv("self_attention.body.attention.key", "attn.c_attn", 1),
+            FusedQkv("self_attention.body.attention.value", "attn.c_attn", 2),
             Transposed("self_attention.body.attention.output", "attn.c_proj"),
             Link("feed_forward.norm", "ln_2"),
             Transposed("feed_forward.body.expand", "mlp.c_fc"),
@@ -85,13 +85,13 @@ class Gpt2(GeneratingConverter, name="gpt2"):
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         sections, config = super().task(checkpoint), self.read_config(checkpoint)
-        ids, (begun, _) = self.vocabulary(config), _added_to_prompt(checkpoint)
+        ids, (adds_bos, _) = self.vocabulary(config), _added_to_prompt(checkpoint)
         sections["task"] |= {
-            "context": "sentence" if begun and ids["bos"] != ids["eos"] else "running",
+            "context": "sentence" if adds_bos and ids["bos"] != ids["eos"] else "running",
             "length": config.get("n_positions", self.settings["n_positions"].default),
-            "begin_prompts": begun,
+            "begin_prompts": adds_bos,
         }
-        return sections | {"objectives": ["next_token"]}  # whatever task it is opened for
+        return sections | {"objectives": ["next_token"]}  # This holds for any task.
 
     def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
         super().check(checkpoint, run)
@@ -101,15 +101,15 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         if headless and checkpoint.find(sentence_transformers.MODULES):
             problem = (
                 f"its {sentence_transformers.MODULES} makes it a sentence-transformers model, "
-                "which Plait follows only for BERT and its relatives."
+                "which Plait supports only for BERT and its relatives."
             )
         elif _added_to_prompt(checkpoint)[1]:
             problem = (
-                "its tokenizer ends each prompt with a control token (`add_eos_token`, or the "
+                "its tokenizer ends each prompt with a special token (`add_eos_token`, or the "
                 "`post_processor` of tokenizer.json), which Plait does not."
             )
         elif self.cleans_up_spaces(checkpoint):
-            problem = "Plait cannot follow `clean_up_tokenization_spaces` in a language model."
+            problem = "Plait does not support `clean_up_tokenization_spaces` in a language model."
         else:
             return
         raise UnsupportedHead(checkpoint, problem)
@@ -118,16 +118,17 @@ class Gpt2(GeneratingConverter, name="gpt2"):
         named, pad = super().vocabulary(config), config.get("pad_token_id")
         return named | {"pad": named["eos"] if pad is None else pad}
 
-    def config(self, run: RunContext, places: Places) -> Config:
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
         config = super().config(run, places)
         config["embd_pdrop"] = config["resid_pdrop"]
-        if run.task.options.dump()["context"] == "running":  # a line begins where another ends
+        # The end token also starts the next line.
+        if run.task.options.dump()["context"] == "running":
             config["bos_token_id"] = config["eos_token_id"]
         return config
 
 
 def _added_to_prompt(checkpoint: Checkpoint) -> tuple[bool, bool]:
-    """Whether the tokenizer puts a control token before a prompt, and whether after it."""
+    """Return whether the tokenizer puts a special token before a prompt, and one after it."""
     if not checkpoint.find_alternative("tokenizer.json"):
         config = tokenizer_config.read(checkpoint)
         return bool(config.get("add_bos_token")), bool(config.get("add_eos_token"))

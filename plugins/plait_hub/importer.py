@@ -1,4 +1,4 @@
-"""`hf:NAME` as a RUN."""
+"""The `hf` importer, which opens a transformers checkpoint as a run."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,14 +18,14 @@ from plait_hub.checkpoint import (
     tensor_files,
 )
 from plait_hub.converter import Converter
-from plait_hub.mappings import matches
+from plait_hub.mappings import find_links
 
 ADAPTER = "adapter_config.json"
-OLD_NAMES = {"gamma": "weight", "beta": "bias"}
+LEGACY_NAMES = {"gamma": "weight", "beta": "bias"}
 
 
 class HubImporter(Importer, name="hf"):
-    """A checkpoint of the transformers library: hf:NAME on the Hugging Face Hub, or a folder."""
+    """A transformers checkpoint: hf:NAME on the Hugging Face Hub, or a folder."""
 
     def __init__(self, options: "HubImporter.Options", source: str) -> None:
         super().__init__(options, source)
@@ -64,55 +64,63 @@ class HubImporter(Importer, name="hf"):
         head = converter.heads.get(run.task.name)
         if head and (unmet := head.unmet(run.model.options.dump())):
             raise self.checkpoint.error(
-                f"Plait's head for {run.task.name} would differ from its own: {'; '.join(unmet)}. "
-                "Choose another task."
+                f"Plait's head for {run.task.name} would differ from the checkpoint's: "
+                f"{'; '.join(unmet)}. Choose another task."
             )
         weights, missing = self._read(run)
         if missing:
-            raise self._lacks(run, missing)
+            raise self._missing_weights_error(run, missing)
         return weights
 
     def body(self, run: RunContext) -> Mapping[str, Tensor]:
         weights, missing = self._read(run)
         if not all(map(_head_of, missing)):
-            raise self._lacks(run, missing)
-        if not (lacking := sorted(set(map(_head_of, missing)))):
+            raise self._missing_weights_error(run, missing)
+        if not (missing_heads := sorted(set(map(_head_of, missing)))):
             return weights
-        notice(f"{self.source} lacks the weights of these heads: {', '.join(lacking)}.")
-        for name in lacking:
+        notice(f"{self.source} lacks the weights of these heads: {', '.join(missing_heads)}.")
+        for name in missing_heads:
             del run.model.heads[name]
-        return {name: each for name, each in weights.items() if _head_of(name) not in lacking}
+        return {name: each for name, each in weights.items() if _head_of(name) not in missing_heads}
 
-    def _lacks(self, run: RunContext, missing: Mapping[str, str]) -> PlaitError:
+    def _missing_weights_error(self, run: RunContext, missing: Mapping[str, str]) -> PlaitError:
         problem = (
             f"lacks these weights, which the task {run.task.name} needs: "
-            f"{summary(list(missing.values()))}."
+            f"{summarize(list(missing.values()))}."
         )
         if all(map(_head_of, missing)):
             return UnsupportedHead(self.checkpoint, problem)
         return self.checkpoint.error(f"{problem} Use the files that were saved together.")
 
     def _read(self, run: RunContext) -> tuple[dict[str, Tensor], dict[str, str]]:
-        """The tensors that it has of the run's model, and its names for those that it lacks."""
+        """Return the weights found, and the checkpoint's names for those that are missing."""
         converter, tensors = self.converter, read_tensors(self.checkpoint)
-        stored = {_plain(name, converter): tensor for name, tensor in tensors.items()}
+        stored = {_canonical_name(name, converter): tensor for name, tensor in tensors.items()}
         links = converter.links(run.task.name, converter.read_config(self.checkpoint))
-        wanted = own_tensors(run.model)
+        wanted = unique_tensors(run.model)
         weights, used, missing = {}, set(), {}
         for ours in wanted:
-            rows = {_plain(theirs, converter): link for link, theirs in matches(links, ours)}
-            if present := [key for key in rows if key in stored]:
-                weights[ours] = rows[present[0]].read(stored[present[0]])
+            sources = {
+                _canonical_name(theirs, converter): link for link, theirs in find_links(links, ours)
+            }
+            if present := [key for key in sources if key in stored]:
+                weights[ours] = sources[present[0]].read(stored[present[0]])
                 if weights[ours].shape != wanted[ours].shape:
                     raise self.checkpoint.error(
-                        f"{present[0]} is {list(stored[present[0]].shape)}, which does not fit its "
-                        f"{CONFIG} and tokenizer. Use the files that were saved together."
+                        f"{present[0]} has the shape {list(stored[present[0]].shape)}, which does "
+                        f"not fit its {CONFIG} and tokenizer. Use the files that were saved "
+                        "together."
                     )
                 used.update(present)
             else:
-                missing[ours] = next(iter(rows), ours)
-        unused = [key for key in _unused(stored, used) if not key.endswith(converter.constants)]
-        output = {_plain(theirs, converter) for _, theirs in matches(links, "heads.tokens.weight")}
+                missing[ours] = next(iter(sources), ours)
+        unused = [
+            key for key in _unused_names(stored, used) if not key.endswith(converter.constants)
+        ]
+        output = {
+            _canonical_name(theirs, converter)
+            for _, theirs in find_links(links, "heads.tokens.weight")
+        }
         if "tokens" in run.model.heads and (untied := sorted(output.intersection(unused))):
             raise self.checkpoint.error(
                 f"its {CONFIG} ties the output layer to the embedding, but {untied[0]} differs "
@@ -121,26 +129,26 @@ class HubImporter(Importer, name="hf"):
         for file, fields in self.checkpoint.unknown_fields.items():
             notice(
                 f"Plait does not know these fields in the {file} of {self.source}, and ignores "
-                f"them: {summary(fields)}."
+                f"them: {summarize(fields)}."
             )
         if unused:
-            notice(f"These weights of {self.source} are unused: {summary(unused)}.")
+            notice(f"These weights of {self.source} are unused: {summarize(unused)}.")
         return weights, missing
 
 
 def _head_of(tensor: str) -> str:
-    """The head that one of a model's tensors is in. Empty for one of the body."""
+    """Return the name of the head that a tensor is in, or an empty string for the backbone."""
     return tensor.split(".")[1] if tensor.startswith("heads.") else ""
 
 
-def _plain(name: str, converter: Converter) -> str:
-    """The same with a head or without, and whichever words it has for a norm's weights."""
+def _canonical_name(name: str, converter: Converter) -> str:
+    """Remove the backbone's prefix, and replace the legacy names of LayerNorm's weights."""
     module, dot, last = name.removeprefix(converter.prefix).rpartition(".")
-    return module + dot + OLD_NAMES.get(last, last)
+    return module + dot + LEGACY_NAMES.get(last, last)
 
 
-def _unused(stored: Mapping[str, Tensor], used: set[str]) -> list[str]:
-    """A second copy of a tied table does not count."""
+def _unused_names(stored: Mapping[str, Tensor], used: set[str]) -> list[str]:
+    """Return the names of unused tensors, except for copies of a tied embedding matrix."""
 
     def is_copy(tensor: Tensor) -> bool:
         return tensor.dim() == 2 and any(torch.equal(tensor, stored[key]) for key in used)
@@ -148,14 +156,14 @@ def _unused(stored: Mapping[str, Tensor], used: set[str]) -> list[str]:
     return sorted(key for key in stored.keys() - used if not is_copy(stored[key]))
 
 
-def own_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """A tied tensor comes once, under its first name."""
+def unique_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """Return the state dict with each tied tensor listed once, under its first name."""
     first: dict[int, tuple[str, Tensor]] = {}
     for name, tensor in model.state_dict(keep_vars=True).items():
         first.setdefault(id(tensor), (name, tensor))
     return dict(first.values())
 
 
-def summary(names: Sequence[str]) -> str:
-    """The first few, and how many follow."""
+def summarize(names: Sequence[str]) -> str:
+    """List the first few names, and count the rest."""
     return ", ".join(names[:8]) + f" and {len(names) - 8} more" * (len(names) > 8)

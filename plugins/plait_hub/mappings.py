@@ -1,4 +1,4 @@
-"""The rows of a converter's table between config.json and a recipe's `model` section."""
+"""The entries of a converter's tables: config keys to options, and weight names to names."""
 
 import re
 from abc import ABC, abstractmethod
@@ -9,30 +9,30 @@ from typing import Any, Self
 from torch import Tensor
 from torch.nn import functional
 
-Places = dict[str, Any]
-"""Options by their dotted names, such as `encoder.self_attention.heads`."""
+FlatOptions = dict[str, Any]
+"""Options keyed by their dotted names, such as `encoder.self_attention.heads`."""
 
 
 class Setting(ABC):
-    """One key of config.json. `default` is what transformers takes when the key is absent."""
+    """One key of config.json. `default` is the value that transformers uses if it is absent."""
 
     default: Any
 
     @abstractmethod
     def expects(self, value: Any) -> str | None:
-        """What should stand in place of `value`, or None if it will do."""
+        """Describe the supported values if `value` is not one, or else return None."""
 
     @abstractmethod
-    def read(self, value: Any) -> Places:
-        """The options that say the same."""
+    def read(self, value: Any) -> FlatOptions:
+        """Return the model options that correspond to `value`."""
 
     @abstractmethod
-    def write(self, places: Places) -> Any:
-        """The key's value for these options. If none fits, any value: the exporter checks."""
+    def write(self, places: FlatOptions) -> Any:
+        """Return the key's value for these options, or any value if none matches."""
 
 
 class Number(Setting):
-    """A number that goes to each of `places`, less `offset`."""
+    """A numeric key. Its value, minus `offset`, is given to each of the options in `places`."""
 
     def __init__(self, default: float, *places: str, offset: int = 0) -> None:
         self.default, self.places, self.offset = default, places, offset
@@ -40,33 +40,37 @@ class Number(Setting):
     def expects(self, value: Any) -> str | None:
         return None if type(value) in (int, float) else "a number"
 
-    def read(self, value: Any) -> Places:
+    def read(self, value: Any) -> FlatOptions:
         return dict.fromkeys(self.places, value - self.offset)
 
-    def write(self, places: Places) -> Any:
+    def write(self, places: FlatOptions) -> Any:
         value = places.get(self.places[0])
         return self.default if value is None else value + self.offset
 
 
 class Choice(Setting):
-    """One of a few values, each with the options that it stands for."""
+    """A key with a few possible values. `meanings` maps each value to model options."""
 
-    def __init__(self, default: Any, meanings: Mapping[Any, Places]) -> None:
+    def __init__(self, default: Any, meanings: Mapping[Any, FlatOptions]) -> None:
         self.default, self.meanings = default, meanings
 
     def expects(self, value: Any) -> str | None:
-        return None if value in list(self.meanings) else " or ".join(map(spelt, self.meanings))
+        return (
+            None if value in list(self.meanings) else " or ".join(map(format_value, self.meanings))
+        )
 
-    def read(self, value: Any) -> Places:
+    def read(self, value: Any) -> FlatOptions:
         return self.meanings[value]
 
-    def write(self, places: Places) -> Any:
-        fitting = (value for value, own in self.meanings.items() if own.items() <= places.items())
-        return next(fitting, self.default)
+    def write(self, places: FlatOptions) -> Any:
+        matching = (
+            value for value, options in self.meanings.items() if options.items() <= places.items()
+        )
+        return next(matching, self.default)
 
 
-def only(value: Any) -> Choice:
-    """A key whose other values Plait cannot follow."""
+def only_value(value: Any) -> Choice:
+    """Return the setting for a key of which Plait supports only this value."""
     return Choice(value, {value: {}})
 
 
@@ -76,75 +80,77 @@ def activation(default: str, *places: str) -> Choice:
     return Choice(default, {key: dict.fromkeys(places, ours) for key, ours in names.items()})
 
 
-def both(name: str) -> tuple[str, str]:
-    """An option or a module of the encoder and of the decoder."""
+def in_both_stacks(name: str) -> tuple[str, str]:
+    """Return the dotted names of an option or module in the encoder and in the decoder."""
     return f"encoder.{name}", f"decoder.{name}"
 
 
-def nested(places: Places) -> dict[str, Any]:
+def unflatten(places: FlatOptions) -> dict[str, Any]:
     tree: dict[str, Any] = {}
-    for place, value in places.items():
-        *path, name = place.split(".")
+    for path, value in places.items():
+        *parents, name = path.split(".")
         branch = tree
-        for step in path:
-            branch = branch.setdefault(step, {})
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
         branch[name] = value
     return tree
 
 
-def flat(tree: Mapping[str, Any], above: str = "") -> Places:
-    places: Places = {}
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> FlatOptions:
+    places: FlatOptions = {}
     for name, value in tree.items():
-        place = above + name
-        places |= flat(value, f"{place}.") if isinstance(value, dict) else {place: value}
+        path = prefix + name
+        places |= flatten(value, f"{path}.") if isinstance(value, dict) else {path: value}
     return places
 
 
-def spelt(value: object) -> str:
-    """As JSON and YAML write it."""
+def format_value(value: object) -> str:
+    """Format a value as JSON and YAML write it."""
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)
 
 
 @dataclass(frozen=True)
 class Link:
-    """A module or a tensor under Plait's name and the checkpoint's. `#` is a layer's number.
+    """Maps a module's or tensor's name in Plait (`ours`) to that in a checkpoint (`theirs`).
 
-    A subclass changes the layout on the way.
+    `#` stands for the layer index. A subclass can convert the tensor in `read` and `write`.
     """
 
     ours: str
     theirs: str
 
     def translate(self, name: str) -> str | None:
-        """The checkpoint's name for one of the model's tensors, if this row is about it."""
+        """Return the checkpoint's name for a model tensor, or None if this link does not match."""
         pattern = re.escape(self.ours).replace(r"\#", r"(?P<layer>\d+)")
         if match := re.fullmatch(rf"{pattern}(?P<end>\.weight|\.bias|)", name):
             return self.theirs.replace("#", match.groupdict().get("layer", "")) + match["end"]
         return None
 
     def read(self, theirs: Tensor) -> Tensor:
+        """Convert a checkpoint's tensor to Plait's layout."""
         return theirs
 
     def write(self, ours: Tensor, earlier: Tensor | None) -> Tensor:
-        """`earlier` is what other rows have written under the same name."""
+        """Convert a tensor for export. `earlier` is what other links wrote under the same name."""
         return ours
 
     def within(self, ours: str, theirs: str) -> Self:
+        """Return a copy with these prefixes added to the two names."""
         return replace(self, ours=ours + self.ours, theirs=theirs + self.theirs)
 
 
-def matches(links: Sequence[Link], ours: str) -> list[tuple[Link, str]]:
-    """The rows about a tensor, each with the checkpoint's name for it. The first is preferred."""
+def find_links(links: Sequence[Link], ours: str) -> list[tuple[Link, str]]:
+    """Return the links that match a tensor, each with its checkpoint name, in priority order."""
     return [(link, theirs) for link in links if (theirs := link.translate(ours))]
 
 
 def within(ours: str, theirs: str, *links: Link) -> list[Link]:
-    """Rows whose names all begin alike."""
+    """Add these prefixes to the names of all the links."""
     return [link.within(ours, theirs) for link in links]
 
 
 def attention(ours: str, theirs: str, names: str) -> list[Link]:
-    """`names` are the checkpoint's for the query, key, value and output projections."""
+    """Link the query, key, value and output projections to the checkpoint's four `names`."""
     links = map(Link, ("query", "key", "value", "output"), names.split())
     return within(f"{ours}.body.attention.", theirs, *links)
 
@@ -160,8 +166,8 @@ class Transposed(Link):
 
 
 @dataclass(frozen=True)
-class Third(Link):
-    """One of three transposed linear layers that are stored side by side."""
+class FusedQkv(Link):
+    """The query, key or value part of a fused projection that is stored transposed."""
 
     index: int
 
@@ -175,7 +181,7 @@ class Third(Link):
 
 @dataclass(frozen=True)
 class Shifted(Link):
-    """A table whose first `rows` are never used."""
+    """An embedding matrix whose first `rows` rows are never used."""
 
     rows: int
 
@@ -187,7 +193,7 @@ class Shifted(Link):
 
 
 class Scaled(Link):
-    """A table that is stored already multiplied by the root of its width."""
+    """An embedding matrix that is stored already multiplied by the square root of its width."""
 
     def read(self, theirs: Tensor) -> Tensor:
         return theirs.float() * float(theirs.size(1) ** -0.5)
@@ -207,7 +213,7 @@ class Row(Link):
 
 
 class FirstRowOnly(Link):
-    """A table of which the checkpoint only ever reads the first row."""
+    """An embedding matrix of which the checkpoint only ever uses the first row."""
 
     def read(self, theirs: Tensor) -> Tensor:
         return theirs[:1].repeat(len(theirs), 1)

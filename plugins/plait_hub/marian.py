@@ -1,4 +1,4 @@
-"""Marian (Junczys-Dowmunt et al. 2018)."""
+"""The converter for Marian, the architecture of the OPUS-MT models."""
 
 from typing import Any
 
@@ -7,17 +7,17 @@ import torch
 from plait.interfaces import RunContext
 from plait_hub import tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, names
-from plait_hub.converter import GeneratingConverter, Head
+from plait_hub.converter import GenerativeConverter, Head
 from plait_hub.mappings import (
     Choice,
+    FlatOptions,
     Link,
     Number,
-    Places,
     Row,
     activation,
     attention,
-    both,
-    only,
+    in_both_stacks,
+    only_value,
     within,
 )
 
@@ -36,13 +36,13 @@ POSITIONS = 1024
 """The default of `max_position_embeddings`."""
 
 
-class Marian(GeneratingConverter, name="marian"):
+class Marian(GenerativeConverter, name="marian"):
     """The OPUS-MT translators: the original Transformer (Junczys-Dowmunt et al. 2018)."""
 
     always = {
-        **dict.fromkeys(both("type"), "transformer"),
-        **dict.fromkeys(both("norm"), "post"),
-        **dict.fromkeys(both("position.interleaved"), False),
+        **dict.fromkeys(in_both_stacks("type"), "transformer"),
+        **dict.fromkeys(in_both_stacks("norm"), "post"),
+        **dict.fromkeys(in_both_stacks("position.interleaved"), False),
     }
     settings = {
         "d_model": Number(1024, "dim"),
@@ -54,17 +54,17 @@ class Marian(GeneratingConverter, name="marian"):
         ),
         "encoder_ffn_dim": Number(4096, "encoder.feed_forward"),
         "decoder_ffn_dim": Number(4096, "decoder.feed_forward"),
-        "activation_function": activation("gelu", *both("activation")),
+        "activation_function": activation("gelu", *in_both_stacks("activation")),
         "scale_embedding": Choice(False, {on: {"embedding.scale": on} for on in (True, False)}),
-        "dropout": Number(0.1, *both("dropout")),
+        "dropout": Number(0.1, *in_both_stacks("dropout")),
         "attention_dropout": Number(
-            0.0, *both("self_attention.dropout"), "decoder.attention.dropout"
+            0.0, *in_both_stacks("self_attention.dropout"), "decoder.attention.dropout"
         ),
-        "tie_word_embeddings": only(True),
-        "static_position_embeddings": only(True),
-        "normalize_before": only(False),
-        "normalize_embedding": only(False),
-        "add_final_layer_norm": only(False),
+        "tie_word_embeddings": only_value(True),
+        "static_position_embeddings": only_value(True),
+        "normalize_before": only_value(False),
+        "normalize_embedding": only_value(False),
+        "add_final_layer_norm": only_value(False),
     }
     aliases = {
         "hidden_size": "d_model",
@@ -103,7 +103,7 @@ class Marian(GeneratingConverter, name="marian"):
         settings = tokenizer_config.read(checkpoint)
         if added := _added_tokens(checkpoint, settings):
             raise checkpoint.error(
-                f"Plait cannot follow the added tokens of a SentencePiece tokenizer, such as "
+                "Plait does not support added tokens in a SentencePiece tokenizer, such as "
                 f"{added[0]}. Choose another checkpoint."
             )
         target = {"type": "sentencepiece", "ids": str(ids), **self.vocabulary(config)}
@@ -117,19 +117,19 @@ class Marian(GeneratingConverter, name="marian"):
             "target_tokenizer": target | {"path": str(checkpoint.need("target.spm"))},
         }
 
-    def config(self, run: RunContext, places: Places) -> Config:
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
         source, target = (run.model.embedding_of(side).table for side in ("source", "target"))
         vocabulary = run.model.vocabularies["target"]
         longest = run.task.options.dump()["max_input_length"] or POSITIONS - 1
         return super().config(run, places) | {
-            "max_position_embeddings": max(longest, self.cap(run)["max_new_tokens"]) + 1,
+            "max_position_embeddings": max(longest, self.length_limit(run)["max_new_tokens"]) + 1,
             SHARED: source is not None and target is not None and torch.equal(source, target),
             "decoder_vocab_size": vocabulary.size,
             "forced_eos_token_id": vocabulary.eos,
         }
 
     def links(self, task: str, config: Config) -> list[Link]:
-        # Two tokenizers mean two tables here, which start out equal if the checkpoint has one.
+        # Each tokenizer has its own embedding matrix. Both load from `shared` if there is one.
         tables = {"embedding.vectors": "encoder", "target_embedding.vectors": "decoder"}
         shared = [Link(ours, "model.shared") for ours in tables if config.get(SHARED, True)]
         own = [Link(ours, f"model.{stack}.embed_tokens") for ours, stack in tables.items()]
@@ -137,7 +137,7 @@ class Marian(GeneratingConverter, name="marian"):
 
 
 def _added_tokens(checkpoint: Checkpoint, settings: Config) -> list[str]:
-    """The tokens that were added to the vocabulary, other than control and language tokens."""
+    """Return the tokens added to the vocabulary, other than special tokens and language codes."""
     if "added_tokens_decoder" in settings:
         added = [token["content"] for token in settings["added_tokens_decoder"].values()]
     else:

@@ -1,4 +1,4 @@
-"""The files in which the sentence-transformers library says how states become one vector."""
+"""Reads and writes the configuration files of the sentence-transformers library."""
 
 from typing import Any
 
@@ -8,10 +8,10 @@ from plait_hub.checkpoint import (
     Config,
     Fields,
     UnsupportedHead,
-    cannot_follow,
-    damaged,
+    corrupted_error,
     names,
     unsupported,
+    unsupported_message,
 )
 
 MODULES = "modules.json"
@@ -26,7 +26,7 @@ POOLINGS = {
     "max": ("max", "max_tokens"),
     "last": ("lasttoken", "lasttoken"),
 }
-"""By Plait's name: the value of `pooling_mode`, and the end of the older `pooling_mode_*` flag."""
+"""For each pooling: its `pooling_mode`, and the suffix of its `pooling_mode_*` flag."""
 OTHER_FLAGS = ("mean_sqrt_len_tokens", "weightedmean_tokens")
 ACTIVATIONS = {
     True: "torch.nn.modules.activation.Sigmoid",
@@ -46,13 +46,13 @@ POOLING_FIELDS = Fields(
 NORMALIZE_FIELDS = Fields(
     (), dict.fromkeys(["module_input_name", "module_output_name"], "sentence_embedding")
 )
-PASSED_ON = """model_args model_kwargs tokenizer_args processor_kwargs config_args config_kwargs
-    processing_kwargs tokenizer_name_or_path query_expansion"""
+OVERRIDE_FIELDS = """model_args model_kwargs tokenizer_args processor_kwargs config_args
+    config_kwargs processing_kwargs tokenizer_name_or_path query_expansion"""
 """Fields of sentence_bert_config.json that override the other files or the call to the model."""
 
 
 def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    """The options of `embed`, if the checkpoint has such files."""
+    """Return the options of the `embed` task, or None if the checkpoint lacks these files."""
     modules = _modules(checkpoint)
     if not modules:
         return None
@@ -61,11 +61,11 @@ def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
         others = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
         raise UnsupportedHead(
             checkpoint,
-            f"{MODULES} lists {', '.join(others or kinds)}, and Plait follows only a Transformer, "
+            f"{MODULES} lists {', '.join(others or kinds)}, and Plait supports only a Transformer, "
             "a Pooling and an optional Normalize, in that order.",
         )
     folders = dict(modules)
-    if "Normalize" in folders:  # which has a file only if a recent release saved it
+    if "Normalize" in folders:  # Only recent versions save a file for it.
         file = f"{folders['Normalize']}/config.json"
         if checkpoint.find_alternative(file):
             _fields(checkpoint, file, NORMALIZE_FIELDS)
@@ -82,7 +82,7 @@ def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
 
 
 def read_cross_encoder(checkpoint: Checkpoint, regression: bool) -> dict[str, Any]:
-    """The options of `classify` that a checkpoint saved as a CrossEncoder decides."""
+    """Return the options of the `classify` task that a CrossEncoder checkpoint sets."""
     config, options = checkpoint.config, {}
     own = config.get("sentence_transformers") or {}
     name = own.get("activation_fn") or config.get("sbert_ce_default_activation_function")
@@ -105,18 +105,18 @@ def read_cross_encoder(checkpoint: Checkpoint, regression: bool) -> dict[str, An
     if function not in supported:
         problem = unsupported("activation_fn", name, " or ".join(supported))
         raise UnsupportedHead(
-            checkpoint, cannot_follow("sentence-transformers settings", [problem])
+            checkpoint, unsupported_message("sentence-transformers configuration", [problem])
         )
     return {**options, "sigmoid": function == "Sigmoid"}
 
 
 def activation(sigmoid: bool) -> Config:
-    """The `sentence_transformers` field of a regression's config.json."""
+    """Return the `sentence_transformers` field of config.json for a regression model."""
     return {"activation_fn": ACTIVATIONS[sigmoid]}
 
 
 def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
-    """Each module that acts at inference, with its folder. The library's own lose their package."""
+    """Return the class name and folder of each module that runs at inference time."""
     try:
         listed = [(each["type"], each["path"]) for each in checkpoint.json(MODULES) or ()]
         modules = [
@@ -124,7 +124,7 @@ def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
             for kind, path in listed
         ]
     except (KeyError, TypeError, AttributeError) as error:
-        raise damaged(checkpoint.need(MODULES), error) from error
+        raise corrupted_error(checkpoint.need(MODULES), error) from error
     if path := dict(modules).get("Transformer"):
         raise UnsupportedHead(checkpoint, f"{MODULES} has its Transformer in the folder {path}.")
     return [(kind, path) for kind, path in modules if kind != "Dropout"]
@@ -133,7 +133,7 @@ def _modules(checkpoint: Checkpoint) -> list[tuple[str, str]]:
 def _fields(checkpoint: Checkpoint, file: str, fields: Fields = MODEL_FIELDS) -> Config:
     content = checkpoint.fields(file)
     if problems := fields.check(checkpoint, file, content):
-        raise UnsupportedHead(checkpoint, cannot_follow(file, problems))
+        raise UnsupportedHead(checkpoint, unsupported_message(file, problems))
     return content
 
 
@@ -146,13 +146,13 @@ def _pooling(checkpoint: Checkpoint, config: Config) -> str:
             return ours
     raise UnsupportedHead(
         checkpoint,
-        f"its pooling mode is {mode}, and Plait takes only one of "
+        f"its pooling mode is {mode}, and Plait supports only one of "
         f"{', '.join(theirs for theirs, _ in POOLINGS.values())}.",
     )
 
 
 def _max_length(checkpoint: Checkpoint, task: str) -> int | None:
-    """Checks sentence_bert_config.json, whose `do_lower_case` the tokenizer follows."""
+    """Validate sentence_bert_config.json, and return its `max_seq_length`."""
     embeds = task == "feature-extraction"
     output = {
         "method": "forward",
@@ -165,7 +165,7 @@ def _max_length(checkpoint: Checkpoint, task: str) -> int | None:
             "transformer_task": task,
             "modality_config": {"text": output},
             "module_output_name": "token_embeddings" if embeds else "scores",
-            **dict.fromkeys(PASSED_ON.split()),
+            **dict.fromkeys(OVERRIDE_FIELDS.split()),
         },
     )
     file = next(filter(checkpoint.find, (SETTINGS, *OLDER_SETTINGS)), SETTINGS)
@@ -183,7 +183,7 @@ def _prompt(checkpoint: Checkpoint, model: Config) -> str:
 
 
 def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, Any]:
-    """By name, the JSON that says what these options of `embed` say."""
+    """Return the JSON files, by name, that correspond to these options of the `embed` task."""
     pooling = options["pooling"] or {}
     name = pooling.get("type")
     if name not in POOLINGS or pooling.get("dense"):

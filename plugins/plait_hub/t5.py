@@ -1,21 +1,21 @@
-"""T5 (Raffel et al. 2020)."""
+"""The converter for T5 and Flan-T5."""
 
 from plait.interfaces import RunContext
 from plait_hub.checkpoint import Config, names
-from plait_hub.converter import GeneratingConverter, Head
+from plait_hub.converter import GenerativeConverter, Head
 from plait_hub.mappings import (
     Choice,
+    FlatOptions,
     Link,
     Number,
-    Places,
     Scaled,
     activation,
     attention,
-    both,
+    in_both_stacks,
     within,
 )
 
-ATTENTIONS = (*both("self_attention"), "decoder.attention")
+ATTENTIONS = (*in_both_stacks("self_attention"), "decoder.attention")
 
 
 def _attentions(name: str) -> list[str]:
@@ -44,14 +44,16 @@ def _stack(name: str, *attentions: tuple[str, str]) -> list[Link]:
     )
 
 
-class T5(GeneratingConverter, name="t5"):
+class T5(GenerativeConverter, name="t5"):
     """T5 and Flan-T5: RMS norms, relative positions and no biases (Raffel et al. 2020)."""
 
     always = {
-        **dict.fromkeys(both("type"), "transformer"),
-        **dict.fromkeys(both("position.type"), "relative"),
-        **dict.fromkeys(both("norm_type"), "rms"),
-        **dict.fromkeys([*both("bias"), *_attentions("bias"), *_attentions("scale")], False),
+        **dict.fromkeys(in_both_stacks("type"), "transformer"),
+        **dict.fromkeys(in_both_stacks("position.type"), "relative"),
+        **dict.fromkeys(in_both_stacks("norm_type"), "rms"),
+        **dict.fromkeys(
+            [*in_both_stacks("bias"), *_attentions("bias"), *_attentions("scale")], False
+        ),
         "output_bias": False,
     }
     settings = {
@@ -60,17 +62,17 @@ class T5(GeneratingConverter, name="t5"):
         "num_decoder_layers": Number(6, "decoder.layers"),
         "num_heads": Number(8, *_attentions("heads")),
         "d_kv": Number(64, *_attentions("head_dim")),
-        "d_ff": Number(2048, *both("feed_forward")),
-        "dense_act_fn": activation("relu", *both("activation")),
+        "d_ff": Number(2048, *in_both_stacks("feed_forward")),
+        "dense_act_fn": activation("relu", *in_both_stacks("activation")),
         "is_gated_act": Choice(
-            False, {on: dict.fromkeys(both("gated"), on) for on in (True, False)}
+            False, {on: dict.fromkeys(in_both_stacks("gated"), on) for on in (True, False)}
         ),
-        "relative_attention_num_buckets": Number(32, *both("position.buckets")),
-        "relative_attention_max_distance": Number(128, *both("position.max_distance")),
-        "layer_norm_epsilon": Number(1e-6, *both("norm_eps")),
-        "dropout_rate": Number(0.1, *both("dropout"), *_attentions("dropout")),
-        # A tied T5 divides its outputs by √dim. Dividing the table instead, and multiplying the
-        # inputs back, is the same model, and is what `scale` does.
+        "relative_attention_num_buckets": Number(32, *in_both_stacks("position.buckets")),
+        "relative_attention_max_distance": Number(128, *in_both_stacks("position.max_distance")),
+        "layer_norm_epsilon": Number(1e-6, *in_both_stacks("norm_eps")),
+        "dropout_rate": Number(0.1, *in_both_stacks("dropout"), *_attentions("dropout")),
+        # A tied T5 divides its decoder's outputs by √dim. It is equivalent to divide the embedding
+        # matrix instead and scale the inputs back up, which is what `embedding.scale` does.
         "tie_word_embeddings": Choice(
             True,
             {
@@ -109,7 +111,7 @@ class T5(GeneratingConverter, name="t5"):
     constants = ("EncDecAttention.relative_attention_bias.weight",)
 
     def completed(self, config: Config) -> Config:
-        # From its version 5, transformers calls every T5 tied, and keeps the fact in another key.
+        # Since version 5, transformers marks every T5 as tied and uses `scale_decoder_outputs`.
         tied = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True))
         layers = config.get("num_decoder_layers") or config.get("num_layers")
         # `feed_forward_proj` only gives the defaults of the two keys that the model reads.
@@ -120,7 +122,7 @@ class T5(GeneratingConverter, name="t5"):
         }
         return defaults | config | {"tie_word_embeddings": tied, "num_decoder_layers": layers}
 
-    def config(self, run: RunContext, places: Places) -> Config:
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
         config = super().config(run, places)
         name = "gated-" * config["is_gated_act"] + config["dense_act_fn"]
         return config | {"feed_forward_proj": name.replace("gated-gelu_new", "gated-gelu")}

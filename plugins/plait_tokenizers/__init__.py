@@ -1,4 +1,4 @@
-"""Tokenizers: subwords, words, characters, or one from a file."""
+"""Tokenizers: subwords, words, characters, n-grams, and pretrained tokenizers."""
 
 from plait import hookimpl
 from plait.interfaces import Part

@@ -1,4 +1,4 @@
-"""Unicode chores that the tokenizers share."""
+"""What the tokenizers share: the saved file, the `tokenizers` backend and `LearnedTokenizer`."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 
 from plait import PlaitError
 from plait.interfaces import Tokenizer, Vocabulary, option
-from plait_tokenizers.spans import Span, locate
+from plait_tokenizers.spans import Span, align_tokens
 
 
 @cache
@@ -24,8 +24,8 @@ def pattern(source: str) -> re.Pattern[str]:
     return compiled
 
 
-def checked(text: str) -> str:
-    """Refuse lone surrogates, which is how Python passes on bytes that it could not decode."""
+def check_unicode(text: str) -> str:
+    """Return the text, or raise if it has lone surrogates, which stand for undecodable bytes."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -39,40 +39,40 @@ VERSION = 1
 
 
 def write_state(folder: Path, content: dict[str, Any]) -> None:
-    saved = {"version": VERSION, "sha256": _digest(content), "content": content}
+    saved = {"version": VERSION, "sha256": _checksum(content), "content": content}
     (folder / STATE_FILE).write_text(json.dumps(saved, ensure_ascii=False), encoding="utf-8")
 
 
 def read_state(folder: Path) -> dict[str, Any]:
-    """What `write` was given. A checksum guards it, since a shifted id would garble silently."""
+    """Return what `write_state` saved. A checksum catches edits that would silently shift ids."""
     path = folder / STATE_FILE
-    mend = "Restore it from a copy, or train again."
+    fix = "Restore it from a copy, or train again."
     try:
         saved = json.loads(path.read_bytes())
-        version, intact = saved["version"], saved["sha256"] == _digest(saved["content"])
+        version, intact = saved["version"], saved["sha256"] == _checksum(saved["content"])
     except OSError as error:
-        raise PlaitError(f"cannot be read ({error.strerror}). {mend}", file=path) from error
+        raise PlaitError(f"cannot be read ({error.strerror}). {fix}", file=path) from error
     except (ValueError, KeyError, TypeError) as error:
-        raise PlaitError(f"is damaged or cut short. {mend}", file=path) from error
+        raise PlaitError(f"is corrupted or truncated. {fix}", file=path) from error
     if version != VERSION:
         raise PlaitError(f"has the unknown format version {version}. Upgrade Plait.", file=path)
     if not intact:
-        raise PlaitError(f"is damaged: it has changed since it was saved. {mend}", file=path)
+        raise PlaitError(f"is corrupted: it has changed since it was saved. {fix}", file=path)
     content: dict[str, Any] = saved["content"]
     return content
 
 
-def _digest(content: object) -> str:
+def _checksum(content: object) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-class Engine:
-    """Runs the content of a tokenizer.json."""
+class Backend:
+    """Runs a tokenizer.json with the `tokenizers` library, whose API changed in version 1."""
 
-    def __init__(self, specification: dict[str, Any]) -> None:
+    def __init__(self, tokenizer_json: dict[str, Any]) -> None:
         import tokenizers
 
-        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(specification))
+        loaded: Any = tokenizers.Tokenizer.from_str(json.dumps(tokenizer_json))
         self.tokenizer = loaded.compile() if hasattr(loaded, "compile") else loaded
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
@@ -87,27 +87,31 @@ class Engine:
 
 
 def added_token(id_: int, content: str, **flags: object) -> dict[str, Any]:
-    """An entry of a tokenizer.json's `added_tokens`. It is special unless `flags` say otherwise."""
+    """Return an entry for `added_tokens` in tokenizer.json. By default it is a special token."""
     off = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
     return {"id": id_, "content": content, "special": True, **off, **flags}
 
 
-CONTROL = ("<pad>", "<s>", "</s>", "<unk>")
-PAD, BOS, EOS, UNK = range(len(CONTROL))
+SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
+PAD, BOS, EOS, UNK = range(len(SPECIAL_TOKENS))
 
 
 class LearnedTokenizer(Tokenizer):
-    """Normalises, saves and loads. A subclass learns a state, as JSON, and works from it."""
+    """A tokenizer that is trained on the corpus.
 
-    control: ClassVar[tuple[str, ...]] = CONTROL
-    """How the first ids are spelt: padding, start, end, unknown, and any mask."""
+    This class normalises text, and saves and loads. A subclass learns a JSON-serialisable state,
+    and encodes and decodes with it.
+    """
+
+    special_tokens: ClassVar[tuple[str, ...]] = SPECIAL_TOKENS
+    """The tokens with the first ids: padding, start, end, unknown and, optionally, mask."""
 
     class Options(Tokenizer.Options):
-        lowercase: bool = option(False, "Put all text in lower case.")
+        lowercase: bool = option(False, "Convert all text to lower case.")
         normalize: Literal["none", "nfc", "nfd", "nfkc", "nfkd"] = option(
-            "none", "The Unicode normal form to put all text in."
+            "none", "The Unicode normalisation form to apply to all text."
         )
-        backward: bool = option(False, "Give each text's tokens from the last to the first.")
+        backward: bool = option(False, "Reverse each text's tokens, for a backward language model.")
 
     options: Options
 
@@ -118,11 +122,11 @@ class LearnedTokenizer(Tokenizer):
 
     @abstractmethod
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
-        """The state for these normalised texts. Its `tokens` take the ids after the controls."""
+        """Learn a state from normalised texts. Its `tokens` follow the special tokens."""
 
     @abstractmethod
     def _extend(self, texts: Iterable[str], most: int) -> dict[str, Any]:
-        """The present state, with up to `most` more `tokens` for these normalised texts."""
+        """Return the current state with up to `most` new `tokens` for these normalised texts."""
 
     @abstractmethod
     def _prepare(self) -> None:
@@ -135,23 +139,23 @@ class LearnedTokenizer(Tokenizer):
     def _decode(self, ids: list[int]) -> str: ...
 
     @abstractmethod
-    def _spellings(self, text: str) -> Iterable[bytes]:
-        """What each token of a normalised text holds of it, even a token that is unknown."""
+    def _token_bytes(self, text: str) -> Iterable[bytes]:
+        """Return the UTF-8 bytes that each token covers in a normalised text, even if unknown."""
 
     @property
     def vocabulary(self) -> Vocabulary:
-        self._check_ready()
+        self._check_fitted()
         return self._vocabulary
 
     def fit(self, texts: Iterable[str]) -> None:
-        self._adopt(self._learn(map(self._normalized, texts)))
+        self._set_state(self._learn(map(self._normalize, texts)))
 
     def grow(self, texts: Iterable[str], most: int) -> None:
-        self._check_ready()
-        self._adopt(self._extend(map(self._normalized, texts), most))
+        self._check_fitted()
+        self._set_state(self._extend(map(self._normalize, texts), most))
 
     def save(self, folder: Path) -> None:
-        self._check_ready()
+        self._check_fitted()
         write_state(folder, {"type": self.name, "options": dict(self.options), **self._state})
 
     def load(self, folder: Path) -> None:
@@ -163,59 +167,61 @@ class LearnedTokenizer(Tokenizer):
         # The vocabulary only fits text that is normalised and split as it was in training.
         self.options = self.Options(**state.pop("options"))
         self.backward = self.options.backward
-        self._adopt(state)
+        self._set_state(state)
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        self._check_ready()
-        encoded = self._encode([self._normalized(text) for text in texts])
+        self._check_fitted()
+        encoded = self._encode([self._normalize(text) for text in texts])
         return [ids[::-1] for ids in encoded] if self.backward else encoded
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        size, unseen = self.vocabulary.size, self.vocabulary.control - {UNK}
-        shown = ([i for i in ids if 0 <= i < size and i not in unseen] for ids in sequences)
-        return [self._decode(ids[::-1] if self.backward else ids) for ids in shown]
+        size, skipped = self.vocabulary.size, self.vocabulary.control - {UNK}
+        visible = ([i for i in ids if 0 <= i < size and i not in skipped] for ids in sequences)
+        return [self._decode(ids[::-1] if self.backward else ids) for ids in visible]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        self._check_ready()
+        self._check_fitted()
         return [self._tokens[each].replace(" ", "▁") for each in ids]
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
-        self._check_ready()
-        self._check_forward("tokens cannot be matched with words")
-        return [locate(text, self._spellings(self._normalized(text))) for text in texts]
+        self._check_fitted()
+        self._check_forward("tokens cannot be aligned with words")
+        return [align_tokens(text, self._token_bytes(self._normalize(text))) for text in texts]
 
     def as_tokenizer_json(self) -> dict[str, Any]:
-        """The content of a Hugging Face tokenizer.json that splits text in the same way."""
+        """Return the content of an equivalent Hugging Face tokenizer.json."""
         raise PlaitError(
             f"a tokenizer.json cannot express the `{self.name}` tokenizer. "
             "Train with `bpe` or `wordpiece`."
         )
 
-    def _adopt(self, state: dict[str, Any]) -> None:
+    def _set_state(self, state: dict[str, Any]) -> None:
         self._state = state
-        self._tokens: list[str] = [*self.control, *state["tokens"]]
-        self._vocabulary = Vocabulary(len(self._tokens), *range(len(self.control)))
+        self._tokens: list[str] = [*self.special_tokens, *state["tokens"]]
+        self._vocabulary = Vocabulary(len(self._tokens), *range(len(self.special_tokens)))
         self._prepare()
 
-    def _check_ready(self) -> None:
+    def _check_fitted(self) -> None:
         if not self._state:
-            raise PlaitError(f"The {self.name} tokenizer is empty. Call `fit` or `load` first.")
+            raise PlaitError(
+                f"The {self.name} tokenizer has no vocabulary yet. Call `fit` or `load` first."
+            )
 
     def _check_forward(self, problem: str) -> None:
         if self.backward:
             raise PlaitError(f"{problem} while `tokenizer.backward` is set. Train without it.")
 
     def _normalizers(self) -> list[dict[str, Any]]:
-        """What `_normalized` does, as a tokenizer.json says it."""
+        """Return the tokenizer.json normalizers that are equivalent to `_normalize`."""
         self._check_forward("no tokenizer.json can be written")
         form = [] if self.options.normalize == "none" else [self.options.normalize.upper()]
         return [{"type": name} for name in [*form, *["Lowercase"] * self.options.lowercase]]
 
     def _added_tokens(self) -> list[dict[str, Any]]:
-        return [added_token(id_, token) for id_, token in enumerate(self.control)]
+        return [added_token(id_, token) for id_, token in enumerate(self.special_tokens)]
 
-    def _normalized(self, text: str) -> str:
+    def _normalize(self, text: str) -> str:
         if self.options.normalize != "none":
             form: Any = self.options.normalize.upper()
             text = unicodedata.normalize(form, text)
-        return checked(text.lower() if self.options.lowercase else text)
+        return check_unicode(text.lower() if self.options.lowercase else text)

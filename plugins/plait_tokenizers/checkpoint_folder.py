@@ -1,4 +1,4 @@
-"""The tokenizer in a folder that the transformers library wrote, as a tokenizer.json's content.
+"""Reads the tokenizer files of a transformers checkpoint into one tokenizer.json.
 
 Older checkpoints have only BERT's vocab.txt, or GPT-2's vocab.json and merges.txt.
 """
@@ -9,16 +9,16 @@ from typing import Any, Literal
 
 from plait import PlaitError
 from plait_tokenizers.base import added_token
-from plait_tokenizers.special_tokens import MASKS, USUAL_NAMES, templates
+from plait_tokenizers.special_tokens import COMMON_NAMES, MASKS, parse_templates
 
 Json = dict[str, Any]
 FILES = ("tokenizer.json", "vocab.txt", "merges.txt")
-"""Any one of these shows such a folder."""
-PLAIN = ("Bert", "DistilBert", "Electra", "GPT2", "Roberta")
-"""The tokenizer classes that do nothing to text but what their vocabulary files say."""
-GENERIC = ("PreTrained", "TokenizersBackend")
+"""A folder with any one of these files holds a Hugging Face tokenizer."""
+VOCAB_ONLY_CLASSES = ("Bert", "DistilBert", "Electra", "GPT2", "Roberta")
+"""The tokenizer classes that their vocabulary files describe completely."""
+GENERIC_CLASSES = ("PreTrained", "TokenizersBackend")
 """The classes that run a tokenizer.json as it is, whatever tokenizer_config.json says."""
-FRAMINGS = {
+POST_PROCESSORS = {
     **dict.fromkeys(["Bert", "DistilBert", "Electra"], "BertProcessing"),
     **dict.fromkeys(["Roberta", "XLMRoberta"], "RobertaProcessing"),
 }
@@ -29,8 +29,8 @@ ROLES = {
     "eos": ("sep_token", "eos_token"),
     "mask": ("mask_token",),
 }
-CONTROL_FIELDS = ("unk_token", *(field for fields in ROLES.values() for field in fields))
-SPECIAL = {"[UNK]", "<unk>", *MASKS}.union(*USUAL_NAMES.values())
+SPECIAL_TOKEN_FIELDS = ("unk_token", *(field for fields in ROLES.values() for field in fields))
+SPECIAL = {"[UNK]", "<unk>", *MASKS}.union(*COMMON_NAMES.values())
 BERT_SETTINGS = {
     "do_lower_case": "lowercase",
     "strip_accents": "strip_accents",
@@ -39,70 +39,74 @@ BERT_SETTINGS = {
 
 
 def read(folder: Path) -> tuple[Json, Json]:
-    """The content of a tokenizer.json that acts as the folder's files do, and their settings."""
-    config, model = _json(folder / "tokenizer_config.json"), _json(folder / "config.json")
-    if "added_tokens_decoder" not in config:  # which replaces the two older files
-        config |= _json(folder / "special_tokens_map.json")
+    """Return a tokenizer.json that is equivalent to the folder's files, and their settings."""
+    config, model = _read_json(folder / "tokenizer_config.json"), _read_json(folder / "config.json")
+    if "added_tokens_decoder" not in config:  # That key replaces the two legacy files.
+        config |= _read_json(folder / "special_tokens_map.json")
     named_class = config.get("tokenizer_class") or model.get("tokenizer_class") or ""
     kind = named_class.removesuffix("Fast").removesuffix("Tokenizer")
-    specification = _json(folder / "tokenizer.json")
-    if not specification and kind and kind not in PLAIN:
+    tokenizer_json = _read_json(folder / "tokenizer.json")
+    if not tokenizer_json and kind and kind not in VOCAB_ONLY_CLASSES:
         raise PlaitError(
-            f"has no tokenizer.json, and its {named_class} splits text by code of its own, which "
-            "Plait lacks. Choose a checkpoint that has a tokenizer.json."
+            f"has no tokenizer.json, and its {named_class} splits text with custom code, which "
+            "Plait does not support. Choose a checkpoint that has a tokenizer.json."
         )
-    specification = specification or _from_vocabulary(folder, config)
-    _add_tokens(specification, config, _json(folder / "added_tokens.json"))
-    if kind not in GENERIC:
-        _configure(specification, config, kind)
-    unframed = kind in GENERIC or model.get("model_type") == "gpt2"
-    if model and unframed and not specification.get("post_processor"):
-        specification["post_processor"] = {"type": "Sequence", "processors": []}
-    if _json(folder / "sentence_bert_config.json").get("do_lower_case"):
-        _lowercase(specification)
-    return specification, config
+    tokenizer_json = tokenizer_json or _from_vocabulary(folder, config)
+    _add_tokens(tokenizer_json, config, _read_json(folder / "added_tokens.json"))
+    if kind not in GENERIC_CLASSES:
+        _apply_config(tokenizer_json, config, kind)
+    adds_no_tokens = kind in GENERIC_CLASSES or model.get("model_type") == "gpt2"
+    if model and adds_no_tokens and not tokenizer_json.get("post_processor"):
+        tokenizer_json["post_processor"] = {"type": "Sequence", "processors": []}
+    if _read_json(folder / "sentence_bert_config.json").get("do_lower_case"):
+        _add_lowercasing(tokenizer_json)
+    return tokenizer_json, config
 
 
-def unusual_roles(specification: Json, config: Json) -> dict[str, str]:
-    """By role, the control tokens that the settings name and that their spelling does not show."""
-    ids = _ids(specification)
+def custom_special_tokens(tokenizer_json: Json, config: Json) -> dict[str, str]:
+    """Return, by role, the configured special tokens that do not have a common name."""
+    ids = _token_ids(tokenizer_json)
     named = {
-        role: next(filter(None, (_content(config.get(field)) for field in fields)), "")
+        role: next(filter(None, (_token_text(config.get(field)) for field in fields)), "")
         for role, fields in ROLES.items()
     }
-    usual = {*SPECIAL, _content(config.get("unk_token"))}
-    return {role: token for role, token in named.items() if token in ids and token not in usual}
+    common = {*SPECIAL, _token_text(config.get("unk_token"))}
+    return {role: token for role, token in named.items() if token in ids and token not in common}
 
 
-def markers(specification: Json, config: Json) -> list[str]:
-    """The special tokens that have no role as control tokens, and so are there to be typed."""
+def markers(tokenizer_json: Json, config: Json) -> list[str]:
+    """Return the special tokens that have no role, such as [E1], which users are meant to type."""
     if config.get("split_special_tokens"):
         return []
-    control = SPECIAL | {_content(config.get(field)) for field in CONTROL_FIELDS}
-    _, pair = templates(specification.get("post_processor") or {})
+    standard = SPECIAL | {_token_text(config.get(field)) for field in SPECIAL_TOKEN_FIELDS}
+    _, pair = parse_templates(tokenizer_json.get("post_processor") or {})
     return [
         token["content"]
-        for token in specification.get("added_tokens") or []
-        if token.get("special") and token["content"] not in control and token["id"] not in pair
+        for token in tokenizer_json.get("added_tokens") or []
+        if token.get("special") and token["content"] not in standard and token["id"] not in pair
     ]
 
 
-def truncation_side(specification: Json, config: Json) -> Literal["right", "left"]:
-    stored = (specification.get("truncation") or {}).get("direction", "right").lower()
+def truncation_side(tokenizer_json: Json, config: Json) -> Literal["right", "left"]:
+    stored = (tokenizer_json.get("truncation") or {}).get("direction", "right").lower()
     side = config.get("truncation_side", stored)
     if side not in ("right", "left"):
         raise PlaitError(f"its `truncation_side` is {side!r}. Change it to right or left.")
     return "left" if side == "left" else "right"
 
 
-def _configure(specification: Json, config: Json, kind: str) -> None:
-    """Where tokenizer_config.json and tokenizer.json disagree, transformers follows the first."""
-    normalizer, splitter = (specification.get(key) or {} for key in ("normalizer", "pre_tokenizer"))
+def _apply_config(tokenizer_json: Json, config: Json, kind: str) -> None:
+    """Apply tokenizer_config.json, which transformers prefers where tokenizer.json disagrees."""
+    normalizer, splitter = (
+        tokenizer_json.get(key) or {} for key in ("normalizer", "pre_tokenizer")
+    )
     if normalizer.get("type") == "BertNormalizer":
-        normalizer |= {ours: config[key] for key, ours in BERT_SETTINGS.items() if key in config}
+        normalizer |= {
+            option: config[key] for key, option in BERT_SETTINGS.items() if key in config
+        }
     if kind == "T5" and splitter.get("type") == "Metaspace":  # a space alone is never a token
         steps = [{"type": "WhitespaceSplit"}, splitter]
-        specification["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
+        tokenizer_json["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     if (prefix_space := config.get("add_prefix_space")) is not None:
         if splitter.get("type") == "ByteLevel":
             splitter["add_prefix_space"] = prefix_space
@@ -110,93 +114,97 @@ def _configure(specification: Json, config: Json, kind: str) -> None:
             if kind == "XLMRoberta" and step.get("type") == "Metaspace" and not prefix_space:
                 step.pop("add_prefix_space", None)
                 step["prepend_scheme"] = "never"
-    ids = _ids(specification)
-    unk, start, end = (_content(config.get(f"{role}_token")) for role in ("unk", "cls", "sep"))
-    if FRAMINGS.get(kind) == "BertProcessing" and unk in ids:
-        specification["model"]["unk_token"] = unk
-    single, _ = templates(specification.get("post_processor") or {})
-    if kind in FRAMINGS and {start, end} <= ids.keys() and single != [ids[start], "A", ids[end]]:
-        specification["post_processor"] = _framing(FRAMINGS[kind], start, end, ids)
+    ids = _token_ids(tokenizer_json)
+    unk, start, end = (_token_text(config.get(f"{role}_token")) for role in ("unk", "cls", "sep"))
+    if POST_PROCESSORS.get(kind) == "BertProcessing" and unk in ids:
+        tokenizer_json["model"]["unk_token"] = unk
+    single, _ = parse_templates(tokenizer_json.get("post_processor") or {})
+    if (
+        kind in POST_PROCESSORS
+        and {start, end} <= ids.keys()
+        and single != [ids[start], "A", ids[end]]
+    ):
+        tokenizer_json["post_processor"] = _post_processor(POST_PROCESSORS[kind], start, end, ids)
 
 
-def _lowercase(specification: Json) -> None:
-    normalizer = specification.get("normalizer") or {}
+def _add_lowercasing(tokenizer_json: Json) -> None:
+    normalizer = tokenizer_json.get("normalizer") or {}
     steps = normalizer.get("normalizers", [normalizer] if normalizer else [])
     if not any(step.get("lowercase") or step["type"] == "Lowercase" for step in steps):
         steps = [{"type": "Lowercase"}, *steps]
-        specification["normalizer"] = {"type": "Sequence", "normalizers": steps}
+        tokenizer_json["normalizer"] = {"type": "Sequence", "normalizers": steps}
 
 
-def _add_tokens(specification: Json, config: Json, older: Json) -> None:
-    """Add the tokens that the settings, or `older` (added_tokens.json), list and the file lacks."""
+def _add_tokens(tokenizer_json: Json, config: Json, legacy_tokens: Json) -> None:
+    """Add the tokens from the settings, or from added_tokens.json, that tokenizer.json lacks."""
     extra = config.get("extra_special_tokens") or config.get("additional_special_tokens") or []
     extra = [*(extra.values() if isinstance(extra, dict) else extra)]
     extra += [
         token
         for field, token in config.items()
-        if field.endswith("_token") and field not in CONTROL_FIELDS and _content(token)
+        if field.endswith("_token") and field not in SPECIAL_TOKEN_FIELDS and _token_text(token)
     ]
-    control = [config[field] for field in CONTROL_FIELDS if config.get(field)]
-    special = SPECIAL | set(map(_content, [*extra, *control]))
-    added = {token["id"]: token for token in specification.get("added_tokens") or []}
+    standard = [config[field] for field in SPECIAL_TOKEN_FIELDS if config.get(field)]
+    special = SPECIAL | set(map(_token_text, [*extra, *standard]))
+    added = {token["id"]: token for token in tokenizer_json.get("added_tokens") or []}
     before = dict(added)
     if "added_tokens_decoder" in config:
         listed = {int(id_): token for id_, token in config["added_tokens_decoder"].items()}
         for id_, token in listed.items():
-            added[id_] = added.get(id_, {}) | _entry(id_, token)
+            added[id_] = added.get(id_, {}) | _added_token_entry(id_, token)
     else:
-        for token, id_ in older.items():
+        for token, id_ in legacy_tokens.items():
             flags = {"special": token in special, "normalized": token not in special}
             added.setdefault(id_, added_token(id_, token, **flags))
-    ids = _ids(specification) | {token["content"]: id_ for id_, token in added.items()}
-    for token in [*(each for each in control if _content(each) in ids), *extra]:
-        if _content(token) not in ids:
-            ids[_content(token)] = max(ids.values()) + 1
-        id_ = ids[_content(token)]
-        added.setdefault(id_, _entry(id_, token) | {"special": True})
+    ids = _token_ids(tokenizer_json) | {token["content"]: id_ for id_, token in added.items()}
+    for token in [*(each for each in standard if _token_text(each) in ids), *extra]:
+        if _token_text(token) not in ids:
+            ids[_token_text(token)] = max(ids.values()) + 1
+        id_ = ids[_token_text(token)]
+        added.setdefault(id_, _added_token_entry(id_, token) | {"special": True})
     if added != before:
-        specification["added_tokens"] = [added[id_] for id_ in sorted(added)]
+        tokenizer_json["added_tokens"] = [added[id_] for id_ in sorted(added)]
 
 
-def _entry(id_: int, token: str | Json) -> Json:
+def _added_token_entry(id_: int, token: str | Json) -> Json:
     if isinstance(token, str):
         return added_token(id_, token)
     return added_token(id_, **{key: value for key, value in token.items() if key != "__type"})
 
 
-def _content(token: object) -> str:
-    """A token's text, which the settings give alone or in a mapping. Empty for anything else."""
+def _token_text(token: object) -> str:
+    """Return the text of a token that is given as a string or a dict, or else an empty string."""
     content = token.get("content") if isinstance(token, dict) else token
     return content if isinstance(content, str) else ""
 
 
-def _ids(specification: Json) -> dict[str, int]:
-    vocab = specification["model"]["vocab"]
+def _token_ids(tokenizer_json: Json) -> dict[str, int]:
+    vocab = tokenizer_json["model"]["vocab"]
     ids = vocab if isinstance(vocab, dict) else {token: n for n, (token, _) in enumerate(vocab)}
-    return ids | {each["content"]: each["id"] for each in specification.get("added_tokens") or []}
+    return ids | {each["content"]: each["id"] for each in tokenizer_json.get("added_tokens") or []}
 
 
 def _from_vocabulary(folder: Path, config: Json) -> Json:
     if (folder / "vocab.txt").is_file():
-        specification = _word_pieces(folder, config)
+        tokenizer_json = _read_wordpiece(folder, config)
     else:
-        specification = _byte_pairs(folder)
-    ids = specification["model"]["vocab"]
+        tokenizer_json = _read_bpe(folder)
+    ids = tokenizer_json["model"]["vocab"]
     added = [added_token(ids[token], token) for token in sorted(SPECIAL & ids.keys(), key=ids.get)]
-    return {"version": "1.0", "added_tokens": added} | specification
+    return {"version": "1.0", "added_tokens": added} | tokenizer_json
 
 
-def _word_pieces(folder: Path, config: Json) -> Json:
-    ids = {token: id_ for id_, token in enumerate(_lines(folder / "vocab.txt"))}
+def _read_wordpiece(folder: Path, config: Json) -> Json:
+    ids = {token: id_ for id_, token in enumerate(_read_lines(folder / "vocab.txt"))}
     unk, start, end = (
-        _content(config.get(f"{role}_token")) or f"[{role.upper()}]"
+        _token_text(config.get(f"{role}_token")) or f"[{role.upper()}]"
         for role in ("unk", "cls", "sep")
     )
     steps = {"clean_text": True, "handle_chinese_chars": True, "lowercase": True}
     return {
         "normalizer": {"type": "BertNormalizer", "strip_accents": None, **steps},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": _framing("BertProcessing", start, end, ids),
+        "post_processor": _post_processor("BertProcessing", start, end, ids),
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "type": "WordPiece",
@@ -208,27 +216,29 @@ def _word_pieces(folder: Path, config: Json) -> Json:
     }
 
 
-def _byte_pairs(folder: Path) -> Json:
+def _read_bpe(folder: Path) -> Json:
     ids = json.loads((folder / "vocab.json").read_bytes())
-    merges = [line for line in _lines(folder / "merges.txt") if not line.startswith("#version")]
+    merges = [
+        line for line in _read_lines(folder / "merges.txt") if not line.startswith("#version")
+    ]
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
-    framing = _framing("RobertaProcessing", "<s>", "</s>", ids) if "<mask>" in ids else {}
+    processor = _post_processor("RobertaProcessing", "<s>", "</s>", ids) if "<mask>" in ids else {}
     return {
         "pre_tokenizer": dict(byte_level),
-        "post_processor": byte_level | framing,
+        "post_processor": byte_level | processor,
         "decoder": byte_level,
         "model": {"type": "BPE", "vocab": ids, "merges": merges},
     }
 
 
-def _framing(kind: str, start: str, end: str, ids: dict[str, int]) -> Json:
+def _post_processor(kind: str, start: str, end: str, ids: dict[str, int]) -> Json:
     return {"type": kind, "cls": [start, ids[start]], "sep": [end, ids[end]]}
 
 
-def _lines(file: Path) -> list[str]:
+def _read_lines(file: Path) -> list[str]:
     # Not `splitlines`: Chinese BERT has U+2028 as a token.
     return file.read_text("utf-8-sig").removesuffix("\n").split("\n")
 
 
-def _json(file: Path) -> Json:
+def _read_json(file: Path) -> Json:
     return dict(json.loads(file.read_bytes())) if file.is_file() else {}

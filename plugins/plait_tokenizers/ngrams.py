@@ -1,4 +1,4 @@
-"""Overlapping runs of words or characters."""
+"""The `ngrams` tokenizer: overlapping word or character n-grams."""
 
 import re
 import unicodedata
@@ -19,27 +19,28 @@ LEGACY_WORD = r"\b\w\w+\b"
 
 
 class Ngrams(SegmentingTokenizer, name="ngrams"):
-    """Every n-gram of words or characters: features for a `bag`.
+    """All word or character n-grams of a text, as features for a `bag` encoder.
 
-    In text without spaces, such as Chinese or Thai, every short run of characters is taken for a
-    word. The tokens overlap, so they suit no model that reads them in order, and do not decode to
-    a text.
+    In text without spaces, such as Chinese or Thai, every short run of characters counts as a word.
+    The tokens overlap, so they do not suit sequence models, and do not decode to the text.
     """
 
     class Options(SegmentingTokenizer.Options):
-        unit: Literal["word", "char"] = option("word", "What an n-gram is made of.")
-        shortest: int = option(1, "Units in the shortest n-gram.", ge=1)
-        longest: int = option(2, "Units in the longest.", ge=1)
+        unit: Literal["word", "char"] = option(
+            "word", "Whether n-grams are made of words or of characters."
+        )
+        shortest: int = option(1, "The smallest n.", ge=1)
+        longest: int = option(2, "The largest n.", ge=1)
         word: str | None = option(
             None,
-            "The regular expression that a word matches. If not set, a run of letters, digits and "
-            "combining marks, or an emoji.",
+            "A regular expression that matches a word. By default, a word is a run of letters, "
+            "digits and combining marks, or an emoji.",
         )
 
         @field_validator("word")
         @classmethod
-        def _former_default(cls, word: str | None) -> str | None:
-            """The recipes that Plait 0.1 stored spell out its default, and must still resume."""
+        def _replace_legacy_default(cls, word: str | None) -> str | None:
+            """Treat the default of Plait 0.1 as unset, so that its stored recipes still resume."""
             return None if word == LEGACY_WORD else word
 
     options: Options
@@ -53,14 +54,14 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
                 "longest", f"is below `shortest`. Give {options.shortest} or more."
             )
         if options.unit == "char" and options.word is not None:
-            raise options.refuse("word", "n-grams of characters have no words. Remove it.")
+            raise options.refuse("word", "does not apply to character n-grams. Remove it.")
         try:
             pattern(options.word or WORD)
         except regex.error as error:
-            raise options.refuse("word", f"is no regular expression: {error}.") from error
+            raise options.refuse("word", f"is not a valid regular expression: {error}.") from error
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
-        raise PlaitError("n-grams overlap, so they have no places in a text. Use `word` or `bpe`.")
+        raise PlaitError("n-grams overlap, so they have no offsets in a text. Use `word` or `bpe`.")
 
     def splitting_rules(self) -> dict[str, Any]:
         if self.options.unit == "char":
@@ -80,25 +81,28 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
         if self.options.normalize == "none":  # é is one feature, however it is encoded
             text = unicodedata.normalize("NFC", text)
         words = [each[0] for each in pattern(word or WORD).finditer(text)]
-        if not self._units.occur_in(text):
+        if not self._splitter.occur_in(text):
             return self._ngrams(words, " ")
-        units = [piece for each in words for piece, _ in self._units.split(each)]
+        units = [piece for each in words for piece, _ in self._splitter.split(each)]
         return [*self._ngrams(units, " "), *self._longer_ngrams(units)]
 
-    def _ngrams(self, units: list[str], between: str) -> list[str]:
+    def _ngrams(self, units: list[str], separator: str) -> list[str]:
         return [
-            between.join(units[start : start + n])
+            separator.join(units[start : start + n])
             for n in range(self.options.shortest, min(self.options.longest, len(units)) + 1)
             for start in range(len(units) - n + 1)
         ]
 
     def _longer_ngrams(self, units: list[str]) -> Iterator[str]:
-        """Runs of unspaced characters that are longer than `longest`, but may be so many words."""
-        longest, lengths = self.options.longest, [self._units.word_length(each) for each in units]
+        """Yield runs of unspaced characters that exceed `longest` but could be that many words."""
+        longest, lengths = (
+            self.options.longest,
+            [self._splitter.word_length(each) for each in units],
+        )
         for start, length in enumerate(lengths):
             for end in range(start + longest + 1, min(start + longest + length, len(units) + 1)):
                 if all(lengths[start:end]):
                     yield " ".join(units[start:end])
 
     def _decode(self, ids: list[int]) -> str:
-        return " ".join(self._written(ids))
+        return " ".join(self._token_texts(ids))

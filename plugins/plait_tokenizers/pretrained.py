@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer.json, held to Plait's rule that text never becomes a control token."""
+"""The `file` tokenizer, which loads a Hugging Face tokenizer or that of another Plait run."""
 
 import bisect
 import copy
@@ -15,82 +15,88 @@ from plait.interfaces import File, Tokenizer, Vocabulary, option
 from plait_tokenizers import checkpoint_folder
 from plait_tokenizers.base import (
     STATE_FILE,
-    Engine,
+    Backend,
     LearnedTokenizer,
     added_token,
-    checked,
+    check_unicode,
     read_state,
     write_state,
 )
 from plait_tokenizers.ngrams import Ngrams
-from plait_tokenizers.spans import Span, locate
+from plait_tokenizers.spans import Span, align_tokens
 from plait_tokenizers.special_tokens import (
-    USUAL_NAMES,
-    Named,
-    RoleOptions,
-    assign,
-    filled,
-    templates,
+    COMMON_NAMES,
+    Overrides,
+    SpecialTokenOptions,
+    build_vocabulary,
+    fill_template,
+    parse_templates,
 )
 from plait_tokenizers.subwords import Bpe, WordPiece
-from plait_tokenizers.words import Char, Jieba, Word
+from plait_tokenizers.words import Char, Jieba, SegmentingTokenizer, Word
 
 # A byte-level vocabulary writes a printable byte as itself, and the others as U+0100 onwards.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
 _OTHERS = [byte for byte in range(256) if byte not in _PRINTABLE]
-BYTE_OF = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(256 + place): byte for place, byte in enumerate(_OTHERS)
+BYTE_DECODER = {chr(byte): byte for byte in _PRINTABLE} | {
+    chr(256 + index): byte for index, byte in enumerate(_OTHERS)
 }
 
 
-class HuggingFace:
-    """Keeps the file's ids.
+class HuggingFaceTokenizer:
+    """Runs a tokenizer.json with its own ids, but never encodes input text as a special token.
 
-    `markers` are the special tokens that users type, such as [E1]. Any other is read as plain text.
+    The exceptions are the `markers`: added special tokens that users are meant to type, such as
+    [E1].
     """
 
     def __init__(
-        self, specification: dict[str, Any], named: Named, markers: Sequence[str] = ()
+        self, tokenizer_json: dict[str, Any], overrides: Overrides, markers: Sequence[str] = ()
     ) -> None:
         self.markers = list(markers)
-        self.specification = specification
-        self.named = dict(named)
-        model, added = specification["model"], specification.get("added_tokens") or []
-        ids = Engine(specification).ids()
+        self.tokenizer_json = tokenizer_json
+        self.overrides = dict(overrides)
+        model, added = tokenizer_json["model"], tokenizer_json.get("added_tokens") or []
+        ids = Backend(tokenizer_json).ids()
         special = {token["content"] for token in added if token.get("special")}
         unk = model.get("unk_id", ids.get(model.get("unk_token")))
-        self.vocabulary, self._tokens = assign(ids, special, unk, named)
-        processor = specification.get("post_processor")
-        self.templates = templates(processor) if processor else None
+        self.vocabulary, self._tokens = build_vocabulary(ids, special, unk, overrides)
+        processor = tokenizer_json.get("post_processor")
+        self.templates = parse_templates(processor) if processor else None
         self._added = {token["id"] for token in added}
-        self._shown = set(self._tokens) - {getattr(self.vocabulary, role) for role in USUAL_NAMES}
-        self._shown -= {ids[token] for token in special} & set(self.vocabulary.stop)
+        self._visible = set(self._tokens) - {
+            getattr(self.vocabulary, role) for role in COMMON_NAMES
+        }
+        self._visible -= {ids[token] for token in special} & set(self.vocabulary.stop)
 
-        # The library's own switch is not enough: a unigram or word model still finds "</s>" in its
-        # vocabulary. So the engine knows special tokens only by names that no text holds.
-        self._secret = uuid.uuid4().hex
+        # The library's `encode_special_tokens` is not enough, as a unigram or word-level model
+        # still finds "</s>" in its vocabulary. So special tokens get random names that no text
+        # contains.
+        self._alias_prefix = uuid.uuid4().hex
         hidden = {ids[token] for token in special.difference(markers)}
         hidden |= self.vocabulary.control & set(ids.values())
-        aliases = {self._tokens[id_]: f"{self._secret}x{id_}x" for id_ in hidden}
-        self._engine = Engine(_renamed(specification, aliases))
-        self._byte_level = "ByteLevel" in str(specification.get("decoder"))
+        aliases = {self._tokens[id_]: f"{self._alias_prefix}x{id_}x" for id_ in hidden}
+        self._backend = Backend(_rename_tokens(tokenizer_json, aliases))
+        self._byte_level = "ByteLevel" in str(tokenizer_json.get("decoder"))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = [checked(text) for text in texts]
+        texts = [check_unicode(text) for text in texts]
         try:
-            return self._engine.encode(texts)
-        except Exception as error:  # The library raises the base class.
+            return self._backend.encode(texts)
+        except Exception as error:  # The library raises a plain Exception.
             raise PlaitError(
                 f"The tokenizer file cannot encode this text ({error}). "
                 "Use one that has an unknown token or falls back to bytes."
             ) from error
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
-        texts = (self._engine.decode([i for i in ids if i in self._shown]) for ids in sequences)
-        return [re.sub(rf"{self._secret}x(\d+)x", self._reveal, text) for text in texts]
+        texts = (self._backend.decode([i for i in ids if i in self._visible]) for ids in sequences)
+        return [
+            re.sub(rf"{self._alias_prefix}x(\d+)x", self._restore_token, text) for text in texts
+        ]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
-        # A byte-level vocabulary spells "é" as "Ã©", so its tokens are decoded to be read.
+        # A byte-level vocabulary stores "é" as "Ã©", so decode its tokens to make them readable.
         texts = self.decode([[id_] for id_ in ids]) if self._byte_level else [""] * len(ids)
         return [
             text.replace(" ", "▁") or self._tokens.get(id_, "<unk>")
@@ -99,20 +105,20 @@ class HuggingFace:
 
     def spans(self, texts: Sequence[str]) -> list[list[Span]]:
         return [
-            locate(text, map(self._spelling, ids), self._unknown_length)
+            align_tokens(text, map(self._token_bytes, ids), self._unknown_length)
             for text, ids in zip(texts, self.encode(texts), strict=True)
         ]
 
     def as_tokenizer_json(self) -> dict[str, Any]:
-        """The file's content, with every control token declared and no padding or truncation."""
-        added = {token["id"]: token for token in self.specification.get("added_tokens") or []}
+        """Return the file's content, with all special tokens and without padding or truncation."""
+        added = {token["id"]: token for token in self.tokenizer_json.get("added_tokens") or []}
         for id_ in self.vocabulary.control - added.keys():
             added[id_] = added_token(id_, self._tokens[id_])
         declared = [added[id_] for id_ in sorted(added)]
-        return self.specification | {"added_tokens": declared, "padding": None, "truncation": None}
+        return self.tokenizer_json | {"added_tokens": declared, "padding": None, "truncation": None}
 
-    def _spelling(self, id_: int) -> bytes | None:
-        token, model = self._tokens[id_], self.specification["model"]
+    def _token_bytes(self, id_: int) -> bytes | None:
+        token, model = self._tokens[id_], self.tokenizer_json["model"]
         if id_ == self.vocabulary.unk:
             return None
         if id_ in self._added:
@@ -122,27 +128,27 @@ class HuggingFace:
         token = token.removeprefix(model.get("continuing_subword_prefix") or "")
         token = token.removesuffix(model.get("end_of_word_suffix") or "")
         if self._byte_level:
-            return bytes(BYTE_OF[character] for character in token)
+            return bytes(BYTE_DECODER[character] for character in token)
         return token.replace("▁", " ").encode()
 
     def _unknown_length(self, run: str) -> int:
-        """The longest start of `run` in which no token follows an unknown one."""
+        """Return the length of the longest prefix of `run` in which no token follows <unk>."""
 
-        def goes_past(length: int) -> bool:
-            return self.vocabulary.unk in self._engine.encode([run[:length]])[0][:-1]
+        def continues_after_unknown(length: int) -> bool:
+            return self.vocabulary.unk in self._backend.encode([run[:length]])[0][:-1]
 
-        if all(self._spelling(id_) == b" " for id_ in self._engine.encode([run[0]])[0]):
+        if all(self._token_bytes(id_) == b" " for id_ in self._backend.encode([run[0]])[0]):
             return 0
-        return max(bisect.bisect_left(range(1, len(run) + 1), True, key=goes_past), 1)
+        return max(bisect.bisect_left(range(1, len(run) + 1), True, key=continues_after_unknown), 1)
 
-    def _reveal(self, alias: re.Match[str]) -> str:
+    def _restore_token(self, alias: re.Match[str]) -> str:
         id_ = int(alias[1])
         return "<unk>" if id_ == self.vocabulary.unk else self._tokens[id_]
 
 
-def _renamed(specification: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
-    """A copy with these tokens renamed, and that never pads, truncates or drops merges."""
-    renamed = copy.deepcopy(specification)
+def _rename_tokens(tokenizer_json: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
+    """Return a copy with these tokens renamed, and without padding, truncation or BPE dropout."""
+    renamed = copy.deepcopy(tokenizer_json)
     renamed.update(padding=None, truncation=None, post_processor=None)
     for token in renamed.get("added_tokens") or []:
         token["content"] = aliases.get(token["content"], token["content"])
@@ -162,28 +168,31 @@ def _renamed(specification: dict[str, Any], aliases: Mapping[str, str]) -> dict[
     return renamed
 
 
-def grown(tokenizer: HuggingFace, texts: Iterable[str], most: int) -> HuggingFace:
-    """With the commonest words that it splits, of those that the texts hold more than once."""
-    specification, model = tokenizer.specification, tokenizer.specification["model"]
-    if not (inside := model.get("continuing_subword_prefix")) or "merges" in model:
+def _extend_wordpiece(
+    tokenizer: HuggingFaceTokenizer, texts: Iterable[str], most: int
+) -> HuggingFaceTokenizer:
+    """Add up to `most` of the most frequent repeated words that are split into several pieces."""
+    tokenizer_json, model = tokenizer.tokenizer_json, tokenizer.tokenizer_json["model"]
+    if not (prefix := model.get("continuing_subword_prefix")) or "merges" in model:
         raise PlaitError(
-            "of checkpoints' vocabularies, only a WordPiece one can grow. This one can spell any "
-            "text as it is, so remove `init.vocabulary`."
+            "the only kind of pretrained vocabulary that can be extended is WordPiece. This one "
+            "can already encode any text, so remove `init.vocabulary`."
         )
-    added = {token["content"]: token["id"] for token in specification.get("added_tokens") or []}
+    added = {token["content"]: token["id"] for token in tokenizer_json.get("added_tokens") or []}
     ids, counts = model["vocab"] | added, Counter[str]()
     for text in texts:
         pieces = tokenizer.pieces(tokenizer.encode([text])[0])
-        counts.update(" ".join(pieces).replace(f" {inside}", "").split())
+        counts.update(" ".join(pieces).replace(f" {prefix}", "").split())
     new = [word for word, count in counts.items() if count > 1 and word not in ids]
     new = sorted(new, key=lambda word: (-counts[word], word))[:most]
     size = tokenizer.vocabulary.size
     ids |= {word: id_ for id_, word in enumerate(new, size)}
-    named = tokenizer.named | {"size": size + len(new)}
-    return HuggingFace(specification | {"model": model | {"vocab": ids}}, named)
+    overrides = tokenizer.overrides | {"size": size + len(new)}
+    extended = tokenizer_json | {"model": model | {"vocab": ids}}
+    return HuggingFaceTokenizer(extended, overrides, tokenizer.markers)
 
 
-LEARNED: dict[str, type[LearnedTokenizer]] = {
+LEARNED_TYPES: dict[str, type[LearnedTokenizer]] = {
     kind.name: kind for kind in (Bpe, Char, Jieba, Ngrams, Word, WordPiece)
 }
 
@@ -191,47 +200,49 @@ LEARNED: dict[str, type[LearnedTokenizer]] = {
 class FileTokenizer(Tokenizer, name="file"):
     """A Hugging Face tokenizer.json, or the tokenizer of another Plait run."""
 
-    class Options(RoleOptions):
+    class Options(SpecialTokenOptions):
         path: File = option(..., "A tokenizer.json, a checkpoint's folder, or a run's tokenizer.")
 
     options: Options
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
-        self._loaded: LearnedTokenizer | HuggingFace | None = None
+        self._loaded: LearnedTokenizer | HuggingFaceTokenizer | None = None
 
     @property
-    def _inner(self) -> LearnedTokenizer | HuggingFace:
+    def _inner(self) -> LearnedTokenizer | HuggingFaceTokenizer:
         if self._loaded is None:
-            raise PlaitError("The file tokenizer is empty. Call `fit` or `load` first.")
+            raise PlaitError(
+                "The file tokenizer has no vocabulary yet. Call `fit` or `load` first."
+            )
         return self._loaded
 
     def fit(self, texts: Iterable[str]) -> None:
-        path = _locate(Path(self.options.path))
-        named = self.options.named()
+        path = _resolve_path(Path(self.options.path))
+        overrides = self.options.overrides()
         if path.name != STATE_FILE:
-            self._read_hugging_face(path, named)
-        elif named:
+            self._read_hugging_face(path, overrides)
+        elif overrides:
             raise self.options.refuse(
-                next(iter(named)), "a Plait run's tokenizer has its control tokens. Remove this."
+                next(iter(overrides)),
+                "the special tokens of a Plait run's tokenizer are fixed. Remove this option.",
             )
         else:
             self.load(path.parent)
 
     def grow(self, texts: Iterable[str], most: int) -> None:
-        if isinstance(inner := self._inner, HuggingFace):
-            larger = grown(inner, texts, most)
-            self._loaded = HuggingFace(larger.specification, larger.named, inner.markers)
+        if isinstance(inner := self._inner, HuggingFaceTokenizer):
+            self._loaded = _extend_wordpiece(inner, texts, most)
         else:
             inner.grow(texts, most)
 
     def save(self, folder: Path) -> None:
         inner = self._inner
-        if isinstance(inner, HuggingFace):
+        if isinstance(inner, HuggingFaceTokenizer):
             content: dict[str, Any] = {
                 "type": self.name,
-                "named": inner.named,
-                "tokenizer": inner.specification,
+                "named": inner.overrides,
+                "tokenizer": inner.tokenizer_json,
             }
             # A study recognises a tokenizer by this file's hash, so defaults are left out.
             if inner.markers:
@@ -244,17 +255,19 @@ class FileTokenizer(Tokenizer, name="file"):
 
     def load(self, folder: Path) -> None:
         saved = read_state(folder)
-        if kind := LEARNED.get(saved["type"]):
+        if kind := LEARNED_TYPES.get(saved["type"]):
             self._loaded = kind(kind.Options(**saved["options"]))
             self._loaded.load(folder)
             self.backward = self._loaded.backward
         elif saved["type"] == self.name:
-            self._loaded = HuggingFace(saved["tokenizer"], saved["named"], saved.get("markers", ()))
+            self._loaded = HuggingFaceTokenizer(
+                saved["tokenizer"], saved["named"], saved.get("markers", ())
+            )
             self.truncation_side = saved.get("truncation_side", "right")
         else:
             raise PlaitError(
-                f"holds a {saved['type']} tokenizer, which `file` cannot read. Take it with "
-                "`init: {from: RUN, parts: [tokenizer]}`.",
+                f"holds a {saved['type']} tokenizer, which `file` cannot read. Load it with "
+                f"`init: {{from: RUN, parts: [tokenizer]}}`.",
                 file=folder,
             )
 
@@ -281,19 +294,30 @@ class FileTokenizer(Tokenizer, name="file"):
         if isinstance(inner, LearnedTokenizer) or inner.templates is None:
             return super().frame(first, second)
         single, pair = inner.templates
-        return filled(single, first) if second is None else filled(pair, first, second)
+        return (
+            fill_template(single, first) if second is None else fill_template(pair, first, second)
+        )
 
     def as_tokenizer_json(self) -> dict[str, Any]:
         return self._inner.as_tokenizer_json()
 
-    def _read_hugging_face(self, path: Path, named: Named) -> None:
+    def splitting_rules(self) -> dict[str, Any]:
+        """Return the options and splitting rules of the loaded tokenizer, for an export."""
+        if isinstance(inner := self._inner, HuggingFaceTokenizer):
+            return {}
+        rules = inner.splitting_rules() if isinstance(inner, SegmentingTokenizer) else {}
+        return inner.options.dump() | rules
+
+    def _read_hugging_face(self, path: Path, overrides: Overrides) -> None:
         try:
             if path.is_dir():
                 content, settings = checkpoint_folder.read(path)
             else:
                 content, settings = json.loads(path.read_bytes()), {}
-            named = {**checkpoint_folder.unusual_roles(content, settings), **named}
-            self._loaded = HuggingFace(content, named, checkpoint_folder.markers(content, settings))
+            overrides = {**checkpoint_folder.custom_special_tokens(content, settings), **overrides}
+            self._loaded = HuggingFaceTokenizer(
+                content, overrides, checkpoint_folder.markers(content, settings)
+            )
             self.truncation_side = checkpoint_folder.truncation_side(content, settings)
         except PlaitError as error:
             raise PlaitError(str(error), file=path) from error
@@ -301,15 +325,15 @@ class FileTokenizer(Tokenizer, name="file"):
             raise PlaitError(
                 f"cannot be read ({error.strerror}). Check `path`.", file=path
             ) from error
-        except Exception as error:  # The library raises the base class.
+        except Exception as error:  # The library raises a plain Exception.
             raise PlaitError(
-                f"is damaged, or is not a Hugging Face tokenizer.json ({type(error).__name__}: "
+                f"is corrupted, or is not a Hugging Face tokenizer.json ({type(error).__name__}: "
                 f"{error}). The transformers library writes one with `save_pretrained`.",
                 file=path,
             ) from error
 
 
-def _locate(path: Path) -> Path:
+def _resolve_path(path: Path) -> Path:
     if not path.is_dir():
         return path
     if (path / STATE_FILE).is_file():
@@ -317,5 +341,5 @@ def _locate(path: Path) -> Path:
     if any((path / name).is_file() for name in checkpoint_folder.FILES):
         return path
     below = " or ".join(str(file.parent) for file in sorted(path.rglob(STATE_FILE)))
-    mend = f"Point `path` at {below or 'a tokenizer.json, or the tokenizer folder of a run'}."
-    raise PlaitError(f"is not a tokenizer's folder. {mend}", file=path)
+    fix = f"Point `path` at {below or 'a tokenizer.json, or the tokenizer folder of a run'}."
+    raise PlaitError(f"is not a tokenizer's folder. {fix}", file=path)

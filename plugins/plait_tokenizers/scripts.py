@@ -1,4 +1,4 @@
-"""Scripts that put no spaces between words, and how to split their text without a dictionary."""
+"""Scripts that put no spaces between words, and how to split them without a dictionary."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Script:
 
     @property
     def unit(self) -> str:
-        """A regular expression for one unit."""
+        """Return a regular expression that matches one unit."""
         return rf"(?=[{self.characters}])(?=[\p{{L}}\p{{M}}\p{{Nl}}]){self.extent}"
 
 
@@ -47,10 +47,10 @@ SCRIPTS = {
 
 
 def find_unsegmented(texts: Iterable[str], min_share: float) -> tuple[list[str], Iterator[str]]:
-    """The scripts whose words this corpus does not separate, judged from its beginning.
+    """Return the scripts that the corpus writes without spaces, and an iterator over all `texts`.
 
-    Chinese that a segmenter has already split into words is not among them, nor is a script with
-    less than `min_share` of the characters. Also returns all of `texts`, to be read again.
+    Only the start of the corpus is examined. The result excludes scripts that are already segmented
+    into words, and those with less than `min_share` of the characters.
     """
     rest, sample, size = iter(texts), list[str](), 0
     while size < SAMPLE_CHARACTERS and (text := next(rest, None)) is not None:
@@ -77,7 +77,7 @@ def _count_gaps(texts: list[str], script: Script) -> tuple[int, int, int]:
     return len(found), len(gaps), sum(map(bool, gaps))
 
 
-class Units:
+class ScriptSplitter:
     """Splits text at the units of the named scripts."""
 
     def __init__(self, scripts: Iterable[str]) -> None:
@@ -91,12 +91,12 @@ class Units:
         return bool(self.scripts) and not text.isascii() and bool(self._present.search(text))
 
     def split(self, text: str) -> Iterator[tuple[str, bool]]:
-        """Each unit with True, and each stretch of text between units with False."""
+        """Yield each unit with True, and each run of text between units with False."""
         pieces = enumerate(self._unit.split(text))
         return ((piece, index % 2 == 1) for index, piece in pieces if piece)
 
     def word_length(self, token: str) -> int:
-        """The `word_length` of the script that `token` begins with, or 0 if it is no unit."""
+        """Return the `word_length` of the script that `token` starts with, or 0 if it is none."""
         first = token[:1]
         if first not in self._word_lengths:
             matching = (each for each in self.scripts if pattern(each.unit).match(first))

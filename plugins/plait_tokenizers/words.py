@@ -1,4 +1,4 @@
-"""What the word and character tokenizers have in common."""
+"""Word and character tokenizers: a fixed splitting rule and a frequency-sorted vocabulary."""
 
 import logging
 import warnings
@@ -11,29 +11,31 @@ from typing import Any, Literal
 
 from plait import PlaitError, notice
 from plait.interfaces import Unknown, option
-from plait_tokenizers.base import CONTROL, UNK, LearnedTokenizer, pattern
-from plait_tokenizers.scripts import Units, find_unsegmented
-from plait_tokenizers.spans import Span, locate
+from plait_tokenizers.base import SPECIAL_TOKENS, UNK, LearnedTokenizer, pattern
+from plait_tokenizers.scripts import ScriptSplitter, find_unsegmented
+from plait_tokenizers.spans import Span, align_tokens
 
 
-class _Ids(dict[str, int]):
+class _TokenIds(dict[str, int]):
     def __missing__(self, token: str) -> int:
         return Unknown(UNK).of(token)
 
 
 class CountedTokenizer(LearnedTokenizer):
-    """Splits text by a fixed rule, and numbers the commonest tokens first. Others are unknown."""
+    """Splits text by a fixed rule, and keeps the most frequent tokens. The rest are unknown."""
 
     class Options(LearnedTokenizer.Options):
         vocab_size: int | None = option(
-            None, "The most tokens, with the 4 controls. No limit if not set.", gt=len(CONTROL)
+            None,
+            "The maximum vocabulary size, including 4 special tokens. No limit by default.",
+            gt=len(SPECIAL_TOKENS),
         )
-        min_count: int = option(1, "Leave out tokens seen fewer times than this.", ge=1)
+        min_count: int = option(1, "Drop tokens that occur fewer times than this.", ge=1)
 
     options: Options
 
     def adopt(self, tokens: Sequence[str]) -> None:
-        self._adopt({"tokens": list(tokens)})
+        self._set_state({"tokens": list(tokens)})
 
     @abstractmethod
     def _split(self, text: str) -> Iterable[str]: ...
@@ -43,31 +45,31 @@ class CountedTokenizer(LearnedTokenizer):
 
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
         counts = self._count(texts)
-        tokens = self._commonest(counts)
+        tokens = self._most_frequent(counts)
         if counts and not tokens:
             raise PlaitError(
                 f"No token occurs {self.options.min_count} times in the training text. "
                 f"Lower the tokenizer's `min_count` to {max(counts.values())} or less."
             )
         if self.options.vocab_size is not None:
-            del tokens[self.options.vocab_size - len(CONTROL) :]
+            del tokens[self.options.vocab_size - len(SPECIAL_TOKENS) :]
         return {"tokens": tokens}
 
     def _extend(self, texts: Iterable[str], most: int) -> dict[str, Any]:
-        new = [token for token in self._commonest(self._count(texts)) if token not in self._ids]
+        new = [token for token in self._most_frequent(self._count(texts)) if token not in self._ids]
         return self._state | {"tokens": self._state["tokens"] + new[:most]}
 
-    def _commonest(self, counts: Counter[str]) -> list[str]:
+    def _most_frequent(self, counts: Counter[str]) -> list[str]:
         tokens = (token for token, count in counts.items() if count >= self.options.min_count)
         return sorted(tokens, key=lambda token: (-counts[token], token))
 
     def _prepare(self) -> None:
-        self._ids = _Ids((token, id_) for id_, token in enumerate(self._tokens) if id_ > UNK)
+        self._ids = _TokenIds((token, id_) for id_, token in enumerate(self._tokens) if id_ > UNK)
 
-    def _written(self, ids: list[int]) -> list[str]:
+    def _token_texts(self, ids: list[int]) -> list[str]:
         return [each.text if isinstance(each, Unknown) else self._tokens[each] for each in ids]
 
-    def _spellings(self, text: str) -> Iterable[bytes]:
+    def _token_bytes(self, text: str) -> Iterable[bytes]:
         return ((token.strip() or token).encode() for token in self._split(text))
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
@@ -75,13 +77,13 @@ class CountedTokenizer(LearnedTokenizer):
 
 
 class Char(CountedTokenizer, name="char"):
-    """One token a Unicode code point, spaces included."""
+    """One token per Unicode code point, including spaces."""
 
     def _split(self, text: str) -> Iterable[str]:
         return text
 
     def _decode(self, ids: list[int]) -> str:
-        return "".join(self._written(ids))
+        return "".join(self._token_texts(ids))
 
 
 class Jieba(CountedTokenizer, name="jieba"):
@@ -91,41 +93,47 @@ class Jieba(CountedTokenizer, name="jieba"):
         return [word for word in _segmenter().cut(text) if word.strip()]
 
     def _decode(self, ids: list[int]) -> str:
-        """A space stays only between the words of scripts that use one."""
+        """Join the words, with spaces only between words of scripts that use them."""
         text = " ".join(self._tokens[each] for each in ids)
         return pattern(r"(?<![^\W\p{Han}]) | (?![^\W\p{Han}])").sub("", text)
 
 
 @cache
 def _segmenter() -> Any:
-    """One of our own, which words that the program adds to jieba's shared one do not change."""
+    """Return a private segmenter, unaffected by words that the caller adds to jieba's own."""
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about its own source
+            warnings.simplefilter("ignore")  # jieba's source code triggers warnings.
             import jieba
     except ImportError as error:
         raise PlaitError(
-            "the tokenizer jieba needs its library. Run: pip install 'plait-nlp[chinese]'"
+            "the jieba tokenizer needs the jieba library. Run: pip install 'plait-nlp[chinese]'"
         ) from error
-    jieba.setLogLevel(logging.WARNING)
-    return jieba.Tokenizer()
+    segmenter, logger = jieba.Tokenizer(), logging.getLogger("jieba")
+    level = logger.level
+    logger.setLevel(logging.WARNING)  # Loading the dictionary logs debug messages to stderr.
+    try:
+        segmenter.initialize()
+    finally:
+        logger.setLevel(level)
+    return segmenter
 
 
 class SegmentingTokenizer(CountedTokenizer):
     """Learns which scripts the corpus writes without spaces, and splits those into characters.
 
-    The answer is saved as `unsegmented`. A tokenizer that Plait 0.1 saved has no such entry, and
-    goes on splitting text by the rules that it was trained with.
+    The result is saved as `unsegmented`. A tokenizer saved by Plait 0.1 has no such entry, and
+    keeps the splitting rules that it was trained with.
     """
 
     @property
     def _min_share(self) -> float:
-        """The share of the corpus that a script needs before it is split into characters."""
+        """Return the fraction of the corpus that a script needs to be split into characters."""
         return 0.0
 
     def splitting_rules(self) -> dict[str, Any]:
-        """What another program needs, beside the options, to split text in the same way."""
-        return {"unspaced": {script.unit: script.word_length for script in self._units.scripts}}
+        """Return what another program needs, besides the options, to split text identically."""
+        return {"unspaced": {script.unit: script.word_length for script in self._splitter.scripts}}
 
     def _learn(self, texts: Iterable[str]) -> dict[str, Any]:
         scripts, texts = find_unsegmented(texts, self._min_share)
@@ -137,40 +145,42 @@ class SegmentingTokenizer(CountedTokenizer):
         self._set_rules(self._state.get("unsegmented"))
 
     def _set_rules(self, unsegmented: list[str] | None) -> None:
-        self._units = Units(unsegmented or [])
+        self._splitter = ScriptSplitter(unsegmented or [])
         self._legacy = unsegmented is None
 
 
-# A word, which may hold an apostrophe or be a number such as 1,000.5; or else one mark.
+# A word, which may contain an apostrophe or be a number such as 1,000.5, or one punctuation mark.
 WORD_OR_MARK = r"(\w+(?:(?:['’]|(?<=\d)[.,](?=\d))\w+)*)|(\X)"
-# Stands on the side of a mark that had no space. As whitespace, it can be in no token otherwise.
+# Marks the side of a punctuation mark that had no space. No token can otherwise contain a tab.
 JOINER = "\t"
 # The token for a space beside a character of a script that is written without spaces.
 SPACE = " "
 # Persian and the Indic scripts write zero-width joiners and non-joiners inside words.
 LETTERS = r"\p{L}(?:[\p{L}\p{M}]+|[\u200c\u200d]+(?=[\p{L}\p{M}]))*"
 LEGACY_LETTERS = r"\p{L}[\p{L}\p{M}]*"
-# For `bytes.translate`, which is many times faster than an expression.
-BLANK_ASCII_MARKS = bytes(byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256))
+# A table for `bytes.translate`, which is many times faster than a regular expression.
+NON_LETTERS_TO_SPACES = bytes(
+    byte if byte > 127 or chr(byte).isalpha() else 32 for byte in range(256)
+)
 
 
 class Word(SegmentingTokenizer, name="word"):
-    """One token a word or punctuation mark.
+    """One token per word or punctuation mark.
 
-    A mark remembers which neighbours it touched, so decoding restores the spacing round it.
-    Chinese, Japanese, Thai and the like are split into characters, unless the corpus is already
-    segmented into words.
+    A punctuation token records which neighbours it touched, so decoding restores the spacing.
+    Chinese, Japanese, Thai and similar scripts are split into characters, unless the corpus is
+    already segmented into words.
     """
 
     class Options(SegmentingTokenizer.Options):
         split: Literal["punctuation", "whitespace", "letters"] = option(
             "punctuation",
-            "`whitespace` keeps punctuation in words, for text already tokenised. `letters` keeps "
-            "runs of letters, and drops all else.",
+            "How to split. `whitespace` keeps punctuation in words, for pre-tokenised text. "
+            "`letters` keeps runs of letters and drops everything else.",
         )
         unknown: str | None = option(
             None,
-            "A word that the corpus writes for unknown words, such as <unk>.",
+            "The corpus's own placeholder for unknown words, such as <unk>.",
             pattern=r"^\S+$",
         )
 
@@ -180,7 +190,7 @@ class Word(SegmentingTokenizer, name="word"):
         super().__init__(options)
         if options.unknown and options.split != "whitespace":
             raise options.refuse(
-                "unknown", "is for text that is already tokenised. Add `split: whitespace`."
+                "unknown", "only applies to pre-tokenised text. Add `split: whitespace`."
             )
 
     @property
@@ -197,10 +207,10 @@ class Word(SegmentingTokenizer, name="word"):
         return super().splitting_rules() | letters
 
     def _split(self, text: str) -> Iterable[str]:
-        if not self._units.occur_in(text):
+        if not self._splitter.occur_in(text):
             return self._split_spaced(text)
         tokens: list[str] = []
-        pieces = list(self._units.split(text.strip()))
+        pieces = list(self._splitter.split(text.strip()))
         keeps_spaces = self.options.split != "letters"
         for piece, is_unit in pieces:
             words = [piece] if is_unit else self._split_spaced(piece)
@@ -214,13 +224,13 @@ class Word(SegmentingTokenizer, name="word"):
             return text.split()
         if self.options.split == "letters":
             return _split_letters(text, self._letters)
-        return [token for chunk in text.split() for token in _split_marks(chunk)]
+        return [token for chunk in text.split() for token in _split_punctuation(chunk)]
 
     def _count(self, texts: Iterable[str]) -> Counter[str]:
         counts = super()._count(texts)
         if self.options.unknown:
-            del counts[self._normalized(self.options.unknown)]
-        if self.options.split != "punctuation" and self._units.scripts:
+            del counts[self._normalize(self.options.unknown)]
+        if self.options.split != "punctuation" and self._splitter.scripts:
             notice(
                 "This text has no spaces between its words, so each character is a token. For "
                 "Chinese words, set `tokenizer.type=jieba`, or segment the text first."
@@ -229,7 +239,7 @@ class Word(SegmentingTokenizer, name="word"):
 
     def _prepare(self) -> None:
         super()._prepare()
-        # A known mark with spacing never seen in training is better respaced than unknown.
+        # Map a known mark with unseen spacing to a known variant of it, rather than to <unk>.
         for token, id_ in list(self._ids.items()):
             if self.options.split == "punctuation" and not token.isalnum() and token != SPACE:
                 mark = token.strip(JOINER)
@@ -237,11 +247,11 @@ class Word(SegmentingTokenizer, name="word"):
                     self._ids.setdefault(variant, id_)
 
     def _decode(self, ids: list[int]) -> str:
-        tokens = self._written(ids)
-        unspaced = [token == SPACE or self._units.word_length(token) > 0 for token in tokens]
+        tokens = self._token_texts(ids)
+        unspaced = [token == SPACE or self._splitter.word_length(token) > 0 for token in tokens]
         text = "".join(
-            token if not at or unspaced[at - 1] or unspaced[at] else f" {token}"
-            for at, token in enumerate(tokens)
+            token if not index or unspaced[index - 1] or unspaced[index] else f" {token}"
+            for index, token in enumerate(tokens)
         )
         return pattern(f" ?{JOINER} ?").sub("", text)
 
@@ -249,7 +259,8 @@ class Word(SegmentingTokenizer, name="word"):
         return [piece.replace(JOINER, "￭") for piece in super().pieces(ids)]
 
     def words(self) -> dict[str, int]:
-        self._check_ready()  # without marks there is nothing to decode, which is slow for millions
+        self._check_fitted()
+        # Decoding millions of tokens is slow, and only punctuation tokens need it.
         words = super().words() if self.options.split == "punctuation" else dict(self._ids)
         words.pop(SPACE, None)
         return words
@@ -259,30 +270,30 @@ class Word(SegmentingTokenizer, name="word"):
             return super().spans(texts)
         found = []
         words_and_rest = pattern(rf"({self._letters})|([^\s\p{{L}}]+)").findall
-        for text in texts:  # what is dropped is located too, so that it can be stepped over
+        for text in texts:  # Align the dropped text too, so that it can be skipped.
             runs = [
                 run
-                for piece, is_unit in self._units.split(self._normalized(text))
+                for piece, is_unit in self._splitter.split(self._normalize(text))
                 for run in ([(piece, "")] if is_unit else words_and_rest(piece))
             ]
-            spans = locate(text, ((word or rest).encode() for word, rest in runs))
+            spans = align_tokens(text, ((word or rest).encode() for word, rest in runs))
             found.append([span for span, (word, _) in zip(spans, runs, strict=True) if word])
         return found
 
 
 def _split_letters(text: str, letters: str) -> list[str]:
-    chunks = text.encode().translate(BLANK_ASCII_MARKS).decode().split()
+    chunks = text.encode().translate(NON_LETTERS_TO_SPACES).decode().split()
     if text.isascii():
         return chunks
     rest = pattern(letters).findall
     return [word for chunk in chunks for word in ((chunk,) if chunk.isalpha() else rest(chunk))]
 
 
-def _split_marks(chunk: str) -> Iterator[str]:
+def _split_punctuation(chunk: str) -> Iterator[str]:
     if chunk.isalpha():
         yield chunk
         return
     found = pattern(WORD_OR_MARK).findall(chunk)
-    for place, (word, mark) in enumerate(found):
-        before_word = place + 1 < len(found) and found[place + 1][0] != ""
-        yield word or JOINER * (place > 0) + mark + JOINER * before_word
+    for index, (word, mark) in enumerate(found):
+        before_word = index + 1 < len(found) and found[index + 1][0] != ""
+        yield word or JOINER * (index > 0) + mark + JOINER * before_word

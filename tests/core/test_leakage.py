@@ -52,7 +52,7 @@ def test_a_smaller_overlap_is_counted(recipe_with, tmp_path, cli):
 def test_a_label_column_that_is_also_an_input_is_refused(tmp_path, columns):
     (file := tmp_path / "a.csv").write_text("text,label\n" + "".join(LINES).replace(" n", ",n"))
     data = {"train": {"type": "csv", "path": file, **columns}}
-    with pytest.raises(plait.PlaitError, match="would be shown its answer"):
+    with pytest.raises(plait.PlaitError, match="the answer would leak"):
         plait.train(plait.Recipe.load("classify/sst2-tfidf", {"data": data}), tmp_path / "run")
 
 

@@ -148,7 +148,7 @@ def test_two_tokenizers_of_different_kinds(untrained, lines, tmp_path):
         ({"tokenizer.backward": True}, "tokenizer.backward"),
     ],
 )
-def test_refusals(overrides, named, untrained, tmp_path):
+def test_unsupported_parts_are_refused_by_name(overrides, named, untrained, tmp_path):
     with pytest.raises(PlaitError, match=named):
         untrained("translate", overrides).export("ctranslate2", tmp_path / "out")
     assert not any(tmp_path.iterdir())
@@ -159,7 +159,7 @@ def test_other_tasks_are_refused(untrained, tmp_path):
         untrained("classify").export("ctranslate2", tmp_path / "out")
 
 
-def test_a_model_that_its_options_do_not_describe_is_not_kept(untrained, tmp_path, monkeypatch):
+def test_verification_rejects_a_modified_model(untrained, tmp_path, monkeypatch):
     run = untrained("translate")
     head = type(run.model.heads["tokens"])
     forward = head.forward
@@ -169,7 +169,7 @@ def test_a_model_that_its_options_do_not_describe_is_not_kept(untrained, tmp_pat
     assert not any(tmp_path.iterdir())
 
 
-def test_the_recipes_precision_plays_no_part(untrained, tmp_path):
+def test_precision_does_not_change_the_export(untrained, tmp_path):
     for precision in ("float32", "bf16"):
         untrained("translate", {"precision": precision}).export("ctranslate2", tmp_path / precision)
     assert len({file.read_bytes() for file in tmp_path.glob("*/model.bin")}) == 1
@@ -193,3 +193,37 @@ def test_only_an_empty_folder_is_replaced(untrained, tmp_path, monkeypatch):
     assert ctranslate2.contains_model(str(empty))
     assert {each.name for each in tmp_path.iterdir()} == {"empty", "here", "link", ".mine"}
     assert mine.read_text() == "kept"
+
+
+@pytest.mark.parametrize("architecture", ["GPT2LMHeadModel", "T5ForConditionalGeneration"])
+def test_extra_stop_tokens_are_exported(architecture, saved, manual, tmp_path):  # noqa: F811
+    translates = architecture.startswith("T5")
+    folder = saved(architecture, **(FLAN if translates else {"tie_word_embeddings": False}))
+    limits = SHORT if translates else {"task.new_tokens": 8}
+    plain = plait.load(f"hf:{folder}", limits)
+    vocabulary = plain.model.vocabularies["target"]
+    stop = [vocabulary.eos, *range(5, vocabulary.size, 2)]
+    file = folder / "generation_config.json"
+    file.write_text(json.dumps(json.loads(file.read_bytes()) | {"eos_token_id": stop}))
+    run = plait.load(f"hf:{folder}", limits)
+    run.export("ctranslate2", out := tmp_path / "out")
+    outputs = manual.translate(out, TEXTS) if translates else manual.continue_texts(out, TEXTS, 8)
+    assert one_line(outputs) == run.predict(TEXTS) != plain.predict(TEXTS)
+
+
+def test_clean_up_spaces_is_exported(untrained, manual, lines, tmp_path):
+    run = untrained("translate", SHORT | {"tokenizer": "wordpiece", "task.clean_up_spaces": True})
+    [[comma]] = run.tokenizers["target"].encode([","])
+    run.model.heads["tokens"].bias.data[comma] = 100
+    run.export("ctranslate2", tmp_path / "out")
+    outputs = manual.translate(tmp_path / "out", lines)
+    assert outputs == run.predict(lines) and outputs[0].startswith(",,,")
+
+
+def test_a_file_tokenizer_exports_the_splitting_rules_of_the_one_it_loaded(untrained, tmp_path):
+    words = {"type": "word", "split": "letters", "lowercase": True}
+    untrained("translate", {"tokenizer": words}).tokenizers["source"].save(tmp_path)
+    run = untrained("translate", {"tokenizer": {"type": "file", "path": tmp_path}})
+    run.export("ctranslate2", out := tmp_path / "out")
+    exported = json.loads((out / "plait.json").read_bytes())["tokenizer"]
+    assert words.items() <= exported.items() and "word" in exported

@@ -209,7 +209,7 @@ def test_an_embedder_of_words(untrained, manual, tmp_path):
         ("embed", {"task.prompt": "query: "}, "task.prompt"),
     ],
 )
-def test_refusals(task, overrides, named, untrained, tmp_path):
+def test_unsupported_parts_are_refused_by_name(task, overrides, named, untrained, tmp_path):
     with pytest.raises(PlaitError, match=named):
         untrained(task, overrides).export("onnx", tmp_path / "out")
     assert not any(tmp_path.iterdir())
@@ -219,7 +219,7 @@ def test_refusals(task, overrides, named, untrained, tmp_path):
     ("scale", "reason"),
     [
         pytest.param(
-            lambda x: 2 if x.size(1) < 30 else 3, "are not Plait's", id="right only when short"
+            lambda x: 2 if x.size(1) < 30 else 3, "differs from Plait's", id="right only when short"
         ),
         slow(lambda x: sum(2**row for row in range(len(x))), "", id="fixes the batch"),
         slow(lambda x: 2 if x.sum() > 0 else 3, "data-dependent", id="branches on values"),

@@ -117,7 +117,7 @@ SAVED = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_each_way_of_saving_gives_the_clean_result(kind, write, caplog):
+def test_encodings_and_line_endings_do_not_change_the_rows(kind, write, caplog):
     read, clean, expected = KINDS[kind]
     for name, save in SAVED.items():
         assert read(write(save(clean), "我的 [file] 1")) == expected, name
@@ -125,7 +125,7 @@ def test_each_way_of_saving_gives_the_clean_result(kind, write, caplog):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_another_encoding_is_named_with_a_mend_that_exists(kind, write):
+def test_a_wrong_encoding_error_suggests_a_fix_that_exists(kind, write):
     read, clean, _ = KINDS[kind]
     line = 1 + clean[: re.search("[ëé]", clean).start()].count("\n")
     with pytest.raises(PlaitError, match=f"txt:{line}: the byte .*Save the file as UTF-8") as error:
@@ -134,7 +134,7 @@ def test_another_encoding_is_named_with_a_mend_that_exists(kind, write):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_damaged_file_is_read_or_refused(kind, write):
+def test_a_corrupted_file_is_read_or_refused(kind, write):
     """Any other exception would reach the user as a traceback."""
     read, clean, expected = KINDS[kind]
     pieces = st.sampled_from([*'\n\r\t ,;:"#[{&*-.09\\\0\u2028', "", "1e999", "9" * 5000, "\xff"])
@@ -183,7 +183,7 @@ def test_rated_pairs_from_a_spreadsheet(write, caplog, content, skips):
 
 
 @pytest.mark.parametrize("last", ["Total,,8.5", "cat,tea,n/a", "cat,tea,1,checked"])
-def test_what_is_no_rated_pair_is_named(write, last):
+def test_an_invalid_rated_pair_is_reported(write, last):
     with pytest.raises(PlaitError, match=r"txt:2: .* is not two words and a number"):
         pairs(write(f"café,tea,7.5\n{last}\n"))
 
@@ -199,7 +199,7 @@ def test_a_column_is_found_however_its_accent_is_stored(write):
 
 
 @pytest.mark.parametrize(("last", "warns"), [("Total,3.5", True), ("Total mess,0.5", False)])
-def test_a_row_of_totals_is_not_read_in_silence(write, caplog, last, warns):
+def test_a_row_of_totals_gives_a_notice(write, caplog, last, warns):
     assert len(records(Csv, "text", "label")(write(f"text,label\na,3.5\n{last}\n"))) == 2
     assert ("row of totals" in caplog.text) == warns
 
@@ -215,7 +215,7 @@ def test_a_plugins_corpus_file_as_windows_saves_it(write, registry, monkeypatch,
         Recipe.from_dict(sections | {"data": "none"})
 
 
-def test_a_table_where_something_else_is_due_is_told_what_to_write(write, caplog):
+def test_a_table_given_to_another_format_suggests_its_type(write, caplog):
     table = write("text,label\na b,c\n", "a.csv")
     for arguments in [[table], ["lm/ngram", ["data=a.csv"]], ["lm/ngram", ["data.train=a.csv"]]]:
         with pytest.raises(PlaitError, match=r"\{type: csv, path: .*a\.csv\}"):

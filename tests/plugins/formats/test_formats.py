@@ -60,7 +60,7 @@ def test_encoding_and_lone_cr(read, kind):
     assert read(kind, content, encoding="gb18030") == [("Grü\rße", ROWS[0][1]), *ROWS[1:]]
     with pytest.raises(PlaitError, match=r"txt:[12]: the byte .*`encoding`"):
         read(kind, content)
-    with pytest.raises(ValidationError, match="encoding's name"):
+    with pytest.raises(ValidationError, match="name of an encoding"):
         read(kind, content, encoding="klingon")
 
 
@@ -71,7 +71,7 @@ def test_parallel_files_of_unequal_length(given, write, limit):
         given(type="parallel", limit=limit, **files)
 
 
-def test_parallel_keeps_empty_sides_but_not_spare_lines(given, write):
+def test_parallel_keeps_empty_sides_but_not_trailing_lines(given, write):
     files = {"source": write("a\n\nc\n\n \n", "x.de"), "target": write("a\nb\n\n", "x.en")}
     rows = [tuple(row.values()) for row in given(type="parallel", **files)]
     assert rows == [("a", "a"), ("", "b"), ("c", "")]
@@ -227,11 +227,11 @@ def test_json_values_become_text(read):
         ("jsonl", json.dumps([["a", "b"]]), {}, ":1: is not a JSON object"),
         ("jsonl", '{"t": {"de": "a"}}', {}, ":1: has no column 'source', only 't.de'"),
         ("jsonl", '{"t": {"de": "a"}}', {"source": "t"}, "not text.*`t.de`"),
-        ("jsonl", '{"source": "\\ud83d", "target": "b"}', {}, ":1: holds half"),
+        ("jsonl", '{"source": "\\ud83d", "target": "b"}', {}, ":1: contains an unpaired surrogate"),
         pytest.param("jsonl", "[" * 200_000, {}, ":1: is n", id="deep"),
     ],
 )
-def test_faults_are_named(read, kind, content, options, message):
+def test_errors_name_the_place_and_cause(read, kind, content, options, message):
     with pytest.raises(PlaitError, match=message):
         read(kind, content, **options)
 
@@ -244,10 +244,17 @@ def test_faults_are_named(read, kind, content, options, message):
         ({"source": 0}, "counting from 1"),
         ({"source": True}, "counting from 1"),
         ({"source": []}, "counting from 1"),
-        ({"header": False, "source": 1}, "no column is named 'target'"),
+        ({"header": False, "source": 1}, "has no column named 'target'"),
         ({"delimiter": "\\t"}, "one character"),
     ],
 )
 def test_options_are_refused_before_any_file_is_read(corpus, options, message):
     with pytest.raises(OptionError, match=message):
         corpus({"train": {"type": "csv", "path": "absent.csv", **options}})
+
+
+def test_a_long_cell_leaves_the_global_csv_field_size_limit_unchanged(read):
+    limit = csv.field_size_limit()
+    long = "x" * (limit + 1)
+    assert read("csv", f"source,target\n{long},b\n") == [(long, "b")]
+    assert csv.field_size_limit() == limit

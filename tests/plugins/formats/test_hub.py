@@ -1,6 +1,7 @@
 import json
 import os
 import socket
+from contextlib import suppress
 from types import SimpleNamespace
 
 import datasets
@@ -9,6 +10,7 @@ from huggingface_hub import HfApi
 
 from plait import PlaitError
 from plait.errors import OptionError
+from plait_formats import Hub
 
 FIELDS = ("text", "label")
 COMMIT = "0123456789" * 4
@@ -95,6 +97,17 @@ def test_a_name_is_read_once_for_each_commit(given, reviews, monkeypatch):
         ({"name": "a/b", "source": 1}, "names, not numbers"),
     ],
 )
-def test_refusals(corpus, options, message):
+def test_invalid_hub_options_are_refused(corpus, options, message):
     with pytest.raises(OptionError, match=message):
         corpus({"train": {"type": "hub", "split": "train", **options}})
+
+
+@pytest.mark.parametrize("split", ["test", "absent"])
+def test_the_global_configuration_of_datasets_is_restored(split, tmp_path, monkeypatch):
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", True)
+    (tmp_path / "test.jsonl").write_text('{"text": "good", "label": "pos"}\n')
+    bars_disabled = datasets.are_progress_bars_disabled()
+    with suppress(PlaitError):
+        next(Hub(Hub.Options(path=str(tmp_path), split=split), FIELDS).read())
+    assert datasets.config.HF_UPDATE_DOWNLOAD_COUNTS
+    assert datasets.are_progress_bars_disabled() == bars_disabled

@@ -34,7 +34,7 @@ def test_a_json_array_reads_like_json_lines(given, write, content):
         ("[]", "no records"),
     ],
 )
-def test_a_fault_in_a_json_array_is_named_by_its_line(given, write, content, message):
+def test_an_error_in_a_json_array_names_its_line(given, write, content, message):
     with pytest.raises(PlaitError, match=message):
         given(FIELDS, type="jsonl", path=write(content))
 

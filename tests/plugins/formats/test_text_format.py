@@ -81,9 +81,9 @@ def test_broken_tags_are_named_by_line(read, write, text, line):
         read(write(text))
 
 
-def test_a_file_that_is_cut_short_is_noticed(read, write, caplog):
+def test_a_truncated_wikiextractor_file_gives_a_notice(read, write, caplog):
     assert len(read(write(EXTRACTED.removesuffix("</doc>\n")))) == 5
-    assert "data.txt:12: this <doc> never closes" in caplog.text
+    assert "data.txt:12: this <doc> is never closed" in caplog.text
 
 
 def test_files_without_text_are_named(read, write):
@@ -91,7 +91,7 @@ def test_files_without_text_are_named(read, write):
         read([write("", "a.txt"), write(" \n\n", "b.txt")])
 
 
-def test_what_cannot_work_is_refused(read):
+def test_invalid_text_options_are_refused(read):
     with pytest.raises(PlaitError, match="reads text and label"):
         read("unread", ("text", "label"))
     with pytest.raises(PlaitError, match="keep_empty"):

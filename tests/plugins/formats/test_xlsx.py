@@ -118,7 +118,7 @@ def test_a_formula_gives_its_saved_result(book, caplog, saved, label):
         ([HEADER, *ROWS], {"sheet": 0}, "no sheet '0'"),
     ],
 )
-def test_faults_are_named(book, rows, options, message):
+def test_errors_name_the_place_and_cause(book, rows, options, message):
     with pytest.raises(PlaitError, match=message):
         read(book(rows), **options)
 

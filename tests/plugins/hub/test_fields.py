@@ -1,4 +1,4 @@
-"""Each field of a checkpoint's files is followed as its library does, or refused by name."""
+"""Each field of a checkpoint's files is applied as its library does, or refused by name."""
 
 import io
 import json
@@ -75,7 +75,7 @@ def decoding_settings(eos, tokens):
 
 
 @pytest.mark.parametrize("architecture", [GPT2, T5, MARIAN])
-def test_generation_config_is_followed_and_exported(saved, architecture, tmp_path):
+def test_generation_config_is_applied_and_exported(saved, architecture, tmp_path):
     folder = saved(architecture)
     base = json.loads((folder / GENERATION).read_bytes())
     base |= {"max_new_tokens": 7, "forced_eos_token_id": None, "_from_model_config": False}
@@ -89,7 +89,7 @@ def test_generation_config_is_followed_and_exported(saved, architecture, tmp_pat
 
 
 @pytest.mark.parametrize(("architecture", "length"), [(GPT2, 34), (T5, 6)])
-def test_max_length_is_followed_from_config_json_too(saved, architecture, length):
+def test_max_length_is_applied_from_config_json_too(saved, architecture, length):
     folder = saved(architecture)
     (folder / GENERATION).unlink()
     edit(folder, max_length=length, no_repeat_ngram_size=1)
@@ -104,7 +104,7 @@ def test_new_tokens_replaces_a_checkpoints_max_length(saved):
     assert len(record["output_tokens"]) == len(open_peer(folder)[1](TEXTS[0])["input_ids"]) + 1
 
 
-def test_the_default_length_cap_is_not_the_20_of_transformers(saved):
+def test_the_default_length_limit_is_not_the_20_of_transformers(saved):
     update((folder := saved(T5)) / GENERATION, max_length=20, min_new_tokens=150)
     [record] = plait.load(folder).predict(["dogs"], explain=True)
     assert len(record["output_tokens"]) > 150
@@ -159,14 +159,14 @@ def test_export_holds_no_path_or_example(saved, tmp_path):
     ],
     ids=str,
 )
-def test_t5_follows_dense_act_fn_and_is_gated_act(saved, fields, tmp_path):
+def test_t5_applies_dense_act_fn_and_is_gated_act(saved, fields, tmp_path):
     run = plait.load(folder := saved(T5, **fields))
     assert_same_model(run, folder, TEXTS)
     run.export("hf", tmp_path / "out")
     assert_same_model(run, tmp_path / "out", TEXTS)
 
 
-def test_an_alias_in_config_json_is_followed(saved):
+def test_an_alias_in_config_json_is_applied(saved):
     edit(folder := saved("DistilBertModel"), num_attention_heads=4)
     assert_same_model(plait.load(folder), folder, TEXTS)
 
@@ -199,7 +199,7 @@ def test_an_unsupported_field_is_refused_by_name(saved, architecture, file, fiel
         plait.load(folder)
 
 
-def test_a_generation_field_that_is_refused_leaves_the_body(saved):
+def test_a_generation_field_that_is_refused_leaves_the_backbone(saved):
     update((folder := saved(T5)) / GENERATION, forced_bos_token_id=5)
     assert len(plait.load(folder, {"task": "embed"}).predict(["dogs"])[0].split()) == 16
 
@@ -228,7 +228,7 @@ def assert_same_ids(run, folder, texts):
 
 
 @pytest.mark.parametrize("architecture", ["BertModel", "RobertaModel", GPT2, T5])
-def test_added_tokens_are_markers_and_control_tokens_stay_text(saved, architecture, tmp_path):
+def test_added_tokens_are_markers_and_special_tokens_stay_text(saved, architecture, tmp_path):
     tokenizer = AutoTokenizer.from_pretrained(folder := saved(architecture))
     tokenizer.add_special_tokens({"extra_special_tokens": ["[E1]", "[/E1]"]})
     tokenizer.add_tokens(["zebra"])
@@ -254,7 +254,7 @@ def test_added_tokens_are_markers_and_control_tokens_stay_text(saved, architectu
     assert tokenizer.convert_tokens_to_ids("[E1]") not in ids
 
 
-def test_added_tokens_and_control_tokens_in_the_older_files(saved):
+def test_added_tokens_and_special_tokens_in_the_older_files(saved):
     tokens = ((folder := saved("BertModel")) / "vocab.txt").read_text("utf-8").split("\n")
     tokens[1:4], tokens[-3] = ["<?>", "<go>", "<stop>"], "[unused0]"
     (folder / "vocab.txt").write_text("\n".join(tokens[:-2]), "utf-8")
@@ -274,7 +274,7 @@ def test_added_tokens_and_control_tokens_in_the_older_files(saved):
     ],
     ids=str,
 )
-def test_a_classifier_follows_tokenizer_config(saved, fields, tmp_path):
+def test_a_classifier_applies_tokenizer_config(saved, fields, tmp_path):
     update((folder := saved(CLASSIFIER)) / TOKENIZER, **fields)
     (run := plait.load(folder)).export("hf", tmp_path / "out")
     pairs = [TEXTS[:2], TEXTS[::-2]]
@@ -303,7 +303,7 @@ def test_a_start_token_in_the_template_begins_prompts(saved):
     assert run.task.options.begin_prompts and run.predict(TEXTS) == generated(folder)
 
 
-def test_clean_up_tokenization_spaces_is_followed(saved):
+def test_clean_up_tokenization_spaces_is_applied(saved):
     tokenizer = AutoTokenizer.from_pretrained(folder := saved(T5))
     wanted = tokenizer.convert_tokens_to_ids(["▁dog", "▁", "."])
     others = [id_ for id_ in range(len(tokenizer) + 3) if id_ not in wanted]
@@ -341,7 +341,7 @@ PROMPT = {"prompts": {"query": "a cat "}, "default_prompt_name": "query"}
     ],
     ids=str,
 )
-def test_sentence_transformers_fields_are_followed_and_exported(embedder, changes, caplog):
+def test_sentence_transformers_fields_are_applied_and_exported(embedder, changes, caplog):
     for file, fields in changes.items():
         update(embedder / file, **fields)
     if MODEL in changes:
@@ -371,7 +371,7 @@ def test_sentence_transformers_fields_are_refused_by_name(embedder):
 
 
 @pytest.mark.parametrize("activation", [torch.nn.Sigmoid(), torch.nn.Identity()], ids=str)
-def test_a_cross_encoders_activation_is_followed_and_exported(saved, activation, tmp_path, caplog):
+def test_a_cross_encoders_activation_is_applied_and_exported(saved, activation, tmp_path, caplog):
     model = CrossEncoder(
         str(saved(CLASSIFIER, num_labels=1)), activation_fn=activation, max_length=20, device="cpu"
     )

@@ -58,7 +58,7 @@ def test_t5_sentinels_are_markers(peer, name):
     assert plait.load(f"hf:{name}").tokenizers["source"].encode(texts) == theirs["input_ids"]
 
 
-def test_the_default_length_cap_lets_a_long_answer_end():
+def test_the_default_length_limit_lets_a_long_answer_end():
     run = plait.load("hf:google/flan-t5-small")
     [record] = run.predict(["Write a long story about a cat."], details=True)
     assert record["finish_reason"] == "stop" and len(record["output"].split()) > 120

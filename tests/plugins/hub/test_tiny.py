@@ -140,7 +140,9 @@ def disturb(run):
 
 
 @pytest.mark.parametrize(("architecture", "settings"), READERS + WRITERS, ids=str)
-def test_outputs_agree_on_the_way_in_and_on_the_way_out(saved, architecture, settings, tmp_path):
+def test_outputs_match_transformers_after_import_and_export(
+    saved, architecture, settings, tmp_path
+):
     folder = saved(architecture, **settings)
     run = plait.load(f"hf:{folder}")
     assert_same_model(run, folder, TEXTS)
@@ -185,7 +187,7 @@ def test_a_head_that_would_differ_is_not_used(saved):
         plait.load(f"hf:{folder}", {"task": "fill"})
 
 
-def test_sentence_transformers_files_are_followed_and_written(saved, tmp_path):
+def test_sentence_transformers_files_are_applied_and_written(saved, tmp_path):
     folder = saved("BertModel")
     asked = {"task.pooling": "max", "task.normalize": True, "task.max_length": 9}
     plait.load(f"hf:{folder}", asked).export("hf", out := tmp_path / "out")
@@ -251,7 +253,9 @@ def test_a_regression_is_exported_with_its_scale_and_its_length(saved, tmp_path)
         ({"problem_type": "multi_label_classification"}, "one label"),
     ],
 )
-def test_a_head_that_is_unsupported_or_missing_leaves_the_body(saved, tmp_path, settings, named):
+def test_a_head_that_is_unsupported_or_missing_leaves_the_backbone(
+    saved, tmp_path, settings, named
+):
     edit(folder := saved("BertForSequenceClassification"), **settings)
     with pytest.raises(PlaitError, match=rf"{named}.*`init\.from`"):
         plait.load(folder)
@@ -260,7 +264,7 @@ def test_a_head_that_is_unsupported_or_missing_leaves_the_body(saved, tmp_path, 
     assert torch.equal(run.model.encoder.input_norm.bias, stored)
 
 
-def test_a_translator_trained_from_nothing_is_exported_or_refused_by_name(recipe, tmp_path):
+def test_a_translator_trained_from_scratch_is_exported_or_refused_by_name(recipe, tmp_path):
     like_marian = {"type": "transformer", "layers": 1, "norm": "post"}
     like_marian["position"] = {"type": "sinusoidal", "interleaved": False}
     changes = {"model.encoder": like_marian, "model.decoder": like_marian}
@@ -298,7 +302,7 @@ def test_shards_pickles_and_old_names_hold_the_same_weights(saved):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
     assert plait.load(f"hf:{folder}").predict(TEXTS) == expected
     (folder / "1.safetensors").write_text("version 1 of a pointer")
-    with pytest.raises(PlaitError, match=r"1\.safetensors: is damaged"):
+    with pytest.raises(PlaitError, match=r"1\.safetensors: is corrupted"):
         plait.load(f"hf:{folder}")
 
 
@@ -311,11 +315,11 @@ def test_shards_pickles_and_old_names_hold_the_same_weights(saved):
         ({"quantization_config": {"bits": 4}}, "`quantization_config`"),
         ({"hidden_size": "wide"}, "`hidden_size` is wide, not a number"),
         ({"num_hidden_layers": 3}, r"lacks .* encoder\.layer\.2\."),
-        ({"intermediate_size": 8}, r"intermediate\.dense\.weight is \[24, 16\]"),
-        ({"vocab_size": 9}, "a table of 9 has no room"),
+        ({"intermediate_size": 8}, r"intermediate\.dense\.weight has the shape \[24, 16\]"),
+        ({"vocab_size": 9}, "more than the vocabulary size of 9"),
     ],
 )
-def test_what_cannot_be_followed_is_refused_by_name(saved, settings, named):
+def test_unsupported_config_values_are_refused_by_name(saved, settings, named):
     edit(folder := saved("BertModel"), **settings)
     with pytest.raises(PlaitError, match=named):
         plait.load(f"hf:{folder}")

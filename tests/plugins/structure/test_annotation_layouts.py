@@ -92,7 +92,7 @@ def test_printed_lists_keep_any_word(tmp_path_factory, words, printer):
     ],
 )
 def test_a_printed_list_that_is_cut_short_is_refused(tmp_path, row):
-    with pytest.raises(PlaitError, match=r"csv:2: .*cut short"):
+    with pytest.raises(PlaitError, match=r"csv:2: .*truncated"):
         read(Csv, save(tmp_path, "csv", [["words", "tags"], row]))
 
 
@@ -130,7 +130,7 @@ def test_a_blank_row_or_a_new_document_ends_a_sentence(write):
 @pytest.mark.parametrize("column", ["Satz", "sentence_id"])
 def test_one_word_sentences_are_never_assumed(write, column):
     path = write(f"{column},words,tags\n1,a,X\n2,b,Y\n")
-    with pytest.raises(PlaitError, match=r":2: has one word a row.*`sentence: NAME`"):
+    with pytest.raises(PlaitError, match=r":2: has one word per row.*`sentence: NAME`"):
         read(Csv, path)
     assert tagged(Csv, path, sentence=False) == [(["a"], ["X"]), (["b"], ["Y"])]
 

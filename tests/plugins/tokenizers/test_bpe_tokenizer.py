@@ -49,7 +49,7 @@ def recounted_merges(frequencies):
 
 @quick
 @given(st.dictionaries(st.text("abc", max_size=12), st.integers(1, 5), max_size=8))
-def test_merges_equal_a_recount(frequencies):
+def test_bpe_merges_match_brute_force(frequencies):
     assert list(learn_merges(frequencies)) == list(recounted_merges(frequencies))
 
 

@@ -84,7 +84,7 @@ def test_word_pieces_keep_their_ids_and_nothing_is_added_or_cut(opened):
     assert tokenizer.pieces([2, 8, 9]) == ["[CLS]", "dog", "##s"]
 
 
-def test_missing_control_tokens_are_added_and_bytes_are_readable(opened):
+def test_missing_special_tokens_are_added_and_bytes_are_readable(opened):
     tokenizer = opened(GPT)
     assert tokenizer.vocabulary == Vocabulary(261, pad=259, bos=260, eos=258, unk=None)
     (ids,) = tokenizer.encode(["é a<|endoftext|>"])
@@ -92,7 +92,7 @@ def test_missing_control_tokens_are_added_and_bytes_are_readable(opened):
     assert tokenizer.decode([[260, *ids, 258, 259]]) == ["é a<|endoftext|>"]
 
 
-def test_a_unigram_model_spells_out_its_special_tokens(opened):
+def test_a_unigram_model_encodes_typed_special_tokens_as_text(opened):
     tokenizer = opened(T5)
     assert tokenizer.encode(["</s>"]) == [[3, 4, 5, 6, 7]]
     assert tokenizer.decode([[3, 4, 5, 6, 7, 1]]) == ["</s>"]
@@ -115,7 +115,7 @@ def test_spans_are_slices_of_the_text(opened, specification, text, slices):
     assert [text[start:end] for start, end in spans] == slices
 
 
-def test_texts_are_framed_by_the_files_template(opened):
+def test_special_tokens_are_added_by_the_post_processor_template(opened):
     assert opened(BERT).frame([8], [9]) == ([2, 8, 3, 9, 3], [None, 0, None, 1, None])
     roberta = BERT | {"post_processor": BERT["post_processor"] | {"type": "RobertaProcessing"}}
     assert opened(roberta).frame([8], [9]) == ([2, 8, 3, 3, 9, 3], [None, 0, None, None, 1, None])
@@ -123,21 +123,21 @@ def test_texts_are_framed_by_the_files_template(opened):
     assert opened(WORDS, eos="STOP").frame([0]) == ([4, 0, 2], [None, 0, None])
 
 
-def test_control_tokens_can_be_named(opened):
+def test_special_tokens_can_be_named(opened):
     tokenizer = opened(WORDS, eos="STOP")
     assert tokenizer.vocabulary == Vocabulary(5, pad=3, bos=4, eos=2, unk=1)
     assert tokenizer.encode(["a STOP"]) == [[0, 1]]
     with pytest.raises(PlaitError, match=r"tokenizer\.json: the eos token 'END' is not in"):
         opened(WORDS, eos="END")
-    with pytest.raises(PlaitError, match="another role"):
+    with pytest.raises(PlaitError, match="already the unknown token"):
         opened(WORDS, eos="?")
 
 
-def test_one_token_can_have_several_roles_and_a_table_spare_rows(opened):
+def test_special_tokens_can_share_an_id_and_size_pads_the_vocabulary(opened):
     tokenizer = opened(GPT, pad=258, bos=258, eos="<|endoftext|>", size=264)
     assert tokenizer.vocabulary == Vocabulary(264, pad=258, bos=258, eos=258, unk=None)
     assert tokenizer.decode([[258, 257, 263]]) == [" a"]
-    with pytest.raises(PlaitError, match="261 tokens, which a table of 259 has no room"):
+    with pytest.raises(PlaitError, match="261 tokens, more than the vocabulary size of 259"):
         opened(GPT, size=259)
 
 
@@ -178,7 +178,7 @@ def test_another_runs_tokenizer_is_reused(kind, tmp_path):
     assert from_path(second).encode(["A DOG!"]) == original.encode(["a dog!"])
     with pytest.raises(PlaitError, match=r"Point `path` at .*first or .*second"):
         from_path(tmp_path)
-    with pytest.raises(PlaitError, match="has its control tokens"):
+    with pytest.raises(PlaitError, match="tokenizer are fixed"):
         from_path(first, eos="dog")
 
 

@@ -24,7 +24,7 @@ def fitted(kind, texts=CORPUS, **options):
 @pytest.mark.parametrize(
     ("kind", "options"), [(Bpe, {}), (Char, {}), (Word, {}), (Word, {"split": "whitespace"})]
 )
-def test_text_never_becomes_a_control_token(kind, options):
+def test_text_never_becomes_a_special_token(kind, options):
     tokenizer = fitted(kind, **options)
     ids = tokenizer.encode([CONTROLS])
     assert tokenizer.vocabulary == Vocabulary(tokenizer.vocabulary.size, 0, 1, 2, 3)
@@ -33,7 +33,7 @@ def test_text_never_becomes_a_control_token(kind, options):
 
 
 @each_kind
-def test_control_tokens_decode_to_nothing_but_unknown_shows(kind):
+def test_special_tokens_decode_to_nothing_but_unknown_shows(kind):
     tokenizer = fitted(kind)
     assert tokenizer.decode([[1, 2, 0], [], [1, 3, 2]]) == ["", "", "<unk>"]
     assert tokenizer.pieces([0, 1, 2, 3]) == ["<pad>", "<s>", "</s>", "<unk>"]
@@ -63,13 +63,13 @@ def test_the_order_of_the_corpus_does_not_matter(kind):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text[: len(text) // 2], "cut short"),
-        (lambda text: "[]", "damaged"),
+        (lambda text: text[: len(text) // 2], "truncated"),
+        (lambda text: "[]", "corrupted"),
         (lambda text: text.replace('"tokens": [', '"tokens": ["new", '), "has changed"),
         (lambda text: json.dumps(json.loads(text) | {"version": 99}), "Upgrade"),
     ],
 )
-def test_a_damaged_file_is_named(kind, damage, message, tmp_path):
+def test_a_corrupted_file_is_reported(kind, damage, message, tmp_path):
     fitted(kind).save(tmp_path)
     (file,) = tmp_path.iterdir()
     file.write_text(damage(file.read_text("utf-8")), "utf-8")

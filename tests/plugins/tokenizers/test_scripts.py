@@ -158,7 +158,7 @@ def test_a_tokenizer_saved_by_0_1_splits_as_it_did(kind, options, tokens, text, 
     write_state(tmp_path, {"type": kind.name, "options": options, "tokens": tokens})
     for _ in range(2):  # and again, once this release has saved it
         (tokenizer := kind(kind.Options())).load(tmp_path)
-        first = len(tokenizer.control)
+        first = len(tokenizer.special_tokens)
         assert tokenizer.encode([text]) == [[first, first + 1]]
         tokenizer.save(tmp_path)
 

@@ -37,7 +37,7 @@ def test_the_models_own_ids_are_kept_and_a_saved_copy_stands_alone(model, tmp_pa
         FileTokenizer(FileTokenizer.Options(path=str(tmp_path))).fit([])
 
 
-def test_other_ids_can_be_given_and_text_is_never_a_control_token(model, tmp_path):
+def test_other_ids_can_be_given_and_text_is_never_a_special_token(model, tmp_path):
     tokens = ["</s>", "<unk>", "▁", "a", ">>de<<", "<pad>"]
     (tmp_path / "ids.json").write_text(json.dumps({each: n for n, each in enumerate(tokens)}))
     tokenizer = opened(path=model, ids=str(tmp_path / "ids.json"), bos="<pad>", pad="<pad>")

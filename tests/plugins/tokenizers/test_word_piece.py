@@ -33,7 +33,7 @@ def test_each_word_takes_its_longest_pieces_first(words):
     assert "".join(text[a:b] for a, b in tokenizer.spans([text])[0]) == "".join(words)
 
 
-def test_text_never_becomes_a_control_token():
+def test_text_never_becomes_a_special_token():
     tokenizer = fitted(WordPiece)
     [ids] = tokenizer.encode(["[MASK] [SEP] ##er lower,猫"])
     assert set(ids) & tokenizer.vocabulary.control == {tokenizer.vocabulary.unk}
@@ -75,3 +75,13 @@ def test_backward_gives_the_same_tokens_in_reverse(kind):
     [ids] = backward.encode(["low newest"])
     assert ids[::-1] == fitted(kind).encode(["low newest"])[0]
     assert backward.decode([ids]) == ["low newest"]
+
+
+def test_growing_the_vocabulary_keeps_the_splitting_of_unspaced_scripts():
+    tokenizer = WordPiece(WordPiece.Options())
+    tokenizer.fit(["แมวกินปลา 猫吃鱼"] * 2)
+    texts = ["แมวกินปลา", "猫吃鱼"]
+    before = tokenizer.encode(texts)
+    tokenizer.grow(["dogs dogs"], 10)
+    assert tokenizer.encode(texts) == before
+    assert tokenizer.decode(before) == texts

@@ -1,9 +1,11 @@
+import logging
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from plait import PlaitError
-from plait_tokenizers import Word
+from plait_tokenizers import Jieba, Word, words
 
 TREEBANK = "the u.s. does n't pay $ N for <unk> 's third-quarter <unk> ."
 
@@ -55,3 +57,12 @@ def test_a_corpus_may_declare_its_unknown_word():
     assert tokenizer.vocabulary.size == 3 + len(set(TREEBANK.split()))
     with pytest.raises(PlaitError, match="split: whitespace"):
         Word(Word.Options(unknown="<unk>"))
+
+
+def test_jieba_is_silent_and_restores_its_logger_level(caplog):
+    pytest.importorskip("jieba")
+    caplog.set_level(logging.DEBUG, "jieba")
+    words._segmenter.cache_clear()
+    Jieba(Jieba.Options()).fit(["我爱北京"])
+    assert not caplog.records
+    assert logging.getLogger("jieba").level == logging.DEBUG
