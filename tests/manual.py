@@ -8,7 +8,7 @@ from pathlib import Path
 from typer.main import get_command
 
 import plait
-from plait.analysis.study.design import design
+from plait.analysis.study.design import load_design
 from plait.cli.app import app
 
 ROOT = Path(__file__).parents[1]
@@ -80,6 +80,6 @@ def rehearse(arguments):
 
 
 def rehearse_study(subject, axes=()):
-    study = design(subject, axes)
+    study = load_design(subject, axes)
     for variant in study.variants():
         assert (variant.recipe or study.recipe).override(study.fixed | variant.overrides).options

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import plait
-from plait.analysis.study.design import design
+from plait.analysis.study.design import load_design
 from plait.interfaces import collate
 
 STACK = {"type": "transformer", "layers": 1}
@@ -31,7 +31,7 @@ def test_a_studys_values_follow_yaml_1_2(tmp_path):
     (file := tmp_path / "study.yaml").write_text(
         "recipe: quickstart\nset: {task.source_lang: no}\ngrid: {train.optimizer.lr: [1e-4, 1]}"
     )
-    study = design(file, ["task.target_lang=yes,no"])
+    study = load_design(file, ["task.target_lang=yes,no"])
     options = study.recipe.override(study.fixed | study.variants()[1].overrides).options
     assert (options.task.source_lang, options.task.target_lang) == ("no", "no")
     assert options.train.optimizer.lr == 0.0001

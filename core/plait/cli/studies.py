@@ -1,4 +1,4 @@
-"""`plait ablate`."""
+"""The command `plait ablate`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -11,27 +11,31 @@ from plait.cli.common import JsonOption, print_folder, print_json
 
 def ablate(
     subject: Annotated[
-        str, typer.Argument(metavar="RECIPE|STUDY", help="A YAML file, or a shipped name.")
+        str, typer.Argument(metavar="RECIPE|STUDY", help="A YAML file, or a built-in name.")
     ],
     axes: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=A,B]...", help="Values to try. The first are the baseline."),
     ] = None,
-    seeds: Annotated[int | None, typer.Option(help="Runs an arm. The study's, or 3.")] = None,
-    metric: Annotated[
-        str | None, typer.Option(help="What to compare, if not the task's main metric.")
+    seeds: Annotated[
+        int | None, typer.Option(help="Seeds per arm. Default: the study's, or 3.")
     ] = None,
-    split: Annotated[str | None, typer.Option(help="valid, unless test is asked for.")] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="The metric to compare. Default: the task's main metric.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="The split to compare on: valid (default) or test.")
+    ] = None,
     jobs: Annotated[
-        int, typer.Option(min=1, help="Runs at once: one a GPU, or sharing the cores.")
+        int, typer.Option(min=1, help="Parallel runs. They get a GPU each, or share the CPU cores.")
     ] = 1,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The study's folder.")] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Show the arms and the time, and stop.")
+        bool, typer.Option("--dry-run", help="Show the arms and a time estimate, and stop.")
     ] = False,
     json: JsonOption = False,
 ) -> None:
-    """Train variants of a recipe, and say which differences are real."""
+    """Train variants of a recipe, and test which differences are significant."""
     from plait.analysis.study import tables
 
     study = plait.ablate(

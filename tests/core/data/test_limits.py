@@ -12,7 +12,7 @@ import openpyxl
 import pytest
 
 from plait import PlaitError, Recipe
-from plait.analysis.study.design import design
+from plait.analysis.study.design import load_design
 from plait.data import Limits
 
 SPARE_MEMORY = 600 << 20
@@ -147,7 +147,7 @@ def test_a_recipe_of_too_many_values_is_refused_before_it_is_all_parsed(write, m
 
 def test_an_endless_axis_is_refused():
     with pytest.raises(PlaitError, match="over 1,000 arms"):
-        design("quickstart", {"train.steps": range(1, 10**18)}).variants()
+        load_design("quickstart", {"train.steps": range(1, 10**18)}).variants()
 
 
 def test_the_page_states_each_limit():

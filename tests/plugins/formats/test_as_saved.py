@@ -13,7 +13,7 @@ from hypothesis import given as for_all
 from hypothesis import strategies as st
 
 from plait import PlaitError, Recipe
-from plait.analysis.study.design import design
+from plait.analysis.study.design import load_design
 from plait.config import layering
 from plait_formats import Csv, Jsonl, Labelled, Parallel, Text, Tsv
 from plait_ngram.arpa import Reader
@@ -48,7 +48,7 @@ def recipe(path):
 
 
 def study(path):
-    return [variant.name for variant in design(path, []).variants()]
+    return [variant.name for variant in load_design(path, []).variants()]
 
 
 def pairs(path):

@@ -72,7 +72,7 @@ class RunData:
             and math.isfinite(value)
         ]
 
-    def outcome(self, split: str) -> Predictions | None:
+    def predictions(self, split: str) -> Predictions | None:
         file = self.folder.outputs_file(split)
         try:
             return Predictions.read(file) if file.is_file() else None
@@ -145,7 +145,7 @@ class System:
     name: str
     style: int
     task: Task
-    outcomes: list[Predictions]
+    predictions: list[Predictions]
 
 
 @dataclass(frozen=True)
@@ -168,25 +168,27 @@ def scores_by_length(systems: Sequence[System], metric: str) -> ScoresByLength |
     systems = [
         each
         for each in systems
-        if each.outcomes
+        if each.predictions
         and each.task.evaluation_split("test")  # or else its inputs are words, not sentences
         and all(
             metric in o.statistics and o.statistics[metric].shape[0] == len(o.records) > 0
-            for o in each.outcomes
+            for o in each.predictions
         )
     ]
     if not systems:
         return None
-    unit = _length_unit([record["input"] for record in systems[0].outcomes[0].records])
+    unit = _length_unit([record["input"] for record in systems[0].predictions[0].records])
     lengths = [
-        np.array([_length(record["input"], unit) for record in each.outcomes[0].records])
+        np.array([_length(record["input"], unit) for record in each.predictions[0].records])
         for each in systems
     ]
     buckets = _length_buckets(np.concatenate(lengths))
     masks = [[(low <= own) & (own <= high) for low, high in buckets] for own in lengths]
     scores = {
         each.name: [
-            fmean(each.task.score(metric, o.statistics[metric][rows].sum(0)) for o in each.outcomes)
+            fmean(
+                each.task.score(metric, o.statistics[metric][rows].sum(0)) for o in each.predictions
+            )
             if rows.any()
             else None
             for rows in own

@@ -111,16 +111,16 @@ def run_page(data: RunData, text: str | None, recipe: dict[str, Any]) -> dict[st
     run, folder = data.run, data.folder
     paths = Paths([folder.path], [recipe])
     scores = _scores(data, paths)
-    split, outcome = next(
-        ((name, found) for name in SPLITS if (found := data.outcome(name))), ("valid", None)
+    split, predictions = next(
+        ((name, found) for name in SPLITS if (found := data.predictions(name))), ("valid", None)
     )
-    records = outcome.records if outcome else data.predict_samples()
+    records = predictions.records if predictions else data.predict_samples()
     words = run and word_map(run)
     explanation = None if words else data.explanation(text or pick_attention_input(records))
     metrics = list(run.task.metrics) if run else []
     lengths = None
-    if run and outcome and metrics and run.task.evaluation_split("test"):
-        lengths = scores_by_length([System("this run", 0, run.task, [outcome])], metrics[0])
+    if run and predictions and metrics and run.task.evaluation_split("test"):
+        lengths = scores_by_length([System("this run", 0, run.task, [predictions])], metrics[0])
     return {
         "title": folder.path.resolve().name,
         "headline": _run_headline(data, scores),
@@ -244,11 +244,11 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
     systems, records, attention = [], {}, []
     for arm in arms:
         first = arm.seeds[0]
-        if outcomes := [found for seed in arm.seeds if (found := seed.outcome(study.split))]:
-            records[arm.name] = outcomes[0].records
-            text = text or pick_attention_input(outcomes[0].records)
+        if predictions := [found for seed in arm.seeds if (found := seed.predictions(study.split))]:
+            records[arm.name] = predictions[0].records
+            text = text or pick_attention_input(predictions[0].records)
         if first.run and arm.name not in failed:  # its surviving seeds are a biased sample
-            systems.append(System(arm.name, arm.style, first.run.task, outcomes))
+            systems.append(System(arm.name, arm.style, first.run.task, predictions))
         if explanation := first.explanation(text):
             maps = attention_maps(explanation, STUDY_LAYERS, STUDY_HEADS)
             attention.append(explanation | {"arm": arm, "maps": maps})

@@ -1,46 +1,54 @@
-"""Validates every arm of a study before any trains."""
+"""Validates a study's arms before any of them trains, and finds how they differ."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from plait import prepare
+from plait import fingerprints, prepare
 from plait.analysis.study.design import Design, Variant
 from plait.analysis.study.results import ArmResult
-from plait.analysis.study.settings import all_differences
 from plait.components import Components
 from plait.config.config import Config
-from plait.config.differences import side_effects
+from plait.config.differences import differences, show_value, side_effects
+from plait.config.options import RecipeOptions
 from plait.config.validation import InvalidRecipe
+from plait.data.cache import digest
 from plait.errors import PlaitError, suggest
+from plait.fingerprints import content_hashes
 from plait.metrics import MetricAccumulator
+from plait.registry.options import FILE, files_in, slots
+
+_SPEED_OPTION = "batch_tokens"
+"""The only task option that affects neither training nor scores."""
 
 
 @dataclass
 class Arm:
     result: ArmResult
-    sketch: Components | None = None
-    """The arm's run without weights. None if it is skipped, or its data cannot be read."""
-    ready: Components | None = None
-    """The same, once it has its tokenizers and any earlier stages."""
+    run: Components | None = None
+    """The arm's run, built on the meta device. None if it is skipped or its data is unreadable."""
+    prepared: Components | None = None
+    """The same run, once its tokenizers are fitted and any earlier stages are trained."""
     side_effects: list[str] = field(default_factory=list)
-    """Options that changed along with a swapped part, unasked."""
+    """Options that were reset as a side effect of changing a part's type."""
 
 
-def plan(design: Design) -> list[Arm]:
+def plan_arms(design: Design) -> list[Arm]:
+    """Validate every arm, and find how each differs from the baseline. Nothing is trained."""
     variants = design.variants()
     arms = [_arm(*each) for each in zip(variants, _recipes(design, variants), strict=True)]
-    baseline = arms[0].sketch
+    baseline = arms[0].run
     if baseline is None:
         raise PlaitError(
             f"{arms[0].result.reason}\nThat is the baseline, which the other arms are compared "
             "with. Put values that work first."
         )
     for arm in arms[1:]:
-        if arm.sketch:
-            old, new = baseline.recipe.options, arm.sketch.recipe.options
+        if arm.run:
+            old, new = baseline.recipe.options, arm.run.recipe.options
             arm.result.differences = all_differences(old, new)
-            arm.result.differences += _stage_differences(baseline.recipe, arm.sketch.recipe)
+            arm.result.differences += _stage_differences(baseline.recipe, arm.run.recipe)
             arm.side_effects = side_effects(old, new, asked=set(_keys(arm.result.overrides)))
     return arms
 
@@ -56,21 +64,21 @@ def _stage_differences(old: Config, new: Config) -> list[str]:
 
 
 def choose_metric(arms: list[Arm], asked: str | None) -> tuple[str, bool]:
-    """The metric's name, and whether higher is better. Every arm must measure it."""
-    runs = [arm.sketch for arm in arms if arm.sketch]
-    offered = list(map(_measured, runs))
-    shared = [name for name in offered[0] if all(name in each for each in offered)]
+    """Return the metric's name, and whether higher is better. Every arm must measure it."""
+    runs = [arm.run for arm in arms if arm.run]
+    available = list(map(_available_metrics, runs))
+    shared = [name for name in available[0] if all(name in each for each in available)]
     if not (name := asked or next(iter(shared), None)):
         raise PlaitError("no metric is measured by every arm, so they cannot be compared.")
     if name not in shared:
         raise PlaitError(
             f"the metric {name!r} is not measured by every arm. {suggest(name, shared)}"
         )
-    return name, offered[0][name]
+    return name, available[0][name]
 
 
-def _measured(run: Components) -> dict[str, bool]:
-    """The figures that `Run.evaluate` gives, each True if higher is better."""
+def _available_metrics(run: Components) -> dict[str, bool]:
+    """Map each metric that `Run.evaluate` returns to whether higher is better."""
     own = run.task.metrics
     held_out = run.task.evaluation_split("valid")
     if "loss" in own or not run.model.terms or run.recipe.options.combine or not held_out:
@@ -79,24 +87,27 @@ def _measured(run: Components) -> dict[str, bool]:
 
 
 def _recipes(design: Design, variants: list[Variant]) -> list[Config | PlaitError]:
-    """A value that is wrong in every arm that has it is a mistake, and not a meaningless mix."""
+    """Return each variant's recipe, or the error that makes its combination of values invalid.
+
+    Raise the error if a value is invalid in every arm that has it, since that is probably a typo.
+    """
     recipes: list[Config | PlaitError] = []
-    working: set[int] = set()
+    valid: set[int] = set()
     for variant in variants:
         try:
             recipe = (variant.recipe or design.recipe).override(design.fixed | variant.overrides)
             _ = recipe.options
             recipes.append(recipe)
-            working.update(map(id, variant.overrides.values()))
+            valid.update(map(id, variant.overrides.values()))
         except InvalidRecipe as error:
             recipes.append(error)
-    for variant, outcome in zip(variants, recipes, strict=True):
-        if isinstance(outcome, InvalidRecipe):
-            excused = tuple(
-                f"{key}." for key, node in variant.overrides.items() if id(node) in working
+    for variant, recipe in zip(variants, recipes, strict=True):
+        if isinstance(recipe, InvalidRecipe):
+            valid_keys = tuple(
+                f"{key}." for key, node in variant.overrides.items() if id(node) in valid
             )
-            if not all(f"{'.'.join(key)}.".startswith(excused) for key in outcome.keys):
-                raise outcome
+            if not all(f"{'.'.join(key)}.".startswith(valid_keys) for key in recipe.keys):
+                raise recipe
     return recipes
 
 
@@ -113,9 +124,46 @@ def _arm(variant: Variant, recipe: Config | PlaitError) -> Arm:
 
 
 def _keys(overrides: dict[Any, Any], above: str = "") -> Iterator[str]:
-    """Every dotted key that `overrides` sets, those inside its values included."""
+    """Yield every dotted key that `overrides` sets, including those nested in its values."""
     for key, value in overrides.items():
         yield f"{above}{key}"
         if isinstance(value, dict | list):
             inner = value if isinstance(value, dict) else dict(enumerate(value))
             yield from _keys(inner, f"{above}{key}.")
+
+
+def all_differences(old: RecipeOptions, new: RecipeOptions) -> list[str]:
+    """List the options that differ, including file names and the task's scoring options."""
+    lines = {line.partition(":")[0]: line for line in differences(old, new)}
+    before, after = (_file_options(each) | _scoring_options(each) for each in (old, new))
+    for key in before | after:
+        if before.get(key) != after.get(key):
+            line = f"{key}: {show_value(before.get(key))} → {show_value(after.get(key))}"
+            lines[key] = line.replace(f"{Path.cwd()}/", "") if Path.cwd().name else line
+    return list(lines.values())
+
+
+def scoring_hash(options: RecipeOptions) -> str:
+    """Hash the task's options that affect scoring but not training, and the files they name."""
+    stated = fingerprints.non_default(options.task, neutral=True)
+    stated.pop(_SPEED_OPTION, None)
+    files = {name: [*map(content_hashes, named)] for name, named in files_in(options.task).items()}
+    return digest(stated, files)
+
+
+def _scoring_options(options: RecipeOptions) -> dict[str, Any]:
+    declared = slots(type(options.task))
+    return {
+        f"task.{name}": value
+        for name, value in options.task.dump().items()
+        if name in declared and declared[name].neutral and name != _SPEED_OPTION
+    }
+
+
+def _file_options(options: RecipeOptions) -> dict[str, Any]:
+    return {
+        ".".join((*key, name)): files
+        for key, nested in options.walk()
+        for name, slot in slots(type(nested)).items()
+        if FILE in slot.types and (files := getattr(nested, name))
+    }

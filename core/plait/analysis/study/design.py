@@ -20,22 +20,23 @@ from plait.errors import PlaitError
 from plait.loading import config_of
 from plait.registry.catalog import registry
 from plait.registry.options import Options, option
+from plait.run import Recipe
 
 Axes = Mapping[str, Sequence[object]] | Iterable[str]
 """The values to try by dotted key, or `KEY=A,B` texts. The first values are the baseline."""
 
 
 class StudyOptions(Options):
-    recipe: str = option(..., "The recipe to vary: a shipped name or a file.")
+    recipe: str = option(..., "The recipe to vary: a built-in name or a file.")
     set: dict[str, Any] = option({}, "Overrides for every arm.")
     grid: dict[str, list[Any]] = option({}, "Values by key. Every combination is an arm.")
     each: dict[str, list[Any]] = option({}, "Values by key, changed one key at a time.")
     variants: dict[str, dict[str, Any] | None] = option(
-        {}, "Overrides by the arm's name. Among them, `recipe` names another to start from."
+        {}, "Overrides by arm name. The key `recipe` names another recipe to start from."
     )
-    seeds: int = option(3, "Runs an arm.", ge=1, le=Limits.seeds)
-    metric: str | None = option(None, "What is compared. The task's main metric if not set.")
-    split: Literal["valid", "test"] = option("valid", "Where it is measured.")
+    seeds: int = option(3, "The number of seeds for each arm.", ge=1, le=Limits.seeds)
+    metric: str | None = option(None, "The metric to compare. Default: the task's main metric.")
+    split: Literal["valid", "test"] = option("valid", "The split to compare on.")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Variant:
     name: str
     overrides: dict[str, Node]
     recipe: Config | None = None
-    """What stands in for the study's own recipe."""
+    """The recipe to start from, if it is not the study's."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Design:
     named: list[Variant] = field(default_factory=list)
 
     def variants(self) -> list[Variant]:
-        """The named variants crossed with the grid. The baseline comes first."""
+        """Return the named variants crossed with the grid. The baseline comes first."""
         axes = [[_change(key, value) for value in values] for key, values in self.grid.items()]
         axes = [self.named, *axes] if self.named else axes
         _check_size(math.prod(map(len, axes)))
@@ -70,22 +71,24 @@ class Design:
         ]
 
 
-def design(subject: Config | str | os.PathLike[str], axes: Axes) -> Design:
-    """`subject` is a study, or a recipe. A key with one value is set for every arm."""
+def load_design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
+    """Read a study, or a recipe to vary along `axes`. A key with one value is set for every arm."""
     given = _parse_axes(axes)
     grid = {key: values for key, values in given.items() if len(values) > 1}
     fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
-    if not isinstance(subject, Config):
+    if isinstance(subject, Recipe):
+        config = subject.config
+    else:
         file = _locate(subject)
         if is_study(tree := layering.read(file)):
-            tree = _inherited(tree, (file.resolve(),))
-            study = _from_tree(_with_own_runs(tree), file.stem)
+            tree = _resolve_extends(tree, (file.resolve(),))
+            study = _from_tree(_anchor_run_paths(tree), file.stem)
             kept = {key: values for key, values in study.grid.items() if key not in fixed}
-            _refuse_clashes(study.named, kept | given)
+            _check_conflicts(study.named, kept | given)
             return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
-        subject = Config(layering.from_file(file), file.stem, Context(config_of))
-    name = "-".join([subject.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
-    return Design(name[:100], subject, StudyOptions(recipe=subject.name), fixed, grid)
+        config = Config(layering.from_file(file), file.stem, Context(config_of))
+    name = "-".join([config.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
+    return Design(name[:100], config, StudyOptions(recipe=config.name), fixed, grid)
 
 
 def _check_size(arms: int) -> None:
@@ -96,8 +99,8 @@ def _check_size(arms: int) -> None:
         )
 
 
-def _refuse_clashes(named: list[Variant], axes: dict[str, list[Node]]) -> None:
-    """Either the variant's value or the axis's would be ignored, and the arm's name would lie."""
+def _check_conflicts(named: list[Variant], axes: dict[str, list[Node]]) -> None:
+    """Raise if a variant and an axis set the same key, since one value would be ignored."""
     for variant, key in itertools.product(named, axes):
         if key in variant.overrides:
             raise axes[key][0].origin.error(
@@ -113,22 +116,26 @@ def _locate(name: str | os.PathLike[str], asked_at: Origin | None = None) -> Pat
     return layering.locate(name, asked_at, registry().recipes() | registry().studies())
 
 
-def _inherited(tree: Node, chain: tuple[Path, ...]) -> Node:
-    """A study that extends another replaces its keys whole."""
+def _resolve_extends(tree: Node, chain: tuple[Path, ...]) -> Node:
+    """Resolve `extends`. A study's keys replace its parent's, and are not merged with them."""
     if (extends := tree.children.get("extends")) is None:
         return tree
     file = _locate(str(extends.value), extends.origin)
     layering.check_link(chain, file, extends.origin)
     if not is_study(parent := layering.read(file)):
-        raise extends.origin.error("a study extends only a study. Name a recipe with `recipe`.")
+        raise extends.origin.error(
+            "a study can only extend another study. Name a recipe with `recipe`."
+        )
     own = tree.with_child("extends", None).children
-    return replace(tree, value=_inherited(parent, (*chain, file.resolve())).children | own)
+    return replace(tree, value=_resolve_extends(parent, (*chain, file.resolve())).children | own)
 
 
-def _with_own_runs(node: Node, key: str = "") -> Node:
-    """No package ships runs, so a shipped study finds them from the working folder."""
+def _anchor_run_paths(node: Node, key: str = "") -> Node:
+    """Resolve a built-in study's `init.from` paths against the working directory."""
     if isinstance(node.value, dict):
-        return replace(node, value={k: _with_own_runs(each, k) for k, each in node.value.items()})
+        return replace(
+            node, value={k: _anchor_run_paths(each, k) for k, each in node.value.items()}
+        )
     if key in ("from", "init.from") and Path(node.origin.source) in registry().studies().values():
         return replace(node, origin=replace(node.origin, folder=str(Path.cwd())))
     return node
@@ -173,7 +180,7 @@ def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
     if isinstance(axes, Mapping):
         for key, values in axes.items():
             several = isinstance(values, list | tuple | range | np.ndarray)
-            listed = [  # a range may be endless, and one value too many will be refused
+            listed = [  # a range may be huge, and one value over the limit is enough to raise
                 value.item() if isinstance(value, np.generic) else value
                 for value in (values[: Limits.arms + 1] if several else [values])
             ]
@@ -193,9 +200,13 @@ def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
 
 
 def _change(key: str, value: Node) -> Variant:
-    shown = (
-        value.value
-        if isinstance(value.value, str)
-        else json.dumps(value.plain(), ensure_ascii=False).replace('"', "")
-    )
-    return Variant(f"{key.removeprefix('model.')}={shown}", {key: value})
+    return Variant(f"{key.removeprefix('model.')}={_as_typed(value)}", {key: value})
+
+
+def _as_typed(node: Node) -> str:
+    """Format a value in YAML's flow style, with each scalar as it was typed, such as `1.10`."""
+    if isinstance(node.value, dict):
+        return "{" + ", ".join(f"{k}: {_as_typed(v)}" for k, v in node.value.items()) + "}"
+    if isinstance(node.value, list):
+        return "[" + ", ".join(map(_as_typed, node.value)) + "]"
+    return node.text or (node.value if isinstance(node.value, str) else json.dumps(node.value))

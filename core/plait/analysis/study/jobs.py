@@ -1,27 +1,39 @@
-"""One seed of one arm, in a folder that is named by all that it depends on."""
+"""A study's runs: which are needed, which folder each gets, and how one is trained and scored."""
 
 import json
+import re
+import shutil
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from plait import fingerprints, fit, prepare
-from plait.analysis.study.borrowing import borrow, training_of
-from plait.analysis.study.naming import Folders, label_of, number_of
-from plait.analysis.study.precision import train_in
-from plait.analysis.study.settings import scoring_hash
+from plait import fingerprints, fit, prepare, saving
+from plait.analysis.study.arms import scoring_hash
+from plait.analysis.study.precision import common_precision, train_in
 from plait.components import Components
 from plait.config.config import Config
+from plait.config.options import RecipeOptions
+from plait.data.cache import digest
 from plait.errors import PlaitError, explain
 from plait.evaluate import batch_losses
-from plait.files import write_text
-from plait.fingerprints import cache_key, files_used
-from plait.run_folder import RunFolder
+from plait.files import atomic, write_text
+from plait.fingerprints import cache_key, files_used, parts_used
+from plait.interfaces import Options
+from plait.run_folder import LOCK, RunFolder
+from plait.terminal import console
+
+_NOT_COPIED = ("outputs", "scores.json", "report.html", "checkpoints", LOCK)
+STAGES_FOLDER = "stages"
+FOLDER_NAME = re.compile(r"[^+]*-([0-9a-f]{10})(?:\+\d{1,9})?")
+"""A label, a hash, and `+2`, `+3` and so on if the same run was made again with edited code."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """One seed of one arm."""
+
     recipe: Config
     path: Path
     split: str
@@ -29,14 +41,14 @@ class Job:
     """Whether the study compares a loss, and not one of the task's metrics."""
     inputs: str
     """A hash of the options, code and data, as they were when the study began."""
-    lender: Path | None = None
-    """The run whose weights it takes, in place of training."""
+    weights_from: Path | None = None
+    """The run whose weights this job copies, if it does not train."""
     precision: str | None = None
-    """The number type that it trains in, if its recipe leaves that to the hardware."""
+    """The precision that it trains in, if its recipe leaves that to the hardware."""
 
     @property
     def trained_in(self) -> Path:
-        return self.lender or self.path
+        return self.weights_from or self.path
 
     @property
     def folder(self) -> RunFolder:
@@ -44,7 +56,7 @@ class Job:
 
     @property
     def losses_file(self) -> Path:
-        """Each example's losses, which are measured only if they are what is compared."""
+        """The file of per-example losses, which is written only if the study compares a loss."""
         return self.folder.outputs_file(f"{self.split}-losses")
 
     def is_done(self) -> bool:
@@ -57,14 +69,14 @@ class Job:
 
     def needs_training(self) -> bool:
         manifest = self.folder.manifest()
-        return self.lender is None and not (manifest and manifest.status == "finished")
+        return self.weights_from is None and not (manifest and manifest.status == "finished")
 
     def run(self) -> None:
         run = prepare.validate(self.recipe)
-        if self.inputs != cache_key(run.recipe.options, *_read(run)):
+        if self.inputs != cache_key(run.recipe.options, *_input_hashes(run)):
             raise PlaitError("its data or code has changed since the study began. Run it again.")
-        if self.lender and not self.path.exists():
-            borrow(run, RunFolder(self.lender), self.folder)
+        if self.weights_from and not self.path.exists():
+            _copy_trained_run(run, RunFolder(self.weights_from), self.folder)
         if self.needs_training():
             train_in(run, self.precision)
         fit.fit(run, self.folder, [self.split], initialized=False)
@@ -72,7 +84,7 @@ class Job:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
 
     def attempt(self) -> str | None:
-        """Run, and return the reason if that fails."""
+        """Run the job, and return the error message if it fails."""
         try:
             self.run()
         except (Exception, SystemExit) as error:
@@ -80,55 +92,59 @@ class Job:
         return None
 
 
-class Jobs:
-    """Gives out a study's jobs. Arms that resolve to the same run get the same job.
+class JobPlanner:
+    """Creates a study's jobs. Arms that resolve to the same run get the same job.
 
-    Of those that differ only in how they answer, the first trains and the others borrow.
+    If arms differ only at prediction time, the first trains and the others copy its weights.
     """
 
     def __init__(self, study: Path, split: str, metric: str) -> None:
-        self.folders, self.split, self.metric = Folders(study / "runs"), split, metric
-        self._given: dict[tuple[str, str], Job] = {}
-        self._lenders: dict[str, Job] = {}
+        self.folders, self.split, self.metric = RunFolders(study / "runs"), split, metric
+        self._jobs: dict[tuple[str, str], Job] = {}
+        self._training_jobs: dict[str, Job] = {}
 
-    def of(self, name: str, sketch: Components, seeds: int) -> list[Job]:
-        """`sketch` must have learned its tokenizers."""
-        read, data = _read(sketch), sketch.fingerprints()
-        vocabulary = fingerprints.vocabulary_hash(sketch.tokenizers)
-        training_files = files_used(training_of(sketch.recipe.options))
+    def jobs_of(self, name: str, run: Components, seeds: int) -> list[Job]:
+        """Return one arm's jobs, one for each seed. The run's tokenizers must be fitted."""
+        hashes, data = _input_hashes(run), run.fingerprints()
+        vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
+        training_files = files_used(_training_options(run.recipe.options))
         label = label_of(name)
-        by_loss = self.metric not in sketch.task.metrics
-        first, jobs = sketch.recipe.options.train.seed, []
+        by_loss = self.metric not in run.task.metrics
+        first, jobs = run.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
-            recipe = sketch.recipe.override({"train.seed": seed})
-            inputs = cache_key(recipe.options, *read)
-            if (inputs, vocabulary) not in self._given:
-                training = cache_key(training_of(recipe.options), data, training_files, vocabulary)
-                lender = self._lenders.get(training)
-                origin = (
-                    _origin(lender.recipe, number_of(lender.path)) if lender else _origin(recipe)
+            recipe = run.recipe.override({"train.seed": seed})
+            inputs = cache_key(recipe.options, *hashes)
+            if (inputs, vocabulary) not in self._jobs:
+                training = cache_key(
+                    _training_options(recipe.options), data, training_files, vocabulary
                 )
-                path = self.folders.of(
-                    f"{label}-seed{seed}", recipe.options, read, vocabulary, origin
+                source = self._training_jobs.get(training)
+                weights = (
+                    _weights_key(source.recipe, _version_of(source.path))
+                    if source
+                    else _weights_key(recipe)
+                )
+                path = self.folders.find(
+                    f"{label}-seed{seed}", recipe.options, hashes, vocabulary, weights
                 )
                 job = Job(
-                    recipe, path, self.split, by_loss, inputs, lender.path if lender else None
+                    recipe, path, self.split, by_loss, inputs, source.path if source else None
                 )
-                self._given[inputs, vocabulary] = job
-                self._lenders.setdefault(training, job)
-            jobs.append(self._given[inputs, vocabulary])
+                self._jobs[inputs, vocabulary] = job
+                self._training_jobs.setdefault(training, job)
+            jobs.append(self._jobs[inputs, vocabulary])
         return jobs
 
 
-def _read(run: Components) -> list[object]:
-    """Hashes of all the files that it reads."""
+def _input_hashes(run: Components) -> list[object]:
+    """Return the hashes of all the files that the run reads."""
     options = run.recipe.options
     return [run.fingerprints(), files_used(options), scoring_hash(options)]
 
 
-def _origin(trainer: Config, number: int = 1) -> object:
-    """Where weights come from: the search that validation picks them with, and which making."""
-    search = trainer.options.search
+def _weights_key(recipe: Config, number: int = 1) -> object:
+    """Identify a run's weights: the search used in validation, and their version."""
+    search = recipe.options.search
     return [fingerprints.non_default(search), files_used(search), number] if search else number
 
 
@@ -137,3 +153,129 @@ def _losses_by_example(run: Components, split: str) -> list[dict[str, float]]:
     with run.inference():
         one_by_one = list(np.arange(len(dataset))[:, None])
         return batch_losses(run.model, dataset, one_by_one, run.placement)
+
+
+def _training_options(options: RecipeOptions) -> RecipeOptions:
+    """Return the options without the sections that training does not depend on."""
+    return options.model_copy(update={"search": None, "combine": None})
+
+
+def _copy_trained_run(run: Components, source: RunFolder, folder: RunFolder) -> None:
+    """Create `folder` as a finished run of `run`'s recipe, with the weights of `source`."""
+    manifest = source.manifest()
+    if manifest is None or manifest.status != "finished":
+        raise PlaitError(f"it shares the training of {source.path.name}, which failed.")
+    own = {"parts": saving.new_manifest(run).parts, "files": files_used(run.recipe.options)}
+    with atomic(folder.path) as partial:
+        shutil.copytree(source.path, partial, ignore=shutil.ignore_patterns(*_NOT_COPIED))
+        copy = RunFolder(partial)
+        copied = {k: v for k, v in manifest.checksums.items() if (partial / k).exists()}
+        manifest.model_copy(update=own | {"checksums": copied}).write(copy.manifest_file)
+        with copy.writing(copy.recipe_file):
+            write_text(copy.recipe_file, run.recipe.to_yaml())
+
+
+class StageRuns:
+    """Trains each earlier stage of a study's pipelines once, for all the arms that need it.
+
+    If `trains` is false, it only finds the stages that are trained already.
+    """
+
+    def __init__(self, study: Path, *, trains: bool) -> None:
+        self.folders, self.trains = RunFolders(study.absolute() / STAGES_FOLDER), trains
+        self._paths: dict[str, Path | None] = {}
+        self._versions: defaultdict[str, list[tuple[Components, Path]]] = defaultdict(list)
+
+    def with_trained_stages(self, recipe: Config) -> Config | None:
+        """Return `recipe` with its earlier stages trained, or None if a dry run lacks one."""
+        trained = {}
+        for name in prepare.untrained_stages(recipe):
+            stage = recipe.context.earlier[name]
+            assert isinstance(stage, Config)
+            if (prepared := self.with_trained_stages(stage)) is None:
+                return None
+            if (key := digest(prepared.to_dict())) not in self._paths:
+                self._paths[key] = self._train(prepared)
+            if (path := self._paths[key]) is None:
+                return None
+            trained[name] = str(path)
+        return recipe.with_trained_stages(trained)
+
+    def _train(self, stage: Config) -> Path | None:
+        run = prepare.validate(stage)
+        hashes = run.fingerprints(), files_used(stage.options)
+        prepare.fit_to_corpus(run)
+        path = self.folders.find(
+            stage.name, stage.options, hashes, fingerprints.vocabulary_hash(run.tokenizers)
+        )
+        # If arms differ in a stage, its versions are compared, so they need the same precision.
+        self._versions[stage.name].append((prepare.validate(stage), path))
+        precision = common_precision(self._versions[stage.name])
+        if not _stage_is_done(folder := RunFolder(path)):
+            if not self.trains:
+                return None
+            console().print(f"Stage {path.name}, for every arm that needs it", style="bold")
+            train_in(run, precision)
+            fit.fit(run, folder, ["valid"], initialized=False)
+        return path
+
+
+def _stage_is_done(folder: RunFolder) -> bool:
+    """Return whether a stage is complete. A kill can come between its last step and its scoring."""
+    manifest = folder.manifest()
+    if manifest is None or manifest.status != "finished" or folder.checkpoints.exists():
+        return False
+    return "valid" in folder.scores() or "valid" not in manifest.data
+
+
+class RunFolders:
+    """Names run folders by a hash of their options and inputs, and finds existing ones.
+
+    A run made again with edited code gets a numbered folder, so no stale run is reused or lost.
+
+    Attributes:
+        releases: the other versions of Plait that trained any reused run.
+    """
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.releases: set[str] = set()
+        self._assigned: dict[str, Path] = {}
+        self._stored: defaultdict[str, list[Path]] = defaultdict(list)
+        for path in sorted(root.glob("*")):
+            if name := FOLDER_NAME.fullmatch(path.name):
+                self._stored[name[1]].append(path)
+
+    def find(self, label: str, options: Options, *inputs: object) -> Path:
+        """Return the folder for these options and inputs. An existing one keeps its label."""
+        key = digest(fingerprints.non_default(options), inputs)[:10]
+        if key not in self._assigned:
+            self._assigned[key] = self._reusable(key, parts_used(options)) or self._new(label, key)
+        return self._assigned[key]
+
+    def _reusable(self, key: str, parts: fingerprints.Parts) -> Path | None:
+        unstarted, older = [], []
+        for path in self._stored[key]:
+            if (manifest := RunFolder(path).manifest()) is None:
+                unstarted.append(path)
+            elif not fingerprints.changed_code(manifest.parts, parts):
+                if (release := fingerprints.other_release(manifest.parts, parts)) is None:
+                    return path
+                older.append((path, release))
+        if len(older) == 1:  # if there are several, the one with unedited code is unknown
+            self.releases.add(older[0][1])
+            return older[0][0]
+        return next(iter(unstarted), None)
+
+    def _new(self, label: str, key: str) -> Path:
+        number = max(map(_version_of, self._stored[key]), default=0) + 1
+        return self.root / (f"{label}-{key}" if number == 1 else f"{label}-{key}+{number}")
+
+
+def label_of(name: str) -> str:
+    """Return an arm's or a study's name, reduced to characters that are safe in a folder name."""
+    return re.sub(r"[^\w.=]+", "-", name).strip("-.")[:60]
+
+
+def _version_of(path: Path) -> int:
+    return int(path.name.partition("+")[2] or 1)

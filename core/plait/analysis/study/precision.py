@@ -1,4 +1,4 @@
-"""Keeps the runs of a study in one number type, whatever hardware each is trained on."""
+"""Keeps the runs of a study in the same precision, whatever hardware each is trained on."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,14 +10,14 @@ from plait.errors import PlaitError
 from plait.run_folder import RunFolder
 from plait.training.gradient import GradientTrainer
 
-_FIX = "or add `precision=float32` to train every run anew in a type that all hardware has"
+_FIX = "or add `precision=float32` to retrain every run in a precision that all hardware supports"
 
 
 def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
-    """Return the type in which to train those runs that leave the choice to the hardware.
+    """Return the precision for the runs whose recipes leave that choice to the hardware.
 
-    It is the type that their folders record, or else this hardware's choice. Raises if they record
-    several, or if a run is unfinished and this hardware lacks their type.
+    It is the precision that their folders record, or else this hardware's choice. Raise if they
+    record several, or if a run is unfinished and this hardware does not support their precision.
     """
     recorded: defaultdict[str, list[Path]] = defaultdict(list)
     unfinished = []
@@ -32,8 +32,8 @@ def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
     if len(recorded) > 1:
         listed = "".join(f"\n  {name}: {path}" for name, own in recorded.items() for path in own)
         raise PlaitError(
-            "this study's runs were trained in different number types, so they cannot be compared. "
-            f"Delete those of all types but one, {_FIX}.{listed}"
+            "this study's runs were trained in different precisions, so they cannot be compared. "
+            f"Keep the runs of one precision and delete the rest, {_FIX}.{listed}"
         )
     if not unfinished:
         return None
@@ -43,20 +43,20 @@ def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
     return precision
 
 
-def has_unrecorded(runs: Iterable[tuple[Components, Path]]) -> bool:
-    """Whether an earlier release trained some of the runs, in a type that it did not record."""
+def has_unrecorded_precision(runs: Iterable[tuple[Components, Path]]) -> bool:
+    """Return whether only some of the runs come from a release that did not record precision."""
     manifests = (RunFolder(path).manifest() for run, path in runs if _is_automatic(run))
     return {bool(each and not each.precision) for each in manifests} == {True, False}
 
 
 def train_in(run: Components, precision: str | None) -> None:
-    """Make `run` train in this type, unless its recipe names one. Raises if the device lacks it."""
+    """Make `run` train in `precision`, unless its recipe sets one. Raise if it is unsupported."""
     if precision is None or not _is_automatic(run):
         return
     if run.placement.lacks(precision):
         raise PlaitError(
             f"this study's other runs are trained in {precision}, which this {run.device.type} "
-            f"lacks, and runs of different number types cannot be compared. Continue it on "
+            f"lacks, and runs in different precisions cannot be compared. Continue it on "
             f"hardware that has {precision}, {_FIX}."
         )
     run.placement.resume_in(precision)

@@ -1,4 +1,4 @@
-"""A study's verdict, as `study.json` stores it."""
+"""A study's results, as `study.json` stores it."""
 
 import json
 import math
@@ -15,7 +15,7 @@ FILE = "study.json"
 
 
 class ArmResult(BaseModel):
-    """One variant. Figures are None where there is nothing to compute them from."""
+    """The result of one arm. A field is None if it could not be computed."""
 
     model_config = ConfigDict(ser_json_inf_nan="strings")  # JSON has no number for infinity
 
@@ -25,18 +25,18 @@ class ArmResult(BaseModel):
     """Why it failed or was skipped."""
     overrides: dict[str, Any] = {}
     differences: list[str] = []
-    """From the baseline's resolved recipe."""
+    """The options that differ from the baseline's resolved recipe."""
     runs: list[str] = []
-    """The finished runs, a seed each, as folders relative to the study's."""
+    """The folders of the finished runs, one for each seed, relative to the study's folder."""
     scores: list[float] = []
     mean: float | None = None
     spread: float | None = None
     """The standard deviation over seeds."""
     delta: float | None = None
     interval: tuple[float, float] | None = None
-    """95% for `delta`, over seeds and examples, not corrected for the number of comparisons."""
+    """The 95% confidence interval of `delta`. It is not corrected for multiple comparisons."""
     p_value: float | None = None
-    """Corrected for the number of comparisons."""
+    """The p-value of `delta`, corrected for multiple comparisons."""
     examples: int | None = None
     groups: int | None = None
     """The independent groups, such as documents, that the `examples` were resampled in."""
@@ -62,7 +62,7 @@ class StudyResult(BaseModel):
 
     @property
     def decimals(self) -> int:
-        """Small figures, such as losses and correlations, are shown with one more."""
+        """The decimals to show. Small values, such as losses and correlations, get one more."""
         means = [abs(arm.mean) for arm in self.arms if arm.mean is not None]
         return 2 if any(10 <= mean < math.inf for mean in means) else 3
 

@@ -1,4 +1,4 @@
-"""Whether a difference is real, given that both seeds and examples are samples."""
+"""Significance tests that treat both the seeds and the evaluation examples as random samples."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from plait.interfaces.task import Statistics
 
 RESAMPLES = 1000
-LEVEL = 0.05
+ALPHA = 0.05
 FEW_GROUPS = 10
-NOTHING = 1e-20
+ZERO_VARIANCE = 1e-20
 """A variance this small is rounding error."""
 Array = NDArray[np.float64]
 Groups = NDArray[np.intp]
@@ -44,9 +44,9 @@ class Sample:
         generator, count = np.random.default_rng(seed), len(sizes := np.bincount(groups))
         resampled = np.empty((len(runs), RESAMPLES))
         for column in range(RESAMPLES):
-            times = np.bincount(generator.integers(count, size=count), minlength=count)[groups]
+            weights = np.bincount(generator.integers(count, size=count), minlength=count)[groups]
             with np.errstate(all="ignore"):
-                resampled[:, column] = [score(times @ rows) for rows in runs]
+                resampled[:, column] = [score(weights @ rows) for rows in runs]
         observed = np.array([score(rows.sum(0)) for rows in runs])
         return cls(observed, resampled, float(sizes.sum() ** 2 / np.square(sizes).sum()))
 
@@ -56,16 +56,16 @@ class Sample:
 
     @property
     def seed_variance(self) -> float:
-        """Of the mean score, were the seeds drawn again. It is 0, unmeasured, with one seed."""
+        """The variance of the mean score over seeds. With one seed it is unmeasured: 0."""
         seeds = len(self.observed)
         return float(self.observed.var(ddof=1)) / seeds if seeds > 1 else 0.0
 
     @property
     def joint_variance(self) -> float:
-        """The part of `seed_variance` that comes of seeds disagreeing on single examples."""
+        """The part of `seed_variance` that is due to seeds disagreeing on individual examples."""
         seeds = len(self.observed)
-        apart = self.resampled - self.resampled.mean(0)
-        return float(apart.var(1).mean()) / (seeds - 1) if seeds > 1 else 0.0
+        deviations = self.resampled - self.resampled.mean(0)
+        return float(deviations.var(1).mean()) / (seeds - 1) if seeds > 1 else 0.0
 
 
 @dataclass(frozen=True)
@@ -76,11 +76,11 @@ class Comparison:
 
 
 def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Comparison:
-    """Welch's t-test on the seeds, with the variance widened by a bootstrap of the examples.
+    """Compare two arms by Welch's t-test over seeds, with a bootstrap of the examples.
 
-    The variance is V_seeds + max(0, V_examples - V_joint), where V_joint is what both terms hold:
-    the seeds' disagreement on single examples. If each seed has the same weights in both arms, the
-    seeds are `paired`, and their luck cancels.
+    The variance is V_seeds + max(0, V_examples - V_joint). V_joint, the seeds' disagreement on
+    individual examples, is part of both other terms. If each seed has the same weights in both
+    arms, set `paired`, and the test uses the difference for each seed.
     """
     from scipy import stats
 
@@ -91,56 +91,58 @@ def compare(arm: Sample, baseline: Sample, *, paired: bool = False) -> Compariso
         arm, baseline = arm - baseline, baseline - baseline
     both = (arm, baseline)
     delta = float(arm.observed.mean() - baseline.observed.mean())
-    by_examples = float((arm.resampled.mean(0) - baseline.resampled.mean(0)).var())
+    example_variance = float((arm.resampled.mean(0) - baseline.resampled.mean(0)).var())
     # Seeds that disagree on single examples show in both variances, and must count once.
-    variance = by_seeds = sum(each.seed_variance for each in both)
-    # But seeds that tie by chance, as accuracies do, show none of it.
-    counted = sum(each.joint_variance for each in both) if by_seeds > NOTHING else 0.0
-    # A bootstrap of G groups finds only (G - 1) / G of their variance.
-    group_freedom = max(min(each.groups for each in both) - 1, 1)
-    by_examples = max(0.0, by_examples - counted) * (1 + 1 / group_freedom)
-    variance += by_examples
-    if variance < NOTHING:
+    variance = seed_variance = sum(each.seed_variance for each in both)
+    # If the seeds tie by chance, as accuracies can, their variance holds none of it.
+    joint = sum(each.joint_variance for each in both) if seed_variance > ZERO_VARIANCE else 0.0
+    # A bootstrap of G groups underestimates their variance by a factor of (G - 1) / G.
+    group_dof = max(min(each.groups for each in both) - 1, 1)
+    example_variance = max(0.0, example_variance - joint) * (1 + 1 / group_dof)
+    variance += example_variance
+    if variance < ZERO_VARIANCE:
         return Comparison(delta, (delta, delta), float(abs(delta) < 1e-10))
 
-    # Satterthwaite's degrees of freedom are variance² / doubt.
-    doubt = sum(each.seed_variance**2 / max(len(each.observed) - 1, 1) for each in both)
-    if by_seeds > NOTHING and (paired or group_freedom < FEW_GROUPS - 1):
-        return _banerjee(delta, (by_seeds, by_seeds**2 / doubt), (by_examples, group_freedom))
-    doubt += by_examples**2 / group_freedom
-    distribution = stats.t(variance**2 / doubt) if doubt else stats.norm()
+    # Satterthwaite's degrees of freedom are variance² / denominator.
+    denominator = sum(each.seed_variance**2 / max(len(each.observed) - 1, 1) for each in both)
+    if seed_variance > ZERO_VARIANCE and (paired or group_dof < FEW_GROUPS - 1):
+        return _banerjee(
+            delta, (seed_variance, seed_variance**2 / denominator), (example_variance, group_dof)
+        )
+    denominator += example_variance**2 / group_dof
+    distribution = stats.t(variance**2 / denominator) if denominator else stats.norm()
     error = math.sqrt(variance)
-    margin = float(distribution.ppf(1 - LEVEL / 2)) * error
+    margin = float(distribution.ppf(1 - ALPHA / 2)) * error
     p_value = float(2 * distribution.sf(abs(delta) / error))
     return Comparison(delta, (delta - margin, delta + margin), p_value)
 
 
 def _banerjee(delta: float, *terms: tuple[float, float]) -> Comparison:
-    """Each term, a variance and its degrees of freedom, takes its own quantile (Banerjee 1961).
+    """Combine terms (variance, degrees of freedom), each with its own t quantile (Banerjee 1961).
 
-    One sample of a few seeds or groups has too few degrees of freedom for Satterthwaite's rule,
-    which would then find up to 13% of true nulls significant.
+    One sample of a few seeds or groups has too few degrees of freedom for Satterthwaite's
+    approximation, whose false positive rate then reaches 13%.
     """
     from scipy import optimize, stats
 
     def margin(level: float) -> float:
         return math.hypot(
-            *(stats.t.isf(level / 2, freedom) * math.sqrt(variance) for variance, freedom in terms)
+            *(stats.t.isf(level / 2, dof) * math.sqrt(variance) for variance, dof in terms)
         )
 
-    least, p_value = 1e-12, 0.0
-    if margin(least) > abs(delta):
+    min_p, p_value = 1e-12, 0.0
+    if margin(min_p) > abs(delta):
         tied = margin(1) >= abs(delta)
-        p_value = 1.0 if tied else optimize.brentq(lambda p: margin(p) - abs(delta), least, 1)
-    return Comparison(delta, (delta - margin(LEVEL), delta + margin(LEVEL)), float(p_value))
+        p_value = 1.0 if tied else optimize.brentq(lambda p: margin(p) - abs(delta), min_p, 1)
+    return Comparison(delta, (delta - margin(ALPHA), delta + margin(ALPHA)), float(p_value))
 
 
 def significant(p_value: float | None) -> bool:
-    return p_value is not None and p_value < LEVEL
+    return p_value is not None and p_value < ALPHA
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Correct for the number of comparisons (Holm 1979)."""
+    """Correct p-values for multiple comparisons by the Holm-Bonferroni method (Holm 1979)."""
     corrected, floor = list(p_values), 0.0
     for rank, index in enumerate(np.argsort(p_values)):
         floor = corrected[index] = max(floor, min(1.0, (len(p_values) - rank) * p_values[index]))

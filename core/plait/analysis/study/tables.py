@@ -1,4 +1,4 @@
-"""A study's table: on a terminal, and as CSV, Markdown and LaTeX. Names stay text in each."""
+"""A study's table: on a terminal, and as CSV, Markdown and LaTeX. Each format escapes names."""
 
 import csv
 import io
@@ -28,11 +28,12 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 
 
 def show(study: StudyResult) -> None:
+    """Print the table and its footnotes."""
     out, rows = console(results=True), cells(study)
     out.width = out.width if out.is_terminal else 1000
     if sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True)) <= out.width:
         out.print(_table(study, rows), soft_wrap=False)
-    else:  # the costs go beneath the verdict, so that no figure is cut off
+    else:  # put the costs in a second table, so that no number is cut off
         out.print(_table(study, [row[:-3] for row in rows]), "", soft_wrap=False)
         out.print(_table(study, [row[:1] + row[-3:] for row in rows]), soft_wrap=False)
     for line in _footnotes(study):
@@ -55,8 +56,8 @@ def save(study: StudyResult) -> None:
 
 
 def to_csv(study: StudyResult) -> str:
-    """Full precision, for further work."""
-    figures = [
+    """Return the table as CSV, with numbers at full precision."""
+    columns = [
         "mean",
         "spread",
         "delta",
@@ -69,14 +70,14 @@ def to_csv(study: StudyResult) -> str:
     ]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["name", "status", *figures, "reason"])
+    writer.writerow(["name", "status", *columns, "reason"])
     for arm in study.arms:
         values = dict(arm) | dict(zip(("low", "high"), arm.interval or (None, None), strict=True))
         # A spreadsheet would run a cell that begins like a formula.
         name, reason = (
             re.sub(r"^(?=\s*[=+\-@])", "'", each or "") for each in (arm.name, arm.reason)
         )
-        writer.writerow([name, arm.status, *(values[key] for key in figures), reason])
+        writer.writerow([name, arm.status, *(values[key] for key in columns), reason])
     return text.getvalue()
 
 
@@ -110,6 +111,7 @@ def to_latex(study: StudyResult) -> str:
 
 
 def cells(study: StudyResult) -> list[list[str]]:
+    """Return the header and a row for each arm, as text."""
     header = [
         "arm",
         study.metric,
@@ -120,10 +122,10 @@ def cells(study: StudyResult) -> list[list[str]]:
         "training",
         "examples/s",
     ]
-    return [header, *([arm.name, *_figures(arm, study.decimals)] for arm in study.arms)]
+    return [header, *([arm.name, *_arm_cells(arm, study.decimals)] for arm in study.arms)]
 
 
-def _figures(arm: ArmResult, decimals: int) -> list[str]:
+def _arm_cells(arm: ArmResult, decimals: int) -> list[str]:
     if arm.mean is None:
         return [arm.status, *[""] * 6]
     score = f"{arm.mean:.{decimals}f}".replace("inf", "∞").replace("nan", "undefined")
@@ -156,7 +158,7 @@ def _footnotes(study: StudyResult) -> list[str]:
 
 
 def describe_groups(study: StudyResult) -> str | None:
-    """Say how the baseline's examples were resampled, unless it was one by one."""
+    """Describe how the baseline's examples were grouped for the bootstrap, if they were."""
     examples, groups = study.arms[0].examples, study.arms[0].groups
     if not groups or groups == examples:
         return None

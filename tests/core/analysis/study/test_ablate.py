@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import plait
-from plait.analysis.study.arms import plan
-from plait.analysis.study.design import design
+from plait.analysis.study.arms import plan_arms
+from plait.analysis.study.design import load_design
 from plait.interfaces import Listener, PositionalEncoding
 from plait.registry.catalog import registry
 from plait.training import estimate
@@ -35,10 +35,10 @@ def trained_at(folder):
 
 
 def names(subject, *axes):
-    return [variant.name for variant in design(subject, axes).variants()]
+    return [variant.name for variant in load_design(subject, axes).variants()]
 
 
-def test_the_verdict_agrees_with_the_runs(cli, file, tmp_path):
+def test_a_studys_scores_agree_with_its_runs(cli, file, tmp_path):
     result = cli("ablate", file, "model.encoder=gru,bag", "model.dim=8", "--seeds", 2, "--json")
     study, folder = json.loads(result.stdout), tmp_path / "runs/toy-encoder"
     assert (result.exit_code, study["metric"], study["split"]) == (0, "chrf", "valid")
@@ -57,7 +57,7 @@ def test_the_verdict_agrees_with_the_runs(cli, file, tmp_path):
     assert "encoder=bag" in (folder / "report.html").read_text() and "report.html" in result.stderr
 
 
-def test_a_study_does_only_what_is_missing(quick, registry, tmp_path):
+def test_a_study_resumes_and_trains_only_missing_runs(quick, registry, tmp_path):
     @plait.register
     class Kill(Listener, name="kill"):
         def on_event(self, event, folder):
@@ -102,7 +102,7 @@ def test_identical_arms_share_their_runs_and_do_not_differ(quick, tmp_path):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_a_failed_or_meaningless_arm_does_not_stop_the_rest(cli, file, registry, tmp_path, jobs):
+def test_a_failed_or_invalid_arm_does_not_stop_the_rest(cli, file, registry, tmp_path, jobs):
     (tmp_path / "parts.py").write_text(
         "from plait.interfaces import *\n"
         "class Faulty(PositionalEncoding, name='faulty'):\n"
@@ -154,7 +154,7 @@ def test_a_mistake_is_refused_before_anything_trains(cli, file, tmp_path, argume
 
 
 def test_an_option_that_only_some_types_have_skips_the_others(recipe):
-    arms = plan(design(recipe, DECODERS | {"model.decoder.norm": ["pre", "post"]}))
+    arms = plan_arms(load_design(recipe, DECODERS | {"model.decoder.norm": ["pre", "post"]}))
     assert [arm.result.status for arm in arms] == ["planned", "planned", "skipped", "skipped"]
 
 
@@ -180,7 +180,9 @@ def test_study_files(file, tmp_path):
         "recipe: toy.yaml\nvariants:\n  a: {}\n  b:\n    model.dmi: 3"
     )
     assert names("each.yaml") == ["baseline", "dim=8", "dim=4", "train.clip=0"]
-    assert plan(design("each.yaml", ()))[3].result.differences == ["train.clip: 1.0 → 0.0"]
+    assert plan_arms(load_design("each.yaml", ()))[3].result.differences == [
+        "train.clip: 1.0 → 0.0"
+    ]
     assert names("more.yaml", "search=beam,greedy")[1:3] == [
         "baseline, search=greedy",
         "dim=8, search=beam",
@@ -190,7 +192,7 @@ def test_study_files(file, tmp_path):
         "objectives=[a, b]",
     ]
     with pytest.raises(plait.PlaitError, match=r"bad.yaml:5: .*Did you mean 'dim'"):
-        plan(design("bad.yaml", ()))
+        plan_arms(load_design("bad.yaml", ()))
 
 
 def test_names_stay_text_in_every_table(file, tmp_path):
@@ -211,15 +213,15 @@ def test_every_arm_of_every_shipped_study_is_valid_and_differs(name, tmp_path, m
     (tmp_path / "runs").mkdir()
     for vectors in ("skipgram", "glove", "fasttext"):  # which studies/embeddings starts from
         (tmp_path / "runs" / vectors).write_text("the" + " 0.5" * 100)
-    baseline, *others = plan(design(name, ()))
-    assert others and all(arm.sketch and arm.result.differences for arm in others)
+    baseline, *others = plan_arms(load_design(name, ()))
+    assert others and all(arm.run and arm.result.differences for arm in others)
     if "architectures" in name:
-        size = sum(each.numel() for each in baseline.sketch.model.parameters())
-        sizes = [sum(each.numel() for each in arm.sketch.model.parameters()) for arm in others]
+        size = sum(each.numel() for each in baseline.run.model.parameters())
+        sizes = [sum(each.numel() for each in arm.run.model.parameters()) for arm in others]
         assert sizes == pytest.approx([size] * 2, rel=0.05)
 
 
-def test_a_narrow_terminal_loses_no_figure(cli, file, monkeypatch):
+def test_a_narrow_terminal_cuts_off_no_number(cli, file, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
     shown = cli("ablate", file, "model.encoder.position=sinusoidal,none", "--seeds", 1).stdout
@@ -227,20 +229,20 @@ def test_a_narrow_terminal_loses_no_figure(cli, file, monkeypatch):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_arms_that_differ_in_search_share_a_training(quick, tmp_path, jobs):
+def test_arms_that_differ_in_search_share_their_weights(quick, tmp_path, jobs):
     axes, seeds = {"search.size": [2, 1]}, 3 - jobs
     beam, narrow = plait.ablate(quick, axes, seeds=seeds, jobs=jobs, out=tmp_path).arms
-    for lender, borrower, score in zip(beam.runs, narrow.runs, narrow.scores, strict=True):
-        journals = [(tmp_path / each / "metrics.jsonl").read_text() for each in (lender, borrower)]
-        assert journals[0] == journals[1]  # to the hundredth of a second
-        assert plait.load(tmp_path / borrower).recipe.options.search.size == 1
-        overridden = plait.load(tmp_path / lender, {"search.size": 1})
+    for source, copy, score in zip(beam.runs, narrow.runs, narrow.scores, strict=True):
+        logs = [(tmp_path / each / "metrics.jsonl").read_text() for each in (source, copy)]
+        assert logs[0] == logs[1]  # to the hundredth of a second
+        assert plait.load(tmp_path / copy).recipe.options.search.size == 1
+        overridden = plait.load(tmp_path / source, {"search.size": 1})
         assert score == pytest.approx(overridden.evaluate("valid")["chrf"])
 
     before = trained_at(tmp_path)
     plait.ablate(quick, axes, seeds=seeds, out=tmp_path)
     assert trained_at(tmp_path) == before
-    # Trained alone, its own search would pick the weights, so the borrowed ones will not do.
+    # Trained alone, its own search would pick the weights, so the copied ones will not do.
     [alone] = plait.ablate(quick, {"search.size": [1]}, seeds=1, out=tmp_path).arms
     assert alone.runs[0] not in narrow.runs
 
@@ -268,7 +270,9 @@ def test_other_files_and_runs_are_differences(recipe, trained, corpus, tmp_path,
         shutil.copytree(trained.folder, name)
 
     def differences(*axes):
-        return plan(design(recipe.override({"model.dim": 32}), axes))[1].result.differences
+        return plan_arms(load_design(recipe.override({"model.dim": 32}), axes))[
+            1
+        ].result.differences
 
     assert differences("init.from=a,b") == ["init.from: a → b"]
     assert "init.from: null → b" in differences("init=null,{from: b}")
@@ -279,16 +283,30 @@ def test_other_files_and_runs_are_differences(recipe, trained, corpus, tmp_path,
     assert differences("data.train.source=x.de,y.de") == ["data.train.source: x.de → y.de"]
 
 
-def test_no_value_is_taken_and_then_ignored(cli, file):
+def test_a_key_given_twice_is_refused(cli, file):
     twice = cli("ablate", file, "model.dim=8,16", "model.dim=32")
     assert twice.exit_code == 2 and "model.dim is given twice" in twice.stderr
     clash = cli("ablate", "studies/positions", "model.encoder.position=alibi")
     assert clash.exit_code == 2 and "sets model.encoder.position too" in clash.stderr
 
 
+def test_an_arm_is_named_by_its_values_as_typed(file):
+    assert names(file, "task.target_lang=1.1,1.10,007,null") == [
+        f"task.target_lang={text}" for text in ("1.1", "1.10", "007", "null")
+    ]
+    assert names(file, "a={b: [1.10, 猫]},{}") == ["a={b: [1.10, 猫]}", "a={}"]
+
+
+def test_respelling_a_value_reuses_the_runs_and_archives_nothing(file, tmp_path):
+    axes = [f"train.optimizer.lr=0.01,{text}" for text in ("0.001", "1e-3")]
+    first, second = (plait.ablate(file, [axis], seeds=1, out="s").arms[1] for axis in axes)
+    assert (second.name, second.runs) == ("train.optimizer.lr=1e-3", first.runs)
+    assert not (tmp_path / "s/earlier").exists()
+
+
 def test_an_axis_may_be_a_range_or_an_array(recipe):
     axes = {"model.encoder.layers": range(1, 3), "model.dim": 2 ** np.arange(3, 5)}
-    assert design(recipe, axes).variants()[-1].name == "encoder.layers=2, dim=16"
+    assert load_design(recipe, axes).variants()[-1].name == "encoder.layers=2, dim=16"
 
 
 def test_a_dry_run_names_a_broken_arm_and_times_the_rest(cli, file, registry):

@@ -138,7 +138,7 @@ def test_a_study_a_report_and_a_tree(name, write, cli, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["embed", "fill"])
-def test_a_task_that_does_not_explain_has_its_stack_watched(write, task):
+def test_a_task_that_does_not_explain_has_its_self_attention_recorded(write, task):
     file = write("language_model", "text", **NETWORK, model={"dim": 8, "decoder": STACK})
     if task == "fill":
         run = plait.build(plait.Recipe.load(file, {"task": task, "objectives": ["next_token"]}))
@@ -179,7 +179,7 @@ def test_an_infinite_perplexity_is_shown_and_not_compared(write, cli, tmp_path):
     assert study.arms[1].p_value is None and "Put another arm first" in "".join(study.notes)
 
 
-def test_a_combination_borrows_its_weights_and_tokens_set_the_scale(write, tmp_path):
+def test_a_combination_copies_its_weights_and_perplexity_depends_on_the_tokenizer(write, tmp_path):
     file = write("language_model", "text", **NGRAM)
     plait.train(plait.Recipe.load(file, {"model.predictor.order": 1}), "unigram")
     axis = "combine=null,{type: interpolation, runs: [unigram]}"
@@ -195,7 +195,7 @@ def test_a_combination_borrows_its_weights_and_tokens_set_the_scale(write, tmp_p
         assert ("another scale" in "".join(study.notes)) == (metric == "perplexity")
 
 
-def test_edited_questions_are_scored_anew(write, tmp_path):
+def test_edited_evaluation_sets_are_scored_again(write, tmp_path):
     task = {"type": "word_vectors", "analogies": [], "similarities": ["rated.txt"]}
     means = []
     for sign in (1, -1):

@@ -39,7 +39,7 @@ def test_a_second_study_keeps_the_first_and_shares_its_runs(cli, file, tmp_path)
     assert "another study" not in ablate("model.dim=16,8")
     said = ablate("model.dim=16,4")
     [kept] = tmp_path.glob("s/earlier/*")
-    assert "1 of 2 runs are still to do" in said and kept.name in said
+    assert "1 of 2 runs remain" in said and kept.name in said
     assert [(kept / name).read_bytes() for name in names] == first
     assert "dim=4" in (tmp_path / "s/table.csv").read_text()
 
@@ -56,7 +56,7 @@ def test_a_second_study_keeps_the_first_and_shares_its_runs(cli, file, tmp_path)
 
 
 @pytest.mark.parametrize("rates", ["0.01,30", "30,0.01"])
-def test_a_diverged_arm_or_baseline_gets_no_verdict(cli, file, tmp_path, rates):
+def test_a_diverged_arm_or_baseline_is_not_compared(cli, file, tmp_path, rates):
     axes = [f"train.optimizer.lr={rates}", "search=greedy,beam", "train.schedule=constant"]
     result = cli("ablate", file, *axes, "train.steps=6", "--seeds", 2, "--out", "s", "--json")
     assert result.exit_code == 1
@@ -119,7 +119,7 @@ def test_a_precision_that_is_lacking_or_mixed_is_refused(quick, hardware, tmp_pa
     assert len(list(out.glob("runs/*"))) == 1
 
     plait.ablate(auto, {"train.clip": [0]}, seeds=1, out=out)
-    with pytest.raises(plait.PlaitError, match="different number types"):
+    with pytest.raises(plait.PlaitError, match="different precisions"):
         plait.ablate(auto, CLIPS, seeds=1, out=out)
 
 
@@ -129,10 +129,10 @@ def test_a_precision_that_was_not_recorded_is_noted(quick, tmp_path):
     [file] = tmp_path.glob("runs/*/manifest.json")
     file.write_text(json.dumps(json.loads(file.read_bytes()) | {"precision": []}))
     study = plait.ablate(auto, CLIPS, seeds=1, out=tmp_path)
-    assert "no record of their number type" in study.notes[0]
+    assert "no record of their precision" in study.notes[0]
 
 
-def test_overlap_is_said_under_the_table_and_in_reports(quick, corpus, cli, tmp_path):
+def test_overlap_is_reported_under_the_table_and_in_reports(quick, corpus, cli, tmp_path):
     train, valid = (
         (corpus / f"{s}.de").read_text("utf-8").splitlines() for s in ("train", "valid")
     )

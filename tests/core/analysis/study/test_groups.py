@@ -38,7 +38,7 @@ def false_positives(sizes, seeds, *, grouped=True, trials=200):
     ("sizes", "seeds"),
     [([50] * 20, 1), ([50] * 20, 3), ([50] * 5, 3), ([50] * 2, 1), ([300] + [5] * 60, 1)],
 )
-def test_with_documents_about_one_null_in_twenty_is_significant(sizes, seeds, monkeypatch):
+def test_the_false_positive_rate_with_documents_is_five_percent(sizes, seeds, monkeypatch):
     monkeypatch.setattr(statistics, "RESAMPLES", 60)
     assert false_positives(sizes, seeds) <= 0.08  # 5%, and two standard errors
 

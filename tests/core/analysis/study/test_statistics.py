@@ -48,13 +48,13 @@ def simulate(trials, seeds, effect, seed_noise, example_noise, arm_noise=0.0):
     ("seeds", "noises"),
     [(2, (1, 5)), (3, (1, 0)), (5, (0.5, 10)), (5, (0, 10)), (3, (0.2, 3, 10)), (1, (0, 10, 10))],
 )
-def test_with_no_effect_about_one_in_twenty_is_significant(seeds, noises):
+def test_the_false_positive_rate_is_five_percent(seeds, noises):
     found, _ = simulate(400, seeds, 0, *noises)
     assert np.mean([each.p_value < 0.05 for each in found]) <= 0.07  # 5%, and two standard errors
 
 
 @pytest.mark.parametrize("noises", [(1, 0), (0.5, 10), (0, 10)])
-def test_three_standard_deviations_are_found_with_five_seeds(noises):
+def test_the_power_with_five_seeds_at_three_standard_deviations(noises):
     found, truth = simulate(200, 5, 3, *noises)
     assert np.mean([each.p_value < 0.05 and each.delta > 0 for each in found]) >= 0.8
     assert np.mean([each.interval[0] < truth < each.interval[1] for each in found]) >= 0.92
@@ -98,7 +98,7 @@ def test_seeds_that_share_their_weights_get_a_paired_test():
 
 
 @pytest.mark.parametrize("seeds", [2, 3])
-def test_with_no_effect_a_paired_test_is_as_seldom_significant(seeds):
+def test_the_false_positive_rate_of_a_paired_test(seeds):
     chance, missed = np.random.default_rng(0), []
     for trial in range(150):
         shared = chance.normal(50, 20, EXAMPLES) + chance.normal(0, 5, (seeds, 1))

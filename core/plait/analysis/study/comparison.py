@@ -1,0 +1,266 @@
+"""Scores a study's finished arms, and compares each with the baseline.
+
+Examples that are not independent, such as a document's sentences, are bootstrapped as one group.
+"""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+from statistics import fmean, stdev
+from typing import Any
+
+import numpy as np
+
+from plait import loading
+from plait.analysis.study.arms import Arm
+from plait.analysis.study.jobs import Job
+from plait.analysis.study.results import ArmResult, StudyResult
+from plait.analysis.study.statistics import Array, Groups, Sample, compare, holm
+from plait.components import Components
+from plait.data.cache import digest
+from plait.data.carving import DOCUMENT
+from plait.data.corpus import Corpus, DataOptions
+from plait.evaluate import Predictions, describe_overlap
+from plait.interfaces import Row, Task
+from plait.interfaces.task import Statistics
+from plait.metrics import MetricAccumulator
+
+PER_TOKEN = ("perplexity", "loss")
+"""The suffixes of the metrics whose scale depends on the tokenizer."""
+BLOCKS = 20
+"""A text that is all one document is cut into this many blocks of consecutive examples."""
+
+
+@dataclass(frozen=True)
+class _ScoredArm:
+    result: ArmResult
+    run: Components
+    jobs: list[Job]
+    examples: str
+    """A hash of the examples that it was scored on."""
+    sample: Sample
+
+
+def compare_arms(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
+    """Fill in the scores and comparisons of the finished arms, and add the study's notes."""
+    if len(study.seeds) == 1:
+        study.notes.append(
+            "With one seed, seed variance is unmeasured: intervals and p-values reflect only the "
+            "choice of examples, and are overconfident. Use --seeds 3 or more."
+        )
+    if arms[0].run and arms[0].run.task.evaluation_split(study.split) is None:
+        study.notes.append(
+            "The task has its own evaluation sets, which are the same for any split."
+        )
+    scored = [
+        found
+        for arm, own in zip(arms, jobs, strict=True)
+        if arm.run and arm.result.status == "done"
+        if (found := _score_arm(arm.result, arm.run, own, study))
+    ]
+    _compare_with_baseline(study, arms, scored)
+    study.notes += _overlap_notes(scored, study.split)
+
+
+def _compare_with_baseline(study: StudyResult, arms: list[Arm], scored: list[_ScoredArm]) -> None:
+    if not scored or scored[0].result is not arms[0].result:
+        failed = arms[0].result.status != "done"
+        study.notes.append(
+            "The baseline failed, so there is nothing to compare with."
+            if failed
+            else "That is the baseline, so nothing is compared. Put another arm first."
+        )
+        return
+    baseline, *others = scored
+    comparisons = [
+        compare(each.sample, baseline.sample, paired=_share_weights(each, baseline))
+        for each in others
+    ]
+    corrected = holm([each.p_value for each in comparisons])
+    for arm, comparison, p_value in zip(others, comparisons, corrected, strict=True):
+        result = arm.result
+        result.delta, result.interval = comparison.delta, comparison.interval
+        result.p_value = p_value
+        if arm.examples != baseline.examples:
+            study.notes.append(
+                f"{result.name} was scored on other examples than the baseline, so its difference "
+                "includes theirs."
+            )
+        elif warning := _scale_warning(arm.run, baseline.run, study):
+            study.notes.append(f"{result.name} {warning}")
+
+
+def _overlap_notes(scored: list[_ScoredArm], split: str) -> list[str]:
+    """Return a note for each distinct count of held-out examples that were trained on."""
+    names = defaultdict(list)
+    for arm in scored:
+        scores = arm.jobs[0].folder.scores()[split]
+        if sentence := describe_overlap(scores, split):
+            names[sentence].append(arm.result.name)
+    return [
+        sentence if len(own) == len(scored) else f"For {'; '.join(own)}: {sentence}"
+        for sentence, own in names.items()
+    ]
+
+
+def _score_arm(
+    result: ArmResult, run: Components, jobs: list[Job], study: StudyResult
+) -> _ScoredArm | None:
+    """Fill in one arm's scores and costs. Return None, with a note, if it cannot be compared."""
+    outputs = [Predictions.read(job.folder.outputs_file(study.split)) for job in jobs]
+    if not jobs[0].by_loss and any(study.metric not in each.statistics for each in outputs):
+        result.status = "failed"
+        result.reason = f"it gave no {study.metric}. Delete its runs' outputs/ to score them again."
+        return None
+    result.parameters = _count_parameters(run)
+    result.train_seconds = fmean(job.folder.training_seconds() for job in jobs)
+    result.examples_per_second = fmean(len(each.records) / each.seconds for each in outputs)
+
+    statistics, score = _statistics(run, jobs, outputs, study.metric)
+    result.scores = [float(score(rows.sum(0))) for rows in statistics]
+    result.mean = sum(result.scores) / len(jobs)
+    if not math.isfinite(result.mean):
+        state = "infinite" if math.isinf(result.mean) else "undefined"
+        study.notes.append(f"{result.name} is not compared: its {study.metric} is {state}.")
+        return None
+    result.spread = stdev(result.scores) if len(jobs) > 1 else None
+    if (count := statistics[0].shape[0]) < 2 and not result.spread:
+        study.notes.append(
+            f"{result.name} is not compared: one example and no spread over seeds leave its "
+            "uncertainty unknown."
+        )
+        return None
+    # Arms that were scored on the same examples get the same resamples, and so are paired.
+    examples = digest([(each["input"], each["reference"]) for each in outputs[0].records])
+    if jobs[0].by_loss:
+        grouped = _groups_of_losses(run, study.split, count)
+    else:
+        grouped = _groups_of_predictions(run, study.split, outputs[0])
+    result.examples, result.groups = count, len(np.unique(grouped))
+    sample = Sample.draw(statistics, score, int(examples, 16), grouped)
+    return _ScoredArm(result, run, jobs, examples, sample)
+
+
+def _count_parameters(run: Components) -> int:
+    """Count the parameters, building the model again now that the vocabulary sizes are known."""
+    sized = loading.build_on_meta(run.recipe, run)
+    return sum(each.numel() for each in sized.model.parameters())
+
+
+def _statistics(
+    run: Components, jobs: list[Job], outputs: list[Predictions], metric: str
+) -> tuple[list[Statistics], Callable[[Array], float]]:
+    """Return each seed's per-example statistics, and the function that scores a sum of them."""
+    if metric in run.task.metrics:
+        return [each.statistics[metric] for each in outputs], partial(run.task.score, metric)
+
+    losses = [json.loads(job.losses_file.read_bytes()) for job in jobs]
+    names, accumulator = list(losses[0][0]), MetricAccumulator(run.model)
+
+    def score(totals: Array) -> float:
+        return accumulator.means(dict(zip(names, totals.tolist(), strict=True)))[metric]
+
+    return [np.array([[row[name] for name in names] for row in rows]) for rows in losses], score
+
+
+def _share_weights(arm: _ScoredArm, baseline: _ScoredArm) -> bool:
+    return [job.trained_in for job in arm.jobs] == [job.trained_in for job in baseline.jobs]
+
+
+def _tokens(run: Components) -> set[str]:
+    """Return the tokens that the model predicts."""
+    tokenizer = run.tokenizers["target"]
+    return set(tokenizer.pieces(range(tokenizer.vocabulary.size)))
+
+
+def _scale_warning(arm: Components, baseline: Components, study: StudyResult) -> str | None:
+    per_token = study.metric.endswith(PER_TOKEN) or study.metric not in arm.task.metrics
+    if per_token and _tokens(arm) != _tokens(baseline):
+        return f"has a different vocabulary, so its {study.metric} is on another scale."
+    ours, theirs = (run.recipe.to_dict()["objectives"] for run in (arm, baseline))
+    if study.metric.endswith("loss") and ours and theirs and ours != theirs:
+        return f"has different objectives, so its {study.metric} is on another scale."
+    return None
+
+
+def _groups_of_predictions(run: Components, split: str, predictions: Predictions) -> Groups:
+    """Return the group of each example that the task scored."""
+    if predictions.groups is not None:
+        return _numbered(predictions.groups)
+    rows = list(run.rows(split)) if run.task.evaluation_split(split) else []
+    if len(rows) == len(predictions.records):
+        return _groups_of_rows(run, split, rows)
+    return _numbered(record["input"] for record in predictions.records)
+
+
+def _groups_of_losses(run: Components, split: str, count: int) -> Groups:
+    """Return the group of each of the `count` tokenised examples that the loss was computed on.
+
+    One row may give several examples, such as the windows of a long context.
+    """
+    rows = list(run.rows(split))
+    groups: list[int] = []
+    for group, members in groupby(
+        zip(_groups_of_rows(run, split, rows).tolist(), rows, strict=True), lambda pair: pair[0]
+    ):
+        groups += [group] * len(run.task.examples(run, [row for _, row in members], training=False))
+    # If rows are packed or paired across groups, fall back on blocks of consecutive examples.
+    return _numbered(groups) if len(groups) == count else _blocks(count)
+
+
+def _groups_of_rows(run: Components, split: str, rows: Sequence[Row]) -> Groups:
+    """Group rows by document, where the format marks documents, and by equal inputs."""
+    inputs = _shared_inputs(run.task, rows)
+    if (documents := _documents(run, split, rows)) is None:
+        return _numbered(inputs)
+    # A repeated input joins the document that had it first. Merging the two documents instead
+    # would let one common line, such as "Thank you.", chain them all into a single group.
+    first: dict[str, int] = {}
+    return _numbered(
+        first.setdefault(text, document) if text.strip() else document
+        for text, document in zip(inputs, _numbered(documents).tolist(), strict=True)
+    )
+
+
+def _shared_inputs(task: Task, rows: Sequence[Row]) -> list[str]:
+    """Return the text that each row may share with others: a context, a premise or its input."""
+
+    def texts(fields: Iterable[str]) -> list[str]:
+        return ["\t".join(" ".join(row[field].split()) for field in fields) for row in rows]
+
+    if task.together or len(task.inputs) < 2:
+        return texts(task.together or task.inputs)
+    # Either text of a pair may be the shared one. A field with few values is a category instead.
+    varied = [each for field in task.inputs if len(set(each := texts([field]))) >= BLOCKS]
+    return min(varied, key=lambda each: len(set(each)), default=texts(task.inputs))
+
+
+def _documents(run: Components, split: str, rows: Sequence[Row]) -> list[str] | None:
+    """Return each row's document, or None if the format does not know."""
+    if DOCUMENT in rows[0]:
+        return [row[DOCUMENT] for row in rows]
+    task, data = run.task, run.recipe.options.data
+    source: Any = getattr(data, split) or data.train
+    if not (source.part.has_documents or getattr(source, DOCUMENT, None)):  # or a table's column
+        return None
+    # The task did not ask for documents, so the file is read again. A held-out split's rows appear
+    # in it in the same order, with other rows between them.
+    columns = task.columns | {DOCUMENT: DOCUMENT}
+    corpus = Corpus(DataOptions(valid=source), columns, inputs=task.inputs, label=None)
+    marked = iter(corpus.split("valid") or ())
+    return [next(each[DOCUMENT] for each in marked if row.items() <= each.items()) for row in rows]
+
+
+def _numbered(keys: Iterable[Hashable]) -> Groups:
+    """Number the groups from 0. One group alone cannot be resampled, so it is cut into blocks."""
+    numbers: dict[Hashable, int] = {}
+    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
+    return groups if len(numbers) > 1 else _blocks(len(groups))
+
+
+def _blocks(examples: int) -> Groups:
+    return np.arange(examples) * min(BLOCKS, examples) // max(examples, 1)
