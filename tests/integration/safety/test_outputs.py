@@ -22,7 +22,7 @@ def test_a_pipe_is_not_replaced(tmp_path):
 
 def test_a_study_leaves_another_study_json_alone(recipe, tmp_path):
     (tmp_path / "study.json").write_text('{"mine": 1}')
-    with pytest.raises(plait.PlaitError, match="not the record of a study"):
+    with pytest.raises(plait.PlaitError, match="not a study's results file"):
         plait.ablate(recipe, ["search=greedy,beam"], seeds=1, out=tmp_path)
     assert [each.read_text() for each in tmp_path.iterdir()] == ['{"mine": 1}']
 
