@@ -1,4 +1,4 @@
-"""Tasks that read a text as a whole, and the poolings that they use."""
+"""Classification, embeddings and mask filling, with their poolings."""
 
 from plait import hookimpl
 from plait.interfaces import Part

@@ -1,9 +1,7 @@
-"""The options of `classify`.
-A class or a number for a text, or for a pair of texts.
-What a classifier attended to.
-"""
+"""Text classification and regression, for one text or a pair."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -13,31 +11,49 @@ from pydantic import field_validator
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
-from plait.interfaces import Assessment, Example, Pooling, Row, RunContext, collate, option
+from plait.data import attention_maps
+from plait.interfaces import (
+    Assessment,
+    Batch,
+    Example,
+    Pooling,
+    Row,
+    RunContext,
+    collate,
+    option,
+)
 from plait.nn import record_attention
 from plait_classify.classes import Classes, Weights
-from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
+from plait_classify.encoding import (
+    Encoding,
+    EncodingTask,
+    TextEncoder,
+    build_pooling,
+    count_unlabelled,
+)
 from plait_classify.poolings import AttentionPooling
-from plait_classify.regression import Scale, parse_number
+from plait_classify.regression import Regression, parse_number
 from plait_classify.targets import Array, Label, Targets
 
 
-class ClassifyOptions(ReadingTask.Options):
+class ClassifyOptions(EncodingTask.Options):
     pair: bool = option(False, "Read two texts, from the fields `text` and `pair`.")
     labels: list[str] | None = option(
-        None, "The classes, in order. Those of the training data if not set.", min_length=2
+        None, "The class names, in order. Taken from the training data if not set.", min_length=2
     )
-    regression: bool = option(False, "The label is a number to come close to, not a class.")
-    sigmoid: bool = option(False, "Pass a regression's output through a sigmoid, into 0 to 1.")
+    regression: bool = option(False, "Predict a number in place of a class.")
+    sigmoid: bool = option(False, "Apply a sigmoid to a regression's output.")
     class_weights: Weights = option(
-        None, "Each class's weight in the loss, as {label: weight}, or balanced: by its rarity."
+        None, "Class weights for the loss: {label: weight}, or balanced for inverse frequency."
     )
-    pooling: Pooling.Options = option("summary", "How the states become one vector.")
-    dropout: float = option(0.1, "Dropout on that vector.", ge=0, lt=1)
+    pooling: Pooling.Options = option(
+        "summary", "How the hidden states are pooled into one vector."
+    )
+    dropout: float = option(0.1, "Dropout on the pooled vector.", ge=0, lt=1)
 
     @field_validator("labels", mode="before")
     @classmethod
-    def _as_a_file_spells_them(cls, labels: Any) -> Any:
+    def _labels_to_strings(cls, labels: Any) -> Any:
         if not isinstance(labels, list):
             return labels
         return [str(each).lower() if isinstance(each, int | float) else each for each in labels]
@@ -62,8 +78,8 @@ class ClassifyOptions(ReadingTask.Options):
         return weights
 
 
-class Classify(ReadingTask, name="classify"):
-    """A class or a number for one text or a pair: a stack, a pooling and a linear layer."""
+class Classify(EncodingTask, name="classify"):
+    """Predicts a class or a number for one text or a pair, with a pooling and a linear layer."""
 
     fixed = ("labels", "regression", "sigmoid", "class_weights", "pooling", "dropout")
     defaults = {"tokenizer": "bpe", "objectives": ["label"]}
@@ -82,12 +98,14 @@ class Classify(ReadingTask, name="classify"):
             if options.regression and getattr(options, name):
                 raise options.refuse(name, "`regression` has no classes. Remove one of the two.")
         if options.sigmoid and not options.regression:
-            raise options.refuse("sigmoid", "applies only to `regression`. Set that too.")
+            raise options.refuse(
+                "sigmoid", "applies only to regression. Set `regression` too, or remove it."
+            )
 
     @property
     def _targets(self) -> Targets:
         if self.options.regression:
-            return Scale(self.learned, sigmoid=self.options.sigmoid)
+            return Regression(self.learned, sigmoid=self.options.sigmoid)
         return Classes(self.options.labels, self.options.class_weights, self.learned)
 
     @property
@@ -123,76 +141,87 @@ class Classify(ReadingTask, name="classify"):
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        reader, targets = self.reader(run), self._targets
+        encoder, targets = self.encoder(run), self._targets
         examples: list[Example | str] = []
-        for row, each in zip(rows, self._frame(reader, rows), strict=True):
+        for row, each in zip(rows, self._frame(encoder, rows), strict=True):
             if training and (empty := [name for name in self.fields if not row[name].strip()]):
                 examples.append(f"an empty {empty[0]}")
             else:
                 added = {"label": targets.encode(row["label"]), "truncated": [1] * each.truncated}
-                examples.append(reader.example(each) | added)
+                examples.append(encoder.example(each) | added)
         return examples
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        reader, targets = self.reader(run), self._targets
+        encoder, targets = self.encoder(run), self._targets
         if isinstance(targets, Classes) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
-        framed = reader.frame_texts([self._split(line) for line in inputs])
-        asked = {n: framed[n] for n, line in enumerate(inputs) if line.strip()}
-        outputs = {n: own for found in _outputs(reader, asked) for n, own in found.items()}
+        encoding = encoder.encode([self._split(line) for line in inputs])
+        asked = {n: encoding[n] for n, line in enumerate(inputs) if line.strip()}
+        outputs = encoder.map(partial(_head_outputs, encoder), asked)
         outputs = self._joined(run, outputs, inputs)
         return [
-            {"input": line, **targets.answer(outputs.get(n)), "truncated": framed[n].truncated}
+            {"input": line, **targets.answer(outputs.get(n)), "truncated": encoding[n].truncated}
             for n, line in enumerate(inputs)
         ]
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        reader = self.reader(run)
-        framed = reader.frame_texts([self._split(line) for line in inputs])
+        encoder = self.encoder(run)
+        encoding = encoder.encode([self._split(line) for line in inputs])
         return [
-            record | explanation(reader, each if record["output"] else None)
-            for record, each in zip(self.predict(run, inputs), framed, strict=True)
+            record | explanation(encoder, each if record["output"] else None)
+            for record, each in zip(self.predict(run, inputs), encoding, strict=True)
         ]
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
         if self.options.regression:
             return super().cells(record)
-        share = f"{record['probability']:.4f}" if record["output"] else ""
-        return super().cells(record) | {"probability": share}
+        probability = f"{record['probability']:.4f}" if record["output"] else ""
+        return super().cells(record) | {"probability": probability}
 
     def vectors(self, record: Mapping[str, Any]) -> Array:
-        """The classes' probabilities, or the number. An empty line gives NaN."""
+        """Return the class probabilities, or the predicted number. An empty line gives NaN."""
         row = [record["value"]] if self.options.regression else record["probabilities"].values()
         return np.array([list(row)], dtype=np.float64)
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        reader, targets = self.reader(run), self._targets
+        encoder, targets = self.encoder(run), self._targets
         if not (self.learned or self.options.pair):
             notice(
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
         hidden = targets.placeholders({row["label"] for row in rows if row["label"].strip()})
         rows = [row | {"label": ""} if row["label"] in hidden else row for row in rows]
-        framed = self._frame(reader, rows)
-        truncated = reader.count_truncated([each.truncated for each in framed])
+        encoding = self._frame(encoder, rows)
+        truncated = encoder.count_truncated([each.truncated for each in encoding])
         counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}
         lines = [self.line(row) for row in rows]
         labels = [targets.encode(row["label"]) for row in rows]
-        # Only one batch's scores are held at a time, since there may be thousands of classes.
-        predictions, total, term = np.empty(len(rows)), 0.0, _sole_objective(run)
-        for found in _outputs(reader, dict(enumerate(framed))):
+        objective = _only_label_objective(run)
+
+        def predict_batch(numbers: list[int], batch: Batch) -> list[tuple[float, float]]:
+            """Return each row's prediction, and not its logits: there may be thousands."""
+            found = dict(zip(numbers, _head_outputs(encoder, numbers, batch), strict=True))
             outputs = torch.stack(list(self._joined(run, found, lines).values()))
-            predictions[list(found)] = targets.predictions(outputs)
-            if term and any(own := [labels[number] for number in found]):
-                total += _summed_loss(run, term, outputs, own)
-        marks = targets.mark(predictions, [row["label"] for row in rows])
+            losses = [0.0] * len(numbers)  # the first row carries the batch's summed loss
+            if objective and any(batch_labels := [labels[number] for number in numbers]):
+                losses[0] = _summed_loss(run, objective, outputs, batch_labels)
+            return list(zip(targets.predictions(outputs).tolist(), losses, strict=True))
+
+        results = encoder.map(predict_batch, dict(enumerate(encoding)))
+        predictions = np.array([results[number][0] for number in range(len(rows))])
+        total = sum(loss for _, loss in results.values())
+        comparison = targets.compare(predictions, [row["label"] for row in rows])
         records = [
-            {"input": line, "reference": right, "output": output}
-            for line, right, output in zip(lines, marks.references, marks.outputs, strict=True)
+            {"input": line, "reference": reference, "output": output}
+            for line, reference, output in zip(
+                lines, comparison.references, comparison.outputs, strict=True
+            )
         ]
-        details = {name: count for name, count in counts.items() if count} | marks.details
-        loss = {"loss": term.options.weight * total / sum(map(len, labels))} if term else {}
-        return Assessment(records, marks.statistics, details=loss | details)
+        details = {name: count for name, count in counts.items() if count} | comparison.details
+        loss = (
+            {"loss": objective.options.weight * total / sum(map(len, labels))} if objective else {}
+        )
+        return Assessment(records, comparison.statistics, details=loss | details)
 
     def score(self, metric: str, totals: Array) -> float:
         return self._targets.score(metric, totals)
@@ -212,11 +241,11 @@ class Classify(ReadingTask, name="classify"):
         scores = (torch.tensor(each).clamp(min=1e-30).log() for each in shares)
         return outputs | dict(zip(asked, scores, strict=True))
 
-    def _frame(self, reader: Reader, rows: Sequence[Row]) -> list[Framed]:
-        return reader.frame_texts([[row[field] for field in self.inputs] for row in rows])
+    def _frame(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Encoding]:
+        return encoder.encode([[row[field] for field in self.inputs] for row in rows])
 
     def _split(self, line: str) -> list[str]:
-        """A line's one text or two. An imported model does not say which it was trained on."""
+        """Split a line into one text or two. An imported model may take either."""
         self.check_input(line)
         if not line.strip():
             return [""]
@@ -228,44 +257,33 @@ class Classify(ReadingTask, name="classify"):
         return [line]
 
 
-def _outputs(reader: Reader, inputs: Mapping[int, Framed]) -> Iterator[dict[int, Tensor]]:
-    """Yield the head's outputs by input number, a batch at a time."""
-    heads = reader.run.model.heads
-    for numbers, memory in reader.memories(inputs):
-        outputs = heads["labels"](heads["pooling"](memory)).float().cpu()
-        yield dict(zip(numbers, outputs, strict=True))
+def _head_outputs(encoder: TextEncoder, numbers: list[int], batch: Batch) -> Tensor:
+    """Return the logits [B, classes], or the predicted numbers [B, 1], on the CPU."""
+    heads = encoder.run.model.heads
+    outputs: Tensor = heads["labels"](heads["pooling"](encoder.forward(batch)))
+    return outputs.float().cpu()
 
 
-def _sole_objective(run: RunContext) -> Label | None:
-    """Its loss comes from outputs that are at hand. Other objectives need a pass of their own."""
-    term = run.model.terms.get("label")
-    return term if len(run.model.terms) == 1 and isinstance(term, Label) else None
+def _only_label_objective(run: RunContext) -> Label | None:
+    """Return the `label` objective if there is no other. Its loss needs no second forward pass."""
+    objective = run.model.terms.get("label")
+    return objective if len(run.model.terms) == 1 and isinstance(objective, Label) else None
 
 
-def _summed_loss(run: RunContext, term: Label, outputs: Tensor, labels: list[Any]) -> float:
+def _summed_loss(run: RunContext, objective: Label, outputs: Tensor, labels: list[Any]) -> float:
     batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
-    return float(term.total(run.model.heads["labels"], outputs.to(run.device), batch))
+    return float(objective.total(run.model.heads["labels"], outputs.to(run.device), batch))
 
 
-def explanation(reader: Reader, framed: Framed | None) -> dict[str, Any]:
-    """The tokens, the stack's attention maps, and the tokens' weights if the pooling attends."""
-    if framed is None:
+def explanation(encoder: TextEncoder, encoding: Encoding | None) -> dict[str, Any]:
+    """Return the tokens, the attention maps and, for attention pooling, each token's weight."""
+    if encoding is None:
         return {"input_tokens": [], "attention": []}
-    model, tokens = reader.run.model, reader.tokenizer.pieces(framed.ids)
+    model, tokens = encoder.run.model, encoder.tokenizer.pieces(encoding.ids)
     with record_attention(model) as recorded:
-        [(_, memory)] = reader.memories({0: framed})
-    square = [
-        (name, each[0].cpu().double().round(decimals=5).tolist())
-        for name, passes in recorded.items()
-        for each in passes
-        if each.shape[2:] == (len(tokens), len(tokens))
-    ]
-    axes = {"kind": reader.stack.kind, "queries": tokens, "keys": tokens}
-    maps = [
-        axes | {"layer": layer, "module": name, "weights": weights}
-        for layer, (name, weights) in enumerate(square, 1)
-    ]
-    found: dict[str, Any] = {"input_tokens": tokens, "attention": maps}
+        [memory] = encoder.map(lambda _, batch: [encoder.forward(batch)], {0: encoding}).values()
+    maps = attention_maps(recorded, lambda _: (encoder.stack.kind, tokens, tokens))
+    found: dict[str, Any] = {"input_tokens": tokens, "attention": [x.to_dict() for x in maps]}
     pooling = model.heads["pooling"]
     if isinstance(pooling, AttentionPooling) and memory.mask.size(1) == len(tokens):
         found["token_weights"] = pooling.weights(memory)[0].tolist()

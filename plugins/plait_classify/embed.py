@@ -1,6 +1,4 @@
-"""From a text's tokens to its words.
-Vectors for sentences or words.
-"""
+"""Sentence and word embeddings from a model's hidden states."""
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,52 +9,71 @@ import torch
 from torch import Tensor, nn
 
 from plait import Model, PlaitError
-from plait.interfaces import Assessment, Example, Memory, Pooling, Row, RunContext, option
-from plait_classify.encoding import Framed, Reader, ReadingTask, build_pooling, count_unlabelled
+from plait.interfaces import (
+    Assessment,
+    Batch,
+    Example,
+    Memory,
+    Pooling,
+    Row,
+    RunContext,
+    option,
+)
+from plait_classify.encoding import (
+    Encoding,
+    EncodingTask,
+    TextEncoder,
+    build_pooling,
+    count_unlabelled,
+)
 from plait_classify.regression import correlation_score, correlation_statistics, parse_number
 from plait_classify.targets import Array
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 LETTERS = rf"[^\W{UNSPACED}]+"
 WORD = rf"{LETTERS}(?:['’]{LETTERS})*|(?=\S)\X"
-"""A run of letters and digits, or else one mark or one character of Chinese or Japanese."""
+"""Matches a run of letters and digits, a punctuation mark, or a Chinese or Japanese character."""
 
 
 class Words:
-    """The words of a text, or of the part that truncation kept. `spans` are those of its tokens.
+    """The words of a text that survive truncation, given its tokens' character `spans`.
 
     Attributes:
-        words: as the text spells them.
-        places: for each word, where its tokens are in `framed`. A tokenizer may give it none.
+        words: the words as written in the text.
+        positions: each word's token positions in `encoding`. A word may have none.
     """
 
-    def __init__(self, text: str, spans: Sequence[tuple[int, int]], framed: Framed) -> None:
+    def __init__(self, text: str, spans: Sequence[tuple[int, int]], encoding: Encoding) -> None:
         import regex  # type: ignore[import-untyped]
 
-        own = [place for place, owner in enumerate(framed.owners) if owner is not None]
-        first, last = (spans[0][0], spans[-1][1]) if framed.truncated and spans else (0, len(text))
+        token_positions = [
+            position for position, owner in enumerate(encoding.sequence_ids) if owner is not None
+        ]
+        first, last = (
+            (spans[0][0], spans[-1][1]) if encoding.truncated and spans else (0, len(text))
+        )
         found = [w for w in regex.finditer(WORD, text) if first < w.end() and w.start() < last]
         ends = [word.end() for word in found]
         self.words: list[str] = [word[0] for word in found]
-        self.places: list[list[int]] = [[] for _ in found]
-        for place, (start, end) in zip(own, spans, strict=False):
+        self.positions: list[list[int]] = [[] for _ in found]
+        for position, (start, end) in zip(token_positions, spans, strict=False):
             number = bisect_right(ends, start)
             while number < len(found) and found[number].start() < end:
-                self.places[number].append(place)
+                self.positions[number].append(position)
                 number += 1
 
     def gather(self, states: Tensor) -> Memory:
-        """The text's states [S, D] as a batch with a row for each word, ready to be pooled."""
-        width = max([1, *map(len, self.places)])
-        padded = [places + [-1] * (width - len(places)) for places in self.places]
-        places = torch.tensor(padded, dtype=torch.long, device=states.device).view(-1, width)
-        return Memory(states[places], places >= 0)
+        """Regroup the text's states [S, D] as a batch with one row for each word, for pooling."""
+        width = max([1, *map(len, self.positions)])
+        padded = [positions + [-1] * (width - len(positions)) for positions in self.positions]
+        positions = torch.tensor(padded, dtype=torch.long, device=states.device).view(-1, width)
+        return Memory(states[positions], positions >= 0)
 
 
-class Embed(ReadingTask, name="embed"):
-    """A vector for each text, or for each of its words, from any layers of a stack.
+class Embed(EncodingTask, name="embed"):
+    """Embeds each text, or each of its words, with any layers of a model.
 
-    It is scored on pairs of texts, by how well the cosines of their vectors follow their labels.
+    It is evaluated on pairs of texts, by the correlation of cosine similarity with the labels.
     """
 
     fields = ("text", "pair", "label")
@@ -64,16 +81,18 @@ class Embed(ReadingTask, name="embed"):
     defaults = {"tokenizer": "bpe"}
     reads_any_run = True
 
-    class Options(ReadingTask.Options):
-        unit: Literal["sentence", "word"] = option("sentence", "What gets a vector.")
-        pooling: Pooling.Options = option("mean", "How a unit's tokens become one vector.")
+    class Options(EncodingTask.Options):
+        unit: Literal["sentence", "word"] = option("sentence", "Embed each sentence or each word.")
+        pooling: Pooling.Options = option("mean", "How token states are pooled into one vector.")
         layers: list[int] = option(
-            [-1], "Which layers: 0 is the embedding, 1 the lowest and -1 the top.", min_length=1
+            [-1],
+            "The layers to use: 0 is the embedding, 1 the first and -1 the last.",
+            min_length=1,
         )
-        join: Literal["concat", "mean"] = option("concat", "How several layers' vectors join.")
+        join: Literal["concat", "mean"] = option("concat", "How to combine several layers.")
         normalize: bool = option(False, "Scale each vector to length 1.")
         truncate_dim: int | None = option(
-            None, "Keep only this many of a vector's first numbers, after any `normalize`.", ge=1
+            None, "Keep only this many leading dimensions, after `normalize`.", ge=1
         )
         prompt: str = option("", "Text to put before each input, such as `query: `.")
         include_prompt: bool = option(True, "Pool the prompt's tokens with those of the text.")
@@ -83,7 +102,9 @@ class Embed(ReadingTask, name="embed"):
     def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
         super().__init__(options, languages)
         if options.join != "concat" and len(options.layers) == 1:
-            raise options.refuse("join", "one layer needs no joining. List more `layers`.")
+            raise options.refuse(
+                "join", "needs more than one layer. List more `layers`, or remove it."
+            )
         if options.prompt and options.unit == "word":
             raise options.refuse("prompt", "applies only to sentence vectors. Set it to ''.")
 
@@ -94,7 +115,7 @@ class Embed(ReadingTask, name="embed"):
     def check(self, run: RunContext) -> None:
         if self.options.unit == "word" and run.tokenizers["source"].backward:
             raise self.options.refuse(
-                "unit", "words cannot be found with `tokenizer.backward`. Remove one of the two."
+                "unit", "word vectors do not work with `tokenizer.backward`. Remove one of the two."
             )
 
     def check_row(self, row: Row) -> None:
@@ -112,16 +133,16 @@ class Embed(ReadingTask, name="embed"):
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        reader = self.reader(run)
-        return [reader.example(each) for each in self._frame(reader, [r["text"] for r in rows])]
+        encoder = self.encoder(run)
+        return [encoder.example(each) for each in self._frame(encoder, [r["text"] for r in rows])]
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        reader = self.reader(run)
-        framed = self._frame(reader, inputs)
+        encoder = self.encoder(run)
+        encoding = self._frame(encoder, inputs)
         answer = self._words if self.options.unit == "word" else self._sentences
-        found = dict(answer(reader, inputs, framed))
+        found = answer(encoder, inputs, encoding)
         return [
-            {"input": text, **found[n], "truncated": framed[n].truncated}
+            {"input": text, **found[n], "truncated": encoding[n].truncated}
             for n, text in enumerate(inputs)
         ]
 
@@ -130,16 +151,16 @@ class Embed(ReadingTask, name="embed"):
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         if self.options.unit == "word":
-            raise PlaitError("pairs are scored by their sentences' vectors. Remove `task.unit`.")
+            raise PlaitError("evaluation compares sentence vectors. Remove `task.unit`.")
         unlabelled = count_unlabelled(rows)
         gold = np.array([parse_number(row["label"]) for row in rows])
         answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])
-        truncated = self.reader(run).count_truncated([each["truncated"] for each in answers])
+        truncated = self.encoder(run).count_truncated([each["truncated"] for each in answers])
         first, second = torch.tensor([each["vector"] for each in answers]).double().chunk(2)
         cosines = nn.functional.cosine_similarity(first, second).numpy()
         records = [
-            {"input": f"{r['text']}\t{r['pair']}", "reference": r["label"], "output": f"{own:.4f}"}
-            for r, own in zip(rows, cosines, strict=True)
+            {"input": f"{r['text']}\t{r['pair']}", "reference": r["label"], "output": f"{x:.4f}"}
+            for r, x in zip(rows, cosines, strict=True)
         ]
         statistics = correlation_statistics(cosines, gold)
         counts = {"unlabelled": unlabelled, "truncated": truncated}
@@ -149,62 +170,62 @@ class Embed(ReadingTask, name="embed"):
     def score(self, metric: str, totals: Array) -> float:
         return correlation_score(metric, totals)
 
-    def _frame(self, reader: Reader, texts: Sequence[str]) -> list[Framed]:
-        return reader.frame_texts([[self.options.prompt + text] for text in texts])
+    def _frame(self, encoder: TextEncoder, texts: Sequence[str]) -> list[Encoding]:
+        return encoder.encode([[self.options.prompt + text] for text in texts])
 
-    def _prompt_length(self, reader: Reader) -> int:
-        """The number of leading positions that pooling skips: the start token and the prompt."""
+    def _prompt_length(self, encoder: TextEncoder) -> int:
+        """Return how many leading positions pooling skips: the start token and the prompt."""
         if self.options.include_prompt or not self.options.prompt:
             return 0
-        [framed] = self._frame(reader, [""])
-        return len(framed.ids) - (framed.owners[-1] is None)
+        [encoding] = self._frame(encoder, [""])
+        return len(encoding.ids) - (encoding.sequence_ids[-1] is None)
 
     def _sentences(
-        self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        skipped = self._prompt_length(reader)
-        for numbers, layers in self._layers(reader, framed):
+        self, encoder: TextEncoder, texts: Sequence[str], encodings: Sequence[Encoding]
+    ) -> dict[int, dict[str, Any]]:
+        skipped = self._prompt_length(encoder)
+
+        def embed_batch(numbers: list[int], batch: Batch) -> Iterator[dict[str, Any]]:
+            layers = self._layers(encoder, batch)
             if skipped:
                 layers = [Memory(x.states[:, skipped:], x.mask[:, skipped:]) for x in layers]
-            for n, vector in zip(numbers, self._pool(reader, layers), strict=True):
+            for n, vector in zip(numbers, self._pool(encoder, layers), strict=True):
                 if texts[n].strip():
-                    yield n, {"output": _spelt([vector]), "vector": vector}
+                    yield {"output": _format_vectors([vector]), "vector": vector}
                 else:
-                    yield n, {"output": "", "vector": [0.0] * len(vector)}
+                    yield {"output": "", "vector": [0.0] * len(vector)}
+
+        return encoder.map(embed_batch, dict(enumerate(encodings)))
 
     def _words(
-        self, reader: Reader, texts: Sequence[str], framed: Sequence[Framed]
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        texts = [reader.clip(text) for text in texts]
-        spans = [reader.truncate(own, reader.text_room()) for own in reader.tokenizer.spans(texts)]
-        for numbers, layers in self._layers(reader, framed):
+        self, encoder: TextEncoder, texts: Sequence[str], encodings: Sequence[Encoding]
+    ) -> dict[int, dict[str, Any]]:
+        texts = [encoder.clip(text) for text in texts]
+        spans = [encoder.truncate(x, encoder.capacity()) for x in encoder.tokenizer.spans(texts)]
+
+        def embed_batch(numbers: list[int], batch: Batch) -> Iterator[dict[str, Any]]:
+            layers = self._layers(encoder, batch)
             for row, n in enumerate(numbers):
-                words = Words(texts[n], spans[n], framed[n])
-                vectors = self._pool(reader, [words.gather(each.states[row]) for each in layers])
-                yield n, {"output": _spelt(vectors), "words": words.words, "vectors": vectors}
+                words = Words(texts[n], spans[n], encodings[n])
+                vectors = self._pool(encoder, [words.gather(each.states[row]) for each in layers])
+                yield {"output": _format_vectors(vectors), "words": words.words, "vectors": vectors}
 
-    def _layers(
-        self, reader: Reader, framed: Sequence[Framed]
-    ) -> Iterator[tuple[list[int], list[Memory]]]:
-        chosen = self.options.layers
-        for numbers, batch in reader.batches(dict(enumerate(framed))):
-            memory = reader.read(batch)
-            if max(map(abs, chosen)) > (count := len(memory.layers)):
-                raise PlaitError(
-                    f"`task.layers` is {chosen}, but the model has {count} layer(s). "
-                    f"Choose from 0 to {count}, or from -{count} to -1."
-                )
-            embed = reader.run.model.embedding_of(reader.side)
-            layers = [
-                memory.layers[n - (n > 0)] if n else embed(batch, reader.side) for n in chosen
-            ]
-            yield (
-                numbers,
-                [memory if x is memory.states else Memory(x, memory.mask) for x in layers],
+        return encoder.map(embed_batch, dict(enumerate(encodings)))
+
+    def _layers(self, encoder: TextEncoder, batch: Batch) -> list[Memory]:
+        """Return the hidden states of the layers that `task.layers` selects."""
+        chosen, memory = self.options.layers, encoder.forward(batch)
+        if max(map(abs, chosen)) > (count := len(memory.layers)):
+            raise PlaitError(
+                f"`task.layers` is {chosen}, but the model has {count} layer(s). "
+                f"Choose from 0 to {count}, or from -{count} to -1."
             )
+        embed = encoder.run.model.embedding_of(encoder.side)
+        layers = [memory.layers[n - (n > 0)] if n else embed(batch, encoder.side) for n in chosen]
+        return [memory if x is memory.states else Memory(x, memory.mask) for x in layers]
 
-    def _pool(self, reader: Reader, layers: Sequence[Memory]) -> list[list[float]]:
-        pooled: list[Tensor] = [reader.run.model.heads["pooling"](each).float() for each in layers]
+    def _pool(self, encoder: TextEncoder, layers: Sequence[Memory]) -> list[list[float]]:
+        pooled: list[Tensor] = [encoder.run.model.heads["pooling"](each).float() for each in layers]
         if self.options.join == "concat":
             vectors = torch.cat(pooled, dim=1)
         elif len({each.shape for each in pooled}) == 1:
@@ -216,5 +237,5 @@ class Embed(ReadingTask, name="embed"):
         return vectors[:, : self.options.truncate_dim].tolist()
 
 
-def _spelt(vectors: Sequence[Sequence[float]]) -> str:
+def _format_vectors(vectors: Sequence[Sequence[float]]) -> str:
     return "\t".join(" ".join(f"{value:.6g}" for value in vector) for vector in vectors)

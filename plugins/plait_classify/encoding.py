@@ -1,19 +1,15 @@
-"""Takes texts through the one stack of a model.
-What the tasks that read a text with one stack share.
-"""
+"""Tokenization, truncation and batching for the tasks that encode a text with one stack."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from plait import Model, PlaitError, notice
-from plait.data import in_batches
+from plait.data import Backbone
 from plait.interfaces import (
     Attention,
     Batch,
-    Decoder,
     Example,
-    Memory,
     Options,
     Pooling,
     Row,
@@ -24,6 +20,7 @@ from plait.interfaces import (
 from plait_classify.poolings import FirstPooling
 
 Token = TypeVar("Token")
+Result = TypeVar("Result")
 
 MAX_LENGTH_WITH_ATTENTION = 2048
 """The default limit for a stack with no position table, if its cost is quadratic in the length."""
@@ -34,40 +31,40 @@ MAX_CHARACTERS_PER_TOKEN = 256
 
 
 @dataclass
-class Framed:
-    """One text or a pair, as a stack reads it."""
+class Encoding:
+    """One text or a pair as token ids, truncated and with special tokens added."""
 
     ids: list[int]
-    owners: list[int | None]
-    """For each id, the text that it belongs to: 0, 1, or None for a control token."""
+    sequence_ids: list[int | None]
+    """For each token, the text that it belongs to: 0, 1, or None for a special token."""
     truncated: bool
     segments: list[int]
 
 
-class Reader:
-    """`room` is the most tokens that the run's stack is given, control tokens included."""
+class TextEncoder(Backbone):
+    """Encodes texts or pairs in at most `max_length` tokens, including the special tokens."""
 
     def __init__(self, run: RunContext, max_length: int | None) -> None:
-        self.run = run
-        self.stack, self.side = run.model.sole_stack(), run.model.input_side
-        self.tokenizer = run.tokenizers[self.side]
+        super().__init__(run)
         limits = [each for each in (self.stack.limit, max_length) if each]
-        attends = any(isinstance(module, Attention) for module in self.stack.modules())
-        self.room = min(limits, default=MAX_LENGTH_WITH_ATTENTION if attends else MAX_LENGTH)
+        has_attention = any(isinstance(module, Attention) for module in self.stack.modules())
+        self.max_length = min(
+            limits, default=MAX_LENGTH_WITH_ATTENTION if has_attention else MAX_LENGTH
+        )
         self.has_default_limit = not limits
 
-    def frame_texts(self, inputs: Sequence[Sequence[str]]) -> list[Framed]:
-        """Each input is one text or two."""
+    def encode(self, inputs: Sequence[Sequence[str]]) -> list[Encoding]:
+        """Tokenize and truncate the inputs, each of which is one text or two."""
         clipped = [[self.clip(text) for text in texts] for texts in inputs]
         encoded = iter(self.tokenizer.encode([text for texts in clipped for text in texts]))
-        framed = [self.frame(*(next(encoded) for _ in texts)) for texts in clipped]
-        for each, kept, texts in zip(framed, clipped, inputs, strict=True):
+        encoding = [self.frame(*(next(encoded) for _ in texts)) for texts in clipped]
+        for each, kept, texts in zip(encoding, clipped, inputs, strict=True):
             each.truncated |= kept != list(texts)
-        return framed
+        return encoding
 
     def clip(self, text: str) -> str:
         """Shorten a text that is far past the limit, so that tokenizing it stays cheap."""
-        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, MAX_LENGTH_WITH_ATTENTION)
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.max_length, MAX_LENGTH_WITH_ATTENTION)
         from_left = (self.tokenizer.truncation_side == "left") != self.tokenizer.backward
         return text[-length:] if from_left else text[:length]
 
@@ -75,63 +72,49 @@ class Reader:
         """Keep at most `length` tokens, dropping the rest on the tokenizer's truncation side."""
         return tokens[-length:] if self.tokenizer.truncation_side == "left" else tokens[:length]
 
-    def frame(self, first: list[int], second: list[int] | None = None) -> Framed:
-        """Truncate to the limit, in a pair from the longer text first, and add control tokens."""
-        room = self.text_room(pair=second is not None)
-        truncated = len(first) + len(second or ()) > room
+    def frame(self, first: list[int], second: list[int] | None = None) -> Encoding:
+        """Truncate to the limit, a pair's longer text first, and add the special tokens."""
+        capacity = self.capacity(pair=second is not None)
+        truncated = len(first) + len(second or ()) > capacity
         if second is None:
-            first = self.truncate(first, room)
+            first = self.truncate(first, capacity)
         elif len(first) > len(second):
-            second = self.truncate(second, room // 2)
-            first = self.truncate(first, room - len(second))
+            second = self.truncate(second, capacity // 2)
+            first = self.truncate(first, capacity - len(second))
         else:
-            first = self.truncate(first, room // 2)
-            second = self.truncate(second, room - len(first))
-        ids, owners = self.tokenizer.frame(first, second)
-        # With no second text, every token is in the first segment.
-        closed = len(ids) if second is None else len(self.tokenizer.frame(first)[0])
-        return Framed(ids, owners, truncated, [0] * closed + [1] * (len(ids) - closed))
+            first = self.truncate(first, capacity // 2)
+            second = self.truncate(second, capacity - len(first))
+        ids, sequence_ids = self.tokenizer.frame(first, second)
+        segments = [0] * len(ids) if second is None else self.segment_ids(first, len(ids))
+        return Encoding(ids, sequence_ids, truncated, segments)
 
-    def text_room(self, *, pair: bool = False) -> int:
-        """The tokens that are left for text."""
-        controls = len(self.tokenizer.frame([], [] if pair else None)[0])
-        if self.room - controls < 1 + pair:
-            raise PlaitError(
-                f"{self.room} positions leave no room for text beside {controls} control tokens. "
-                "Raise `task.max_length`, or the stack's limit."
-            )
-        return self.room - controls
+    def capacity(self, *, pair: bool = False) -> int:
+        """Return how many tokens remain for text beside the special tokens."""
+        return self.text_capacity(self.max_length, pair=pair)
 
-    def example(self, framed: Framed) -> Example:
-        return {self.side: framed.ids, f"{self.side}.segments": framed.segments}
+    def example(self, encoding: Encoding) -> Example:
+        return {self.side: encoding.ids, f"{self.side}.segments": encoding.segments}
 
-    def batches(self, inputs: Mapping[int, Framed]) -> Iterator[tuple[list[int], Batch]]:
-        """Numbered inputs, a batch at a time, with each row's number."""
-        examples = {number: self.example(framed) for number, framed in inputs.items()}
-        return in_batches(examples, self.run.task.options.batch_tokens, self.run.device)
-
-    def read(self, batch: Batch) -> Memory:
-        if isinstance(self.stack, Decoder):
-            return self.run.model.decode(batch, self.stack.start(continues=False))
-        memory = self.run.model.encode(batch)
-        assert memory is not None
-        return memory
-
-    def memories(self, inputs: Mapping[int, Framed]) -> Iterator[tuple[list[int], Memory]]:
-        return ((numbers, self.read(batch)) for numbers, batch in self.batches(inputs))
+    def map(
+        self,
+        function: Callable[[list[int], Batch], Iterable[Result]],
+        inputs: Mapping[int, Encoding],
+    ) -> dict[int, Result]:
+        """Call `function(numbers, batch)` on batches of inputs, and return each row's result."""
+        return self.map_batches(function, {n: self.example(each) for n, each in inputs.items()})
 
     def count_truncated(self, truncated: Sequence[bool]) -> int:
         """Count the truncated inputs of a split that is being scored, and give a notice."""
         if count := sum(truncated):
             notice(
-                f"{count:,} of {len(truncated):,} inputs pass the limit of {self.room:,} tokens, "
-                "and are truncated."
+                f"{count:,} of {len(truncated):,} inputs exceed the limit of {self.max_length:,} "
+                "tokens, and are truncated."
             )
         return count
 
 
-class ReadingTask(Task):
-    """A task on an encoder, or on a decoder that stands alone."""
+class EncodingTask(Task):
+    """A task whose model has one stack: an encoder, or a decoder without an encoder."""
 
     class Options(Task.Options):
         max_length: int | None = option(
@@ -143,8 +126,8 @@ class ReadingTask(Task):
 
     options: Options
 
-    def reader(self, run: RunContext) -> Reader:
-        return Reader(run, self.options.max_length)
+    def encoder(self, run: RunContext) -> TextEncoder:
+        return TextEncoder(run, self.options.max_length)
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": " ".join(row[field] for field in self.inputs)}
@@ -159,12 +142,14 @@ def build_pooling(options: Options, model: Model, width: int) -> Pooling:
         any(isinstance(each, FirstPooling) for each in pooling.modules())
         and model.sole_stack().causal
     ):
-        raise options.refuse(None, "a causal stack's first state has seen no text. Use last.")
+        raise options.refuse(
+            None, "in a causal model, the first token cannot see the text. Use last."
+        )
     return pooling
 
 
 def count_unlabelled(rows: Sequence[Row]) -> int:
-    """How many rows cannot be scored, which is also said in a notice."""
+    """Count the rows that have no label, and report them in a notice."""
     count = sum(not row["label"].strip() for row in rows)
     if count == len(rows):
         raise PlaitError(
@@ -172,5 +157,5 @@ def count_unlabelled(rows: Sequence[Row]) -> int:
             "column, or use `plait predict`."
         )
     if count:
-        notice(f"{count:,} of {len(rows):,} records have no label, and count toward no score.")
+        notice(f"{count:,} of {len(rows):,} records have no label, and are not scored.")
     return count

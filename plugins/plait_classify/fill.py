@@ -1,164 +1,186 @@
-"""Texts with hidden tokens, and a model's guesses at them.
-Running text in stretches that fill a stack.
-The likeliest words for a mask.
-"""
+"""Masked language modelling: filling masks, and packing sentences into training passages."""
 
 import random
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, chain, groupby
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
-from plait.interfaces import Assessment, Example, Memory, Outputs, Row, RunContext, option
+from plait.interfaces import (
+    Assessment,
+    Batch,
+    Example,
+    Memory,
+    Outputs,
+    Row,
+    RunContext,
+    option,
+)
 from plait_classify.classes import accuracy
-from plait_classify.encoding import Framed, Reader, ReadingTask
+from plait_classify.encoding import Encoding, EncodingTask, TextEncoder
 from plait_classify.targets import Array
 
-MARKER = re.compile(r"\[MASK\]|<mask>")
+MASK = re.compile(r"\[MASK\]|<mask>")
+Result = TypeVar("Result")
 
 
 @dataclass
-class Gapped:
-    framed: Framed
-    places: list[int]
-    """Where in `framed` the hidden tokens are."""
+class MaskedText:
+    encoding: Encoding
+    positions: list[int]
+    """The positions of the masked tokens in `encoding`."""
 
 
-class Guesser:
-    """An encoder guesses as its objective taught it. A causal stack does from the left alone."""
+class MaskPredictor:
+    """Predicts masked tokens. A causal model predicts them from the left context only."""
 
-    def __init__(self, reader: Reader) -> None:
-        self.reader, self.causal = reader, reader.stack.causal
-        self.vocabulary = reader.tokenizer.vocabulary
-        self.room = reader.room - 1 if self.causal else reader.text_room()
+    def __init__(self, encoder: TextEncoder) -> None:
+        self.encoder, self.causal = encoder, encoder.stack.causal
+        self.vocabulary = encoder.tokenizer.vocabulary
+        self.max_length = encoder.max_length - 1 if self.causal else encoder.capacity()
 
-    def marked(self, text: str) -> Gapped:
-        """A text with a gap at each marker. Of a long one, the stretch around them is kept."""
-        if self.reader.tokenizer.backward:
-            raise PlaitError("this model reads backward, and fills no masks.")
-        # The space before a gap belongs to the token that fills it.
-        *before, last = MARKER.split(text)
-        ids, gaps = list[int](), []
-        for piece in self.reader.tokenizer.encode([*(each.rstrip() for each in before), last]):
+    def parse(self, text: str) -> MaskedText:
+        """Encode a text that holds mask markers. A long text is cropped around them."""
+        if self.encoder.tokenizer.backward:
+            raise PlaitError("this model reads text backward, so it cannot fill masks.")
+        # The space before a mask belongs to the token that fills it.
+        *before, last = MASK.split(text)
+        ids, masks_at = list[int](), []
+        for piece in self.encoder.tokenizer.encode([*(each.rstrip() for each in before), last]):
             ids += [*piece, self.vocabulary.pad]
-            gaps.append(len(ids) - 1)
-        del ids[gaps.pop() :]
+            masks_at.append(len(ids) - 1)
+        del ids[masks_at.pop() :]
         if self.causal:
-            del ids[gaps[-1] + 1 :]
-        if (spare := self.room - (gaps[-1] + 1 - gaps[0])) < 0:
+            del ids[masks_at[-1] + 1 :]
+        if (spare := self.max_length - (masks_at[-1] + 1 - masks_at[0])) < 0:
             raise PlaitError(
-                f"the masks in {text!r:.60} are further apart than the {self.room:,} tokens that "
-                "the model reads at once. Split the text."
+                f"the masks in {text!r:.60} are further apart than the model's limit of "
+                f"{self.max_length:,} tokens. Split the text."
             )
-        start = max(0, min(gaps[0] - spare // 2, len(ids) - self.room))
-        gapped = self.hide(ids[start:], [gap - start for gap in gaps])
-        gapped.framed.truncated |= start > 0
-        return gapped
+        start = max(0, min(masks_at[0] - spare // 2, len(ids) - self.max_length))
+        masked = self.mask(ids[start:], [index - start for index in masks_at])
+        masked.encoding.truncated |= start > 0
+        return masked
 
-    def hide(self, ids: list[int], gaps: list[int]) -> Gapped:
-        """Frame a text's tokens, of which those numbered in `gaps` are to be guessed."""
-        if self.causal:  # it cannot see ahead, so nothing need be masked
-            kept = [self.vocabulary.bos, *ids[: self.room]]
-            owners = [None, *[0] * (len(kept) - 1)]
-            framed = Framed(kept, owners, len(ids) > self.room, [0] * len(kept))
-            return Gapped(framed, [gap + 1 for gap in gaps])
-        framed = self.reader.frame(ids[: self.room])  # `gaps` count from the start
-        framed.truncated = len(ids) > self.room
-        places = [framed.owners.index(0) + gap for gap in gaps]
-        for place in places:
-            framed.ids[place] = self.vocabulary.hidden
-        return Gapped(framed, places)
+    def mask(self, ids: list[int], masks_at: list[int]) -> MaskedText:
+        """Add special tokens to `ids`, and mask the tokens at the indices `masks_at`."""
+        if self.causal:  # a causal model cannot see ahead, so no token is replaced
+            kept = [self.vocabulary.bos, *ids[: self.max_length]]
+            sequence_ids = [None, *[0] * (len(kept) - 1)]
+            encoding = Encoding(kept, sequence_ids, len(ids) > self.max_length, [0] * len(kept))
+            return MaskedText(encoding, [index + 1 for index in masks_at])
+        encoding = self.encoder.frame(ids[: self.max_length])  # indices count from the start
+        encoding.truncated = len(ids) > self.max_length
+        positions = [encoding.sequence_ids.index(0) + index for index in masks_at]
+        for position in positions:
+            encoding.ids[position] = self.vocabulary.hidden
+        return MaskedText(encoding, positions)
 
-    def guess(self, texts: Mapping[int, Gapped]) -> Iterator[tuple[int, Tensor]]:
-        """Each text's number, with the probabilities [gaps, V]. Control tokens are given -1."""
-        device = self.reader.run.device
-        control = torch.tensor(sorted(self.vocabulary.control), device=device)
-        for numbers, memory in self.reader.memories({n: own.framed for n, own in texts.items()}):
-            rows = [row for row, n in enumerate(numbers) for _ in texts[n].places]
-            places = [place - self.causal for n in numbers for place in texts[n].places]
-            logits = self._logits(memory, *torch.tensor([rows, places], device=device).long())
-            shares = logits.float().softmax(-1).index_fill(1, control, -1)
-            yield from zip(
-                numbers, shares.split([len(texts[n].places) for n in numbers]), strict=True
-            )
+    def predict(
+        self, texts: Mapping[int, MaskedText], summarize: Callable[[Tensor], Result]
+    ) -> dict[int, Result]:
+        """Return `summarize(probabilities)` for each text, by its number.
 
-    def _logits(self, memory: Memory, rows: Tensor, places: Tensor) -> Tensor:
-        model = self.reader.run.model
+        The probabilities are [masks, vocabulary], with -1 for the special tokens.
+        """
+        device = self.encoder.run.device
+        special = torch.tensor(sorted(self.vocabulary.control), device=device)
+
+        def predict_batch(numbers: list[int], batch: Batch) -> Iterator[Result]:
+            rows = [row for row, n in enumerate(numbers) for _ in texts[n].positions]
+            positions = [at - self.causal for n in numbers for at in texts[n].positions]
+            indices = torch.tensor([rows, positions], device=device).long()
+            logits = self._logits(self.encoder.forward(batch), *indices)
+            probabilities = logits.float().softmax(-1).index_fill(1, special, -1)
+            return map(summarize, probabilities.split([len(texts[n].positions) for n in numbers]))
+
+        return self.encoder.map(predict_batch, {n: text.encoding for n, text in texts.items()})
+
+    def _logits(self, memory: Memory, rows: Tensor, positions: Tensor) -> Tensor:
+        model = self.encoder.run.model
         if self.causal:
-            logits: Tensor = model.heads["tokens"](memory.states[rows, places])
+            logits: Tensor = model.heads["tokens"](memory.states[rows, positions])
             return logits
         for term in model.terms.values():
             if (
-                guessed := term.guess(Outputs(memory, None, model.heads), rows, places)
+                predicted := term.guess(Outputs(memory, None, model.heads), rows, positions)
             ) is not None:
-                return guessed
-        raise PlaitError("no objective of this model guesses tokens. Add mlm to `objectives`.")
+                return predicted
+        raise PlaitError(
+            "no objective of this model predicts masked tokens. Add mlm to `objectives`."
+        )
 
 
-USUAL_LENGTH = 512
-"""For a stack with no limit, unless the task sets one."""
+DEFAULT_PASSAGE_LENGTH = 512
+"""The passage length when neither the model nor the task sets a limit."""
 
-# After a full stop that ends no initial or short title such as Dr., and before no lower case.
+# A sentence ends after a full stop, unless that ends an initial or a short title such as Dr., or a
+# lower-case letter follows.
 SENTENCE_END = re.compile(
     r"""(?:(?<=[.!?])|(?<=[.!?]["”')]))(?<!\b[A-Z]\.)(?<!\b[A-Z][a-z]\.)\s+(?![a-z\s])"""
     r"|(?<= [.!?]) +|(?<=[。！？])(?![”’」』）])|\n"
 )
 
 
-def passages(reader: Reader, rows: Sequence[Row]) -> Iterator[Example]:
-    """As many whole sentences of one document as fit, with room to frame them as a pair.
+def passages(encoder: TextEncoder, rows: Sequence[Row]) -> Iterator[Example]:
+    """Pack whole sentences of each document into examples, leaving room to split one into a pair.
 
-    Each example also has the places where its `sentences` start, and an id for its `document`.
-    A record that names no document is one by itself.
+    Each example also holds the start positions of its `sentences`, and an id for its `document`. A
+    record without a document id is its own document.
     """
-    room = min(
-        reader.text_room(pair=True), USUAL_LENGTH if reader.has_default_limit else reader.room
+    max_length = min(
+        encoder.capacity(pair=True),
+        DEFAULT_PASSAGE_LENGTH if encoder.has_default_limit else encoder.max_length,
     )
     for document, own in groupby(rows, lambda row: row.get("document", row["text"])):
         texts = (text.strip() for row in own for text in SENTENCE_END.split(row["text"]))
-        for sentences in _packed(reader.tokenizer.encode([*filter(None, texts)]), room):
-            if reader.tokenizer.backward:
+        for sentences in _pack_sentences(
+            encoder.tokenizer.encode([*filter(None, texts)]), max_length
+        ):
+            if encoder.tokenizer.backward:
                 sentences.reverse()
-            framed = reader.frame([*chain(*sentences)])
-            starts = accumulate(map(len, sentences[:-1]), initial=framed.owners.index(0))
-            marks = {"sentences": [*starts], "document": [zlib.crc32(document.encode()) >> 1]}
-            yield reader.example(framed) | marks
+            encoding = encoder.frame([*chain(*sentences)])
+            starts = accumulate(map(len, sentences[:-1]), initial=encoding.sequence_ids.index(0))
+            boundaries = {"sentences": [*starts], "document": [zlib.crc32(document.encode()) >> 1]}
+            yield encoder.example(encoding) | boundaries
 
 
-def _packed(sentences: list[list[int]], room: int) -> Iterator[list[list[int]]]:
-    held, size = list[list[int]](), 0
-    for piece in (ids[at : at + room] for ids in sentences for at in range(0, len(ids), room)):
-        if size + len(piece) > room:
-            yield held
-            held, size = [], 0
-        held.append(piece)
+def _pack_sentences(sentences: list[list[int]], max_length: int) -> Iterator[list[list[int]]]:
+    passage, size = list[list[int]](), 0
+    for piece in (
+        ids[at : at + max_length] for ids in sentences for at in range(0, len(ids), max_length)
+    ):
+        if size + len(piece) > max_length:
+            yield passage
+            passage, size = [], 0
+        passage.append(piece)
         size += len(piece)
-    if held:
-        yield held
+    if passage:
+        yield passage
 
 
-class Fill(ReadingTask, name="fill"):
-    """The likeliest tokens for each [MASK] or <mask> in a text.
+class Fill(EncodingTask, name="fill"):
+    """Predicts the most likely tokens for each [MASK] or <mask> in a text.
 
-    It is the task of pre-training an encoder, which reads passages of whole sentences, and is
-    scored by hiding tokens at random. A decoder guesses from the left context alone.
+    Use it to pre-train an encoder. Training reads passages of whole sentences, and evaluation masks
+    random tokens. A decoder predicts from the left context only.
     """
 
     fields = inputs = ("text",)
     reads_documents = True
     defaults = {"tokenizer": "bpe", "objectives": ["mlm"]}
 
-    class Options(ReadingTask.Options):
+    class Options(EncodingTask.Options):
         candidates: int = option(5, "Tokens to list for each mask.", ge=1)
-        share: float = option(0.15, "The share of tokens that scoring hides.", gt=0, le=1)
-        seed: int = option(0, "Fixes which tokens those are.", ge=0)
+        share: float = option(0.15, "The fraction of tokens that evaluation masks.", gt=0, le=1)
+        seed: int = option(0, "The seed that chooses the masked tokens.", ge=0)
 
     options: Options
 
@@ -168,70 +190,80 @@ class Fill(ReadingTask, name="fill"):
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         stack, side = model.sole_stack(), model.input_side
-        # An encoder's heads depend on how it learns to guess, so its objective adds them.
+        # An encoder's heads depend on its objective, so the objective adds them.
         return {"tokens": model.token_head(stack.output_dim, side)} if stack.causal else {}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
         empty = sum(not row["text"].strip() for row in rows) if training else 0
-        return [*passages(self.reader(run), rows), *["an empty text"] * empty]
+        return [*passages(self.encoder(run), rows), *["an empty text"] * empty]
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        guesser = Guesser(self.reader(run))
-        texts = {n: guesser.marked(text) for n, text in enumerate(inputs) if MARKER.search(text)}
+        predictor = MaskPredictor(self.encoder(run))
+        texts = {n: predictor.parse(text) for n, text in enumerate(inputs) if MASK.search(text)}
         if unmarked := sum(bool(text.strip()) for text in inputs) - len(texts):
-            notice(f"{unmarked:,} input(s) hold no [MASK] or <mask>, and are given back unchanged.")
-        masks = self._candidates(guesser, texts)
+            notice(f"{unmarked:,} input(s) hold no [MASK] or <mask>, and are returned unchanged.")
+        masks = self._candidates(predictor, texts)
         return [
             {
                 "input": text,
                 "output": _filled(text, [each[0]["token"] for each in masks.get(n, [])]),
                 "masks": masks.get(n, []),
-                "truncated": n in texts and texts[n].framed.truncated,
+                "truncated": n in texts and texts[n].encoding.truncated,
             }
             for n, text in enumerate(inputs)
         ]
 
     def _candidates(
-        self, guesser: Guesser, texts: dict[int, Gapped]
+        self, predictor: MaskPredictor, texts: dict[int, MaskedText]
     ) -> dict[int, list[list[dict[str, Any]]]]:
-        """An encoder fills all gaps at once. A causal stack goes on from each guess to the next."""
-        tokenizer, vocabulary = guesser.reader.tokenizer, guesser.vocabulary
+        """Return each mask's top tokens. A causal model fills the masks one by one, greedily."""
+        tokenizer, vocabulary = predictor.encoder.tokenizer, predictor.vocabulary
         count = min(self.options.candidates, vocabulary.size - len(vocabulary.control))
         found: dict[int, list[list[dict[str, Any]]]] = {n: [] for n in texts}
-        at_once = 1 if guesser.causal else guesser.room
+        at_once = 1 if predictor.causal else predictor.max_length
         while left := {
-            n: Gapped(each.framed, places)
+            n: MaskedText(each.encoding, positions)
             for n, each in texts.items()
-            if (places := each.places[len(found[n]) :][:at_once])
+            if (positions := each.positions[len(found[n]) :][:at_once])
         }:
-            for n, guesses in guesser.guess(left):
-                shares, ids = (each.tolist() for each in guesses.topk(count))
-                for place, own_shares, own in zip(left[n].places, shares, ids, strict=True):
-                    left[n].framed.ids[place] = own[0]
-                    ranked = zip(tokenizer.decode([[i] for i in own]), own, own_shares, strict=True)
+            top = predictor.predict(left, lambda x: [each.tolist() for each in x.topk(count)])
+            for n, (probabilities, ids) in top.items():
+                for position, top_probabilities, own in zip(
+                    left[n].positions, probabilities, ids, strict=True
+                ):
+                    left[n].encoding.ids[position] = own[0]
+                    ranked = zip(
+                        tokenizer.decode([[i] for i in own]), own, top_probabilities, strict=True
+                    )
                     found[n].append(
                         [{"token": t.strip(), "id": i, "probability": p} for t, i, p in ranked]
                     )
         return found
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        guesser = Guesser(reader := self.reader(run))
+        predictor = MaskPredictor(encoder := self.encoder(run))
         texts, hidden = {}, {}
-        for n, ids in enumerate(reader.tokenizer.encode([row["text"] for row in rows])):
-            gaps = self._choose(rows[n]["text"], ids[: guesser.room], guesser.vocabulary.control)
-            texts[n], hidden[n] = guesser.hide(ids, gaps), [ids[gap] for gap in gaps]
-        truncated = reader.count_truncated([each.framed.truncated for each in texts.values()])
-        guessed = {n: shares.argmax(1).tolist() for n, shares in guesser.guess(texts)}
+        for n, ids in enumerate(encoder.tokenizer.encode([row["text"] for row in rows])):
+            masks_at = self._choose_masks(
+                rows[n]["text"], ids[: predictor.max_length], predictor.vocabulary.control
+            )
+            texts[n], hidden[n] = predictor.mask(ids, masks_at), [ids[index] for index in masks_at]
+        truncated = encoder.count_truncated([each.encoding.truncated for each in texts.values()])
+        predicted = predictor.predict(texts, lambda x: x.argmax(1).tolist())
         counts = np.array(
-            [[np.equal(guessed[n], right).sum(), len(right)] for n, right in hidden.items()], float
+            [
+                [np.equal(predicted[n], reference).sum(), len(reference)]
+                for n, reference in hidden.items()
+            ],
+            float,
         )
         records = [
             {
                 "input": row["text"],
-                "reference": " ".join(reader.tokenizer.pieces(hidden[n])),
-                "output": " ".join(reader.tokenizer.pieces(guessed[n])),
+                "reference": " ".join(encoder.tokenizer.pieces(hidden[n])),
+                "output": " ".join(encoder.tokenizer.pieces(predicted[n])),
             }
             for n, row in enumerate(rows)
         ]
@@ -240,8 +272,8 @@ class Fill(ReadingTask, name="fill"):
         )
         return Assessment(records, {"accuracy": counts}, details=details)
 
-    def _choose(self, text: str, ids: list[int], control: frozenset[int]) -> list[int]:
-        """Seeded by the text, so that its masks do not depend on what else is scored."""
+    def _choose_masks(self, text: str, ids: list[int], control: frozenset[int]) -> list[int]:
+        """Choose the indices to mask. Seeding by the text makes them independent of other rows."""
         draw = random.Random(f"{self.options.seed} {text}").random
         order = sorted((n for n, id_ in enumerate(ids) if id_ not in control), key=lambda _: draw())
         return sorted(order[: max(1, round(self.options.share * len(order)))])
@@ -252,4 +284,4 @@ class Fill(ReadingTask, name="fill"):
 
 def _filled(text: str, tokens: list[str]) -> str:
     remaining = iter(tokens)
-    return MARKER.sub(lambda _: " ".join(next(remaining).split()), text)
+    return MASK.sub(lambda _: " ".join(next(remaining).split()), text)

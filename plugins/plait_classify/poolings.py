@@ -1,11 +1,4 @@
-"""Whatever the stack itself makes of a whole text.
-The state of the control token that opens a text.
-The state at a text's end.
-The average state.
-Each feature at its strongest.
-A learned weighting of the states.
-Several poolings side by side.
-"""
+"""Poolings, which reduce a text's hidden states to one vector."""
 
 from typing import Literal
 
@@ -17,7 +10,7 @@ from plait.nn import last_real, masked_softmax
 
 
 class SummaryPooling(Pooling, name="summary"):
-    """The stack's own summary: where each direction of an RNN or a decoder ends, else the mean."""
+    """The stack's default: an RNN's or a decoder's final state, and otherwise the mean."""
 
     def forward(self, memory: Memory) -> Tensor:
         return memory.summary
@@ -55,7 +48,7 @@ class MeanPooling(Pooling, name="mean"):
     """The mean of the states, as in Sentence-BERT (Reimers and Gurevych 2019): v = Σₜ hₜ / n."""
 
     def forward(self, memory: Memory) -> Tensor:
-        return Memory(memory.states, memory.mask).summary  # the mean, where a stack gives no other
+        return Memory(memory.states, memory.mask).summary  # the default summary is the mean
 
 
 class MaxPooling(Pooling, name="max"):
@@ -74,7 +67,7 @@ class AttentionPooling(Pooling, name="attention"):
     """
 
     class Options(Pooling.Options):
-        dim: int | None = option(None, "The query's width. That of the states if not set.", ge=1)
+        dim: int | None = option(None, "The query's width. Defaults to the hidden size.", ge=1)
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
@@ -82,7 +75,7 @@ class AttentionPooling(Pooling, name="attention"):
         self.query = nn.Linear(self.key.out_features, 1, bias=False)
 
     def weights(self, memory: Memory) -> Tensor:
-        """α, as [B, S]."""
+        """Return the attention weights α, [B, S]."""
         return masked_softmax(self.query(self.key(memory.states).tanh()).squeeze(-1), memory.mask)
 
     def forward(self, memory: Memory) -> Tensor:
@@ -91,13 +84,15 @@ class AttentionPooling(Pooling, name="attention"):
 
 
 class ConcatenatedPooling(Pooling, name="concatenated"):
-    """Several poolings side by side: by default ULMFiT's (Howard and Ruder 2018).
+    """Concatenates several poolings, by default those of ULMFiT (Howard and Ruder 2018).
 
     v = [h_last; max over t of hₜ; mean over t of hₜ]
     """
 
     class Options(Pooling.Options):
-        of: list[Pooling.Options] = option(["last", "max", "mean"], "The poolings.", min_length=2)
+        of: list[Pooling.Options] = option(
+            ["last", "max", "mean"], "The poolings to concatenate.", min_length=2
+        )
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)

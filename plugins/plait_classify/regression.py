@@ -1,6 +1,4 @@
-"""Scores for numbers. A gold value of NaN leaves its example out.
-Labels that are numbers.
-"""
+"""Regression targets, and the correlations and squared error that score them."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -10,11 +8,11 @@ import numpy as np
 from torch import Tensor, nn
 
 from plait import PlaitError
-from plait_classify.targets import PLACEHOLDERS, Array, LabelHead, Marks, SigmoidHead, Targets
+from plait_classify.targets import PLACEHOLDERS, Array, Comparison, LabelHead, SigmoidHead, Targets
 
 
 def parse_number(label: str) -> float:
-    """A label's value, and NaN for an empty one."""
+    """Return a label's numeric value, or NaN if it is empty."""
     if not label.strip():
         return math.nan
     try:
@@ -24,17 +22,20 @@ def parse_number(label: str) -> float:
     if not abs(value) <= np.finfo(np.float32).max:
         raise PlaitError(
             f"the label {label!r:.60} is not a number, and this task needs one. Check the `label` "
-            "column, and write decimals with a point and nothing between thousands: 1234.5."
+            "column. Use a decimal point and no thousands separator: 1234.5."
         )
     return value
 
 
-def correlation_statistics(answers: Array, gold: Array) -> dict[str, Array]:
-    """A row an example. Ranks are taken once, in the whole split, so that their rows sum too."""
+def correlation_statistics(predictions: Array, gold: Array) -> dict[str, Array]:
+    """Return per-example moments for each metric. An example whose gold is NaN is not scored.
+
+    Ranks are computed once over the whole split, so that Spearman's rows can be summed too.
+    """
     from scipy.stats import rankdata
 
     known = ~np.isnan(gold)
-    x, y = answers[known], gold[known]
+    x, y = predictions[known], gold[known]
     found = {
         "pearson": _moments(x, y),
         "spearman": _moments(rankdata(x), rankdata(y)),
@@ -47,7 +48,7 @@ def correlation_statistics(answers: Array, gold: Array) -> dict[str, Array]:
 
 
 def correlation_score(metric: str, totals: Array) -> float:
-    """Correlations run from -100 to 100, and are 0 where one side is constant."""
+    """Return the MSE, or a correlation from -100 to 100, which is 0 if one side is constant."""
     means = totals[1:] / max(totals[0], 1)
     if metric == "mse":
         return float(means[0])
@@ -58,12 +59,12 @@ def correlation_score(metric: str, totals: Array) -> float:
 
 
 def _moments(x: Array, y: Array) -> Array:
-    # Standardised, which changes no correlation, so that the sums lose no precision.
+    # Standardising changes no correlation, and keeps the sums from losing precision.
     x, y = ((each - each.mean()) / (each.std() or 1) for each in (x, y))
     return np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1)
 
 
-class Scale(Targets):
+class Regression(Targets):
     metrics = {"pearson": True, "spearman": True, "mse": False}
 
     def __init__(self, learned: Mapping[str, Any], *, sigmoid: bool = False) -> None:
@@ -74,7 +75,7 @@ class Scale(Targets):
         return {"mean": float(numbers.mean()), "deviation": float(numbers.std())}
 
     def placeholders(self, labels: Collection[str]) -> set[str]:
-        """-1 may be a real value, unless it is the only one."""
+        """Treat a label such as -1 as a real value, unless every label looks like a placeholder."""
         return set(labels) if all(each.strip() in PLACEHOLDERS for each in labels) else set()
 
     def head(self, input_dim: int, dropout: float) -> LabelHead:
@@ -96,10 +97,10 @@ class Scale(Targets):
     def predictions(self, outputs: Tensor) -> Array:
         return outputs[:, 0].double().numpy()
 
-    def mark(self, predictions: Array, labels: Sequence[str]) -> Marks:
+    def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
         gold = np.array([parse_number(label) for label in labels])
         outputs = [f"{each:.6g}" for each in predictions]
-        return Marks(list(labels), outputs, correlation_statistics(predictions, gold))
+        return Comparison(list(labels), outputs, correlation_statistics(predictions, gold))
 
     def score(self, metric: str, totals: Array) -> float:
         return correlation_score(metric, totals)

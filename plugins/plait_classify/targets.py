@@ -1,6 +1,4 @@
-"""What a text's label can be: one of some classes, or a number.
-Predict a text's label.
-"""
+"""The interface of classification and regression targets, with their head and their loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -21,15 +19,16 @@ Array = NDArray[np.float64]
 
 
 PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_", "nan", "none", "null", "n/a", "na"])
-"""What benchmarks write in place of the labels that they keep secret."""
+"""The values that benchmarks write in place of withheld test labels."""
 
 
 class LabelHead(nn.Linear):
-    """Dropout and a linear layer, with an output for each class, or one alone for a number."""
+    """Dropout and a linear layer, with an output for each class, or one for regression."""
 
     class_weights: Tensor | None
     unit = 1.0
-    """What a number is counted in, so that weights of the usual size can reach labels of any."""
+    """The scale of a regression's output, so that small weights fit labels of any size.
+    """
 
     def __init__(
         self, input_dim: int, outputs: int, dropout: float, weights: list[float] | None = None
@@ -42,7 +41,7 @@ class LabelHead(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         if self.out_features > 1:
             return super().forward(self.dropout(input))
-        with torch.autocast(input.device.type, enabled=False):  # a number needs all its digits
+        with torch.autocast(input.device.type, enabled=False):  # regression needs float32
             return self.unit * super().forward(self.dropout(input).float())
 
 
@@ -54,8 +53,8 @@ class SigmoidHead(LabelHead):
 
 
 @dataclass(frozen=True)
-class Marks:
-    """References and outputs as the model would write them, and the rest of an `Assessment`."""
+class Comparison:
+    """The references and predictions as text, with their statistics and details."""
 
     references: list[str]
     outputs: list[str]
@@ -64,17 +63,17 @@ class Marks:
 
 
 class Targets(ABC):
-    """All that `classify` does one way for classes and another way for numbers."""
+    """The parts of `classify` that differ between classification and regression."""
 
     metrics: ClassVar[dict[str, bool]]
 
     @abstractmethod
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
-        """The task's `learned`, from the training labels that are not empty."""
+        """Return the task's `learned` state, given the non-empty training labels."""
 
     @abstractmethod
     def placeholders(self, labels: Collection[str]) -> set[str]:
-        """Return those of a held-out split's distinct labels that stand for a hidden one.
+        """Return the labels of a held-out split that are placeholders for withheld labels.
 
         Raise a PlaitError if the model knows none of the others.
         """
@@ -84,26 +83,26 @@ class Targets(ABC):
 
     @abstractmethod
     def encode(self, label: str) -> list[int] | list[float]:
-        """The label as an example holds it. It is empty if the model could not give this label."""
+        """Encode a label for an example. The result is empty if the model cannot predict it."""
 
     @abstractmethod
     def answer(self, outputs: Tensor | None) -> dict[str, Any]:
-        """A record's fields, from the head's outputs for one input. None is an empty line."""
+        """Return a record's fields from the head's outputs, which are None for an empty line."""
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Array:
         """Return each input's number, or its class's index, from the head's outputs [B, N]."""
 
     @abstractmethod
-    def mark(self, predictions: Array, labels: Sequence[str]) -> Marks:
-        """Compare the predictions with the labels. An empty label counts for nothing."""
+    def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
+        """Compare the predictions with the labels. Rows with an empty label are not scored."""
 
     @abstractmethod
     def score(self, metric: str, totals: Array) -> float: ...
 
 
 class Label(Objective, name="label"):
-    """Cross-entropy on a text's class, or the squared error of its number.
+    """Cross-entropy for classification, or the squared error for regression.
 
     loss = -Σ w(y) · [(1 - ε) log p(y | x) + ε · mean over c of log p(c | x)],  or  Σ (ŷ - y)²
 
@@ -111,7 +110,7 @@ class Label(Objective, name="label"):
     """
 
     class Options(Objective.Options):
-        label_smoothing: float = option(0.0, "ε, the share spread over all classes.", ge=0, lt=1)
+        label_smoothing: float = option(0.0, "The label smoothing ε.", ge=0, lt=1)
 
     options: Options
 
@@ -131,7 +130,7 @@ class Label(Objective, name="label"):
         return Loss(self.total(head, head(pooling(outputs.encoder or outputs.decoder)), batch))
 
     def total(self, head: nn.Module, scores: Tensor, batch: Batch) -> Tensor:
-        """The summed loss of the `scores` that `head` gave."""
+        """Return the summed loss of `scores`, which are the outputs of `head`."""
         assert isinstance(head, LabelHead)
         scores, labels = scores.float(), batch["label"][:, 0]
         if head.out_features == 1:

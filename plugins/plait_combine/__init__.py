@@ -1,4 +1,4 @@
-"""Several runs as one model."""
+"""Ensembles, shallow fusion and interpolation of trained runs."""
 
 from plait import hookimpl
 from plait.interfaces import Part

@@ -1,8 +1,4 @@
-"""Several scorers that advance together.
-An ensemble of translators or of classifiers.
-Shallow fusion (Gulcehre et al. 2015).
-Linear interpolation (Jelinek and Mercer 1980).
-"""
+"""Ensembles, shallow fusion and linear interpolation."""
 
 import math
 from abc import abstractmethod
@@ -13,18 +9,28 @@ import torch
 from torch import Tensor
 
 from plait import notice
-from plait.interfaces import Batch, Combination, File, RunContext, Scorer, State, option
-from plait_combine.members import member, opened, scorer_for
+from plait.interfaces import (
+    Batch,
+    Combination,
+    File,
+    RunContext,
+    Scorer,
+    State,
+    option,
+)
+from plait_combine.members import aligned_scorer, load_member, load_run
 
 
-class Joint(Scorer):
+class JointScorer(Scorer):
+    """Steps several scorers together, and combines their log-probabilities."""
+
     def __init__(self, scorers: Sequence[Scorer], weights: Sequence[float]) -> None:
         self.scorers, self.weights = scorers, weights
         self.vocabulary = scorers[0].vocabulary
 
     @abstractmethod
     def join(self, log_probs: Tensor) -> Tensor:
-        """One score from each scorer's, which lie along the last dimension."""
+        """Combine the scorers' log-probabilities, which lie along the last dimension."""
 
     def start(self, batch: Batch) -> State:
         state = State()
@@ -37,7 +43,7 @@ class Joint(Scorer):
         return self.join(torch.stack(each, dim=-1))
 
 
-class Mixture(Joint):
+class Mixture(JointScorer):
     """p = Σᵢ weightᵢ · pᵢ"""
 
     def join(self, log_probs: Tensor) -> Tensor:
@@ -48,7 +54,7 @@ class Mixture(Joint):
         return [self.join(torch.stack(line, dim=-1)) for line in zip(*by_scorer, strict=True)]
 
 
-class Product(Joint):
+class LogLinear(JointScorer):
     """score = Σᵢ weightᵢ · log pᵢ, which is not normalised."""
 
     def join(self, log_probs: Tensor) -> Tensor:
@@ -56,7 +62,7 @@ class Product(Joint):
 
 
 class Ensemble(Combination, name="ensemble"):
-    """The mean of several translators' or classifiers' probabilities, whatever their parts."""
+    """Averages the probabilities of several translators or classifiers, of any architecture."""
 
     class Options(Combination.Options):
         runs: list[File] = option(..., "The other runs.", min_length=1)
@@ -64,23 +70,27 @@ class Ensemble(Combination, name="ensemble"):
     options: Options
     _voters: Sequence[RunContext] = ()
 
-    def combine(self, run: RunContext, own: Scorer) -> Scorer:
-        options = self.options
-        if not run.model.writes or run.model.encoder is None:
-            raise options.refuse(None, "is for translators. Language models take interpolation.")
-        others = [member(run, each, options, "runs", translates=True) for each in options.runs]
-        scorers = [own, *(scorer_for(run, other) for other in others)]
-        return Mixture(scorers, [1 / len(scorers)] * len(scorers))
-
     def check(self, run: RunContext) -> None:
         if "labels" not in run.model.heads:  # a classifier's probabilities can be averaged too
             super().check(run)
+
+    def combine(self, run: RunContext, own: Scorer) -> Scorer:
+        options = self.options
+        if not run.model.writes or run.model.encoder is None:
+            raise options.refuse(
+                None, "is for translators. For language models, use interpolation."
+            )
+        others = [load_member(run, each, options, "runs", translates=True) for each in options.runs]
+        scorers = [own, *(aligned_scorer(run, other) for other in others)]
+        return Mixture(scorers, [1 / len(scorers)] * len(scorers))
 
     def vote(
         self, run: RunContext, inputs: Sequence[str], own: Sequence[dict[str, float]]
     ) -> list[dict[str, float]]:
         options, votes = self.options, [list(own)]
-        self._voters = self._voters or [opened(run, each, options, "runs") for each in options.runs]
+        self._voters = self._voters or [
+            load_run(run, each, options, "runs") for each in options.runs
+        ]
         for source, voter in zip(options.runs, self._voters, strict=True):
             records = voter.predict(inputs, details=True)
             votes.append([record.get("probabilities", {}) for record in records])
@@ -100,19 +110,21 @@ class Fusion(Combination, name="fusion"):
 
     class Options(Combination.Options):
         run: File = option(..., "A language model of the target language.")
-        weight: float = option(0.1, "The language model's say.", gt=0)
+        weight: float = option(0.1, "The language model's weight.", gt=0)
 
     options: Options
 
     def combine(self, run: RunContext, own: Scorer) -> Scorer:
         options = self.options
         if not run.model.writes or run.model.encoder is None:
-            raise options.refuse(None, "is for translators. Language models take interpolation.")
-        model = member(run, options.run, options, "run", translates=False)
-        return Product([own, scorer_for(run, model)], [1, options.weight])
+            raise options.refuse(
+                None, "is for translators. For language models, use interpolation."
+            )
+        model = load_member(run, options.run, options, "run", translates=False)
+        return LogLinear([own, aligned_scorer(run, model)], [1, options.weight])
 
 
-MOST_ROUNDS, TOLERANCE = 1000, 1e-7
+MAX_ITERATIONS, TOLERANCE = 1000, 1e-7
 
 
 class Interpolation(Combination, name="interpolation"):
@@ -123,7 +135,9 @@ class Interpolation(Combination, name="interpolation"):
 
     class Options(Combination.Options):
         runs: list[File] = option(..., "The other language models.", min_length=1)
-        weights: list[float] | None = option(None, "λ: this run's, then each other's.")
+        weights: list[float] | None = option(
+            None, "λ: this run's weight, then one for each of `runs`."
+        )
 
     options: Options
 
@@ -133,24 +147,28 @@ class Interpolation(Combination, name="interpolation"):
         if weights is not None and len(weights) != len(options.runs) + 1:
             raise options.refuse("weights", "needs one for this run, then one for each of `runs`.")
         if weights and (min(weights) < 0 or not math.isclose(sum(weights), 1, abs_tol=0.01)):
-            raise options.refuse("weights", "are shares: none is negative, and they sum to 1.")
+            raise options.refuse("weights", "must be non-negative, and sum to 1.")
 
     def combine(self, run: RunContext, own: Scorer) -> Scorer:
         options = self.options
         if not run.model.writes or run.model.encoder is not None:
-            raise options.refuse(None, "is for language models. Translators form an ensemble.")
-        others = [member(run, each, options, "runs", translates=False) for each in options.runs]
-        scorers = [own, *(scorer_for(run, other) for other in others)]
+            raise options.refuse(None, "is for language models. For translators, use ensemble.")
+        others = [
+            load_member(run, each, options, "runs", translates=False) for each in options.runs
+        ]
+        scorers = [own, *(aligned_scorer(run, other) for other in others)]
         if options.weights:
             return Mixture(scorers, [each / sum(options.weights) for each in options.weights])
         if not (run.recipe.options.data.valid or run.recipe.options.data.train):
-            raise options.refuse("weights", "has nothing to be fitted on. Set it, or `data.valid`.")
+            raise options.refuse(
+                "weights", "cannot be fitted without data. Set it, or `data.valid`."
+            )
         for source, other in zip(options.runs, others, strict=True):
-            if split := _learned_split(run, other):
+            if split := _leaked_split(run, other):
                 raise options.refuse(
                     "runs",
-                    f"{source} was trained on lines of this run's {split} split, so its weight and "
-                    "the scores would be false. Train both with the same `data.split`.",
+                    f"{source} was trained on lines of this run's {split} split, which would bias "
+                    "its weight and the scores. Train both with the same `data.split`.",
                 )
         lines = run.tokenizers["target"].encode(list(_texts(run, "valid")))
         weights = fit_weights(torch.stack([torch.cat(each.score(lines)) for each in scorers], 1))
@@ -159,15 +177,15 @@ class Interpolation(Combination, name="interpolation"):
         return Mixture(scorers, weights)
 
 
-def _learned_split(run: RunContext, other: RunContext) -> str | None:
-    """A split that `run` carved out of a text, and of which `other` learned some."""
+def _leaked_split(run: RunContext, other: RunContext) -> str | None:
+    """Return a split that `run` held out of its training data, but `other` trained on."""
     ours, theirs = (each.recipe.to_dict()["data"] for each in (run, other))
     if ours["train"] != theirs["train"]:
         return None
-    carved = {"valid": not ours["valid"], "test": ours["split"]["test"]}
-    held = {text: name for name in carved if carved[name] for text in _texts(run, name)}
-    learned = _texts(other, "train") if held else ()
-    return next((held[text] for text in learned if text in held), None)
+    from_train = {"valid": not ours["valid"], "test": ours["split"]["test"]}
+    held_out = {text: name for name in from_train if from_train[name] for text in _texts(run, name)}
+    learned = _texts(other, "train") if held_out else ()
+    return next((held_out[text] for text in learned if text in held_out), None)
 
 
 def _texts(run: RunContext, split: str) -> Iterator[str]:
@@ -175,10 +193,10 @@ def _texts(run: RunContext, split: str) -> Iterator[str]:
 
 
 def fit_weights(log_probs: Tensor) -> list[float]:
-    """Expectation-maximisation on [tokens, models]. The log-likelihood has a single peak."""
+    """Fit mixture weights to `log_probs` [tokens, models] by expectation-maximisation."""
     log_probs = log_probs[log_probs.isfinite().any(1)]
     weights = log_probs.new_full([log_probs.size(1)], 1 / log_probs.size(1))
-    for _ in range(MOST_ROUNDS):
+    for _ in range(MAX_ITERATIONS):
         before, weights = weights, (log_probs + weights.log()).softmax(1).mean(0)
         if (weights - before).abs().max() < TOLERANCE:
             break

@@ -1,6 +1,4 @@
-"""Tells runs that go opposite ways. They may well have the same tokens.
-Opens the runs that join another, and makes them speak its ids.
-"""
+"""Loads the other runs of a combination, checks that they fit, and maps their token ids."""
 
 import re
 from collections import Counter
@@ -13,17 +11,25 @@ from torch import Tensor
 
 import plait
 from plait import Model, PlaitError
-from plait.interfaces import Batch, Options, RunContext, Scorer, State, Tokenizer, Vocabulary
+from plait.interfaces import (
+    Batch,
+    Options,
+    RunContext,
+    Scorer,
+    State,
+    Tokenizer,
+    Vocabulary,
+)
 
 SIDES = ("source", "target")
 
 
-def opposite(run: RunContext, other: RunContext, *, translates: bool) -> str | None:
-    """What `other` does the other way round, if anything."""
+def direction_mismatch(run: RunContext, other: RunContext, *, translates: bool) -> str | None:
+    """Describe how `other` reads or translates in the opposite direction to `run`, if it does."""
     for side in SIDES if translates else ["target"]:
         if run.tokenizers[side].backward != other.tokenizers[side].backward:
             return f"reads {'backward' if other.tokenizers[side].backward else 'forward'}"
-    for describe in (_languages, _origins) if translates else ():
+    for describe in (_languages, _data_sources) if translates else ():
         ours, theirs = describe(run), describe(other)
         crossed = any(own and own == its for own, its in zip(ours, theirs[::-1], strict=True))
         if crossed and ours[0] != ours[1]:
@@ -32,73 +38,75 @@ def opposite(run: RunContext, other: RunContext, *, translates: bool) -> str | N
 
 
 def _languages(run: RunContext) -> list[object]:
-    """Of the source and the target, case and region aside. Empty where it is not known."""
+    """Return the source and target languages, without case or region. Unknown ones are empty."""
     named, stored = run.task.options.dump(), run.recipe.options.data.languages
     codes = (named.get(f"{s}_lang") or stored.get(run.task.columns.get(s, s), "") for s in SIDES)
     return [re.split(r"[-_ ]", code.strip().lower())[0] for code in codes]
 
 
-def _origins(run: RunContext) -> list[object]:
-    """The file or the column that training read each side from."""
+def _data_sources(run: RunContext) -> list[object]:
+    """Return the file or the column that each side's training text came from."""
     if not (train := run.recipe.to_dict()["data"]["train"]):
         return [None, None]
     columns = [run.task.columns.get(side, side) for side in SIDES]
     return [(train.get("path"), train.get(column) or column) for column in columns]
 
 
-_chains = WeakKeyDictionary[Model, tuple[str, ...]]()
-"""For each member, the runs that were opened to reach it, itself included."""
+_load_chains = WeakKeyDictionary[Model, tuple[str, ...]]()
+"""For each member, the runs that were loaded to reach it, itself included. It detects cycles."""
 
 
-def opened(run: RunContext, source: str, options: Options, key: str) -> RunContext:
-    """The run `source`, which the option `key` named, where `run` computes."""
+def load_run(run: RunContext, source: str, options: Options, key: str) -> RunContext:
+    """Load the run `source`, named by the option `key`, with the device and precision of `run`."""
     shared = {"device": run.recipe.options.device, "precision": run.recipe.options.precision}
-    chain = _chains.get(run.model, ())
+    chain = _load_chains.get(run.model, ())
     if realpath(source) in chain:
-        raise options.refuse(key, f"{source} is combined with itself, without end. Remove it.")
+        raise options.refuse(key, f"{source} is combined with itself, in a cycle. Remove it.")
     try:
         other = plait.load(source, shared)
     except PlaitError as error:
         raise options.refuse(key, str(error)) from error
-    _chains[other.model] = (*chain, realpath(source))
+    _load_chains[other.model] = (*chain, realpath(source))
     return other
 
 
-def member(
+def load_member(
     run: RunContext, source: str, options: Options, key: str, *, translates: bool
 ) -> RunContext:
-    """A run that writes with the tokens of `run`. It must read a source, or not."""
-    other = opened(run, source, options, key)
+    """Load a translator or a language model, and check that it has the vocabulary of `run`."""
+    other = load_run(run, source, options, key)
     if not other.model.writes or (other.model.encoder is not None) != translates:
         raise options.refuse(
-            key, f"{source} is no {'translator' if translates else 'language model'}. Name one."
+            key, f"{source} is not a {'translator' if translates else 'language model'}. Name one."
         )
-    if fault := opposite(run, other, translates=translates):
-        raise options.refuse(key, f"{source} {fault}. Name one that goes the way of this run.")
+    if mismatch := direction_mismatch(run, other, translates=translates):
+        raise options.refuse(
+            key, f"{source} {mismatch}. Name a run with the same direction as this one."
+        )
     ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
-    alone = sorted(set(ours) ^ set(theirs))
-    if alone or (translates and _source(run) != _source(other)):
-        example = f", such as {alone[0][0]!r}" if alone else ""
+    unshared = sorted(set(ours) ^ set(theirs))
+    if unshared or (translates and _source_tokens(run) != _source_tokens(other)):
+        example = f", such as {unshared[0][0]!r}" if unshared else ""
         raise options.refuse(
             key,
-            f"{source} has other tokens than this run{example}. Train one of them with "
-            "`init: {from: THE_OTHER, parts: [tokenizer]}`.",
+            f"{source} has different tokens from this run{example}. Train one of them with `init: "
+            "{from: THE_OTHER, parts: [tokenizer]}`.",
         )
     return other
 
 
-def scorer_for(run: RunContext, other: RunContext) -> Scorer:
-    """A member's scorer, in the ids of `run`."""
+def aligned_scorer(run: RunContext, other: RunContext) -> Scorer:
+    """Return a member's scorer, mapped to the token ids of `run`."""
     ours, theirs = (_tokens(each.tokenizers["target"]) for each in (run, other))
     if ours == theirs:
         return other.scorer()
-    place = {token: id_ for id_, token in enumerate(theirs)}
-    ids = torch.tensor([place[token] for token in ours], device=run.device)
-    return Renumbered(other.scorer(), run.tokenizers["target"].vocabulary, ids)
+    their_ids = {token: id_ for id_, token in enumerate(theirs)}
+    ids = torch.tensor([their_ids[token] for token in ours], device=run.device)
+    return RemappedScorer(other.scorer(), run.tokenizers["target"].vocabulary, ids)
 
 
 def _tokens(tokenizer: Tokenizer) -> list[tuple[str, int]]:
-    """Each piece with its number among those spelt alike, as `</s>` and a word `</s>` are."""
+    """Return each token with its occurrence number, which tells `eos` from a word `</s>`."""
     tokens, seen = [], Counter[str]()
     for piece in tokenizer.pieces(range(tokenizer.vocabulary.size)):
         seen[piece] += 1
@@ -106,12 +114,12 @@ def _tokens(tokenizer: Tokenizer) -> list[tuple[str, int]]:
     return tokens
 
 
-def _source(run: RunContext) -> list[tuple[str, int]]:
+def _source_tokens(run: RunContext) -> list[tuple[str, int]]:
     return _tokens(run.tokenizers["source"])
 
 
-class Renumbered(Scorer):
-    """A scorer that has the same tokens in another order. Our token i is its `ids[i]`."""
+class RemappedScorer(Scorer):
+    """Wraps a scorer whose vocabulary is in another order. Our token i is its `ids[i]`."""
 
     def __init__(self, inner: Scorer, vocabulary: Vocabulary, ids: Tensor) -> None:
         self.inner, self.vocabulary, self.ids = inner, vocabulary, ids

@@ -1,43 +1,44 @@
-"""How lines become the sequences that a decoder reads.
-Writing on past the window that a decoder reads.
-A decoder as a language model.
-"""
+"""Scores text with a decoder, either by carrying its state or in sliding windows."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from plait import Model
-from plait.data import in_batches
+from plait.data import map_batches
 from plait.interfaces import Batch, Scorer, State, Vocabulary
 
 
 @dataclass(frozen=True)
-class Reading:
+class Windowing:
+    """How lines become the sequences, and the windows, that a decoder reads."""
+
     vocabulary: Vocabulary
     running: bool
-    """Whether a line goes on from the last."""
+    """Whether each line continues the one before."""
     length: int
     stride: int
-    carries: bool
-    """Whether the decoder's state goes on from piece to piece. If not, windows overlap."""
+    stateful: bool
+    """Whether the decoder carries its state from chunk to chunk. If not, windows overlap."""
 
     @property
     def start(self) -> int:
-        """What comes before a line. In running text, that is the end of another."""
+        """Return the token that precedes a line: `eos` in running text, and otherwise `bos`."""
         return self.vocabulary.eos if self.running else self.vocabulary.bos
 
-    def passages(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[list[int]]:
-        """Sequences whose first token is context, and whose others are all to be predicted."""
+    def sequences(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[list[int]]:
+        """Return sequences whose first token is context, and whose other tokens are predicted."""
         ended = [[*line, self.vocabulary.eos] for line in lines]
         if self.running and not apart:
             ended = [[token for line in ended for token in line]]
         return [[self.start, *tokens] for tokens in ended]
 
     def windows(self, predictions: int) -> Iterator[tuple[int, int, int]]:
-        """(start, first, end): a window reads from start, and answers for first up to end."""
+        """Yield (start, first, end): a window reads from start, and scores from first to end."""
         end = min(self.length, predictions)
         yield 0, 0, end
         while end < predictions:
@@ -45,11 +46,11 @@ class Reading:
             yield end - self.length, first, end
 
 
-GAP = -1
+PADDING = -1
 
 
-class Sliding(Scorer):
-    """Once a text has more than `length` tokens, each step reads the last `length` afresh.
+class SlidingWindow(Scorer):
+    """Generates past the context length by re-reading the last `length` tokens at each step.
 
     Later positions were never trained, or do not exist.
     """
@@ -67,35 +68,40 @@ class Sliding(Scorer):
         return self.inner.logits(*self._window(tokens, mask, state))
 
     def _window(self, tokens: Tensor, mask: Tensor, state: State) -> tuple[Tensor, Tensor, State]:
-        """The tokens, mask and state to give the decoder."""
-        own = state.child("sliding").per_hypothesis
-        text = torch.cat([own.get("text", tokens[:, :0]), tokens.masked_fill(~mask, GAP)], dim=1)
-        text = _sorted_by(text, text != GAP)
-        own["text"] = window = text[:, -self.length :]
-        if "slid" not in own and (text[:, : -self.length] == GAP).all():
+        """Return the tokens, the mask and the state to pass to the decoder."""
+        cache = state.child("sliding").per_hypothesis
+        text = torch.cat(
+            [cache.get("text", tokens[:, :0]), tokens.masked_fill(~mask, PADDING)], dim=1
+        )
+        text = _move_to_end(text, text != PADDING)
+        cache["text"] = window = text[:, -self.length :]
+        if "slid" not in cache and (text[:, : -self.length] == PADDING).all():
             return tokens, mask, state
-        own["slid"] = mask[:, 0]  # the decoder's state falls behind, for the shorter rows too
-        window = _sorted_by(window, window == GAP)
-        return window.clamp(min=0), window != GAP, State(continues=False)
+        cache["slid"] = mask[:, 0]  # the KV cache is now stale in every row
+        window = _move_to_end(window, window == PADDING)
+        return window.clamp(min=0), window != PADDING, State(continues=False)
 
 
-def _sorted_by(text: Tensor, last: Tensor) -> Tensor:
-    """Each row, with the tokens where `last` is True moved to its end."""
+def _move_to_end(text: Tensor, last: Tensor) -> Tensor:
+    """Move the tokens where `last` is True to the end of their row, keeping their order."""
     return text.gather(1, last.int().argsort(dim=1, stable=True))
 
 
-LOGITS_AT_ONCE = 1 << 22
+MAX_LOGITS = 1 << 22
+"""The most logits that scoring holds in memory at once."""
 
-Piece = tuple[int, int, Tensor]
-"""A passage's number, a place in it, and the log-probabilities from there on."""
+Scores = tuple[int, int, NDArray[np.float32]]
+"""A sequence's number, an offset in it, and the log-probabilities from that offset on."""
 
 
-class Reader(Scorer):
-    def __init__(self, model: Model, reading: Reading, batch_tokens: int) -> None:
-        self.model, self.reading, self.batch_tokens = model, reading, batch_tokens
-        self.vocabulary = reading.vocabulary
+class DecoderScorer(Scorer):
+    """A decoder as a language model, for scoring and for generation."""
+
+    def __init__(self, model: Model, windowing: Windowing, batch_tokens: int) -> None:
+        self.model, self.windowing, self.batch_tokens = model, windowing, batch_tokens
+        self.vocabulary = windowing.vocabulary
         stepper = model.scorer()
-        self.stepper = stepper if reading.carries else Sliding(stepper, reading.length)
+        self.stepper = stepper if windowing.stateful else SlidingWindow(stepper, windowing.length)
         self.device = next(model.parameters()).device
 
     def start(self, batch: Batch) -> State:
@@ -108,49 +114,57 @@ class Reader(Scorer):
         return self.stepper.logits(self._with_start(tokens), mask, state)
 
     def _with_start(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens == self.vocabulary.bos, self.reading.start)
+        return tokens.masked_fill(tokens == self.vocabulary.bos, self.windowing.start)
 
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         if not lines:
             return []
-        passages = self.reading.passages(lines, apart=apart)
-        scores = [torch.empty(len(passage) - 1, dtype=torch.float64) for passage in passages]
-        read = self._with_state if self.reading.carries else self._in_windows
-        for number, place, piece in read(passages):
-            scores[number][place : place + len(piece)] = piece
+        sequences = self.windowing.sequences(lines, apart=apart)
+        scores = [torch.empty(len(sequence) - 1, dtype=torch.float64) for sequence in sequences]
+        read = self._score_stateful if self.windowing.stateful else self._score_windows
+        for number, offset, chunk in read(sequences):
+            scores[number][offset : offset + len(chunk)] = torch.from_numpy(chunk)
         return list(torch.cat(scores).split([len(line) + 1 for line in lines]))
 
-    def _with_state(self, passages: list[list[int]]) -> Iterator[Piece]:
-        examples = {number: {"target": passage} for number, passage in enumerate(passages)}
-        for numbers, batch in in_batches(examples, self.batch_tokens, self.device):
-            state = self.start(batch)
-            for place in range(0, batch["target"].size(1) - 1, self.batch_tokens):
-                piece = {k: x[:, place : place + self.batch_tokens + 1] for k, x in batch.items()}
-                rows = self._score(piece, state, piece["target.mask"][:, 1:])
-                yield from ((n, place, row) for n, row in zip(numbers, rows, strict=True))
+    def _score_stateful(self, sequences: list[list[int]]) -> Iterator[Scores]:
+        def score_batch(numbers: list[int], batch: Batch) -> Iterator[NDArray[np.float32]]:
+            state, chunks = self.start(batch), []
+            for offset in range(0, batch["target"].size(1) - 1, self.batch_tokens):
+                chunk = {k: x[:, offset : offset + self.batch_tokens + 1] for k, x in batch.items()}
+                chunks.append(self._score(chunk, state, chunk["target.mask"][:, 1:]))
+            return (np.concatenate(row) for row in zip(*chunks, strict=True))
 
-    def _in_windows(self, passages: list[list[int]]) -> Iterator[Piece]:
+        examples = {number: {"target": sequence} for number, sequence in enumerate(sequences)}
+        found = map_batches(score_batch, examples, self.batch_tokens, self.device)
+        return ((number, 0, scores) for number, scores in found.items())
+
+    def _score_windows(self, sequences: list[list[int]]) -> Iterator[Scores]:
+        def score_batch(
+            keys: list[tuple[int, int, int]], batch: Batch
+        ) -> list[NDArray[np.float32]]:
+            mask = batch["target.mask"][:, 1:]
+            context = torch.tensor([[length] for _, _, length in keys], device=self.device)
+            scored = mask & (torch.arange(mask.size(1), device=self.device) >= context)
+            return self._score(batch, State(continues=False), scored)
+
+        # A key is the sequence's number, the first position to score, and the context's length.
         examples = {
-            (number, first, first - start): {"target": passage[start : end + 1]}
-            for number, passage in enumerate(passages)
-            for start, first, end in self.reading.windows(len(passage) - 1)
+            (number, first, first - start): {"target": sequence[start : end + 1]}
+            for number, sequence in enumerate(sequences)
+            for start, first, end in self.windowing.windows(len(sequence) - 1)
         }
-        for keys, batch in in_batches(examples, self.batch_tokens, self.device):
-            real = batch["target.mask"][:, 1:]
-            context = torch.tensor([[key[2]] for key in keys], device=self.device)
-            wanted = real & (torch.arange(real.size(1), device=self.device) >= context)
-            rows = self._score(batch, State(continues=False), wanted)
-            yield from ((key[0], key[1], row) for key, row in zip(keys, rows, strict=True))
+        found = map_batches(score_batch, examples, self.batch_tokens, self.device)
+        return ((number, first, scores) for (number, first, _), scores in found.items())
 
-    def _score(self, batch: Batch, state: State, wanted: Tensor) -> Sequence[Tensor]:
-        """For each row, the log-probabilities of the next tokens where `wanted` [N, T - 1]."""
-        tokens, real = batch["target"], batch["target.mask"][:, 1:]
-        states = self.model.decode({"target": tokens[:, :-1], "target.mask": real}, state).states
-        rows = max(LOGITS_AT_ONCE // self.vocabulary.size, 1)
-        labels = tokens[:, 1:][wanted].unsqueeze(1)
+    def _score(self, batch: Batch, state: State, scored: Tensor) -> list[NDArray[np.float32]]:
+        """Return each row's next-token log-probabilities where `scored` [N, T - 1] is True."""
+        tokens, mask = batch["target"], batch["target.mask"][:, 1:]
+        states = self.model.decode({"target": tokens[:, :-1], "target.mask": mask}, state).states
+        rows = max(MAX_LOGITS // self.vocabulary.size, 1)
+        labels = tokens[:, 1:][scored].unsqueeze(1)
         scores = [
-            self.model.heads["tokens"](some).float().log_softmax(-1).gather(1, chosen)
-            for some, chosen in zip(states[wanted].split(rows), labels.split(rows), strict=True)
+            self.model.heads["tokens"](chunk).float().log_softmax(-1).gather(1, targets)
+            for chunk, targets in zip(states[scored].split(rows), labels.split(rows), strict=True)
         ]
-        by_row: Sequence[Tensor] = torch.cat(scores).flatten().cpu().split(wanted.sum(1).tolist())
-        return by_row
+        flat = torch.cat(scores).flatten().detach().cpu()
+        return [row.numpy() for row in flat.split(scored.sum(1).tolist())]

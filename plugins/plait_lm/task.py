@@ -1,7 +1,4 @@
-"""Language modelling.
-The sentence markers `<s>` and `</s>`, as corpora prepared for SRILM or KenLM have them.
-What a language model attended to in a text, and how likely it found each token.
-"""
+"""The language modelling task."""
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,16 +11,25 @@ from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, PlaitError, notice
-from plait.interfaces import Assessment, Example, Row, RunContext, Scorer, Task, option
+from plait.data import attention_maps
+from plait.interfaces import (
+    Assessment,
+    Example,
+    Row,
+    RunContext,
+    Scorer,
+    Task,
+    option,
+)
 from plait.nn import record_attention
 from plait_lm import generation
-from plait_lm.scoring import Reader, Reading
+from plait_lm.scoring import DecoderScorer, Windowing
 
 
 class LanguageModel(Task, name="language_model"):
-    """Gives text a probability and continues a prompt, with a decoder or a predictor.
+    """Scores text and continues prompts, with a decoder or a predictor such as an n-gram model.
 
-    Whatever the model, each token of a line and the line's end are scored exactly once.
+    Every model scores each token of a line, and the line's end, exactly once.
     """
 
     fields = ("text",)
@@ -34,16 +40,17 @@ class LanguageModel(Task, name="language_model"):
 
     class Options(Task.Options):
         context: Literal["sentence", "running"] = option(
-            "sentence", "Each line stands alone (sentence), or goes on from the last (running)."
+            "sentence",
+            "Whether each line is independent (sentence), or continues the one before (running).",
         )
         length: int | None = option(
             None,
-            "Tokens that a decoder reads at once. If not set, 256 for sentences and 64 for running "
-            "text, or its limit if that is less.",
+            "The decoder's context length in tokens. Defaults to 256 for sentences and 64 for "
+            "running text, or to its position limit if that is less.",
             ge=1,
         )
         stride: int | None = option(
-            None, "Tokens that a window moves on by in scoring. Half of `length` if not set.", ge=1
+            None, "The stride of the sliding window in scoring. Defaults to half of `length`.", ge=1
         )
         new_tokens: int = option(50, "The most tokens added to a prompt.", ge=0, le=1_000_000)
         total_tokens: int | None = option(
@@ -53,7 +60,7 @@ class LanguageModel(Task, name="language_model"):
         )
         max_input_length: int = option(100_000, "A prompt with more tokens is refused.", ge=1)
         begin_prompts: bool = option(True, "Put the start token before a prompt.")
-        continue_empty: bool = option(False, "Write from nothing for an empty line.")
+        continue_empty: bool = option(False, "Generate from an empty prompt too.")
         alternatives = ("new_tokens", "total_tokens")
 
     options: Options
@@ -63,7 +70,7 @@ class LanguageModel(Task, name="language_model"):
         self.learned = self.learn([])  # for an imported model, which learns nothing
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
-        """Runs of Plait 0.1 lack this entry. They took `<s>` and `</s>` for words, and still do."""
+        """Record that `<s>` and `</s>` are stripped. Runs of Plait 0.1 treat them as words."""
         return {"strips_markers": True}
 
     @property
@@ -71,42 +78,42 @@ class LanguageModel(Task, name="language_model"):
         return {"perplexity": False, "bits_per_byte": False, "loss": False}
 
     def texts(self, row: Row) -> dict[str, str]:
-        return {"target": self._plain(row["text"])}
+        return {"target": self._strip_markers(row["text"])}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         if model.encoder is not None:
-            raise model.options.refuse("encoder", "a language model reads no source. Remove it.")
+            raise model.options.refuse("encoder", "a language model has no encoder. Remove it.")
         if model.predictor is not None:
             for name in ("context", "length", "stride"):
                 if getattr(self.options, name) != getattr(self.Options(), name):
-                    raise self.options.refuse(name, "is for a decoder, and not a `predictor`.")
+                    raise self.options.refuse(name, "applies to a decoder, not a `predictor`.")
             return {}
         if model.decoder is None:
-            raise model.options.refuse("decoder", "a language model needs one. Name it: lstm.")
-        self._reading(model)
+            raise model.options.refuse("decoder", "a language model needs a decoder, such as lstm.")
+        self._windowing(model)
         return {"tokens": model.token_head(model.decoder.output_dim, "target")}
 
     def carries_state(self, model: Model) -> bool:
-        return self._reading(model).carries and self.options.context == "running"
+        return self._windowing(model).stateful and self.options.context == "running"
 
     def scorer(self, run: RunContext) -> Scorer:
         if run.model.predictor is not None:
             return run.model.predictor
-        return Reader(run.model, self._reading(run.model), self.options.batch_tokens)
+        return DecoderScorer(run.model, self._windowing(run.model), self.options.batch_tokens)
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        reading = self._reading(run.model)
-        lines = run.tokenizers["target"].encode([self._plain(row["text"]) for row in rows])
+        windowing = self._windowing(run.model)
+        lines = run.tokenizers["target"].encode([self._strip_markers(row["text"]) for row in rows])
         return [
-            {"target": passage[start : start + reading.length + 1]}
-            for passage in reading.passages(lines)
-            for start in range(0, len(passage) - 1, reading.length)
+            {"target": sequence[start : start + windowing.length + 1]}
+            for sequence in windowing.sequences(lines)
+            for start in range(0, len(sequence) - 1, windowing.length)
         ]
 
     def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
-        return [self._reading(run.model).start, *ids], 1
+        return [self._windowing(run.model).start, *ids], 1
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1
@@ -115,7 +122,7 @@ class LanguageModel(Task, name="language_model"):
         return [record for record, _ in self._continue(run, inputs)]
 
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
-        return generation.stream(run, self.options, self._plain(text))
+        return generation.stream(run, self.options, self._strip_markers(text))
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
@@ -123,7 +130,7 @@ class LanguageModel(Task, name="language_model"):
 
     def likelihoods(self, run: RunContext, texts: Sequence[str]) -> list[dict[str, Any]]:
         tokenizer, scorer = run.tokenizers["target"], run.scorer()
-        lines = tokenizer.encode([self._plain(text) for text in texts])
+        lines = tokenizer.encode([self._strip_markers(text) for text in texts])
         return [
             {
                 "input": text,
@@ -136,12 +143,13 @@ class LanguageModel(Task, name="language_model"):
         ]
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        texts, scorer = [self._plain(row["text"]) for row in rows], run.scorer()
+        texts, scorer = [self._strip_markers(row["text"]) for row in rows], run.scorer()
         lines = run.tokenizers["target"].encode(texts)
         scored = scorer.score(lines)
         if impossible := sum(int(each.isinf().sum()) for each in scored):
             notice(
-                f"The model gives {impossible:,} token(s) no chance, so its scores are infinite."
+                f"The model gives {impossible:,} token(s) zero probability, so its scores are "
+                "infinite."
             )
         nats = [-float(each.sum()) for each in scored]
         by_token = np.column_stack([nats, [len(each) for each in scored]])
@@ -149,8 +157,8 @@ class LanguageModel(Task, name="language_model"):
         unknown = sum(each == scorer.vocabulary.unk for each in chain(*lines))
         return Assessment(
             [
-                {"input": text, "reference": "", "output": f"perplexity {_perplexity(*own):.1f}"}
-                for text, own in zip(texts, by_token, strict=True)
+                {"input": text, "reference": "", "output": f"perplexity {_perplexity(*totals):.1f}"}
+                for text, totals in zip(texts, by_token, strict=True)
             ],
             {"perplexity": by_token, "bits_per_byte": by_byte, "loss": by_token},
             details={"tokens": int(by_token[:, 1].sum()), "unknown": unknown},
@@ -162,42 +170,46 @@ class LanguageModel(Task, name="language_model"):
             return _perplexity(nats, count)
         return float(nats / count / (math.log(2) if metric == "bits_per_byte" else 1))
 
-    def _plain(self, text: str) -> str:
+    def _strip_markers(self, text: str) -> str:
         return strip_markers(text) if self.learned.get("strips_markers") else text
 
     def _continue(
         self, run: RunContext, texts: Sequence[str]
     ) -> list[tuple[dict[str, Any], list[int]]]:
-        prompts = [self._plain(text) for text in texts]
-        found = generation.continue_all(run, self.options, prompts, self._window(run.model))
+        prompts = [self._strip_markers(text) for text in texts]
+        found = generation.generate(run, self.options, prompts, self._window(run.model))
         pairs = zip(texts, found, strict=True)
         return [(record | {"input": text}, ids) for text, (record, ids) in pairs]
 
     def _window(self, model: Model) -> int | None:
-        """How many of the latest tokens the model reads, if it does not read them all."""
-        if model.decoder is None or (reading := self._reading(model)).carries:
+        """Return the context length, or None if the model reads all earlier tokens."""
+        if model.decoder is None or (windowing := self._windowing(model)).stateful:
             return None
-        return reading.length
+        return windowing.length
 
-    def _reading(self, model: Model) -> Reading:
+    def _windowing(self, model: Model) -> Windowing:
         options, decoder = self.options, model.decoder
         if decoder is None:
-            raise PlaitError("a `predictor` reads no batches. `run.rows()` gives its text.")
-        usual = 64 if options.context == "running" else 256
-        length = options.length or min(usual, decoder.limit or usual)
+            raise PlaitError(
+                "a `predictor` does not train on batches. `run.rows()` gives its text."
+            )
+        default = 64 if options.context == "running" else 256
+        length = options.length or min(default, decoder.limit or default)
         if decoder.limit and length > decoder.limit:
             raise options.refuse(
                 "length",
-                f"is past the decoder's limit of {decoder.limit} positions. Lower it, or train "
+                f"exceeds the decoder's limit of {decoder.limit} positions. Lower it, or train "
                 "with a larger `model.decoder.position.length`.",
             )
         if options.stride and decoder.endless:
-            raise options.refuse("stride", "this decoder carries its state, and needs no windows.")
+            raise options.refuse(
+                "stride", "this decoder carries its state, and uses no windows. Remove it."
+            )
         if options.stride and options.stride > length:
             raise options.refuse("stride", f"would skip tokens. Keep it within `length`, {length}.")
         stride = options.stride or max(length // 2, 1)
         running = options.context == "running"
-        return Reading(model.vocabularies["target"], running, length, stride, decoder.endless)
+        return Windowing(model.vocabularies["target"], running, length, stride, decoder.endless)
 
 
 def _perplexity(nats: float, tokens: float) -> float:
@@ -208,7 +220,7 @@ START, END = "<s>", "</s>"
 
 
 def strip_markers(text: str) -> str:
-    """`text` without the markers at the ends of its lines. The model adds its own."""
+    """Remove `<s>` and `</s>` from each line's ends, as in corpora for SRILM or KenLM."""
     if START not in text and END not in text:
         return text
     return "\n".join(map(_strip_line, text.split("\n")))
@@ -226,7 +238,7 @@ def _strip_line(line: str) -> str:
 
 
 def explanation(run: RunContext, ids: list[int], window: int | None) -> dict[str, Any]:
-    """`ids` are a prompt and its continuation. The first has no score, since none precedes it."""
+    """Return token scores and attention maps for `ids`, a prompt and its continuation."""
     scorer, tokens = run.scorer(), run.tokenizers["target"].pieces(ids)
     row = torch.tensor([ids], device=run.device)
     real, state = torch.ones_like(row[:, :1], dtype=torch.bool), scorer.start({})
@@ -240,11 +252,6 @@ def explanation(run: RunContext, ids: list[int], window: int | None) -> dict[str
     with record_attention(run.model) as recorded:
         scores = [each for place in range(shown) for each in score_after(place)]
     scores += [each for place in range(shown, len(ids)) for each in score_after(place)]
-    maps = []
-    for layer, (name, passes) in enumerate(recorded.items(), 1):
-        weights = passes[0][0].cpu().double().round(decimals=5)
-        read = tokens[: weights.size(1)]
-        if weights.size(2) == len(read):
-            place = {"kind": "decoder", "layer": layer, "module": name}
-            maps.append(place | {"queries": read, "keys": read, "weights": weights.tolist()})
+    context = tokens[:shown]
+    maps = [x.to_dict() for x in attention_maps(recorded, lambda _: ("decoder", context, context))]
     return {"output_tokens": tokens[1:], "token_scores": scores, "attention": maps}

@@ -1,4 +1,4 @@
-"""Metrics."""
+"""Metrics for generated text."""
 
 from plait import hookimpl
 from plait.interfaces import Part

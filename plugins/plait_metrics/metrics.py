@@ -1,8 +1,4 @@
-"""What the metrics that sacrebleu computes share.
-BLEU (Papineni et al. 2002).
-chrF (Popović 2015).
-The share of answers that are wholly right.
-"""
+"""BLEU, chrF and exact match."""
 
 import re
 from abc import abstractmethod
@@ -17,8 +13,11 @@ from plait.interfaces import Metric, option
 
 
 class SacreMetric(Metric):
-    """sacrebleu's public interface gives no counts by sentence, so this uses the two private
-    methods that its own significance tests use."""
+    """A metric that sacrebleu computes.
+
+    sacrebleu's public interface gives no per-sentence counts, so this class uses the two private
+    methods that its own significance tests use.
+    """
 
     def __init__(self, options: Metric.Options, language: str | None = None) -> None:
         super().__init__(options, language)
@@ -27,12 +26,12 @@ class SacreMetric(Metric):
 
     @abstractmethod
     def create(self, references: Sequence[str]) -> Any:
-        """The sacrebleu metric for these references."""
+        """Create the sacrebleu metric for these references."""
 
     def statistics(
         self, predictions: Sequence[str], references: Sequence[str]
     ) -> NDArray[np.float64]:
-        if len(predictions) != len(references):  # sacrebleu would score the shorter in silence
+        if len(predictions) != len(references):  # sacrebleu does not check this
             raise PlaitError(
                 f"{len(predictions)} predictions cannot be scored against {len(references)} "
                 "references. Give one for each."
@@ -64,7 +63,8 @@ class Bleu(SacreMetric, name="bleu"):
         lowercase: bool = option(False, "Ignore case.")
         tokenize: str | None = option(
             None,
-            "13a, intl, zh, char or none. If not set: by the language and its script.",
+            "sacrebleu's tokenizer: 13a, intl, zh, char or none. If not set, chosen by language "
+            "and script.",
             pattern="^(13a|intl|zh|char|none)$",
         )
 
@@ -77,7 +77,7 @@ class Bleu(SacreMetric, name="bleu"):
         return BLEU(lowercase=self.options.lowercase, tokenize=tokenize, force=True)
 
     def _tokenizer(self, text: str) -> str:
-        """By the language's code, however it is spelt, or else by the script of the references."""
+        """Choose a tokenizer by the language code, or else by the script of the references."""
         if self.language and CHINESE.fullmatch(self.language.strip()):
             return "zh"
         if len(UNSPACED.findall(text)) > 0.1 * len(text):
@@ -104,7 +104,7 @@ class Chrf(SacreMetric, name="chrf"):
 
 
 class ExactMatch(Metric, name="exact_match"):
-    """Predictions that equal their references, spacing aside, from 0 to 100."""
+    """The percentage of predictions that equal their references, ignoring whitespace."""
 
     def statistics(
         self, predictions: Sequence[str], references: Sequence[str]

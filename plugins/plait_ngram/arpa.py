@@ -1,8 +1,4 @@
-"""The n-gram lines of an ARPA file, parsed and written many at a time.
-The ARPA format: a header of counts, then each order's n-grams, one a line.
-Opens an ARPA file as a run.
-Writes an n-gram model as an ARPA file.
-"""
+"""Imports and exports n-gram models in the ARPA format."""
 
 import math
 import re
@@ -27,11 +23,11 @@ from plait_ngram.model import MISSING, ROOT, Ngram, Table
 LN_10 = math.log(10)
 LOG_ZERO = -99
 """How the format writes the logarithm of 0."""
-LINES_AT_ONCE = 1 << 17
+LINES_PER_CHUNK = 1 << 17
 
 
 class Entries(NamedTuple):
-    """N-grams of one order: words [n-grams, order] by number, and natural logarithms."""
+    """N-grams of one order: their word ids [n-grams, order], and natural log-probabilities."""
 
     words: NDArray[np.integer[Any]]
     log_probabilities: NDArray[np.float32]
@@ -39,7 +35,10 @@ class Entries(NamedTuple):
 
 
 def parse(lines: Sequence[str], order: int, known: dict[str, int]) -> Entries:
-    """Unigrams add their words to `known`. A bad line raises ValueError, or KeyError for a word."""
+    """Parse the n-gram lines of one order. Unigrams add their words to `known`.
+
+    Raise ValueError for a malformed line, and KeyError for a word that is not a unigram.
+    """
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -50,8 +49,8 @@ def parse(lines: Sequence[str], order: int, known: dict[str, int]) -> Entries:
     if not np.isin(numbers, (1, 2)).all():
         raise ValueError
 
-    def logs(places: NDArray[np.int32]) -> Any:
-        return fields.take(places).cast(pa.float64()).to_numpy() * LN_10
+    def logs(indices: NDArray[np.int32]) -> Any:
+        return fields.take(indices).cast(pa.float64()).to_numpy() * LN_10
 
     probabilities, backoffs = logs(firsts), np.zeros(len(lines))
     backoffs[numbers == 2] = logs(firsts[numbers == 2] + order + 1)
@@ -66,8 +65,8 @@ def parse(lines: Sequence[str], order: int, known: dict[str, int]) -> Entries:
     return Entries(ids.reshape(-1, order), *np.array([probabilities, backoffs], np.float32))
 
 
-def spell(entries: Entries, spellings: Any, *, backoffs: bool) -> str:
-    """The lines of some entries. `spellings` is an Arrow array of the words, by number."""
+def format_entries(entries: Entries, names: Any, *, backoffs: bool) -> str:
+    """Format entries as ARPA lines. `names` is an Arrow array of the words, indexed by id."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -75,7 +74,7 @@ def spell(entries: Entries, spellings: Any, *, backoffs: bool) -> str:
         exact = np.nan_to_num(logs.astype(np.float64) / LN_10, neginf=LOG_ZERO)
         return pa.array(exact.astype(np.float32)).cast(pa.string())
 
-    grams = pc.binary_join_element_wise(*map(spellings.take, entries.words.T), " ")
+    grams = pc.binary_join_element_wise(*map(names.take, entries.words.T), " ")
     columns = [decimal(entries.log_probabilities), grams]
     columns += [decimal(entries.log_backoffs)] if backoffs else []
     return "\n".join([*pc.binary_join_element_wise(*columns, "\t").to_pylist(), ""])
@@ -84,7 +83,7 @@ def spell(entries: Entries, spellings: Any, *, backoffs: bool) -> str:
 DATA, END = "\\data\\", "\\end\\"
 BOS, EOS, UNK = "<s>", "</s>", "<unk>"
 SIZE = re.compile(r"ngram\s+(\d{1,9})\s*=\s*(\d{1,18})")
-MEND = "Mend it, or write the file again."
+FIX = "Fix it, or write the file again."
 
 
 def heading(order: int) -> str:
@@ -93,18 +92,18 @@ def heading(order: int) -> str:
 
 @dataclass(frozen=True)
 class Section:
-    """One order's n-grams in the file's order, and the number of each one's line."""
+    """One order's n-grams in the file's order, with their line numbers."""
 
     entries: Entries
     lines: NDArray[np.int64]
 
 
-class Reader:
-    """Reads the header at once, and the n-grams on request.
+class ArpaReader:
+    """Reads an ARPA file's header at once, and its n-grams on request.
 
     Attributes:
-        sizes: how many n-grams the header promises, for each order.
-        words: each word's number, which is its place among the unigrams, once those are read.
+        sizes: how many n-grams the header declares, for each order.
+        words: each word's id, which is its index among the unigrams, once those are read.
     """
 
     def __init__(self, file: str) -> None:
@@ -112,10 +111,10 @@ class Reader:
         self.sizes: list[int] = []
         self.words: dict[str, int] = {}
         self._lines = enumerate(read_lines(file), 1)
-        self._number, self._mark = 0, ""  # the last line that was read, and starts with \
+        self._number, self._heading = 0, ""  # the last line read that starts with a backslash
         if not any(line.strip() == DATA for _, line in self._lines):  # after any comment
-            raise PlaitError(f"is no ARPA file, since it has no line {DATA}.", file=file)
-        for number, line in self._up_to_mark():
+            raise PlaitError(f"is not an ARPA file, since it has no {DATA} line.", file=file)
+        for number, line in self._until_heading():
             size, order = SIZE.fullmatch(line), len(self.sizes) + 1
             if not size or int(size[1]) != order:
                 raise self._unexpected(f"`ngram {order}=COUNT`", line, number)
@@ -128,19 +127,19 @@ class Reader:
                     line=number,
                 )
         if not self.sizes:
-            raise self._unexpected("`ngram 1=COUNT`", self._mark, self._number)
+            raise self._unexpected("`ngram 1=COUNT`", self._heading, self._number)
 
     def sections(self) -> Iterator[Section]:
         for order, size in enumerate(self.sizes, 1):
             self._expect(heading(order))
-            lines, pieces = self._up_to_mark(), [self._parse([], order)]
-            while some := list(islice(lines, LINES_AT_ONCE)):
-                pieces.append(self._parse(some, order))
+            lines, pieces = self._until_heading(), [self._parse([], order)]
+            while chunk := list(islice(lines, LINES_PER_CHUNK)):
+                pieces.append(self._parse(chunk, order))
             numbers = np.concatenate([piece.lines for piece in pieces])
             if len(numbers) != size:
                 raise PlaitError(
                     f"the {order}-grams end here after {len(numbers):,}, but the header says "
-                    f"{size:,}. The file is cut short, or was edited.",
+                    f"{size:,}. The file is truncated, or was edited.",
                     file=self.file,
                     line=self._number,
                 )
@@ -151,11 +150,11 @@ class Reader:
     def _parse(self, numbered: list[tuple[int, str]], order: int) -> Section:
         lines = [line for _, line in numbered]
 
-        def attempt(count: int) -> Entries | Exception:
+        def attempt(count_ngrams: int) -> Entries | Exception:
             try:
-                return parse(lines[:count], order, self.words)
-            except (ValueError, KeyError) as fault:
-                return fault
+                return parse(lines[:count_ngrams], order, self.words)
+            except (ValueError, KeyError) as error:
+                return error
 
         if isinstance(entries := attempt(len(lines)), Entries):
             return Section(entries, np.array([number for number, _ in numbered], np.int64))
@@ -164,35 +163,35 @@ class Reader:
         )
         number, line = numbered[first]
         if isinstance(word := attempt(first + 1), KeyError):
-            problem = f"the word {word} is not among the 1-grams. {MEND}"
+            problem = f"the word {word} is not among the 1-grams. {FIX}"
             raise PlaitError(problem, file=self.file, line=number)
-        wanted = f"a log-probability of at most 0, {order} word(s) and perhaps a backoff weight"
-        raise self._unexpected(wanted, line, number)
+        expected = f"a log-probability of at most 0, {order} word(s) and perhaps a backoff weight"
+        raise self._unexpected(expected, line, number)
 
-    def _up_to_mark(self) -> Iterator[tuple[int, str]]:
-        """The lines with text, up to the next heading or the end."""
-        number, self._mark = self._number, ""
+    def _until_heading(self) -> Iterator[tuple[int, str]]:
+        """Yield the non-empty lines up to the next heading, or the end of the file."""
+        number, self._heading = self._number, ""
         for number, line in self._lines:
             if not (line := line.strip(" \t")):
                 continue
             if line[0] == "\\":
-                self._mark = line
+                self._heading = line
                 break
             yield number, line
         self._number = number
 
-    def _expect(self, mark: str) -> None:
-        if self._mark != mark:
-            raise self._unexpected(mark, self._mark, self._number)
+    def _expect(self, expected: str) -> None:
+        if self._heading != expected:
+            raise self._unexpected(expected, self._heading, self._number)
 
-    def _unexpected(self, wanted: str, line: str, number: int) -> PlaitError:
+    def _unexpected(self, expected: str, line: str, number: int) -> PlaitError:
         found = f"`{line[:80]}`" if line else "the end of the file"
-        message = f"expected {wanted}, not {found}. {MEND}"
+        message = f"expected {expected}, not {found}. {FIX}"
         return PlaitError(message, file=self.file, line=number or None)
 
 
-MOST_COMMENT_LINES = 100
-UNLISTED = -100
+MAX_COMMENT_LINES = 100
+DEFAULT_UNK_LOG10 = -100
 """The log10 probability of an unknown word where a file gives none. It is KenLM's choice."""
 
 
@@ -204,9 +203,9 @@ class ArpaImporter(Importer, name="arpa"):
         if not Path(source).is_file():
             return False
         if uncompressed_name(source).lower().endswith(".arpa"):
-            return True  # so that a broken one is told what is wrong with it
+            return True  # so that a malformed file gets a specific error
         try:
-            return DATA in map(str.strip, islice(read_lines(source), MOST_COMMENT_LINES))
+            return DATA in map(str.strip, islice(read_lines(source), MAX_COMMENT_LINES))
         except PlaitError:
             return False
 
@@ -214,26 +213,27 @@ class ArpaImporter(Importer, name="arpa"):
         return {
             "task": "language_model",
             "tokenizer": {"type": "word", "split": "whitespace", "unknown": UNK},
-            "model": {"predictor": {"type": "ngram", "order": len(Reader(self.source).sizes)}},
+            "model": {"predictor": {"type": "ngram", "order": len(ArpaReader(self.source).sizes)}},
             "objectives": [],
             "train": "count",
         }
 
     def prepare(self, run: RunContext) -> None:
-        reader = Reader(self.source)
+        reader = ArpaReader(self.source)
         self._sections = list(reader.sections())
         self._words = list(reader.words)
-        if UNK not in self._words and UNK.upper() in self._words:  # as CMU's toolkit spells it
+        if UNK not in self._words and UNK.upper() in self._words:  # as CMU's toolkit writes it
             self._words[self._words.index(UNK.upper())] = UNK
-        if lacking := [word for word in (BOS, EOS) if word not in self._words]:
+        if missing := [word for word in (BOS, EOS) if word not in self._words]:
             raise PlaitError(
-                f"the 1-grams lack {lacking[0]}, so no sentence can be scored. Add it.",
+                f"the 1-grams lack {missing[0]}, so no sentence can be scored. Add it.",
                 file=self.source,
                 line=min(self._sections[0].lines, default=None),
             )
         if UNK not in self._words:
             notice(
-                f"{self.source} has no {UNK}, so unknown words get the probability 1e{UNLISTED}."
+                f"{self.source} has no {UNK}, so unknown words get the probability "
+                f"1e{DEFAULT_UNK_LOG10}."
             )
         self._ordinary = [word for word in self._words if word not in (BOS, EOS, UNK)]
         run.tokenizers["target"].adopt(self._ordinary)
@@ -244,12 +244,12 @@ class ArpaImporter(Importer, name="arpa"):
         table, vocabulary = model.table, model.vocabulary
         first = vocabulary.size - len(self._ordinary)
         known = {word: id_ for id_, word in enumerate(self._ordinary, first)}
-        controls = {BOS: table.start, EOS: vocabulary.eos, UNK: vocabulary.unk}
-        ids = torch.tensor([controls.get(word, known.get(word)) for word in self._words])
+        special = {BOS: table.start, EOS: vocabulary.eos, UNK: vocabulary.unk}
+        ids = torch.tensor([special.get(word, known.get(word)) for word in self._words])
 
         table.reset()
         every_word = table.key(torch.tensor(ROOT), torch.arange(table.radix))
-        table.extend(every_word, torch.full([table.radix], UNLISTED * LN_10))
+        table.extend(every_word, torch.full([table.radix], DEFAULT_UNK_LOG10 * LN_10))
         while self._sections:
             section = self._sections.pop(0)
             self._add(table, section, ids[torch.from_numpy(section.entries.words)])
@@ -274,12 +274,12 @@ class ArpaImporter(Importer, name="arpa"):
         table.log_probabilities[rows] = torch.from_numpy(section.entries.log_probabilities)[chosen]
         table.log_backoffs[rows] = torch.from_numpy(section.entries.log_backoffs)[chosen]
 
-    def _refuse(self, section: Section, faulty: Tensor, problem: str) -> None:
-        if len(faulty):
-            first = int(faulty.min())
+    def _refuse(self, section: Section, invalid: Tensor, problem: str) -> None:
+        if len(invalid):
+            first = int(invalid.min())
             gram = " ".join(self._words[word] for word in section.entries.words[first])
             raise PlaitError(
-                f"`{gram}` {problem}. {MEND}",
+                f"`{gram}` {problem}. {FIX}",
                 file=self.source,
                 line=int(section.lines[first]),
             )
@@ -293,44 +293,45 @@ class ArpaExporter(Exporter, name="arpa"):
 
         model = run.model.predictor
         if not isinstance(model, Ngram):
-            raise PlaitError("an ARPA file holds n-grams, and this run's model is no `ngram`.")
+            raise PlaitError("an ARPA file holds n-grams, but this run's model is not an `ngram`.")
         if run.recipe.options.combine:
             raise PlaitError("an ARPA file holds one model. Export a run that has no `combine`.")
         table, tokenizer = model.fitted(), run.tokenizers["target"]
-        spellings = _spellings(tokenizer, table)
+        names_by_id = _token_names(tokenizer, table)
         orders = [torch.arange(rows.start, rows.stop) for rows in table.orders()]
-        orders[0] = torch.tensor(list(spellings)) + ROOT + 1
-        names = pa.array([spellings.get(word) for word in range(table.radix)])
+        orders[0] = torch.tensor(list(names_by_id)) + ROOT + 1
+        names = pa.array([names_by_id.get(word) for word in range(table.radix)])
 
         with path.open("w", encoding="utf-8", newline="\n") as file:
             file.write(f"{DATA}\n")
             file.writelines(f"ngram {n}={len(rows)}\n" for n, rows in enumerate(orders, 1))
             for n, rows in enumerate(orders, 1):
                 file.write(f"\n{heading(n)}\n")
-                for some in rows.to(run.device).split(LINES_AT_ONCE):
-                    logs = table.log_probabilities[some], table.log_backoffs[some]
-                    entries = Entries(*(x.cpu().numpy() for x in (table.words(some, n), *logs)))
-                    file.write(spell(entries, names, backoffs=n < len(orders)))
+                for chunk in rows.to(run.device).split(LINES_PER_CHUNK):
+                    logs = table.log_probabilities[chunk], table.log_backoffs[chunk]
+                    entries = Entries(*(x.cpu().numpy() for x in (table.words(chunk, n), *logs)))
+                    file.write(format_entries(entries, names, backoffs=n < len(orders)))
             file.write(f"\n{END}\n")
         if dict(tokenizer.options).get("split") != "whitespace":
             notice(
-                f"The file's words are the pieces of this run's `{tokenizer.name}` tokenizer. "
-                "Whatever reads it needs text in those pieces, with spaces between them."
+                f"The file's words are the tokens of this run's `{tokenizer.name}` tokenizer. A "
+                "program that reads it needs text split into those tokens, with spaces between "
+                "them."
             )
 
 
-def _spellings(tokenizer: Tokenizer, table: Table) -> dict[int, str]:
-    """The words to list, by id."""
+def _token_names(tokenizer: Tokenizer, table: Table) -> dict[int, str]:
+    """Return the words to write, by id, and check that the format can hold them."""
     ids = table.predicted.nonzero()[:, 0].tolist()
-    spellings = {table.start: BOS} | dict(zip(ids, tokenizer.pieces(ids), strict=True))
-    spellings[tokenizer.vocabulary.eos] = EOS
+    names = {table.start: BOS} | dict(zip(ids, tokenizer.pieces(ids), strict=True))
+    names[tokenizer.vocabulary.eos] = EOS
     if tokenizer.vocabulary.unk is not None:
-        spellings[tokenizer.vocabulary.unk] = UNK
-    for word, times in Counter(spellings.values()).items():
+        names[tokenizer.vocabulary.unk] = UNK
+    for word, times in Counter(names.values()).items():
         if times > 1 or word.encode().split() != [word.encode()]:
-            mend = f"Set `tokenizer.unknown: {UNK}`" if word == UNK else "Take it out of the text"
+            fix = f"Set `tokenizer.unknown: {UNK}`" if word == UNK else "Take it out of the text"
             raise PlaitError(
                 f"an ARPA file cannot hold the token {word!r}, which it would take for "
-                f"{'another' if times > 1 else 'a separator'}. {mend}, and train again."
+                f"{'another' if times > 1 else 'a separator'}. {fix}, and train again."
             )
-    return spellings
+    return names

@@ -1,9 +1,4 @@
-"""Counts the n-grams of every order by sorting arrays.
-What every way of smoothing counts has in common.
-No smoothing.
-Additive smoothing.
-Interpolated modified Kneser-Ney smoothing.
-"""
+"""N-gram counting, and the smoothing methods that turn counts into probabilities."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -23,15 +18,15 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Counts:
-    """The distinct n-grams of one order, sorted. Each array has one entry an n-gram.
+    """The distinct n-grams of one order, sorted. Each array has one entry for each n-gram.
 
     Attributes:
         order: the n.
         words: its last word.
-        contexts, suffixes: its place in the order below, less its last word and less its first.
-        occurrences: how often it occurs. Every word is a unigram, even one that never does.
-        predecessors: how many different words come before it. That is 0 in the highest order and
-            at the start of a sentence, where the n-gram is as long as the model can use.
+        contexts, suffixes: the index, in the order below, of it without its last or first word.
+        occurrences: its count. Every word is a unigram, even one that never occurs.
+        predecessors: its continuation count, the number of distinct words that precede it. This is
+            0 in the highest order and at the start of a sentence, where no longer n-gram exists.
     """
 
     order: int
@@ -42,26 +37,26 @@ class Counts:
     predecessors: Integers
 
     @cached_property
-    def longest(self) -> Integers:
-        """`occurrences`, but 0 for the n-grams that a model only reaches by backing off."""
+    def top_order_counts(self) -> Integers:
+        """Return `occurrences`, with 0 for the n-grams that are reached only by backing off."""
         return np.where(self.predecessors, 0, self.occurrences)
 
     def by_context(self, values: Integers | Floats) -> Floats:
-        """For each n-gram, the sum of `values` over those that share its context."""
+        """Return, for each n-gram, the sum of `values` over the n-grams that share its context."""
         return np.bincount(self.contexts, values)[self.contexts].astype(np.float64, copy=False)
 
 
 def join(lines: Iterable[Sequence[int]], start: int, end: int) -> Integers:
-    """One array of the lines, each between `start` and `end`."""
+    """Concatenate the lines into one array, each between `start` and `end`."""
     framed = ((start, *line, end) for line in lines)
     return np.fromiter(chain.from_iterable(framed), np.int64)
 
 
-def count(text: Integers, start: int, order: int) -> Iterator[Counts]:
-    """Each order's n-grams in what `join` gave, from the unigrams up. `start` is the highest id.
+def count_ngrams(text: Integers, start: int, order: int) -> Iterator[Counts]:
+    """Yield the counts of each order, from the unigrams up, for a text that `join` returned.
 
-    An n-gram is known by one number: its context's place in the order below, and its last word.
-    So each order costs one sort of integers, however high it is.
+    `start` is the highest id. An n-gram's key is one integer, made of its context's index in the
+    order below and its last word, so each order costs a single integer sort.
     """
     radix = start + 1
     occurrences = np.bincount(text, minlength=radix)
@@ -69,10 +64,10 @@ def count(text: Integers, start: int, order: int) -> Iterator[Counts]:
     none = np.zeros(radix, np.int64)
     lower = Counts(1, np.arange(radix), none, none, occurrences, none)
 
-    # Narrow types, since these two are read at random.
+    # These two are accessed at random, so narrow types save cache misses.
     text = text.astype(np.min_scalar_type(radix))
-    places = text.astype(np.min_scalar_type(radix + len(text)))  # of the n-gram that ends there
-    # Every occurrence of an n-gram in the order below: where it ends, and its place.
+    indices = text.astype(np.min_scalar_type(radix + len(text)))  # of the n-gram that ends there
+    # Every occurrence of an n-gram in the order below: where it ends, and its index.
     ends, below = np.arange(len(text)), text.astype(np.int64)
     for n in range(2, order + 1):
         ends += 1
@@ -85,26 +80,27 @@ def count(text: Integers, start: int, order: int) -> Iterator[Counts]:
         new[1:] = keys[1:] != keys[:-1]
         firsts = np.flatnonzero(new)
 
-        suffixes = places[ends[firsts]].astype(np.int64)
+        suffixes = indices[ends[firsts]].astype(np.int64)
         yield replace(lower, predecessors=np.bincount(suffixes, minlength=len(lower.words)))
 
         contexts, words = np.divmod(keys[firsts], radix)
         occurrences = np.diff(firsts, append=len(keys))
         lower = Counts(n, words, contexts, suffixes, occurrences, np.zeros(len(words), np.int64))
         new[:1] = False
-        places[ends] = below = new.cumsum()
+        indices[ends] = below = new.cumsum()
     yield lower
 
 
 class Smoothing(Part, kind="smoothing"):
-    """Gives the terms of p(w | h) = share(h w) + rest(h) · p(w | h less its first word).
+    """Computes the terms of p(w | h) = α(h w) + γ(h) · p(w | h without its first word).
 
-    Below the unigrams lies the uniform distribution. rest(h) is whatever the shares leave of 1.
+    α is the discounted probability, and γ the interpolation weight, 1 - Σ α(h v) over words v. The
+    order below the unigrams is the uniform distribution.
     """
 
     @abstractmethod
     def split(self, counts: Counts, words: int) -> tuple[Floats, Floats]:
-        """Each n-gram's share, and its context's rest, given that `words` can be predicted."""
+        """Return each n-gram's α and its context's γ, for a vocabulary of `words` words."""
 
 
 class MaximumLikelihood(Smoothing, name="maximum_likelihood"):
@@ -114,8 +110,8 @@ class MaximumLikelihood(Smoothing, name="maximum_likelihood"):
     """
 
     def split(self, counts: Counts, words: int) -> tuple[Floats, Floats]:
-        shares = counts.occurrences / counts.by_context(counts.occurrences)
-        return shares, np.zeros_like(shares)
+        probabilities = counts.occurrences / counts.by_context(counts.occurrences)
+        return probabilities, np.zeros_like(probabilities)
 
 
 class AddK(Smoothing, name="add_k"):
@@ -130,27 +126,27 @@ class AddK(Smoothing, name="add_k"):
     options: Options
 
     def split(self, counts: Counts, words: int) -> tuple[Floats, Floats]:
-        # Orders that are backed off to count nothing, so they pass the uniform distribution up.
-        seen, added = counts.longest, self.options.k * words
-        totals = counts.by_context(seen) + added
-        return seen / totals, added / totals
+        # Lower orders get no counts, so backing off gives the uniform distribution.
+        observed, added = counts.top_order_counts, self.options.k * words
+        totals = counts.by_context(observed) + added
+        return observed / totals, added / totals
 
 
-FALLBACK = (0.5, 1.0, 1.5)
+FALLBACK_DISCOUNTS = (0.5, 1.0, 1.5)
 """The discounts of KenLM's --discount_fallback."""
 
 
 class KneserNey(Smoothing, name="kneser_ney"):
     """Interpolated modified Kneser-Ney (Chen and Goodman 1998), as KenLM estimates it.
 
-    share(h w) = (a(h w) - D(a(h w))) / Σ_v a(h v). The adjusted count a is the number of different
+    α(h w) = (a(h w) - D(a(h w))) / Σ_v a(h v). The adjusted count a is the number of different
     words before the n-gram, or its plain count where none can be seen. Each order has its own
     D(k) = k - (k + 1) Y n(k + 1) / n(k) for k = 1, 2 and 3 or more, where n(k) n-grams have a = k
     and Y = n(1) / (n(1) + 2 n(2)).
     """
 
     def split(self, counts: Counts, words: int) -> tuple[Floats, Floats]:
-        adjusted = counts.predecessors + counts.longest
+        adjusted = counts.predecessors + counts.top_order_counts
         discounts = np.array([0, *_discounts(adjusted, counts.order)])[adjusted.clip(max=3)]
         totals = counts.by_context(adjusted)
         return (adjusted - discounts) / totals, counts.by_context(discounts) / totals
@@ -165,6 +161,6 @@ def _discounts(adjusted: Integers, order: int) -> tuple[float, ...]:
             return discounts
     notice(
         f"The {order}-grams are too few or too regular for Kneser-Ney's estimates, so they get "
-        f"the fallback discounts {FALLBACK}."
+        f"the fallback discounts {FALLBACK_DISCOUNTS}."
     )
-    return FALLBACK
+    return FALLBACK_DISCOUNTS

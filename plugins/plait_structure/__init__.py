@@ -1,4 +1,4 @@
-"""Tasks that find structure in a text: tags, trees and answers."""
+"""Tagging, dependency parsing and extractive question answering."""
 
 from plait import hookimpl
 from plait.interfaces import Part

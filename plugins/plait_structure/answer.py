@@ -1,7 +1,7 @@
 """Extractive question answering."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -10,22 +10,29 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model, PlaitError
-from plait.data import in_batches
-from plait.interfaces import Assessment, Example, Row, RunContext, Task, option
-from plait_structure.answers import answers_of, compare, detect_languages
-from plait_structure.encoding import Passage, PassageReader, require_forward
+from plait.interfaces import (
+    Assessment,
+    Batch,
+    Example,
+    Row,
+    RunContext,
+    Task,
+    option,
+)
+from plait_structure.answers import compare, detect_languages, gold_answers
+from plait_structure.encoding import Passage, PassageEncoder, require_forward
 from plait_structure.entities import percent
 from plait_structure.objectives import log_probabilities
-from plait_structure.splitting import widened
+from plait_structure.splitting import expand_to_words
 
 Candidate = tuple[float, int, int]
-"""A log-probability, and the start and end of a slice of the context."""
+"""A log-probability, with the start and end character offsets of a span of the context."""
 
-NOWHERE = [0, 0]
+NO_ANSWER = [0, 0]
 
 
 class Answer(Task, name="answer"):
-    """The slice of a context that answers a question (Rajpurkar et al. 2016; Devlin et al. 2019).
+    """Extracts the span that answers a question (Rajpurkar et al. 2016; Devlin et al. 2019).
 
     An input is a question, a tab and the context, which is read in overlapping windows.
     """
@@ -37,10 +44,12 @@ class Answer(Task, name="answer"):
 
     class Options(Task.Options):
         window: int = option(
-            384, "Tokens read at once, with the question; at most the model's limit.", ge=8
+            384, "Tokens in a window, including the question. Capped at the model's limit.", ge=8
         )
         overlap: int = option(
-            128, "Tokens that a window shares with the next; at most half of its context.", ge=0
+            128,
+            "Tokens that consecutive windows share. Capped at half of a window's context.",
+            ge=0,
         )
         max_answer: int = option(30, "The most tokens in an answer.", ge=1)
         abstain: bool = option(False, "Allow no answer, and train on questions that have none.")
@@ -49,8 +58,8 @@ class Answer(Task, name="answer"):
         )
         scoring: Literal["auto", "squad", "mlqa"] = option(
             "auto",
-            "Whose normalisation answers are compared by: SQuAD's, which is for English, or "
-            "MLQA's, in the context's language. `auto` takes SQuAD's for English only.",
+            "The normalisation for comparing answers: SQuAD's, which is for English, or MLQA's, "
+            "for the context's language. `auto` uses SQuAD's for English only.",
         )
 
     options: Options
@@ -68,7 +77,7 @@ class Answer(Task, name="answer"):
 
     def check_row(self, row: Row) -> None:
         self._check_length(len(row["question"]) + len(row["context"]))
-        answers_of(row)
+        gold_answers(row)
 
     def check_input(self, text: str) -> None:
         if text.strip() and "\t" not in text:
@@ -86,18 +95,18 @@ class Answer(Task, name="answer"):
     ) -> list[Example | str]:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
         examples: list[Example | str] = []
-        for row, own in zip(rows, self._reader(run).passages(questions, contexts), strict=True):
-            gold = answers_of(row)
-            slices = [(start, start + len(text)) for text, start in gold if start is not None]
-            spans = [each.tokens_of(*slices[0]) if slices else None for each in own]
+        for row, own in zip(rows, self._encoder(run).passages(questions, contexts), strict=True):
+            gold = gold_answers(row)
+            char_spans = [(start, start + len(text)) for text, start in gold if start is not None]
+            spans = [each.tokens_of(*char_spans[0]) if char_spans else None for each in own]
             if training and not gold and not self.options.abstain:
                 examples.append("no answer (`task.abstain` keeps them)")
             elif training and gold and not any(spans):
-                fault = "no window holds whole" if slices else "is not in the context"
-                examples.append(f"an answer that {fault}")
+                reason = "fits in no window" if char_spans else "is not in the context"
+                examples.append(f"an answer that {reason}")
             else:
                 pairs = zip(own, spans, strict=True)
-                examples += [each.example | {"span": span or NOWHERE} for each, span in pairs]
+                examples += [each.example | {"span": span or NO_ANSWER} for each, span in pairs]
         return examples
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
@@ -116,7 +125,7 @@ class Answer(Task, name="answer"):
         records, scores = [], []
         languages = self._scoring_languages(contexts)
         for row, output, language in zip(rows, outputs, languages, strict=True):
-            reference = " | ".join(dict.fromkeys(each.text for each in answers_of(row)))
+            reference = " | ".join(dict.fromkeys(each.text for each in gold_answers(row)))
             records.append({"input": self.line(row), "reference": reference, "output": output})
             scores.append(compare(output, row, language))
         counts = {name: np.array([(own[name], 1.0) for own in scores]) for name in self.metrics}
@@ -130,7 +139,7 @@ class Answer(Task, name="answer"):
         if characters > (limit := self.options.max_characters):
             raise PlaitError(
                 f"the question and its context have {characters:,} characters, over the limit of "
-                f"{limit:,}. Divide the context, or raise `task.max_characters`."
+                f"{limit:,}. Split the context, or raise `task.max_characters`."
             )
 
     def _scoring_languages(self, contexts: list[str]) -> Sequence[str | None]:
@@ -144,14 +153,14 @@ class Answer(Task, name="answer"):
         english = "en" if self.options.scoring == "mlqa" else None
         return [english if language == "en" else language for language in languages]
 
-    def _reader(self, run: RunContext) -> PassageReader:
-        return PassageReader(run, self.options.window, self.options.overlap)
+    def _encoder(self, run: RunContext) -> PassageEncoder:
+        return PassageEncoder(run, self.options.window, self.options.overlap)
 
     def _answer(
         self, run: RunContext, questions: list[str], contexts: list[str]
     ) -> list[dict[str, Any]]:
-        reader = self._reader(run)
-        passages = reader.passages(questions, contexts)
+        encoder = self._encoder(run)
+        passages = encoder.passages(questions, contexts)
         examples = {
             (number, place): passage.example
             for number, own in enumerate(passages)
@@ -160,11 +169,20 @@ class Answer(Task, name="answer"):
         }
         spans: list[list[Candidate]] = [[] for _ in questions]
         nothing: list[list[Candidate]] = [[] for _ in questions]
-        for keys, batch in in_batches(examples, reader.batch_tokens, run.device):
-            ends = log_probabilities(run.model.heads["span"], reader.states(batch), batch).cpu()
-            for (number, place), own in zip(keys, ends, strict=True):
-                spans[number].append(self._best(own, passages[number][place], contexts[number]))
-                nothing[number].append((float(own[0].sum()), 0, 0))
+
+        def answer_batch(
+            keys: list[tuple[int, int]], batch: Batch
+        ) -> Iterator[tuple[Candidate, Candidate]]:
+            """Yield each window's best span, and its candidate for giving no answer."""
+            states = encoder.forward(batch).states
+            log_probs = log_probabilities(run.model.heads["span"], states, batch).cpu()
+            for (number, window), row in zip(keys, log_probs, strict=True):
+                best = self._best(row, passages[number][window], contexts[number])
+                yield best, (float(row[0].sum()), 0, 0)
+
+        for (number, _), (best, null) in encoder.map_batches(answer_batch, examples).items():
+            spans[number].append(best)
+            nothing[number].append(null)
         records = []
         for context, found, empty in zip(contexts, spans, nothing, strict=True):
             if self.options.abstain and empty:  # every window must be sure that it has no answer
@@ -172,20 +190,22 @@ class Answer(Task, name="answer"):
             records.append(_record(context, *max(found, default=(-math.inf, 0, 0))))
         return records
 
-    def _best(self, ends: Tensor, passage: Passage, context: str) -> Candidate:
-        """The likeliest span in one window, from `log_probabilities` [S, 2]."""
+    def _best(self, log_probs: Tensor, passage: Passage, context: str) -> Candidate:
+        """Return the most likely span in one window, given its `log_probs` [S, 2]."""
         blank = torch.tensor([not context[start:end].strip() for start, end in passage.spans])
-        own = ends[passage.offset : passage.offset + len(blank)]
+        own = log_probs[passage.offset : passage.offset + len(blank)]
         starts, stops = own.masked_fill(blank.unsqueeze(1), -torch.inf).unbind(1)
-        longest = min(self.options.max_answer, len(blank))
-        later = nn.functional.pad(stops, (0, longest - 1), value=-torch.inf).unfold(0, longest, 1)
-        totals = starts.unsqueeze(1) + later
-        first, extra = divmod(int(totals.argmax()), longest)
+        max_tokens = min(self.options.max_answer, len(blank))
+        end_scores = nn.functional.pad(stops, (0, max_tokens - 1), value=-torch.inf).unfold(
+            0, max_tokens, 1
+        )
+        totals = starts.unsqueeze(1) + end_scores
+        first, extra = divmod(int(totals.argmax()), max_tokens)
         return float(totals[first, extra]), passage.spans[first][0], passage.spans[first + extra][1]
 
 
 def _record(context: str, log_probability: float, start: int, end: int) -> dict[str, Any]:
-    start, end = widened(context, start, end)  # a token may be a piece of a word
+    start, end = expand_to_words(context, start, end)  # a token may be a piece of a word
     answer = context[start:end]
     output = " ".join(answer.splitlines())  # an answer is printed as one line
     score = math.exp(log_probability)

@@ -1,6 +1,4 @@
-"""A question's true answers: how a row holds them, and how they are compared with a model's.
-Tells which language a context is in, as far as the scoring of answers depends on it.
-"""
+"""Gold answers for question answering, and their scoring by the rules of SQuAD and MLQA."""
 
 import json
 import re
@@ -21,14 +19,14 @@ ARTICLES = {
     "vi": r"\b(?:cái|chiếc|của|là|những)\b",
     "ar": "ال",  # MLQA removes these two letters wherever they stand, even inside a word
 }
-DAMAGED = re.compile(r"""\s*[\[{]+['"]""")
+TRUNCATED_JSON = re.compile(r"""\s*[\[{]+['"]""")
 CHINESE_TOKEN = re.compile(r"[\u4e00-\u9fa5]|[^\s\u4e00-\u9fa5]+")
 
 
 class Gold(NamedTuple):
     text: str
     start: int | None
-    """Where it stands in the context, or None if it is not there."""
+    """The answer's character offset in the context, or None if it does not occur there."""
 
 
 def pack_answers(answers: Iterable[tuple[str, int]]) -> str:
@@ -36,7 +34,7 @@ def pack_answers(answers: Iterable[tuple[str, int]]) -> str:
     return json.dumps(listed, ensure_ascii=False)
 
 
-def answers_of(row: Row) -> list[Gold]:
+def gold_answers(row: Row) -> list[Gold]:
     """Return a row's answers. The cell holds JSON or, as in a table, the text of one answer."""
     cell, context = row["answers"], row["context"]
     try:
@@ -44,9 +42,9 @@ def answers_of(row: Row) -> list[Gold]:
     except (ValueError, RecursionError):
         parsed = None
     try:
-        if parsed is None and DAMAGED.match(cell) and cell not in context:
-            raise ValueError("a list or a dict is cut short")
-        listed = _listed(parsed) if isinstance(parsed, list | dict) else [(cell, None)]
+        if parsed is None and TRUNCATED_JSON.match(cell) and cell not in context:
+            raise ValueError("a truncated list or dict")
+        listed = _answer_pairs(parsed) if isinstance(parsed, list | dict) else [(cell, None)]
         given = [(text, _start(context, text, start)) for text, start in listed]
     except (ValueError, TypeError, KeyError, OverflowError) as error:
         raise PlaitError(
@@ -58,11 +56,11 @@ def answers_of(row: Row) -> list[Gold]:
     ]
 
 
-def _listed(answers: list[Any] | dict[str, Any]) -> list[tuple[str, Any]]:
+def _answer_pairs(answers: list[Any] | dict[str, Any]) -> list[tuple[str, Any]]:
     """Return each answer's text and any offset, from SQuAD's list or the Hub's dict of lists."""
     if isinstance(answers, list):
         items = (each if isinstance(each, dict) else {"text": [each]} for each in answers)
-        return [pair for item in items for pair in _listed(item)]
+        return [pair for item in items for pair in _answer_pairs(item)]
     texts, starts = (
         value if isinstance(value, list) else [] if value is None else [value]
         for value in (answers["text"], answers.get("answer_start"))
@@ -74,17 +72,19 @@ def _listed(answers: list[Any] | dict[str, Any]) -> list[tuple[str, Any]]:
 
 
 def _start(context: str, text: str, given: Any) -> int:
-    """Without an offset, an answer is looked for as a whole word."""
+    """Return the given offset, or else the answer's first occurrence as a whole word."""
     if given is not None:
         return max(int(float(given)), 0)
     whole = re.search(rf"(?<!\w){re.escape(text.strip())}(?!\w)", context)
     return whole.start() if whole else 0
 
 
-def locate(context: str, text: str, near: int) -> int | None:
-    """The start of the occurrence nearest to `near`, since offsets are often a little out."""
-    starts = context.find(text, near), context.rfind(text, 0, near + len(text))
-    return min((each for each in starts if each >= 0), key=lambda at: abs(at - near), default=None)
+def locate(context: str, text: str, offset: int) -> int | None:
+    """Return the start of the occurrence nearest to `offset`, which is often slightly wrong."""
+    starts = context.find(text, offset), context.rfind(text, 0, offset + len(text))
+    return min(
+        (each for each in starts if each >= 0), key=lambda at: abs(at - offset), default=None
+    )
 
 
 def normalize(answer: str, language: str | None) -> list[str]:
@@ -98,19 +98,22 @@ def normalize(answer: str, language: str | None) -> list[str]:
 
 
 def compare(found: str, row: Row, language: str | None) -> dict[str, float]:
-    """Return exact match and F1 from 0 to 1, each against the true answer that suits it best."""
-    ours = normalize(found, language)
-    gold = [normalize(each.text, language) for each in answers_of(row)]
-    if language is None:  # SQuAD 2.0's script ignores an answer of which nothing is left
+    """Return exact match and F1, from 0 to 1, each the maximum over the gold answers."""
+    predicted = normalize(found, language)
+    gold = [normalize(each.text, language) for each in gold_answers(row)]
+    if language is None:  # SQuAD 2.0's script ignores an answer that normalizes to nothing
         gold = [tokens for tokens in gold if tokens]
     if not gold:
-        return dict.fromkeys(("f1", "exact_match"), float(not ours))
-    return {"f1": max(_f1(ours, each) for each in gold), "exact_match": float(ours in gold)}
+        return dict.fromkeys(("f1", "exact_match"), float(not predicted))
+    return {
+        "f1": max(_f1(predicted, each) for each in gold),
+        "exact_match": float(predicted in gold),
+    }
 
 
-def _f1(ours: list[str], theirs: list[str]) -> float:
-    shared = (Counter(ours) & Counter(theirs)).total()
-    return 2 * shared / (len(ours) + len(theirs)) if shared else 0.0
+def _f1(predicted: list[str], reference: list[str]) -> float:
+    shared = (Counter(predicted) & Counter(reference)).total()
+    return 2 * shared / (len(predicted) + len(reference)) if shared else 0.0
 
 
 OTHER = "other"
@@ -128,19 +131,19 @@ COMMON_WORDS = {
     "tr": "ve bir bu ile için olarak olan daha",
     "ca": "el els amb és per del al una les",
 }
-"""French and those after it are listed only so that they are not taken for the first four."""
+"""French and the languages after it are listed only to avoid mistaking them for the first four."""
 VOCABULARIES = {language: frozenset(words.split()) for language, words in COMMON_WORDS.items()}
-PREVAILING_SHARE = 0.9
+MAJORITY_SHARE = 0.9
 
 
 def detect_languages(contexts: Sequence[str]) -> list[str]:
-    """Return a code for each context. A language that prevails among them is taken for all."""
+    """Return each context's language code. If nearly all have one language, all get it."""
     found = {context: _detect(context) for context in dict.fromkeys(contexts)}
     votes = Counter(filter(None, found.values())) or Counter(["en"])
-    [(commonest, count)] = votes.most_common(1)
-    if count >= PREVAILING_SHARE * votes.total():
-        return [commonest] * len(contexts)
-    return [found[context] or commonest for context in contexts]
+    [(majority, count)] = votes.most_common(1)
+    if count >= MAJORITY_SHARE * votes.total():
+        return [majority] * len(contexts)
+    return [found[context] or majority for context in contexts]
 
 
 def _detect(context: str) -> str | None:

@@ -1,7 +1,4 @@
-"""Entities, and the schemes that write them as tags.
-Converts entities given by character offsets, as doccano exports them, to tagged words.
-Accuracy and F1, from counts that are kept by sentence.
-"""
+"""Entities: their tagging schemes, their character offsets, and entity-level F1."""
 
 import json
 import re
@@ -19,7 +16,7 @@ from plait_structure.splitting import Rule, find_words
 
 OUTSIDE = ("O", "o")
 SAME_ROLE = {"M": "I", "L": "E", "U": "S"}
-"""BMES and BILOU are BIOES in other letters."""
+"""BMES and BILOU are BIOES with other letters."""
 STANDARD = re.compile(r"(?P<role>[BIMELSU])(?:[-_](?P<type>.+))?")
 PREFIX = re.compile(r"(?P<role>[BIMELSU])(?:[-_:.](?P<type>.+))?", re.IGNORECASE)
 SUFFIX = re.compile(r"(?:(?P<type>.+)[-_:.])?(?P<role>[BIMELSU])", re.IGNORECASE)
@@ -32,7 +29,7 @@ class Entity(NamedTuple):
 
 
 class Scheme:
-    """How a set of labels marks entities. It reads tags in any notation, and writes its own.
+    """A tagging scheme, inferred from labels. It reads any notation, and writes its own.
 
     A tag has a role (B begins an entity, I is inside one, E ends one, and S is one by itself) and
     a type. The role stands before the type (`B-PER`), after it (`PER-B`) or nowhere (`PER`).
@@ -55,7 +52,7 @@ class Scheme:
 
     @property
     def is_standard(self) -> bool:
-        """Whether the labels are written as B-PER is."""
+        """Whether the labels use the standard notation, such as B-PER."""
         return self.pattern is STANDARD and self.attribute is None
 
     @property
@@ -72,13 +69,13 @@ class Scheme:
         """Read IO, IOB1, IOB2 and BIOES alike. As in conlleval, a stray I- begins an entity."""
         entities: list[Entity] = []
         open_type = None
-        for place, tag in enumerate(tags):
+        for index, tag in enumerate(tags):
             if not (parts := self.parse(tag)):
                 open_type = None
                 continue
             role, kind = parts
-            start = entities.pop().start if role in "IE" and kind == open_type else place
-            entities.append(Entity(kind, start, place + 1))
+            start = entities.pop().start if role in "IE" and kind == open_type else index
+            entities.append(Entity(kind, start, index + 1))
             open_type = kind if role in "BI" else None
         return entities
 
@@ -220,10 +217,10 @@ def tag_spans(row: Row, rule: Rule) -> tuple[list[str], list[str]]:
     text, spans = row["words"], _checked_spans(row)
     words = find_words(text, rule)
     for before, after in pairwise(spans):
-        place = bisect_right(words, after.start, key=lambda word: word[1])
-        if place < len(words) and words[place][0] < before.stop:
-            start, end = words[place]
-            words[place : place + 1] = [(start, after.start), (after.start, end)]
+        index = bisect_right(words, after.start, key=lambda word: word[1])
+        if index < len(words) and words[index][0] < before.stop:
+            start, end = words[index]
+            words[index : index + 1] = [(start, after.start), (after.start, end)]
     starts, ends = [start for start, _ in words], [end for _, end in words]
     entities = []
     for kind, start, stop in spans:
@@ -259,35 +256,35 @@ def percent(part: float, whole: float) -> float:
     return float(100 * part / whole) if whole else 0.0
 
 
-def matches(found: Sequence[Sequence[object]], gold: Sequence[Sequence[object]]) -> Counts:
-    """For each sentence: the words that are right, and all its words."""
+def match_counts(found: Sequence[Sequence[object]], gold: Sequence[Sequence[object]]) -> Counts:
+    """Return, for each sentence, the number of correct words and the number of words."""
     pairs = (list(zip(*each, strict=True)) for each in zip(found, gold, strict=True))
     return np.array([(sum(a == b for a, b in own), len(own)) for own in pairs], float)
 
 
-def overlaps(
+def entity_counts(
     found: Sequence[Sequence[Entity]], gold: Sequence[Sequence[Entity]]
 ) -> tuple[Counts, dict[str, Any]]:
-    """For each sentence: the entities that are right, found and gold. And figures by type."""
+    """Return each sentence's correct, predicted and gold entity counts, and metrics by type."""
     types = sorted({entity.type for entities in (*found, *gold) for entity in entities})
     numbers = {kind: number for number, kind in enumerate(types)}
     counts, by_type = np.zeros((len(gold), 3)), np.zeros((len(types), 3))
-    for row, ours, theirs in zip(counts, map(set, found), map(set, gold), strict=True):
-        for column, entities in enumerate((ours & theirs, ours, theirs)):
+    for row, predicted, expected in zip(counts, map(set, found), map(set, gold), strict=True):
+        for column, entities in enumerate((predicted & expected, predicted, expected)):
             row[column] = len(entities)
             for entity in entities:
                 by_type[numbers[entity.type], column] += 1
     return counts, {
-        kind: shares(own) | {"f1": f1(own), "support": int(own[2])}
+        kind: precision_recall(own) | {"f1": f1(own), "support": int(own[2])}
         for kind, own in zip(types, by_type, strict=True)
     }
 
 
 def f1(totals: Counts) -> float:
-    right, found, gold = totals
-    return percent(2 * right, found + gold)
+    correct, found, gold = totals
+    return percent(2 * correct, found + gold)
 
 
-def shares(totals: Counts) -> dict[str, float]:
-    right, found, gold = totals
-    return {"precision": percent(right, found), "recall": percent(right, gold)}
+def precision_recall(totals: Counts) -> dict[str, float]:
+    correct, found, gold = totals
+    return {"precision": percent(correct, found), "recall": percent(correct, gold)}

@@ -1,8 +1,4 @@
-"""What the formats of annotated text share.
-The columns of the CoNLL shared tasks.
-CoNLL-U, the format of Universal Dependencies.
-SQuAD's JSON.
-"""
+"""Formats for annotated text: CoNLL columns, CoNLL-U and SQuAD's JSON."""
 
 import json
 import re
@@ -24,10 +20,10 @@ Line = tuple[int, str]
 
 
 class Annotated(Format):
-    """One file, which can fill the fields that `holds` names."""
+    """A format that reads one file, and can fill the fields listed in `provides`."""
 
     has_documents = True
-    holds: ClassVar[tuple[str, ...]]
+    provides: ClassVar[tuple[str, ...]]
 
     class Options(Format.Options):
         path: File = option(..., "The file.")
@@ -39,15 +35,15 @@ class Annotated(Format):
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        if lacking := [field for field in fields if field not in (*self.holds, "document")]:
+        if missing := [field for field in fields if field not in (*self.provides, "document")]:
             raise options.refuse(
                 None,
-                f"{self.name} files hold {', '.join(self.holds)}, but the task reads "
-                f"{', '.join(lacking)}. Use another format, or another task.",
+                f"{self.name} files hold {', '.join(self.provides)}, but the task reads "
+                f"{', '.join(missing)}. Use another format, or another task.",
             )
 
     def blocks(self) -> Iterator[list[Line]]:
-        """Each run of lines between blank ones."""
+        """Yield each run of non-blank lines."""
         block: list[Line] = []
         for number, line in enumerate(read_lines(self.options.path, self.options.encoding), 1):
             if line.strip():
@@ -58,28 +54,32 @@ class Annotated(Format):
         if block:
             yield block
 
-    def fault(self, message: str, line: int | None = None) -> PlaitError:
+    def error_at(self, message: str, line: int | None = None) -> PlaitError:
         return PlaitError(message, file=self.options.path, line=line)
 
 
 COMMENT = re.compile(
     r"# (?:\w[\w. -]* = |\w+=\S|\w+: |id \S*\d|newdoc\b|newpar\b)|#(?:begin|end) document\b"
 )
-"""Comments that are known by their form. Others are known by their columns."""
+"""Matches the comments that have a known form. Others are recognised by their columns."""
 NEW_DOCUMENT = re.compile(r"# newdoc\b|#begin document\b")
 
 
 class Conll(Annotated, name="conll"):
-    """A word a line with its tags in columns, and a blank line after each sentence.
+    """CoNLL columns: one word and its tags on each line, and a blank line after a sentence.
 
     A line that holds a tab is split on tabs, and any other on spaces.
     """
 
-    holds = ("words", "tags")
+    provides = ("words", "tags")
 
     class Options(Annotated.Options):
-        words: int | None = option(None, "The words' column, from 1. The first if not set.", ge=1)
-        tags: int | None = option(None, "The tags' column, from 1. The last if not set.", ge=1)
+        words: int | None = option(
+            None, "The words' column, counted from 1. Defaults to the first.", ge=1
+        )
+        tags: int | None = option(
+            None, "The tags' column, counted from 1. Defaults to the last.", ge=1
+        )
         classes: list[str] | None = option(
             None, "The names of the tags 0, 1, 2 and so on, in that order.", min_length=2
         )
@@ -99,14 +99,14 @@ class Conll(Annotated, name="conll"):
                 width, columns = len(table[0]), self._columns(table[0], lines[0][0])
             for (number, line), cells in zip(lines, table, strict=True):
                 if len(cells) != width:
-                    raise self.fault(
+                    raise self.error_at(
                         f"{line!r:.60} has {len(cells)} column(s), and the first word's line has "
                         f"{width}. Give every word the same columns; if a word holds a space, put "
                         "tabs between them.",
                         number,
                     )
             if not self.options.words and width > 2 and _is_numbered(table):
-                raise self.fault(
+                raise self.error_at(
                     "the first column numbers the words. Use `type: conllu`, or set `words` and "
                     "`tags` to their columns' numbers.",
                     lines[0][0],
@@ -123,7 +123,7 @@ class Conll(Annotated, name="conll"):
         if tag in classes:
             return tag
         if not re.fullmatch(r"\d{1,9}", tag) or int(tag) >= len(classes):
-            raise self.fault(
+            raise self.error_at(
                 f"has the tag {tag!r:.60}, but `classes` names the numbers from 0 to "
                 f"{len(classes) - 1}. Correct one or the other.",
                 line,
@@ -139,8 +139,10 @@ class Conll(Annotated, name="conll"):
             document += any(NEW_DOCUMENT.match(line) for _, line in block)
             last_cells = {_cells(line)[-1] for _, line in block if not line.startswith("#")}
             lines = dropwhile(partial(self._is_comment, typical, last_cells), block)
-            for parts, group in groupby(lines, lambda line: "-DOCSTART-" in line[1].split()[:2]):
-                if parts:
+            for is_boundary, group in groupby(
+                lines, lambda line: "-DOCSTART-" in line[1].split()[:2]
+            ):
+                if is_boundary:
                     document += 1
                 else:
                     yield document, list(group)
@@ -164,7 +166,7 @@ class Conll(Annotated, name="conll"):
     def _columns(self, cells: list[str], line: int) -> dict[str, int]:
         words, tags = self.options.words or 1, self.options.tags or len(cells)
         if max(words, tags) > len(cells) or words == tags:
-            raise self.fault(
+            raise self.error_at(
                 f"has {len(cells)} column(s), with the words expected in number {words} and the "
                 f"tags in {self.options.tags or 'a later one'}. Put tabs or spaces between a word "
                 "and its tag, or set `words` and `tags`.",
@@ -174,29 +176,29 @@ class Conll(Annotated, name="conll"):
 
 
 def _cells(line: str) -> list[str]:
-    """Empty cells are mere alignment, but some corpora tag a space as a word."""
+    """Split a line into cells. Empty ones are dropped, but a first cell may be a space token."""
     cells = line.rstrip().split("\t" if "\t" in line.rstrip() else " ")
     return [text for n, cell in enumerate(cells) if (text := cell.strip(" ")) or (cell and not n)]
 
 
 def _is_numbered(table: list[list[str]]) -> bool:
-    """A short count may be text, unless it stands in ten columns, as in CoNLL-U."""
+    """Whether the first column holds word ids. A short run counts only in CoNLL-U's ten columns."""
     firsts = [cells[0] for cells in table if not re.fullmatch(r"\d+[-.]\d+", cells[0])]
-    least = 1 if len(table[0]) == 10 else 6
-    return len(firsts) >= least and any(
+    min_words = 1 if len(table[0]) == 10 else 6
+    return len(firsts) >= min_words and any(
         firsts == [str(n + start) for n in range(len(firsts))] for start in (0, 1)
     )
 
 
 COLUMNS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-NO_WORD = re.compile(r"\d+[-.]\d+")
-"""The id of a token that spans several words, or of an empty node."""
+NON_WORD_ID = re.compile(r"\d+[-.]\d+")
+"""Matches the id of a multiword token or of an empty node."""
 
 
 class Conllu(Annotated, name="conllu"):
-    """Universal Dependencies' ten columns. Its syntactic words are read, and nothing else."""
+    """Universal Dependencies' CoNLL-U. Multiword tokens and empty nodes are skipped."""
 
-    holds = ("words", "tags", "heads", "relations")
+    provides = ("words", "tags", "heads", "relations")
 
     class Options(Annotated.Options):
         tags: Literal["upos", "xpos", "feats", "deprel", "misc"] = option(
@@ -211,7 +213,9 @@ class Conllu(Annotated, name="conllu"):
             raise options.refuse("tags", "the task reads no tags. Remove this.")
 
     def read(self) -> Iterator[Row]:
-        columns = dict(zip(self.holds, ("form", self.options.tags, "head", "deprel"), strict=True))
+        columns = dict(
+            zip(self.provides, ("form", self.options.tags, "head", "deprel"), strict=True)
+        )
         document = 0
         for block in self.blocks():
             document += any(line.startswith("# newdoc") for _, line in block)
@@ -224,23 +228,23 @@ class Conllu(Annotated, name="conllu"):
                 yield {field: row[field] for field in self.fields}
 
     def _words(self, block: list[Line]) -> dict[int, dict[str, str]]:
-        """Each word's cells, by the number of its line."""
+        """Return each word's cells, by its line number."""
         words: dict[int, dict[str, str]] = {}
         for number, line in block:
             if line.lstrip().startswith("#"):
                 continue
             cells = [cell.strip(" ") for cell in line.split("\t")]
             if len(cells) < len(COLUMNS) or any(cells[len(COLUMNS) :]):
-                raise self.fault(
-                    f"has {len(cells)} column(s), and CoNLL-U has 10 with tabs between them. Mend "
+                raise self.error_at(
+                    f"has {len(cells)} column(s), but CoNLL-U has 10 with tabs between them. Fix "
                     "the line, or use `type: conll` for other columns.",
                     number,
                 )
-            if NO_WORD.fullmatch(cells[0]):
+            if NON_WORD_ID.fullmatch(cells[0]):
                 continue
             if cells[0] != str(len(words) + 1):
-                raise self.fault(
-                    f"the id is {cells[0]!r}, where {len(words) + 1} is due. Number each "
+                raise self.error_at(
+                    f"the id is {cells[0]!r}, but {len(words) + 1} was expected. Number each "
                     "sentence's words from 1, and put a blank line between sentences.",
                     number,
                 )
@@ -251,7 +255,7 @@ class Conllu(Annotated, name="conllu"):
         ids = {str(id_) for id_ in range(len(words) + 1)}
         for number, word in words.items():
             if word["head"] not in ids or word["head"] == word["id"]:
-                raise self.fault(
+                raise self.error_at(
                     f"the head is {word['head']!r}. Give the id of another word of this sentence, "
                     "or 0 for its root.",
                     number,
@@ -263,45 +267,45 @@ CONTEXT_KEY = re.compile(r'"context"\s*:')
 RECORDS = "For records that each hold a question, use `type: jsonl`."
 
 
-class Layout(BaseModel):
+class SquadModel(BaseModel):
     # A constraint on length makes pydantic refuse half of a surrogate pair too.
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True, str_max_length=2**31)
 
 
-class Given(Layout):
+class SquadAnswer(SquadModel):
     text: str
     answer_start: int = 0
 
 
-class Question(Layout):
+class SquadQuestion(SquadModel):
     question: str
-    answers: list[Given]
+    answers: list[SquadAnswer]
 
 
-class Paragraph(Layout):
+class SquadParagraph(SquadModel):
     context: str
-    qas: list[Question]
+    qas: list[SquadQuestion]
 
 
-Located = tuple[int, int, Paragraph]
-"""A paragraph, after the line that its context stands on and the number of its article."""
+Located = tuple[int, int, SquadParagraph]
+"""The line number of a paragraph's context, its article's number, and the paragraph."""
 
 
-class Article(Layout):
-    paragraphs: list[Paragraph]
+class SquadArticle(SquadModel):
+    paragraphs: list[SquadParagraph]
 
 
-class Content(Layout):
-    data: list[Article]
+class SquadFile(SquadModel):
+    data: list[SquadArticle]
 
 
 class Squad(Annotated, name="squad"):
-    """Questions on paragraphs, in the JSON of SQuAD 1.1 and 2.0, XQuAD and MLQA."""
+    """Questions about paragraphs, in the JSON format of SQuAD 1.1 and 2.0, XQuAD and MLQA."""
 
-    holds = ("question", "context", "answers")
+    provides = ("question", "context", "answers")
 
     class Options(Annotated.Options):
-        exclude: File | None = option(None, "Another such file, whose paragraphs are left out.")
+        exclude: File | None = option(None, "Another SQuAD file, whose paragraphs are left out.")
 
     options: Options
 
@@ -309,7 +313,7 @@ class Squad(Annotated, name="squad"):
         paragraphs = self._paragraphs(self.options.path)
         if self.options.exclude:
             paragraphs = self._without(paragraphs, self._paragraphs(self.options.exclude))
-        # A file that has one article does not mark any, so each context stands for a document.
+        # If the file has only one article, each context counts as a document.
         marked = len({article for _, article, _ in paragraphs}) > 1
         for number, (line, article, paragraph) in enumerate(paragraphs):
             self.place = self.options.path, line
@@ -322,11 +326,11 @@ class Squad(Annotated, name="squad"):
     def _paragraphs(self, file: str) -> list[Located]:
         text = "\n".join(read_lines(file, self.options.encoding))
         try:
-            content = Content.model_validate(json.loads(text, strict=False, parse_int=str))
+            content = SquadFile.model_validate(json.loads(text, strict=False, parse_int=str))
         except json.JSONDecodeError as error:
             raise PlaitError(
-                f"is not JSON ({error.msg}, column {error.colno}). Mend it; for one object a "
-                "line, use `type: jsonl`.",
+                f"is not JSON ({error.msg}, column {error.colno}). Fix it, or for one object on "
+                "each line, use `type: jsonl`.",
                 file=file,
                 line=error.lineno,
             ) from error
@@ -343,8 +347,11 @@ class Squad(Annotated, name="squad"):
         )
         return [(next(lines, 1), article, paragraph) for article, paragraph in paragraphs]
 
-    def _without(self, ours: list[Located], theirs: list[Located]) -> list[Located]:
-        barred = {tuple(paragraph.context.split()) for *_, paragraph in theirs}
-        kept = [each for each in ours if tuple(each[2].context.split()) not in barred]
-        notice(f"`exclude` leaves out {len(ours) - len(kept):,} of {len(ours):,} paragraphs.")
+    def _without(self, paragraphs: list[Located], others: list[Located]) -> list[Located]:
+        excluded = {tuple(paragraph.context.split()) for *_, paragraph in others}
+        kept = [each for each in paragraphs if tuple(each[2].context.split()) not in excluded]
+        notice(
+            f"`exclude` leaves out {len(paragraphs) - len(kept):,} of {len(paragraphs):,} "
+            "paragraphs."
+        )
         return kept

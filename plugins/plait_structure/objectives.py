@@ -1,9 +1,4 @@
-"""Each word's tag, chosen alone.
-A sentence's tags, chosen together.
-Scores for the arcs of a dependency tree, and for their relations.
-Each word's head and relation.
-Where an answer starts and ends.
-"""
+"""The losses of tagging, parsing and question answering, with the CRF and the biaffine head."""
 
 import torch
 from torch import Tensor, nn
@@ -11,30 +6,30 @@ from torch import Tensor, nn
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
 from plait.nn import Dropout
-from plait_structure.encoding import at_words, token_mask, top_states, trial_words, word_loss
+from plait_structure.encoding import hidden_states, token_mask, trial_words, word_loss, word_states
 
 
 class Tagging(Objective):
-    """A loss on the `tags` head's scores, with the way to choose tags that fits it."""
+    """A loss on the `tags` head's scores, together with the matching way to decode tags."""
 
     def __init__(self, options: Objective.Options, model: Model) -> None:
         super().__init__(options, model)
         if "tags" not in model.heads or "tree" in model.heads:
             raise options.refuse(None, f"{self.name} needs the task `tag`.")
         if any(isinstance(each, Tagging) for each in model.terms.values()):
-            raise options.refuse(None, "another objective chooses the tags already. Keep one.")
+            raise options.refuse(None, "another objective already decodes the tags. Keep only one.")
 
     def count(self, batch: Batch) -> int:
         return int(batch["tags.mask"].sum())
 
     def scores(self, outputs: Outputs, batch: Batch) -> Tensor:
-        """[B, W, tags]."""
-        scores: Tensor = outputs.heads["tags"](at_words(top_states(outputs), batch))
+        """Return each word's tag scores, [B, W, tags]."""
+        scores: Tensor = outputs.heads["tags"](word_states(hidden_states(outputs), batch))
         return scores
 
     def decode(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The best tags [B, W], and the probability of each."""
-        return likeliest(scores, mask)
+        """Return the best tags [B, W], and the probability of each."""
+        return argmax_tags(scores, mask)
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
@@ -52,7 +47,7 @@ class Tags(Tagging, name="tags"):
     """
 
     class Options(Tagging.Options):
-        label_smoothing: float = option(0.0, "The share spread over all tags.", ge=0, lt=1)
+        label_smoothing: float = option(0.0, "The label smoothing ε.", ge=0, lt=1)
 
     options: Options
 
@@ -61,9 +56,9 @@ class Tags(Tagging, name="tags"):
         return Loss(word_loss(scores, batch["tags"], batch["tags.mask"], smoothing))
 
 
-def likeliest(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    shares, tags = scores.softmax(-1).max(-1)
-    return tags, shares
+def argmax_tags(scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    probabilities, tags = scores.softmax(-1).max(-1)
+    return tags, probabilities
 
 
 class Crf(Tagging, name="crf"):
@@ -87,32 +82,32 @@ class Crf(Tagging, name="crf"):
         return Loss((losses * mask[:, 0]).sum())
 
     def path_score(self, scores: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
-        """s(y) for each row."""
-        emitted = scores.gather(2, tags.unsqueeze(2)).squeeze(2) * mask
-        moved = self.transitions[tags[:, :-1], tags[:, 1:]] * mask[:, 1:]
+        """Return s(y) for each row."""
+        emissions = scores.gather(2, tags.unsqueeze(2)).squeeze(2) * mask
+        transitions = self.transitions[tags[:, :-1], tags[:, 1:]] * mask[:, 1:]
         last = tags.gather(1, (mask.sum(1, keepdim=True) - 1).clamp(min=0)).squeeze(1)
-        return self.start[tags[:, 0]] + emitted.sum(1) + moved.sum(1) + self.end[last]
+        return self.start[tags[:, 0]] + emissions.sum(1) + transitions.sum(1) + self.end[last]
 
     def log_partition(self, scores: Tensor, mask: Tensor) -> Tensor:
-        """log Σ exp s(y) for each row, by the forward algorithm."""
+        """Return log Σ exp s(y) for each row, by the forward algorithm."""
         first, *rest = scores.unbind(1)
         totals = self.start + first
-        for own, real in zip(rest, mask.unsqueeze(2).unbind(1)[1:], strict=True):
-            onward = (totals.unsqueeze(2) + self.transitions).logsumexp(1) + own
-            totals = torch.where(real, onward, totals)
+        for own, valid in zip(rest, mask.unsqueeze(2).unbind(1)[1:], strict=True):
+            extended = (totals.unsqueeze(2) + self.transitions).logsumexp(1) + own
+            totals = torch.where(valid, extended, totals)
         return (totals + self.end).logsumexp(1)
 
     def viterbi(self, scores: Tensor, mask: Tensor) -> Tensor:
-        """The tags [B, W] with the highest s(y)."""
-        best, trail = self.start + scores[:, 0], []
+        """Return the tags [B, W] with the highest s(y)."""
+        best, backpointers = self.start + scores[:, 0], []
         stay = torch.arange(scores.size(2), device=scores.device)
         for step in range(1, scores.size(1)):
-            onward, before = (best.unsqueeze(2) + self.transitions).max(1)
-            best = torch.where(mask[:, step, None], onward + scores[:, step], best)
-            trail.append(torch.where(mask[:, step, None], before, stay))
+            extended, previous = (best.unsqueeze(2) + self.transitions).max(1)
+            best = torch.where(mask[:, step, None], extended + scores[:, step], best)
+            backpointers.append(torch.where(mask[:, step, None], previous, stay))
         tags = [(best + self.end).argmax(1, keepdim=True)]
-        for before in reversed(trail):
-            tags.append(before.gather(1, tags[-1]))
+        for previous in reversed(backpointers):
+            tags.append(previous.gather(1, tags[-1]))
         return torch.cat(tags[::-1], dim=1)
 
     def decode(self, scores: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,12 +119,12 @@ class Crf(Tagging, name="crf"):
         return tags, marginals.gather(2, tags.unsqueeze(2)).squeeze(2)
 
 
-NEVER = -1e9
-"""The score of an impossible arc. Being finite, it is safe in any softmax."""
+MASKED_SCORE = -1e9
+"""The score of an impossible arc. It is finite, so that no softmax gives NaN."""
 
 
 class Biaffine(nn.Module):
-    """Deep biaffine attention (Dozat and Manning 2017). A learned vector stands for the root.
+    """Deep biaffine attention (Dozat and Manning 2017). A learned vector represents the root.
 
     arc(d, h) = [f(d); 1]ᵀ U g(h)        relation(d, h)ᵣ = [f′(d); 1]ᵀ Uᵣ [g′(h); 1]
     """
@@ -139,26 +134,28 @@ class Biaffine(nn.Module):
     ) -> None:
         super().__init__()
 
-        def view(dim: int) -> nn.Module:
+        def mlp(dim: int) -> nn.Module:
             return nn.Sequential(nn.Linear(input_dim, dim), nn.LeakyReLU(0.1), Dropout(dropout))
 
         self.dropout = Dropout(dropout)
         self.root = nn.Parameter(torch.zeros(input_dim))
-        self.arc_dependent, self.arc_head = view(arc_dim), view(arc_dim)
-        self.relation_dependent, self.relation_head = view(relation_dim), view(relation_dim)
+        self.arc_dependent, self.arc_head = mlp(arc_dim), mlp(arc_dim)
+        self.relation_dependent, self.relation_head = mlp(relation_dim), mlp(relation_dim)
         self.arc = nn.Linear(arc_dim, arc_dim)
         self.relation = nn.Linear(relation_dim, relations * (relation_dim + 1))
 
     def arcs(self, words: Tensor, mask: Tensor) -> Tensor:
-        """Words [B, W, D] give [B, W, 1 + W]: each word's score for the root and for each word."""
+        """Return arc scores [B, W, 1 + W] for the root and for each word as head."""
         words = self.dropout(words)
         queries = self.arc(self.arc_dependent(words))
         scores: Tensor = queries @ self.arc_head(self._rooted(words)).mT * queries.size(2) ** -0.5
-        itself = torch.eye(mask.size(1), dtype=torch.bool, device=mask.device)
-        return scores.float().masked_fill(nn.functional.pad(~mask[:, None] | itself, (1, 0)), NEVER)
+        self_loops = torch.eye(mask.size(1), dtype=torch.bool, device=mask.device)
+        return scores.float().masked_fill(
+            nn.functional.pad(~mask[:, None] | self_loops, (1, 0)), MASKED_SCORE
+        )
 
     def relations(self, words: Tensor, heads: Tensor) -> Tensor:
-        """[B, W, relations], for each word's arc from `heads` [B, W]."""
+        """Return relation scores [B, W, relations] for each word's arc from `heads` [B, W]."""
         words = self.dropout(words)
         keys = self.relation_head(self._rooted(words))
         dim = keys.size(2)
@@ -176,7 +173,7 @@ class Tree(Objective, name="tree"):
 
     loss = -Σₜ [log p(headₜ) + log p(relationₜ | the true headₜ) + log p(tagₜ)]
 
-    The last term is there if the parser tags words too.
+    The last term applies if the parser also predicts tags.
     """
 
     def __init__(self, options: Objective.Options, model: Model) -> None:
@@ -188,17 +185,17 @@ class Tree(Objective, name="tree"):
         return int(batch["heads.mask"].sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        words, real = at_words(top_states(outputs), batch), batch["heads.mask"]
+        words, valid = word_states(hidden_states(outputs), batch), batch["heads.mask"]
         biaffine = outputs.heads["tree"]
         assert isinstance(biaffine, Biaffine)
         scores = {
-            "heads": biaffine.arcs(words, real),
+            "heads": biaffine.arcs(words, valid),
             "relations": biaffine.relations(words, batch["heads"]),
         }
         if "tags" in outputs.heads:
             scores["tags"] = outputs.heads["tags"](words)
         # Outside training, a label that the model does not know is given as -1, and ignored.
-        terms = [word_loss(each, batch[name], real) for name, each in scores.items()]
+        terms = [word_loss(each, batch[name], valid) for name, each in scores.items()]
         return Loss(torch.stack(terms).sum())
 
     @classmethod
@@ -207,8 +204,8 @@ class Tree(Objective, name="tree"):
 
     @classmethod
     def trial_labels(cls, batch: Batch) -> Batch:
-        before = token_mask(batch).cumsum(1) - 1
-        return trial_words(batch, heads=before, relations=before % 3)
+        previous = token_mask(batch).cumsum(1) - 1
+        return trial_words(batch, heads=previous, relations=previous % 3)
 
 
 class Span(Objective, name="span"):
@@ -228,8 +225,8 @@ class Span(Objective, name="span"):
         return len(batch["span"])
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        ends = log_probabilities(outputs.heads["span"], top_states(outputs), batch)
-        return Loss(-ends.gather(1, batch["span"][:, None, :2]).sum() / 2)
+        log_probs = log_probabilities(outputs.heads["span"], hidden_states(outputs), batch)
+        return Loss(-log_probs.gather(1, batch["span"][:, None, :2]).sum() / 2)
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
@@ -243,7 +240,7 @@ class Span(Objective, name="span"):
 
 
 def log_probabilities(head: nn.Module, states: Tensor, batch: Batch) -> Tensor:
-    """[B, S, 2]: that each token is the answer's start, and its end."""
+    """Return each token's log-probability of being the answer's start and its end: [B, S, 2]."""
     allowed = batch["context"].bool() | (torch.arange(states.size(1), device=states.device) == 0)
     scores: Tensor = head(states).float()
     return scores.masked_fill(~allowed.unsqueeze(2), -torch.inf).log_softmax(1)

@@ -1,10 +1,7 @@
-"""Dependency trees as they are read, compared and written.
-The best dependency tree.
-Dependency parsing.
-"""
+"""Dependency parsing, with maximum spanning tree decoding and CoNLL-U output."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,12 +12,12 @@ from torch import Tensor, nn
 from plait import Model, PlaitError
 from plait.interfaces import Assessment, Example, Row, RunContext, option
 from plait_structure.encoding import Word
-from plait_structure.entities import matches, percent
-from plait_structure.objectives import NEVER, Biaffine
-from plait_structure.splitting import by_word, unpack
-from plait_structure.word_task import UNLEARNED, ByWord, learn_labels, note_unseen
+from plait_structure.entities import match_counts, percent
+from plait_structure.objectives import MASKED_SCORE, Biaffine
+from plait_structure.splitting import per_word, unpack
+from plait_structure.word_task import UNLEARNED, WordTask, learn_labels, report_unseen_labels
 
-COMPARED: dict[str, Callable[[Word], object]] = {
+METRIC_KEYS: dict[str, Callable[[Word], object]] = {
     "las": lambda word: (word["head"], word["relation"].partition(":")[0]),
     "uas": lambda word: word["head"],
     "accuracy": lambda word: word["tag"],
@@ -28,8 +25,8 @@ COMPARED: dict[str, Callable[[Word], object]] = {
 """What must match for each metric. As in the CoNLL 2018 shared task, nmod:poss is nmod."""
 
 
-def heads_of(row: Row) -> list[int]:
-    heads = by_word(row, "heads")
+def gold_heads(row: Row) -> list[int]:
+    heads = per_word(row, "heads")
     for number, head in enumerate(heads, 1):
         if not head.isdecimal() or int(head) > len(heads) or int(head) == number:
             raise PlaitError(
@@ -39,33 +36,33 @@ def heads_of(row: Row) -> list[int]:
     return [int(head) for head in heads]
 
 
-def words_of(row: Row) -> list[Word]:
-    """A row's tree, in the form that the parser answers in."""
-    columns: dict[str, Any] = {"head": heads_of(row), "relation": by_word(row, "relations")}
+def gold_tree(row: Row) -> list[Word]:
+    """Return a row's tree in the form of the parser's predictions."""
+    columns: dict[str, Any] = {"head": gold_heads(row), "relation": per_word(row, "relations")}
     if "tags" in row:
-        columns["tag"] = by_word(row, "tags")
+        columns["tag"] = per_word(row, "tags")
     return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
 
 
-def line(texts: Sequence[str], words: Sequence[Word]) -> str:
-    """A tree on one line: "Dogs/2/nsubj bark/0/root"."""
+def format_tree(texts: Sequence[str], words: Sequence[Word]) -> str:
+    """Format a tree on one line: "Dogs/2/nsubj bark/0/root"."""
     pairs = zip(texts, words, strict=True)
     return " ".join(f"{text}/{word['head']}/{word['relation']}" for text, word in pairs)
 
 
-def conllu(text: str, words: Sequence[Word]) -> str:
-    """A sentence's lines. When it is printed, the blank line that ends a sentence follows."""
+def format_conllu(text: str, words: Sequence[Word]) -> str:
+    """Format a sentence as CoNLL-U. Printing it adds the blank line that ends a sentence."""
     lines = [f"# text = {' '.join(text.split())}\n"] if words else []
     for number, word in enumerate(words, 1):
-        touches = number < len(words) and words[number]["start"] == word["end"]
+        no_space = number < len(words) and words[number]["start"] == word["end"]
         cells = [number, word["text"], "_", word.get("tag", "_"), "_", "_", word["head"]]
-        cells += [word["relation"], "_", "SpaceAfter=No" if touches else "_"]
+        cells += [word["relation"], "_", "SpaceAfter=No" if no_space else "_"]
         lines.append("\t".join(map(str, cells)) + "\n")
     return "".join(lines)
 
 
 def best_tree(scores: NDArray[np.float64]) -> list[int]:
-    """Each word's head in the highest-scoring tree where exactly one word hangs from the root.
+    """Return each word's head in the maximum spanning tree with exactly one root word.
 
     `scores[d, h]` is for word d + 1 taking head h, and 0 is the root. This is the algorithm of Chu,
     Liu and Edmonds in Tarjan's form, which takes O(n²): follow best heads until they close a
@@ -99,7 +96,7 @@ def best_tree(scores: NDArray[np.float64]) -> list[int]:
 
 
 def _expand(arcs: dict[int, tuple[int, int]], parents: dict[int, int], count: int) -> list[int]:
-    """From the outermost node in, an arc replaces those of the nodes that it passes through."""
+    """Expand the contracted cycles, outermost first. An entering arc replaces the cycle's own."""
     heads = [0] * count
     replaced = set()
     for node in sorted(arcs, reverse=True):
@@ -112,20 +109,20 @@ def _expand(arcs: dict[int, tuple[int, int]], parents: dict[int, int], count: in
     return heads
 
 
-class Parse(ByWord, name="parse"):
-    """A labelled dependency tree for each sentence, by biaffine scores (Dozat and Manning 2017).
+class Parse(WordTask, name="parse"):
+    """Predicts a labelled dependency tree with a biaffine parser (Dozat and Manning 2017).
 
     Its `labels` are the relations. Tags are never an input.
     """
 
     fields: tuple[str, ...] = ("words", "tags", "heads", "relations")
-    fixed = (*ByWord.fixed, "tags", "arc_dim", "relation_dim", "dropout")
+    fixed = (*WordTask.fixed, "tags", "arc_dim", "relation_dim", "dropout")
     defaults = {"tokenizer": "bpe", "objectives": ["tree"]}
 
-    class Options(ByWord.Options):
+    class Options(WordTask.Options):
         max_words: int = option(
             1000,
-            "Refuse a sentence with more words. Memory grows with their square.",
+            "Refuse a sentence with more words. Memory is quadratic in their number.",
             ge=1,
             neutral=True,
         )
@@ -146,22 +143,22 @@ class Parse(ByWord, name="parse"):
 
     @property
     def inventories(self) -> dict[str, list[str]]:
-        """The labels of each field that has them."""
+        """The label set of each labelled field."""
         tags = {"tags": self.learned.get("tags", UNLEARNED)} if self.options.tags else {}
         return {"relations": self.labels, **tags}
 
     def check_row(self, row: Row) -> None:
         super().check_row(row)
-        words_of(row)
+        gold_tree(row)
 
     def labels_in(self, row: Row) -> Sequence[str]:
-        return by_word(row, "relations")
+        return per_word(row, "relations")
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
         seen: dict[str, Counter[str]] = {field: Counter() for field in self.inventories}
         for row in rows:
             for field, counts in seen.items():
-                counts.update(by_word(row, field))
+                counts.update(per_word(row, field))
         labels = learn_labels(seen.pop("relations"), self.options, self.options.labels)
         return {"labels": labels} | {key: learn_labels(n, self.options) for key, n in seen.items()}
 
@@ -175,50 +172,54 @@ class Parse(ByWord, name="parse"):
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        reader = self.reader(run)
+        encoder = self.encoder(run)
         ids = {f: {label: n for n, label in enumerate(own)} for f, own in self.inventories.items()}
-        sentences = reader.tokenize([unpack(row["words"]) for row in rows])
+        sentences = encoder.tokenize([unpack(row["words"]) for row in rows])
         examples: list[Example | str] = []
         for row, sentence in zip(rows, sentences, strict=True):
-            heads, fits = heads_of(row), len(sentence.ids) <= reader.longest
+            heads, fits = gold_heads(row), len(sentence.ids) <= encoder.max_tokens
             if training and not (heads and fits):
-                examples.append(f"over {reader.longest} tokens" if heads else "no words")
+                examples.append(f"over {encoder.max_tokens} tokens" if heads else "no words")
                 continue
             # A sentence that needs several windows is parsed and scored, but adds no loss.
-            gold = {f: [own.get(label, -1) for label in by_word(row, f)] for f, own in ids.items()}
+            gold = {f: [own.get(label, -1) for label in per_word(row, f)] for f, own in ids.items()}
             gold = {name: each if fits else [] for name, each in (gold | {"heads": heads}).items()}
             window = range(len(sentence.ids) if fits else 0)
-            examples.append(reader.example(sentence, window, range(len(gold["heads"]))) | gold)
+            examples.append(encoder.example(sentence, window, range(len(gold["heads"]))) | gold)
         return examples
 
     def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
-        answers: list[list[Word]] = [[] for _ in sentences]
-        for numbers, states, mask in self.reader(run).read(sentences):
-            heads, chosen = self._decode(run.model, states, mask)
-            for row, number in enumerate(numbers):
-                for place in range(len(sentences[number])):
-                    labels = {name: own[row][place] for name, own in chosen.items()}
-                    answers[number].append({"head": heads[row][place], **labels})
-        return answers
+        def parse_batch(states: Tensor, mask: Tensor) -> Iterator[list[Word]]:
+            heads, labels = self._decode(run.model, states, mask)
+            columns: dict[str, Any] = {"head": heads, **labels}
+            for row, length in enumerate(mask.sum(1).tolist()):
+                yield [{name: x[row][n] for name, x in columns.items()} for n in range(length)]
 
-    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
-        return {"output": conllu(text, words)}
+        found = self.encoder(run).map_sentences(parse_batch, sentences)
+        return [found.get(number, []) for number in range(len(sentences))]
+
+    def format_output(self, text: str, words: list[Word]) -> dict[str, Any]:
+        return {"output": format_conllu(text, words)}
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         sentences = [unpack(row["words"]) for row in rows]
         for field, labels in self.inventories.items():
-            note_unseen((label for row in rows for label in by_word(row, field)), set(labels))
-        found, gold = self.annotate(run, sentences), [words_of(row) for row in rows]
+            report_unseen_labels(
+                (label for row in rows for label in per_word(row, field)), set(labels)
+            )
+        found, gold = self.annotate(run, sentences), [gold_tree(row) for row in rows]
         records = [
             {
                 "input": " ".join(words),
-                "reference": line(words, right),
-                "output": line(words, ours),
+                "reference": format_tree(words, reference),
+                "output": format_tree(words, predicted),
             }
-            for words, right, ours in zip(sentences, gold, found, strict=True)
+            for words, reference, predicted in zip(sentences, gold, found, strict=True)
         ]
         statistics = {
-            name: matches(*([[*map(COMPARED[name], s)] for s in own] for own in (found, gold)))
+            name: match_counts(
+                *([[*map(METRIC_KEYS[name], s)] for s in own] for own in (found, gold))
+            )
             for name in self.metrics
         }
         return Assessment(records, statistics)
@@ -229,7 +230,7 @@ class Parse(ByWord, name="parse"):
     def _decode(
         self, model: Model, states: Tensor, mask: Tensor
     ) -> tuple[list[list[int]], dict[str, list[list[str]]]]:
-        """Each word's head, and its `relation` and any `tag`. All are padded."""
+        """Return each word's head, and its `relation` and any `tag`, all padded."""
         biaffine = model.heads["tree"]
         assert isinstance(biaffine, Biaffine)
         arcs = biaffine.arcs(states, mask).cpu().double().numpy()
@@ -240,8 +241,8 @@ class Parse(ByWord, name="parse"):
         chosen = torch.tensor(heads, device=states.device)
         relations = biaffine.relations(states, chosen)
         roots = torch.tensor([label.lower() == "root" for label in self.labels]).to(states.device)
-        if roots.any():  # the root's word has this relation, and no other word does
-            relations = relations.masked_fill((chosen == 0).unsqueeze(2) != roots, NEVER)
+        if roots.any():  # only the root word has the relation `root`
+            relations = relations.masked_fill((chosen == 0).unsqueeze(2) != roots, MASKED_SCORE)
         found = {"relation": _best(relations, self.labels)}
         if self.options.tags:
             found["tag"] = _best(model.heads["tags"](states), self.inventories["tags"])

@@ -1,6 +1,4 @@
-"""Finds the words of raw text.
-A row holds strings, so a sentence's words, or its tags, share one.
-"""
+"""Splits raw text into words, and packs per-word values into the strings that a row holds."""
 
 import re
 from collections.abc import Iterable
@@ -14,11 +12,11 @@ Rule = Literal["punctuation", "english", "whitespace"]
 Span = tuple[int, int]
 
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}"
-MARK = r"\p{P}!-/:-@\[-`{-~"
+PUNCTUATION = r"\p{P}!-/:-@\[-`{-~"
 """What BERT counts as punctuation: Unicode's, and ASCII's symbols."""
 JOINED = r"\p{Hangul}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
-"""Scripts in which a space closes a phrase, or a word together with its particles."""
-ALONE = UNSPACED + MARK
+"""Scripts in which a space ends a phrase, or a word together with its particles."""
+SINGLE_CHARACTER_WORDS = UNSPACED + PUNCTUATION
 LETTER = rf"(?:(?![{UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])"
 CLITIC = r"(?i:n['’]t|['’](?:s|m|d|re|ve|ll))\b"
 ENGLISH = [
@@ -36,13 +34,13 @@ ENGLISH = [
 ]
 
 
-def _words_around(alone: str) -> str:
-    """Each of these characters with its accents, and each run of others between spaces."""
-    return rf"[{alone}]\p{{M}}*|[^\s\p{{C}}{alone}][^\s{alone}]*"
+def _words_around(characters: str) -> str:
+    """Return a pattern that matches one of `characters` with its accents, or a run of others."""
+    return rf"[{characters}]\p{{M}}*|[^\s\p{{C}}{characters}][^\s{characters}]*"
 
 
 RULES = {
-    "punctuation": _words_around(ALONE),
+    "punctuation": _words_around(SINGLE_CHARACTER_WORDS),
     "english": "|".join(ENGLISH),
     "whitespace": r"\S+",
 }
@@ -58,13 +56,16 @@ def pattern(source: str) -> re.Pattern[str]:
 
 
 def find_words(text: str, rule: Rule) -> list[Span]:
-    """Each word's slice of the text."""
+    """Return each word's start and end offsets in the text."""
     return [word.span() for word in pattern(RULES[rule]).finditer(text)]
 
 
-def widened(text: str, start: int, end: int) -> Span:
-    """A slice, grown to whole words in the scripts whose spaces show where a word ends."""
-    found = (word.span() for word in pattern(_words_around(ALONE + JOINED)).finditer(text))
+def expand_to_words(text: str, start: int, end: int) -> Span:
+    """Expand a span to word boundaries, in the scripts that mark them with spaces."""
+    found = (
+        word.span()
+        for word in pattern(_words_around(SINGLE_CHARACTER_WORDS + JOINED)).finditer(text)
+    )
     words = [(a, b) for a, b in found if a < end and start < b]
     return (words[0][0], words[-1][1]) if words else (start, end)
 
@@ -75,14 +76,14 @@ def pack(items: Iterable[str]) -> str:
 
 
 def unpack(cell: str) -> list[str]:
-    """What `pack` took. A cell with no tab, as in a table, is split on spaces."""
+    """Undo `pack`. A cell with no tab, as in a table, is split on spaces."""
     if "\t" not in cell:
         return cell.split()
     return [item.strip(" ") for item in cell.removesuffix("\t").split("\t")]
 
 
-def by_word(row: Row, field: str) -> list[str]:
-    """A field that has one item for each of the row's words."""
+def per_word(row: Row, field: str) -> list[str]:
+    """Return the items of a field, and check that there is one for each of the row's words."""
     words, items = unpack(row["words"]), unpack(row[field])
     if len(words) != len(items):
         raise PlaitError(

@@ -1,14 +1,14 @@
-"""One tag a word."""
+"""Sequence tagging: parts of speech and named entities."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
 from plait.interfaces import Assessment, Example, Row, RunContext, option
@@ -17,30 +17,36 @@ from plait_structure.entities import (
     OUTSIDE,
     Entity,
     Scheme,
+    entity_counts,
     f1,
     has_spans,
-    matches,
-    overlaps,
+    match_counts,
     percent,
-    shares,
+    precision_recall,
     tag_spans,
 )
-from plait_structure.objectives import Tagging, likeliest
-from plait_structure.splitting import Rule, by_word, unpack
-from plait_structure.word_task import UNLEARNED, ByWord, learn_labels, listed, note_unseen
+from plait_structure.objectives import Tagging, argmax_tags
+from plait_structure.splitting import Rule, per_word, unpack
+from plait_structure.word_task import (
+    UNLEARNED,
+    WordTask,
+    learn_labels,
+    listed,
+    report_unseen_labels,
+)
 
 
-class Tag(ByWord, name="tag"):
-    """A tag for each word: parts of speech, or named entities written as B-PER, I-PER and O."""
+class Tag(WordTask, name="tag"):
+    """Tags each word, with a part of speech or an entity tag such as B-PER, I-PER and O."""
 
     fields = ("words", "tags")
     defaults = {"tokenizer": "bpe", "objectives": ["tags"]}
     _selects_by_f1 = False
 
-    class Options(ByWord.Options):
+    class Options(WordTask.Options):
         entities: bool | None = option(
             None,
-            "Whether the tags mark entities, which `f1` scores. If not set, the labels decide.",
+            "Whether the tags mark entities, scored by `f1`. Inferred from the labels if not set.",
         )
 
     options: Options
@@ -66,7 +72,7 @@ class Tag(ByWord, name="tag"):
 
     @property
     def _is_legacy(self) -> bool:
-        """Whether Plait 0.1 learned these labels and took them for plain classes.
+        """Whether Plait 0.1 learned these labels and treated them as plain classes.
 
         It recognised only the standard notation. For any other, later releases store `entities`.
         """
@@ -84,7 +90,7 @@ class Tag(ByWord, name="tag"):
         return tag_spans(row, self._split)[0] if has_spans(row) else unpack(row["words"])
 
     def labels_in(self, row: Row) -> Sequence[str]:
-        return tag_spans(row, self._split)[1] if has_spans(row) else by_word(row, "tags")
+        return tag_spans(row, self._split)[1] if has_spans(row) else per_word(row, "tags")
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
         given, rows = self.options.labels, list(rows)
@@ -92,12 +98,12 @@ class Tag(ByWord, name="tag"):
         written = Counter(tag for tags in sentences for tag in tags)
         scheme, entities = Scheme(given or written), self.options.entities
         if entities is None:
-            commonest = max(written, key=written.__getitem__, default="")
-            entities = scheme.marks_entities or commonest in OUTSIDE
+            most_frequent = max(written, key=written.__getitem__, default="")
+            entities = scheme.marks_entities or most_frequent in OUTSIDE
         if entities:
             sentences = [*map(scheme.convert, sentences)] if given else scheme.normalize(sentences)
-            if strays := [t for t in written if not (scheme.parse(t) or scheme.is_outside(t))]:
-                notice(f"Unlike the other tags, these mark no entity: {listed(strays)}.")
+            if unparsed := [t for t in written if not (scheme.parse(t) or scheme.is_outside(t))]:
+                notice(f"Unlike the other tags, these mark no entity: {listed(unparsed)}.")
         elif _are_numbers(written):
             notice(
                 "The tags are numbers, so they are scored by accuracy alone. If they stand for "
@@ -109,8 +115,8 @@ class Tag(ByWord, name="tag"):
         labels = learn_labels(seen, self.options, given)
         if len(labels) < 2:
             raise PlaitError(
-                f"data.train has no tag but {listed(labels) or 'none'}, so there is nothing to "
-                "learn. Check which column `tags` names."
+                f"data.train has no tag but {listed(labels) or 'none'}, and tagging needs at least "
+                "two. Check which column `tags` names."
             )
         learned: dict[str, Any] = {"labels": labels}
         if not Scheme(labels).is_standard:
@@ -125,33 +131,35 @@ class Tag(ByWord, name="tag"):
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        reader, ids = self.reader(run), {label: id_ for id_, label in enumerate(self.labels)}
-        sentences = reader.tokenize([self.words(row) for row in rows])
+        encoder, ids = self.encoder(run), {label: id_ for id_, label in enumerate(self.labels)}
+        sentences = encoder.tokenize([self.words(row) for row in rows])
         examples: list[Example | str] = []
         for sentence, tags in zip(sentences, self._gold(rows), strict=True):
             if training and not tags:
                 examples.append("no words")
                 continue
-            for window, words in reader.cut(sentence):
+            for window, words in encoder.windows_of(sentence):
                 known = [word for word in words if tags[word] in ids]
                 labels = [ids[tags[word]] for word in known]
-                examples.append(reader.example(sentence, window, known) | {"tags": labels})
+                examples.append(encoder.example(sentence, window, known) | {"tags": labels})
         return examples
 
     def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
         terms, labels = run.model.terms.values(), self.labels
         if labels is UNLEARNED:
             raise PlaitError("this model has learned no tags. Train it, or set `task.labels`.")
-        decode = next((each.decode for each in terms if isinstance(each, Tagging)), likeliest)
-        answers: list[list[Word]] = [[] for _ in sentences]
-        for numbers, states, mask in self.reader(run).read(sentences):
-            tags, shares = decode(run.model.heads["tags"](states).float(), mask)
-            for number, own, sure in zip(numbers, tags.tolist(), shares.tolist(), strict=True):
-                pairs = zip(own[: len(sentences[number])], sure, strict=False)
-                answers[number] = [{"tag": labels[tag], "score": score} for tag, score in pairs]
-        return answers
+        decode = next((each.decode for each in terms if isinstance(each, Tagging)), argmax_tags)
 
-    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
+        def tag_batch(states: Tensor, mask: Tensor) -> Iterator[list[Word]]:
+            tags, probabilities = decode(run.model.heads["tags"](states).float(), mask)
+            rows = zip(tags.tolist(), probabilities.tolist(), mask.sum(1).tolist(), strict=True)
+            for ids, scores, length in rows:
+                yield [{"tag": labels[ids[n]], "score": scores[n]} for n in range(length)]
+
+        found = self.encoder(run).map_sentences(tag_batch, sentences)
+        return [found.get(number, []) for number in range(len(sentences))]
+
+    def format_output(self, text: str, words: list[Word]) -> dict[str, Any]:
         tags = [word["tag"] for word in words]
         record: dict[str, Any] = {"output": _line([word["text"] for word in words], tags)}
         if self.finds_entities:
@@ -168,29 +176,29 @@ class Tag(ByWord, name="tag"):
                 f"this split's tags are numbers, but the model's are {listed(self.labels)}. Name "
                 "the numbers, in order from 0, with the format's `classes`."
             )
-        note_unseen((tag for tags in gold for tag in tags), set(self.labels))
+        report_unseen_labels((tag for tags in gold for tag in tags), set(self.labels))
         found = [[word["tag"] for word in words] for words in self.annotate(run, sentences)]
         records = [
             {
                 "input": " ".join(words),
-                "reference": _line(words, right),
-                "output": _line(words, ours),
+                "reference": _line(words, reference),
+                "output": _line(words, predicted),
             }
-            for words, right, ours in zip(sentences, gold, found, strict=True)
+            for words, reference, predicted in zip(sentences, gold, found, strict=True)
         ]
-        # A resumed run must compare its checkpoints by the figure that it began with.
+        # A resumed run must compare its checkpoints by the metric that it began with.
         keeps_old_f1 = self._is_legacy and self._selects_by_f1
         by_entity = self.finds_entities and not keeps_old_f1
         if keeps_old_f1 and self.finds_entities:
             notice(
-                "This run goes on choosing checkpoints by the `f1` of Plait 0.1, which for these "
+                "This run still chooses checkpoints by the `f1` of Plait 0.1, which for these "
                 "tags counts words. `plait evaluate` gives its entity F1."
             )
         # Entities come from the tags as written, since the model's labels may not express them all.
-        units = self.scheme.entities if by_entity else _each_word
-        counts, classes = overlaps([*map(units, found)], [*map(units, written)])
-        statistics = {"f1": counts, "accuracy": matches(found, gold)}
-        overall = shares(counts.sum(0)) if by_entity else {}
+        units = self.scheme.entities if by_entity else _word_units
+        counts, classes = entity_counts([*map(units, found)], [*map(units, written)])
+        statistics = {"f1": counts, "accuracy": match_counts(found, gold)}
+        overall = precision_recall(counts.sum(0)) if by_entity else {}
         ordered = {name: statistics[name] for name in self.metrics}
         return Assessment(records, ordered, details={**overall, "classes": classes})
 
@@ -199,7 +207,7 @@ class Tag(ByWord, name="tag"):
 
     @property
     def _split(self) -> Rule:
-        """The rule that divides a text with spans into words."""
+        """The rule that splits a text with character spans into words."""
         rule: Rule = self.learned.get("split", self.options.split)
         return rule
 
@@ -218,7 +226,7 @@ def _are_numbers(tags: Iterable[str]) -> bool:
     return {tag.removeprefix("-").removesuffix(".0").isdecimal() for tag in tags} == {True}
 
 
-def _each_word(tags: Sequence[str]) -> list[Entity]:
+def _word_units(tags: Sequence[str]) -> list[Entity]:
     return [Entity(tag, place, place + 1) for place, tag in enumerate(tags)]
 
 

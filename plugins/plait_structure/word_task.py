@@ -1,6 +1,4 @@
-"""The labels that a model chooses among.
-What the tasks that answer for each word share.
-"""
+"""The base class of tagging and parsing, which predict labels for each word."""
 
 from abc import abstractmethod
 from collections import Counter, defaultdict
@@ -12,35 +10,35 @@ from pydantic import field_validator
 from plait import PlaitError, notice
 from plait.errors import suggest
 from plait.interfaces import Options, Row, RunContext, Task, option
-from plait_structure.encoding import Subword, Word, WordReader, require_forward
+from plait_structure.encoding import Subword, Word, WordEncoder, require_forward
 from plait_structure.splitting import Rule, Span, find_words, unpack
 
-SHOWN = 8
+MAX_LISTED = 8
 
 
 def learn_labels(seen: Counter[str], options: Options, given: list[str] | None = None) -> list[str]:
-    """The labels of the training data in sorted order, or else `given`, which must hold them."""
+    """Return the sorted training labels, or else `given`, which must include them all."""
     if given is not None:
         if missing := [label for label in seen if label not in given]:
             raise options.refuse(
                 "labels",
-                f"the training data also has {listed(missing)}. {suggest(missing[0], given)} "
-                "Mend the data, or add to the list.",
+                f"the training data also has {listed(missing)}. {suggest(missing[0], given)} Fix "
+                "the data, or add to the list.",
             )
         return list(given)
     spellings = defaultdict(list)
     for label in sorted(seen):
         spellings[label.casefold()].append(f"{label!r} ({seen[label]:,})")
-    for alike in spellings.values():
-        if len(alike) > 1:
+    for variants in spellings.values():
+        if len(variants) > 1:
             notice(
-                f"The labels {' and '.join(alike)} differ only in case, and are learned apart. "
-                "If they are one, spell them alike."
+                f"The labels {' and '.join(variants)} differ only in case, and are learned as "
+                "separate labels. If they mean the same, write them the same way."
             )
     return sorted(seen)
 
 
-def note_unseen(gold: Iterable[str], labels: Collection[str]) -> None:
+def report_unseen_labels(gold: Iterable[str], labels: Collection[str]) -> None:
     if unseen := Counter(label for label in gold if label not in labels):
         notice(
             f"{unseen.total():,} word(s) have a label that the model does not know, so it cannot "
@@ -49,33 +47,35 @@ def note_unseen(gold: Iterable[str], labels: Collection[str]) -> None:
 
 
 def listed(labels: Collection[str]) -> str:
-    more = f" and {len(labels) - SHOWN:,} more" if len(labels) > SHOWN else ""
-    return ", ".join(map(repr, sorted(labels)[:SHOWN])) + more
+    more = f" and {len(labels) - MAX_LISTED:,} more" if len(labels) > MAX_LISTED else ""
+    return ", ".join(map(repr, sorted(labels)[:MAX_LISTED])) + more
 
 
 UNLEARNED = ["?", "??"]
-"""Stands for the labels while a recipe is only being checked."""
+"""Placeholder labels, used while a recipe is validated and no data has been read."""
 CHARACTERS_PER_WORD = 20
-"""Times `max_words`, the limit on characters. A few endless words make many tokens too."""
+"""The character limit is this times `max_words`, since very long words make many tokens too."""
 
 
-class ByWord(Task):
+class WordTask(Task):
+    """A task that predicts labels for each word of a sentence."""
+
     inputs = ("words",)
     fixed: ClassVar[tuple[str, ...]] = ("labels", "subword")
 
     class Options(Task.Options):
         labels: list[str] | None = option(
-            None, "The labels, in order. Those of the training data if not set.", min_length=2
+            None, "The labels, in order. Taken from the training data if not set.", min_length=2
         )
         subword: Subword | None = option(
             None,
-            "The token that stands for a word: first, last, or both, averaged. If not set, the "
-            "first in an encoder and the last in a decoder.",
+            "The subword token that represents a word: first, last, or the mean of both. "
+            "Defaults to first for an encoder and last for a decoder.",
         )
         split: Rule = option(
             "punctuation",
-            "How `predict` finds words: at spaces and around every mark (punctuation), as English "
-            "treebanks do (english), or at spaces alone (whitespace).",
+            "How `predict` splits text into words: at spaces and punctuation marks "
+            "(punctuation), as English treebanks do (english), or at spaces only (whitespace).",
             neutral=True,
         )
 
@@ -108,8 +108,8 @@ class ByWord(Task):
     def words(self, row: Row) -> list[str]:
         return unpack(row["words"])
 
-    def reader(self, run: RunContext) -> WordReader:
-        return WordReader(run, self.options.subword)
+    def encoder(self, run: RunContext) -> WordEncoder:
+        return WordEncoder(run, self.options.subword)
 
     def line(self, row: Row) -> str:
         return " ".join(self.words(row))
@@ -122,11 +122,11 @@ class ByWord(Task):
 
     @abstractmethod
     def annotate(self, run: RunContext, sentences: Sequence[Sequence[str]]) -> list[list[Word]]:
-        """The answer for each word of sentences that are already split."""
+        """Return the predictions for each word of sentences that are already split."""
 
     @abstractmethod
-    def present(self, text: str, words: list[Word]) -> dict[str, Any]:
-        """The `output` for a text whose words are annotated, and any other findings."""
+    def format_output(self, text: str, words: list[Word]) -> dict[str, Any]:
+        """Return a record's `output`, and any other fields, for a text's annotated words."""
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         spans = [self._find_words(text) for text in inputs]
@@ -137,7 +137,7 @@ class ByWord(Task):
                 {"text": text[start:end], "start": start, "end": end, **answer}
                 for (start, end), answer in zip(own, answers, strict=True)
             ]
-            records.append({"input": text, **self.present(text, words), "words": words})
+            records.append({"input": text, **self.format_output(text, words), "words": words})
         return records
 
     def _find_words(self, text: str) -> list[Span]:

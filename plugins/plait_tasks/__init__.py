@@ -1,4 +1,4 @@
-"""Tasks: what goes in, what comes out and how it is scored."""
+"""Translation and other sequence-to-sequence tasks."""
 
 from plait import hookimpl
 from plait.interfaces import Part

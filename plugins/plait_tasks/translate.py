@@ -1,8 +1,4 @@
-"""One side of a text-to-text model.
-Language codes as people write them.
-Runs a search over many sources, in batches of like length.
-Translation, and any other task from one text to another.
-"""
+"""The translation task, which serves any sequence-to-sequence problem."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,9 +10,10 @@ from numpy.typing import NDArray
 from torch import nn
 
 from plait import Model, PlaitError, notice
-from plait.data import in_batches
+from plait.data import map_batches
 from plait.interfaces import (
     Assessment,
+    Batch,
     Example,
     Hypothesis,
     Metric,
@@ -35,9 +32,9 @@ MAX_CHARACTERS_PER_TOKEN = 256
 
 
 class Side:
-    """The `source` or the `target` of a run: its tokenizer, and the longest text that it takes.
+    """The `source` or `target` side of a run: its tokenizer and its length limit.
 
-    A position table sets the limit. For a stack that has none, it is `max_tokens`.
+    A position table sets the limit. For a stack without one, the limit is `max_tokens`.
     """
 
     def __init__(self, run: RunContext, name: str, max_tokens: int) -> None:
@@ -47,63 +44,62 @@ class Side:
         self.tokenizer = run.tokenizers[name]
         self.vocabulary = run.model.vocabularies[name]
         self.has_position_table = stack.limit is not None
-        self.room = stack.limit - 1 if stack.limit else max_tokens  # one goes to a control token
+        self.max_tokens = stack.limit - 1 if stack.limit else max_tokens  # 1 for a special token
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
-        """Each text's ids, truncated to the limit, and whether it was past the limit."""
-        length = MAX_CHARACTERS_PER_TOKEN * max(self.room, MAX_INPUT_LENGTH)
+        """Return each text's ids, truncated to the limit, and whether each exceeded it."""
+        length = MAX_CHARACTERS_PER_TOKEN * max(self.max_tokens, MAX_INPUT_LENGTH)
         kept = slice(-length, None) if self.tokenizer.backward else slice(length)
         sequences = self.tokenizer.encode([text[kept] for text in texts])
         too_long = [
-            len(ids) > self.room or len(text) > length
+            len(ids) > self.max_tokens or len(text) > length
             for ids, text in zip(sequences, texts, strict=True)
         ]
-        return [ids[: self.room] for ids in sequences], too_long
+        return [ids[: self.max_tokens] for ids in sequences], too_long
 
     def frame(self, ids: list[int]) -> list[int]:
-        """Add the control tokens: a source is ended, and a target is begun too."""
+        """Add the special tokens: `eos` to either side, and `bos` to a target."""
         start = [self.vocabulary.bos] if self.name == "target" else []
         return [*start, *ids, self.vocabulary.eos]
 
 
 def same_language(one: str | None, other: str | None) -> bool:
-    """Whether two codes are both given and agree, case and region aside: `zh-CN` is `ZH`."""
-    return bool(one and other and _base(one) == _base(other))
+    """Return whether two codes name one language, ignoring case and region: `zh-CN` is `ZH`."""
+    return bool(one and other and _base_language(one) == _base_language(other))
 
 
-def _base(code: str) -> str:
+def _base_language(code: str) -> str:
     return re.split(r"[-_ ]", code.strip().lower())[0]
 
 
 def generate(
-    run: RunContext, texts: Sequence[str], sources: Mapping[int, list[int]], caps: Mapping[int, int]
+    run: RunContext,
+    texts: Sequence[str],
+    sources: Mapping[int, list[int]],
+    max_lengths: Mapping[int, int],
 ) -> dict[int, list[Hypothesis]]:
-    """The hypotheses for each source, by the number of its text, none longer than its cap."""
-    scorer = run.scorer()
-    found: dict[int, list[Hypothesis]] = {}
-    assert run.search is not None
+    """Search for each source's hypotheses, and return them by the number of its text."""
+    scorer, search = run.scorer(), run.search
+    assert search is not None
+
+    def search_batch(numbers: list[int], batch: Batch) -> list[list[Hypothesis]]:
+        state = Search.seed_rows(scorer.start(batch), [texts[n] for n in numbers], run.device)
+        limits = torch.tensor([max_lengths[n] for n in numbers], device=run.device)
+        return search.search(scorer, state, batch["target"], batch["target.mask"], limits)
+
     start = [scorer.vocabulary.bos]
     examples = {number: {"source": ids, "target": start} for number, ids in sources.items()}
-    for numbers, batch in in_batches(examples, run.task.options.batch_tokens, run.device):
-        hypotheses = run.search.search(
-            scorer,
-            Search.seed_rows(scorer.start(batch), [texts[n] for n in numbers], run.device),
-            batch["target"],
-            batch["target.mask"],
-            torch.tensor([caps[n] for n in numbers], device=run.device),
-        )
-        found |= dict(zip(numbers, hypotheses, strict=True))
-    return found
+    return map_batches(search_batch, examples, run.task.options.batch_tokens, run.device)
 
 
-NOTHING = Hypothesis([], 0.0, 0.0)
+EMPTY = Hypothesis([], 0.0, 0.0)
 """The translation of an empty line."""
 SPACED = (" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're")
-"""What `clean_up_spaces` joins to the word before it."""
+"""The strings whose spaces `clean_up_spaces` removes."""
 
 
 class Translate(Task, name="translate"):
-    """From a source text to a target text, with an encoder and a decoder."""
+    """Translates a source text into a target text, with an encoder and a decoder."""
 
     fields = ("source", "target")
     inputs = ("source",)
@@ -111,9 +107,9 @@ class Translate(Task, name="translate"):
     defaults = {"tokenizer": "bpe", "objectives": ["next_token"], "search": "beam"}
 
     class Options(Task.Options):
-        source_lang: str | None = option(None, "The source's language. The corpus's if not set.")
-        target_lang: str | None = option(None, "The target's language. The corpus's if not set.")
-        max_length: int = option(256, "Training drops a pair with more tokens on a side.", ge=1)
+        source_lang: str | None = option(None, "The source language. Defaults to the corpus's.")
+        target_lang: str | None = option(None, "The target language. Defaults to the corpus's.")
+        max_length: int = option(256, "Training drops pairs with more tokens on either side.", ge=1)
         max_input_length: int | None = option(
             None,
             "Predicting refuses a source with more tokens, unless a position table sets the limit. "
@@ -123,12 +119,14 @@ class Translate(Task, name="translate"):
         output_ratio: float = option(
             2.0, "Output tokens allowed for each source token.", ge=0, le=100
         )
-        output_extra: int = option(10, "Output tokens allowed beyond those.", ge=0, le=100_000)
+        output_extra: int = option(
+            10, "Extra output tokens allowed on top of that.", ge=0, le=100_000
+        )
         clean_up_spaces: bool = option(
             False, "Remove an output's spaces before punctuation and English contractions."
         )
         metrics: list[Metric.Options] = option(
-            ["bleu", "chrf"], "The main one first.", min_length=1
+            ["bleu", "chrf"], "The metrics, with the main one first.", min_length=1
         )
 
     options: Options
@@ -138,7 +136,7 @@ class Translate(Task, name="translate"):
         source, target = languages.get("source"), languages.get("target")
         if not same_language(source, target) and (
             same_language(options.source_lang, target) or same_language(options.target_lang, source)
-        ):  # the corpus is stored the other way round
+        ):  # the corpus has the opposite direction
             self.columns = {"source": "target", "target": "source"}
             source, target = target, source
             notice(f"Translating {source} to {target}: the data's `target` side is the input.")
@@ -160,7 +158,10 @@ class Translate(Task, name="translate"):
     def heads(self, model: Model) -> dict[str, nn.Module]:
         if model.encoder is None or model.decoder is None:
             missing = "encoder" if model.encoder is None else "decoder"
-            raise model.options.refuse(missing, "translation needs one. Name it: transformer.")
+            raise model.options.refuse(
+                missing,
+                "translation needs an encoder and a decoder. Set it, for example to transformer.",
+            )
         return {"tokens": model.token_head(model.decoder.output_dim, "target")}
 
     def examples(
@@ -171,7 +172,7 @@ class Translate(Task, name="translate"):
         for side in self._sides(run):
             texts = [row[side.name] for row in rows]
             sequences, too_long = side.encode(texts)
-            longest = min(side.room, self.options.max_length)
+            longest = min(side.max_tokens, self.options.max_length)
             if not training:
                 _report_truncated(side, too_long)
             for number, ids in enumerate(sequences):
@@ -207,15 +208,15 @@ class Translate(Task, name="translate"):
         sequences, too_long = source.encode(inputs)
         if any(too_long) and not source.has_position_table:
             raise PlaitError(
-                f"the input {inputs[too_long.index(True)][:30]!r}… is past the limit of "
-                f"{source.room:,} tokens. Split it into sentences or paragraphs, or raise "
+                f"the input {inputs[too_long.index(True)][:30]!r}… exceeds the limit of "
+                f"{source.max_tokens:,} tokens. Split it into sentences or paragraphs, or raise "
                 "`task.max_input_length`."
             )
         records = self._translate(run, inputs, sequences, too_long, explain=explain)
         if any(record["finish_reason"] == "length" for record in records):
             notice(
-                "An output reached the length cap and was cut off: its record's `finish_reason` "
-                "is length. `task.output_extra` raises the cap."
+                "An output reached the length limit and was cut off: its record's `finish_reason` "
+                "is length. `task.output_extra` raises the limit."
             )
         return records
 
@@ -229,26 +230,26 @@ class Translate(Task, name="translate"):
         explain: bool = False,
     ) -> list[dict[str, Any]]:
         (source, target), options = self._sides(run), self.options
-        sources, caps = {}, {}
+        sources, max_lengths = {}, {}
         for number, ids in enumerate(sequences):
             if inputs[number].strip():
                 sources[number] = source.frame(ids)
                 allowed = int(options.output_ratio * len(ids)) + options.output_extra
-                caps[number] = min(allowed, target.room)
-        found = generate(run, inputs, sources, caps)
+                max_lengths[number] = min(allowed, target.max_tokens)
+        found = generate(run, inputs, sources, max_lengths)
         records = []
         for number, text in enumerate(inputs):
-            hypotheses = found.get(number, [NOTHING])
-            ranked = [self._record(each, target, caps.get(number, 1)) for each in hypotheses]
+            hypotheses = found.get(number, [EMPTY])
+            ranked = [self._record(each, target, max_lengths.get(number, 1)) for each in hypotheses]
             records.append(
                 {"input": text, **ranked[0], "truncated": truncated[number], "hypotheses": ranked}
             )
             if explain:
-                read, written = sequences[number], hypotheses[0].tokens
-                records[-1] |= explanation(run, source, target, text, read, written)
+                source_ids, output_ids = sequences[number], hypotheses[0].tokens
+                records[-1] |= explanation(run, source, target, text, source_ids, output_ids)
         return records
 
-    def _record(self, hypothesis: Hypothesis, target: Side, cap: int) -> dict[str, Any]:
+    def _record(self, hypothesis: Hypothesis, target: Side, max_length: int) -> dict[str, Any]:
         [text] = target.tokenizer.decode([hypothesis.tokens])
         for spaced in SPACED if self.options.clean_up_spaces else ():
             text = text.replace(spaced, spaced.strip())
@@ -256,7 +257,7 @@ class Translate(Task, name="translate"):
             "output": " ".join(text.splitlines()),  # always one line, whatever the model wrote
             "score": hypothesis.score,
             "log_probability": hypothesis.log_probability,
-            "finish_reason": hypothesis.finish_reason(cap, target.vocabulary),
+            "finish_reason": hypothesis.finish_reason(max_length, target.vocabulary),
         }
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
@@ -282,6 +283,6 @@ class Translate(Task, name="translate"):
 def _report_truncated(side: Side, truncated: list[bool]) -> None:
     if count := sum(truncated):
         notice(
-            f"{count:,} {side.name} text(s) pass the model's limit of {side.room + 1:,} positions, "
-            "so the model sees only their beginnings."
+            f"{count:,} {side.name} text(s) exceed the model's limit of {side.max_tokens + 1:,} "
+            "positions, and are truncated."
         )

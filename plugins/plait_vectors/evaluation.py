@@ -1,8 +1,4 @@
-"""Words as directions.
-What the sets of questions about words share.
-a is to b as c is to what? (Mikolov et al. 2013)
-How well cosines follow people's ratings of pairs of words.
-"""
+"""Nearest neighbours of word vectors, and the analogy and word similarity benchmarks."""
 
 import csv
 import difflib
@@ -26,12 +22,12 @@ from plait.data import read_lines, uncompressed_name
 from plait.interfaces import Assessment, RunContext
 
 SUGGESTIONS = 3
-SUGGESTED_FROM = 100_000
-"""The commonest words. Comparing spellings is slow."""
+SUGGESTION_CANDIDATES = 100_000
+"""Suggestions come from this many of the most frequent words, since fuzzy matching is slow."""
 
 
-class Space:
-    """A run's words, commonest first, and their `vectors` [V, D] at length 1."""
+class WordSpace:
+    """A run's words, most frequent first, and their unit-length `vectors` [V, D]."""
 
     def __init__(self, run: RunContext) -> None:
         self.tokenizer, self.embedding = run.tokenizers["source"], run.model.embedding_of("source")
@@ -50,7 +46,7 @@ class Space:
         return nn.functional.normalize(found, dim=1, out=found)
 
     def row(self, word: str) -> int | None:
-        """That of the word as typed, or else as the tokenizer would write it."""
+        """Return the row of the word as typed, or else as the tokenizer normalizes it."""
         if word not in self.rows and len(ids := self.tokenizer.encode([word])[0]) == 1:
             if ids[0] in self.tokenizer.vocabulary.control:
                 return None
@@ -61,15 +57,21 @@ class Space:
         return self.rows.get(word)
 
     def vector(self, word: str) -> Tensor | None:
-        """As it was learned, or made from its letters if the embedding can."""
+        """Return the word's learned vector, or one built from subwords if the embedding can."""
         if (row := self.row(word)) is not None:
             return self._table[self._ids[row]].float()
-        spelt = self.embedding.spell([word if self._cased else word.lower()])
-        return None if spelt is None or not spelt.any() else spelt[0].detach().float()
+        from_subwords = self.embedding.spell([word if self._cased else word.lower()])
+        return (
+            None
+            if from_subwords is None or not from_subwords.any()
+            else from_subwords[0].detach().float()
+        )
 
     def suggestions(self, word: str) -> list[str]:
         recased = [each for each in (word.lower(), word.title(), word.upper()) if each in self.rows]
-        near = difflib.get_close_matches(word.lower(), self.words[:SUGGESTED_FROM], SUGGESTIONS)
+        near = difflib.get_close_matches(
+            word.lower(), self.words[:SUGGESTION_CANDIDATES], SUGGESTIONS
+        )
         return list(dict.fromkeys([*recased, *near]))[:SUGGESTIONS]
 
     @cached_property
@@ -78,27 +80,27 @@ class Space:
 
 
 def nearest(
-    vectors: Tensor, query: Tensor, count: int, without: frozenset[int] = frozenset()
+    vectors: Tensor, query: Tensor, count: int, exclude: frozenset[int] = frozenset()
 ) -> list[tuple[int, float]]:
-    """The rows of `vectors`, which have length 1, closest to `query`, each with its cosine."""
+    """Return the rows of the unit-length `vectors` nearest to `query`, with their cosines."""
     cosines = vectors @ nn.functional.normalize(query.to(vectors), dim=0)
-    values, rows = torch.topk(cosines, min(count + len(without), len(cosines)))
+    values, rows = torch.topk(cosines, min(count + len(exclude), len(cosines)))
     found = zip(rows.tolist(), values.tolist(), strict=True)
-    return [(row, cosine) for row, cosine in found if row not in without][:count]
+    return [(row, cosine) for row, cosine in found if row not in exclude][:count]
 
 
-UNCOVERED = "(a word is unknown)"
+OUT_OF_VOCABULARY = "(a word is unknown)"
 SEPARATORS = "\t;,"
 
 
 @dataclass(frozen=True)
-class Answers:
+class BenchmarkResult:
     records: list[dict[str, Any]]
     statistics: NDArray[np.float64]
-    """A row a question. It starts with 1 if the question was answered, and is all 0 if not."""
+    """One row for each question. It starts with 1 if the question was answered, or is all 0."""
     details: dict[str, float] = field(default_factory=dict)
     groups: list[str] = field(default_factory=list)
-    """What each question shares with others. If empty, its input."""
+    """Each question's group for resampling. If empty, questions are grouped by input."""
 
 
 def name_of(file: str) -> str:
@@ -106,25 +108,25 @@ def name_of(file: str) -> str:
 
 
 def available(files: Sequence[str], key: str) -> bool:
-    """A shipped set that cannot be downloaded costs its score, and not the run."""
+    """Check that the built-in benchmarks download. If not, skip them with a notice."""
     try:
         for file in files:
             if file.startswith("corpus:"):
                 next(read_lines(file))
     except PlaitError as error:
-        notice(f"{error} Until then it gives no score. `{key}=[]` does without.")
+        notice(f"{error} Until then it gives no score. Set `{key}=[]` to skip it.")
         return False
     return True
 
 
-def lines(file: str) -> Iterator[tuple[int, str]]:
-    """With their numbers, and without comments or blanks."""
+def data_lines(file: str) -> Iterator[tuple[int, str]]:
+    """Yield numbered lines, skipping comments and blank lines."""
     for number, line in enumerate(read_lines(file), 1):
         if line.strip().strip(SEPARATORS) and not line.lstrip().startswith("#"):
             yield number, line.strip()
 
 
-def cells_of(line: str, count: int) -> list[str]:
+def split_cells(line: str, count: int) -> list[str]:
     """Split at whichever separator makes `count` cells that are not empty, or else at spaces."""
     for separator in SEPARATORS:
         with suppress(csv.Error):
@@ -134,13 +136,13 @@ def cells_of(line: str, count: int) -> list[str]:
     return line.split()
 
 
-def caseless_rows(space: Space, limit: int | None = None) -> dict[str, int]:
-    """Each word in lower case, with the row of its commonest spelling."""
+def caseless_rows(space: WordSpace, limit: int | None = None) -> dict[str, int]:
+    """Map each lower-cased word to the row of its most frequent casing."""
     return {word.lower(): row for row, word in reversed(list(enumerate(space.words[:limit])))}
 
 
-def assessment(answers: dict[str, Answers]) -> Assessment:
-    """Every metric has a row for every question, which is 0 for those of the others."""
+def assessment(answers: dict[str, BenchmarkResult]) -> Assessment:
+    """Merge the benchmarks' results. A metric's rows are 0 for other benchmarks' questions."""
     records = [record for each in answers.values() for record in each.records]
     statistics, start = {}, 0
     details: dict[str, Any] = {"examples": len(records)}
@@ -157,15 +159,16 @@ def assessment(answers: dict[str, Answers]) -> Assessment:
     return Assessment(records, statistics, details=details, groups=groups)
 
 
-AT_ONCE = 128
+ANALOGIES_PER_BATCH = 128
 SYNTACTIC = "gram"
-"""How the names of the sections on grammar start."""
+"""The prefix of the names of the syntactic sections."""
 
 
-def answer_analogies(space: Space, files: Sequence[str], candidates: int) -> Answers:
-    """The word nearest to b − a + c, but for those three, in any case.
+def answer_analogies(space: WordSpace, files: Sequence[str], candidates: int) -> BenchmarkResult:
+    """Answer a : b :: c : ? with the word nearest to b − a + c (Mikolov et al. 2013).
 
-    Only the commonest words are candidates, and a question with any other word is left out.
+    Case is ignored, and a, b and c are excluded. Only the most frequent words are candidates, and a
+    question with any other word is skipped.
     """
     sections, questions = zip(
         *(each for file in files for each in read_analogies(file)), strict=True
@@ -173,50 +176,54 @@ def answer_analogies(space: Space, files: Sequence[str], candidates: int) -> Ans
     rows = caseless_rows(space, candidates)
     words = torch.tensor([[rows.get(word.lower(), -1) for word in each] for each in questions])
     covered = (words >= 0).all(1)
-    guesses = torch.full((len(words),), -1)
+    predictions = torch.full((len(words),), -1)
     if covered.any():
-        spellings = torch.tensor([rows[word.lower()] for word in space.words[:candidates]])
-        guesses[covered] = _guess(space.unit(slice(candidates)), spellings, words[covered, :3])
-    statistics = torch.stack([covered, covered & (guesses == words[:, 3])], 1).double().numpy()
+        canonical = torch.tensor([rows[word.lower()] for word in space.words[:candidates]])
+        predictions[covered] = _solve_analogies(
+            space.unit(slice(candidates)), canonical, words[covered, :3]
+        )
+    statistics = torch.stack([covered, covered & (predictions == words[:, 3])], 1).double().numpy()
     records = [
         {
             "input": f"{b} - {a} + {c}",
             "reference": d,
-            "output": space.words[guess] if guess >= 0 else UNCOVERED,
+            "output": space.words[prediction] if prediction >= 0 else OUT_OF_VOCABULARY,
         }
-        for (a, b, c, d), guess in zip(questions, guesses.tolist(), strict=True)
+        for (a, b, c, d), prediction in zip(questions, predictions.tolist(), strict=True)
     ]
     syntactic = np.array([section.startswith(SYNTACTIC) for section in sections])
     kinds = {"analogy_semantic": ~syntactic, "analogy_syntactic": syntactic}
     details = {name: score_analogies(statistics[own].sum(0)) for name, own in kinds.items()}
-    # Each pair of words is asked for many times, and is mostly right or mostly wrong.
+    # Each word pair occurs in many questions, whose results are correlated.
     pairs = [f"{c} {d}" for _, _, c, d in questions]
-    return Answers(records, statistics, details if syntactic.any() else {}, pairs)
+    return BenchmarkResult(records, statistics, details if syntactic.any() else {}, pairs)
 
 
 def score_analogies(totals: NDArray[np.float64]) -> float:
-    answered, right = totals
-    return float(100 * right / max(answered, 1))
+    answered, correct = totals
+    return float(100 * correct / max(answered, 1))
 
 
-def _guess(vectors: torch.Tensor, spellings: torch.Tensor, given: torch.Tensor) -> torch.Tensor:
-    """`spellings` leads from each row to that of the word's commonest spelling."""
-    ranked = min(3 * int(spellings.bincount().max()) + 1, len(vectors))
-    guesses = []
-    for some in given.split(AT_ONCE):
-        a, b, c = vectors[some.T]
-        best = spellings[((b - a + c) @ vectors.T).topk(ranked).indices.cpu()]
-        allowed = (best.unsqueeze(2) != some.unsqueeze(1)).all(2)
-        guesses.append(best.gather(1, allowed.int().argmax(1, keepdim=True))[:, 0])
-    return torch.cat(guesses)
+def _solve_analogies(
+    vectors: torch.Tensor, canonical: torch.Tensor, given: torch.Tensor
+) -> torch.Tensor:
+    """Return the answers' rows. `canonical` maps each row to its word's most frequent casing."""
+    ranked = min(3 * int(canonical.bincount().max()) + 1, len(vectors))
+    predictions = []
+    for batch in given.split(ANALOGIES_PER_BATCH):
+        a, b, c = vectors[batch.T]
+        best = canonical[((b - a + c) @ vectors.T).topk(ranked).indices.cpu()]
+        allowed = (best.unsqueeze(2) != batch.unsqueeze(1)).all(2)
+        predictions.append(best.gather(1, allowed.int().argmax(1, keepdim=True))[:, 0])
+    return torch.cat(predictions)
 
 
 def read_analogies(file: str) -> Iterator[tuple[str, list[str]]]:
     section, empty = "", True
-    for number, line in lines(file):
+    for number, line in data_lines(file):
         if line.startswith(":"):
             section = line[1:].strip()
-        elif len(words := cells_of(line, 4)) == 4:
+        elif len(words := split_cells(line, 4)) == 4:
             empty = False
             yield section, words
         else:
@@ -226,21 +233,23 @@ def read_analogies(file: str) -> Iterator[tuple[str, list[str]]]:
                 line=number,
             )
     if empty:
-        raise PlaitError("has no analogies. Write four words a line.", file=file)
+        raise PlaitError("has no analogies. Write four words on each line.", file=file)
 
 
 RATING = re.compile(r"[-+]?(\d{1,99}[.,]?\d*|\.\d+)([eE][-+]?\d{1,2})?")
-"""With a point or a comma. Ratings are small, so a comma never parts thousands."""
-MOST_LINES_ABOVE = 3
+"""Matches a rating. Ratings are small, so a comma is always a decimal separator."""
+MAX_HEADER_LINES = 3
 
 
-def answer_similarities(space: Space, file: str) -> Answers:
-    """Case is ignored, and a pair with an unknown word is left out."""
+def answer_similarities(space: WordSpace, file: str) -> BenchmarkResult:
+    """Compare cosines with human ratings. Case is ignored, and unknown words are skipped."""
     from scipy.stats import rankdata
 
     rows, pairs = caseless_rows(space), list(read_similarities(file))
     if not pairs:
-        raise PlaitError("has no rated pairs. Write two words and a number a line.", file=file)
+        raise PlaitError(
+            "has no rated pairs. Write two words and a number on each line.", file=file
+        )
     found = np.array([[rows.get(word.lower(), -1) for word in pair[:2]] for pair in pairs])
     covered = found.min(1) >= 0
     first, second = (space.unit(side.tolist()) for side in found[covered].T)
@@ -251,34 +260,36 @@ def answer_similarities(space: Space, file: str) -> Answers:
     statistics[covered] = np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], 1)
     records = [
         {"input": f"{a} ~ {b}", "reference": f"{rating:g}", "output": f"{cosine:.3f}"}
-        | ({} if known else {"output": UNCOVERED})
+        | ({} if known else {"output": OUT_OF_VOCABULARY})
         for (a, b, rating), cosine, known in zip(pairs, cosines, covered, strict=True)
     ]
-    return Answers(records, statistics)
+    return BenchmarkResult(records, statistics)
 
 
 def score_similarities(totals: NDArray[np.float64]) -> float:
-    """Spearman's ρ, the correlation of the ranks. It is 0 where there is nothing to rank."""
+    """Return Spearman's ρ, or 0 if either side is constant."""
     n, x, y, xx, yy, xy = totals
     spread = (n * xx - x * x) * (n * yy - y * y)
     return float((n * xy - x * y) / math.sqrt(spread)) if spread > 0 else 0.0
 
 
 def read_similarities(file: str) -> Iterator[tuple[str, str, float]]:
-    """A title and a header may stand above the first pair."""
-    above: list[str] | None = []
-    for number, line in lines(file):
-        cells = cells_of(line, 3)
+    """Yield the rated pairs. A title and a header may precede the first."""
+    header: list[str] | None = []
+    for number, line in data_lines(file):
+        cells = split_cells(line, 3)
         if len(cells) == 3 and RATING.fullmatch(cells[2]):
-            if above and not (len(above) == 1 and above[0].lower().lstrip('"').startswith("word")):
-                notice(f"{file}:{number} is the first rated pair. What stands above is skipped.")
-            above = None
+            if header and not (
+                len(header) == 1 and header[0].lower().lstrip('"').startswith("word")
+            ):
+                notice(f"{file}:{number} is the first rated pair. The lines above it are skipped.")
+            header = None
             yield cells[0], cells[1], float(cells[2].replace(",", "."))
-        elif above is None or len(above) >= MOST_LINES_ABOVE:
+        elif header is None or len(header) >= MAX_HEADER_LINES:
             raise PlaitError(
                 f"{line!r:.60} is not two words and a number, such as: cat tiger 7.35",
                 file=file,
                 line=number,
             )
         else:
-            above.append(line)
+            header.append(line)

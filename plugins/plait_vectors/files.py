@@ -1,10 +1,4 @@
-"""What any file of vectors is read into.
-Reads a word and its numbers a line: word2vec's text, GloVe's, and fastText's .vec.
-Reads word2vec's binary form: after the header, a word, a space and its float32 numbers.
-Tells from the start of a file whether it holds word vectors, and in what form.
-Opens a file of word vectors as a run.
-Writes a run's embedding as word2vec does.
-"""
+"""Imports and exports word vectors in the formats of word2vec, GloVe and fastText."""
 
 import json
 import re
@@ -26,13 +20,13 @@ from plait import PlaitError, notice
 from plait.data import Limits, open_decompressed, read_lines, uncompressed_name
 from plait.interfaces import Exporter, Importer, RunContext
 
-AGAIN = "Download or write the file again."
+DOWNLOAD_AGAIN = "Download or write the file again."
 INVALID_BYTE = re.compile("[\udc80-\udcff]")
 """A byte that is not UTF-8, as Python's `surrogateescape` keeps it."""
 
 
 class Vectors:
-    """Words in the file's order, each with `dim` numbers. Of a repeated word, the first counts."""
+    """Collects a file's words and vectors in order. A repeated word keeps its first vector."""
 
     def __init__(self, file: Path, dim: int) -> None:
         self.file, self.dim = file, dim
@@ -60,15 +54,19 @@ class Vectors:
             self.words[word] = None
             self._numbers.frombytes(vector.tobytes())
 
-    def finish(self, promised: int | None) -> None:
-        """`promised` is the count of words in the header."""
+    def finish(self, declared: int | None) -> None:
+        """Check the result against the header's word count, `declared`, and report any repairs."""
         if not self.words:
-            raise PlaitError(f"has no vectors. {AGAIN}", file=self.file)
-        if promised is not None and promised != len(self):
-            cause = f"It was cut short. {AGAIN}" if len(self) < promised else "Correct the header."
+            raise PlaitError(f"has no vectors. {DOWNLOAD_AGAIN}", file=self.file)
+        if declared is not None and declared != len(self):
+            cause = (
+                f"It is truncated. {DOWNLOAD_AGAIN}"
+                if len(self) < declared
+                else "Correct the header."
+            )
             raise PlaitError(
-                f"its header promises {promised:,} words, but it has {len(self):,}, the last being "
-                f"{next(reversed(self.words))!r:.60}. {cause}",
+                f"its header declares {declared:,} words, but it has {len(self):,}, the last "
+                f"being {next(reversed(self.words))!r:.60}. {cause}",
                 file=self.file,
             )
         if self._not_utf8:
@@ -87,12 +85,12 @@ class Vectors:
         return np.frombuffer(self._numbers, np.float32).reshape(-1, self.dim)
 
 
-SHORTEST_TRUNCATED = 40
-"""word2vec and its kin truncate words at a number of bytes that is above this."""
+MIN_TRUNCATED_BYTES = 40
+"""word2vec and similar tools truncate long words, always at more bytes than this."""
 
 
 def read_text(file: Path, dim: int, *, header: bool) -> Vectors:
-    """The last `dim` fields are the vector, and all before them is the word."""
+    """Read a text file. A line's last `dim` fields are the vector, and the rest is the word."""
     vectors = Vectors(file, dim)
     numbered = enumerate(read_lines(file, strict=False), 1)
     lines = ((number, line) for number, line in numbered if line.strip(" \t"))
@@ -100,17 +98,17 @@ def read_text(file: Path, dim: int, *, header: bool) -> Vectors:
     if header:
         next(lines)
     for number, line in lines:
-        found = fields(line)
+        found = split_fields(line)
         word, numbers = found[:-dim], found[-dim:]
-        if fault := _fault(word, numbers, dim):
-            raise _bad_line(file, number, found[0], fault)
+        if problem := _line_problem(word, numbers, dim):
+            raise _bad_line(file, number, found[0], problem)
         try:
             with np.errstate(over="ignore"):
                 vector = np.array(numbers, np.float32)
         except ValueError:
             wrong = next(each for each in numbers if not is_number(each))
-            fault = f"has {wrong!r:.30} among its last {dim} fields, which should be numbers"
-            raise _bad_line(file, number, found[0], fault) from None
+            problem = f"has {wrong!r:.30} among its last {dim} fields, which should be numbers"
+            raise _bad_line(file, number, found[0], problem) from None
         text = " ".join(word)
         vectors.add(text, vector, number)
         if not (invalid := INVALID_BYTE.search(text)):
@@ -127,12 +125,12 @@ def read_text(file: Path, dim: int, *, header: bool) -> Vectors:
 def _is_truncated(valid: str, rest: str) -> bool:
     """Whether a word was cut inside its last character. `café` in Latin-1 only seems to be."""
     one_character = rest.encode(errors="surrogateescape").decode(errors="replace") == "\ufffd"
-    like_latin1 = len(rest) == 1 and valid.isascii() and len(valid) < SHORTEST_TRUNCATED
+    like_latin1 = len(rest) == 1 and valid.isascii() and len(valid) < MIN_TRUNCATED_BYTES
     return one_character and not like_latin1
 
 
-def fields(line: str) -> list[str]:
-    """Only spaces and tabs divide them: a no-break space can be a word."""
+def split_fields(line: str) -> list[str]:
+    """Split a line on spaces and tabs only, since a no-break space can be a word."""
     return list(filter(None, line.rstrip("\r").replace("\t", " ").split(" ")))
 
 
@@ -144,7 +142,7 @@ def is_number(field: str) -> bool:
     return True
 
 
-def _fault(word: list[str], numbers: list[str], dim: int) -> str | None:
+def _line_problem(word: list[str], numbers: list[str], dim: int) -> str | None:
     if not word:
         return f"has {len(numbers) - 1} of its {dim} numbers"
     # "route 66" is a word, but not if the vectors are written in whole numbers too.
@@ -155,27 +153,29 @@ def _fault(word: list[str], numbers: list[str], dim: int) -> str | None:
     return None
 
 
-def _bad_line(file: Path, number: int, word: str, fault: str) -> PlaitError:
+def _bad_line(file: Path, number: int, word: str, problem: str) -> PlaitError:
     return PlaitError(
-        f"{word!r:.60} {fault}. Mend or remove the line. At the end, it means a file cut short.",
+        f"{word!r:.60} {problem}. Fix or remove the line. If it is the last, the file is "
+        "truncated.",
         file=file,
         line=number,
     )
 
 
-LONGEST_WORD = 1000
+MAX_WORD_BYTES = 1000
 
 
 def read_binary(file: Path, dim: int) -> Vectors:
+    """Read word2vec's binary format: a header, then each word, a space and float32 values."""
     vectors, size = Vectors(file, dim), 4 * dim
     with open_decompressed(file) as stream:
         stream.readline()
         while encoded := _word(stream):
             word = encoded.decode(errors="surrogateescape")
-            if len(encoded) > LONGEST_WORD or len(numbers := stream.read(size)) < size:
+            if len(encoded) > MAX_WORD_BYTES or len(numbers := stream.read(size)) < size:
                 raise PlaitError(
-                    f"breaks off at word {len(vectors) + 1:,}, {word!r:.60}. It was cut short, "
-                    f"or its vectors are not {dim} wide as its header says. {AGAIN}",
+                    f"breaks off at word {len(vectors) + 1:,}, {word!r:.60}. It is truncated, or "
+                    f"its vectors are not {dim} wide as its header says. {DOWNLOAD_AGAIN}",
                     file=file,
                 )
             vectors.add(word, np.frombuffer(numbers, "<f4").astype(np.float32))
@@ -183,14 +183,14 @@ def read_binary(file: Path, dim: int) -> Vectors:
 
 
 def _word(stream: IO[bytes]) -> bytes:
-    """Some writers end each vector with a newline."""
+    """Read the next word, skipping the newline that some writers put after each vector."""
     word = bytearray()
-    while (byte := stream.read(1)) and byte != b" " and len(word) <= LONGEST_WORD + 1:
+    while (byte := stream.read(1)) and byte != b" " and len(word) <= MAX_WORD_BYTES + 1:
         word += byte
     return bytes(word.lstrip(b"\n"))
 
 
-SNIFFED = 1 << 16
+SNIFF_BYTES = 1 << 16
 HEADER = re.compile(r"(\d{1,99})[ \t]+([1-9]\d{0,99})")
 NOT_IN_TEXT = re.compile(r"[\x00-\x08\x0e-\x1a]")
 FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
@@ -200,13 +200,13 @@ FASTTEXT_MAGIC = (793712314).to_bytes(4, "little")
 class Layout:
     dim: int
     count: int | None
-    """The words that the header promises. GloVe's files have none."""
+    """The number of words that the header declares. GloVe's files have no header."""
     binary: bool = False
 
 
-def start_of(path: Path) -> bytes:
+def read_start(path: Path) -> bytes:
     with open_decompressed(path) as file:
-        return file.read(SNIFFED)
+        return file.read(SNIFF_BYTES)
 
 
 def unsupported_model(start: bytes) -> str | None:
@@ -224,31 +224,32 @@ def unsupported_model(start: bytes) -> str | None:
     return None
 
 
-def layout_of(start: bytes) -> Layout | None:
+def detect_layout(start: bytes) -> Layout | None:
+    """Infer the format from a file's first bytes, or return None if it holds no vectors."""
     text = start.decode(json.detect_encoding(start), errors="replace")
     lines = [line for line in text.split("\n" if "\n" in text else "\r") if line.strip()]
     if not lines:
         return None
     if header := HEADER.fullmatch(lines[0].strip()):
         first = "".join(lines[1:2])
-        garbled = "\ufffd" in first and not is_number(fields(first)[-1])
+        garbled = "\ufffd" in first and not is_number(split_fields(first)[-1])
         dim = int(header[2])
-        written = sum(map(is_number, fields(first)[1:])) >= dim
+        written = sum(map(is_number, split_fields(first)[1:])) >= dim
         binary = not written and (garbled or bool(NOT_IN_TEXT.search(text)))
         return Layout(dim, int(header[1]), binary)
     # A word may hold spaces and numbers, so the width is that of most lines.
-    widths = [len(list(takewhile(is_number, fields(line)[:0:-1]))) for line in lines]
+    widths = [len(list(takewhile(is_number, split_fields(line)[:0:-1]))) for line in lines]
     [(dim, _)] = Counter(widths).most_common(1)
     return Layout(dim, None) if dim >= 2 and widths[0] else None
 
 
 class VectorsImporter(Importer, name="word2vec"):
-    """Word vectors in word2vec's text or binary form, GloVe's text, or fastText's .vec."""
+    """Word vectors in word2vec's text or binary format, GloVe's text, or fastText's .vec."""
 
     @classmethod
     def accepts(cls, source: str) -> bool:
-        start = start_of(Path(source)) if Path(source).is_file() else b""
-        return bool(unsupported_model(start) or layout_of(start))
+        start = read_start(Path(source)) if Path(source).is_file() else b""
+        return bool(unsupported_model(start) or detect_layout(start))
 
     def recipe(self) -> dict[str, Any]:
         return {
@@ -270,18 +271,18 @@ class VectorsImporter(Importer, name="word2vec"):
         (name, table), *others = run.model.state_dict().items()
         if others:
             raise PlaitError(
-                f"holds word vectors alone, and the task {run.task.name} needs more. "
-                "Train a recipe that names it in `init.from`.",
+                f"holds only word vectors, and the task {run.task.name} needs more. Train a "
+                "recipe that names it in `init.from`.",
                 file=self.source,
             )
         words = torch.from_numpy(self._vectors.table)
-        controls = words.new_zeros(len(table) - len(words), words.size(1))
-        return {name: torch.cat([controls, words])}
+        special = words.new_zeros(len(table) - len(words), words.size(1))
+        return {name: torch.cat([special, words])}
 
     @cached_property
     def _layout(self) -> Layout:
-        start = start_of(Path(self.source))
-        if (reason := unsupported_model(start)) or (layout := layout_of(start)) is None:
+        start = read_start(Path(self.source))
+        if (reason := unsupported_model(start)) or (layout := detect_layout(start)) is None:
             raise PlaitError(reason or "is not a file of word vectors.", file=self.source)
         if layout.dim > Limits.vector_width or (layout.count or 0) > Limits.vector_words:
             raise PlaitError(
@@ -305,7 +306,7 @@ class VectorsImporter(Importer, name="word2vec"):
 
 
 class Word2VecExporter(Exporter, name="word2vec"):
-    """Any model's word vectors in word2vec's text form, or its binary one for a name in .bin."""
+    """Any model's word vectors in word2vec's text format, or in binary if the name ends in .bin."""
 
     def write(self, run: RunContext, path: Path) -> None:
         embedding = run.model.embedding
@@ -318,7 +319,7 @@ class Word2VecExporter(Exporter, name="word2vec"):
         words = _without_spaces(run.tokenizers[side].words())
         binary = uncompressed_name(path).endswith(".bin")
         vectors = table.detach().float().cpu().numpy()
-        numbers = " ".join(["%.9g"] * vectors.shape[1])  # nine digits give back the same float32
+        numbers = " ".join(["%.9g"] * vectors.shape[1])  # nine digits round-trip a float32
         with path.open("wb") as file:
             file.write(f"{len(words)} {vectors.shape[1]}\n".encode())
             for word, id_ in words.items():
@@ -328,7 +329,7 @@ class Word2VecExporter(Exporter, name="word2vec"):
 
 
 def _without_spaces(words: dict[str, int]) -> dict[str, int]:
-    """A space ends a word in these files."""
+    """Replace whitespace in words with `_`, since a space ends a word in these files."""
     written: dict[str, int] = {}
     spaced = []
     for word, id_ in words.items():

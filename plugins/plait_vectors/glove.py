@@ -1,6 +1,4 @@
-"""Counts pairs of words in bounded memory.
-Global vectors (Pennington et al. 2014).
-"""
+"""GloVe's objective, and its co-occurrence counts, which are built in bounded memory."""
 
 import itertools
 import tempfile
@@ -14,46 +12,49 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError
 from plait.interfaces import Batch, Loss, Outputs, option
-from plait_vectors.objective import Static, Text, near_zero
+from plait_vectors.objective import FlatText, VectorObjective, init_near_zero
 
-HELD = 1 << 21
-"""About the most pairs that are in memory at once."""
-EDGES = np.arange(1 << 12, dtype=np.uint64) << np.uint64(52)
-"""Cuts the keys into equal ranges."""
-SCRAMBLE = 0x9E3779B97F4A7C15
-"""Odd, so that multiplying by it can be undone."""
+MAX_PAIRS_IN_MEMORY = 1 << 21
+"""The approximate number of pairs that are held in memory at once."""
+KEY_RANGES = np.arange(1 << 12, dtype=np.uint64) << np.uint64(52)
+"""The boundaries that cut the keys into equal ranges."""
+HASH_MULTIPLIER = 0x9E3779B97F4A7C15
+"""It is odd, so that multiplying by it can be inverted."""
 ENTRY = np.dtype([("key", np.uint64), ("count", np.float32)])
 
 
 class Pairs(NamedTuple):
-    """Each time that two words stand within a window of each other."""
+    """Every co-occurrence of two words within a window."""
 
     left: NDArray[np.intp]
     right: NDArray[np.intp]
-    """Places in the text."""
+    """The two words' positions in the text."""
     keys: NDArray[np.uint64]
     weights: NDArray[np.float32]
-    """1 / distance. A word beside itself counts both ways round."""
+    """1 / distance, doubled if the two words are the same."""
 
     @classmethod
-    def of(cls, text: Text, window: int) -> "Pairs":
+    def of(cls, text: FlatText, window: int) -> "Pairs":
         distances = range(1, window + 1)
         found = [np.flatnonzero(text.rows[d:] == text.rows[:-d]) for d in distances]
-        left, apart = np.concatenate(found), np.repeat(distances, list(map(len, found)))
-        first, second = text.words[left], text.words[left + apart]
+        left, distance = np.concatenate(found), np.repeat(distances, list(map(len, found)))
+        first, second = text.words[left], text.words[left + distance]
         packed = np.minimum(first, second) << 32 | np.maximum(first, second)
-        keys = packed.view(np.uint64) * np.uint64(SCRAMBLE)
-        return cls(left, left + apart, keys, ((1 + (first == second)) / apart).astype(np.float32))
+        keys = packed.view(np.uint64) * np.uint64(HASH_MULTIPLIER)
+        return cls(
+            left, left + distance, keys, ((1 + (first == second)) / distance).astype(np.float32)
+        )
 
 
 class Cooccurrences:
-    """The symmetric table X, with each pair of words once, mapped from temporary files.
+    """The symmetric co-occurrence table X, with each pair once, in memory-mapped temporary files.
 
-    It is sorted by a scrambled key. So a pair is found by bisection, reading in order is as good
-    as shuffling, and equal ranges of keys hold equal shares, which are summed one at a time.
+    It is sorted by a hashed key. A pair is therefore found by binary search, reading in order is as
+    good as shuffling, and equal key ranges hold about equally many pairs, so they can be merged one
+    at a time.
     """
 
-    def __init__(self, texts: Iterable[Text], window: int) -> None:
+    def __init__(self, texts: Iterable[FlatText], window: int) -> None:
         try:
             with (
                 tempfile.TemporaryFile() as spilled,
@@ -73,120 +74,124 @@ class Cooccurrences:
         return len(self.keys)
 
     def find(self, keys: NDArray[np.uint64]) -> NDArray[np.float32]:
-        """The count of each pair, which is 0 for one never seen."""
-        places = self.keys.searchsorted(keys).clip(max=len(self) - 1)
-        return self.counts[places] * (self.keys[places] == keys)  # type: ignore[no-any-return]
+        """Return each pair's count, which is 0 if it never occurred."""
+        positions = self.keys.searchsorted(keys).clip(max=len(self) - 1)
+        return self.counts[positions] * (self.keys[positions] == keys)  # type: ignore[no-any-return]
 
     def read(self, part: slice) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
-        """Some pairs: the lower id, the higher, and the count."""
-        packed = (self.keys[part] * np.uint64(pow(SCRAMBLE, -1, 1 << 64))).view(np.int64)
+        """Return a slice of the pairs: their lower ids, their higher ids and their counts."""
+        packed = (self.keys[part] * np.uint64(pow(HASH_MULTIPLIER, -1, 1 << 64))).view(np.int64)
         return packed >> 32, packed & 0xFFFFFFFF, np.array(self.counts[part])
 
-    def _spill(self, texts: Iterable[Text], window: int, file: IO[bytes]) -> NDArray[np.intp]:
-        """Write sorted runs. Gives, for each, where the ranges of keys start and the last ends."""
-        held: list[tuple[Any, Any]] = []
-        borders, written = [], 0
+    def _spill(self, texts: Iterable[FlatText], window: int, file: IO[bytes]) -> NDArray[np.intp]:
+        """Write sorted runs to `file`, and return the offsets of the key ranges in each."""
+        buffered: list[tuple[Any, Any]] = []
+        boundaries, written = [], 0
         for text in itertools.chain(texts, [None]):
             if text is not None:
-                held.append(Pairs.of(text, window)[2:])
-            if held and (text is None or sum(len(keys) for keys, _ in held) >= HELD):
-                run = _summed(*map(np.concatenate, zip(*held, strict=True)))
+                buffered.append(Pairs.of(text, window)[2:])
+            if buffered and (
+                text is None or sum(len(keys) for keys, _ in buffered) >= MAX_PAIRS_IN_MEMORY
+            ):
+                run = _summed(*map(np.concatenate, zip(*buffered, strict=True)))
                 file.write(run.data)
-                borders.append(written + np.append(run["key"].searchsorted(EDGES), len(run)))
-                held, written = [], written + len(run)
+                boundaries.append(
+                    written + np.append(run["key"].searchsorted(KEY_RANGES), len(run))
+                )
+                buffered, written = [], written + len(run)
         if not written:
             raise PlaitError("no record has two known words, so GloVe has nothing to count.")
-        return np.array(borders)
+        return np.array(boundaries)
 
 
 def _merge(
-    spilled: IO[bytes], borders: NDArray[np.intp], keys: IO[bytes], counts: IO[bytes]
+    spilled: IO[bytes], boundaries: NDArray[np.intp], keys: IO[bytes], counts: IO[bytes]
 ) -> None:
     def entries(start: int, stop: int) -> NDArray[np.void]:
         spilled.seek(start * ENTRY.itemsize)
         return np.frombuffer(spilled.read((stop - start) * ENTRY.itemsize), ENTRY)
 
-    turns = min(1 + int(borders[-1, -1]) // HELD, len(EDGES))
-    for low, high in itertools.pairwise(np.linspace(0, len(EDGES), turns + 1, dtype=int)):
-        found = np.concatenate([entries(run[low], run[high]) for run in borders])
+    passes = min(1 + int(boundaries[-1, -1]) // MAX_PAIRS_IN_MEMORY, len(KEY_RANGES))
+    for low, high in itertools.pairwise(np.linspace(0, len(KEY_RANGES), passes + 1, dtype=int)):
+        found = np.concatenate([entries(run[low], run[high]) for run in boundaries])
         merged = _summed(found["key"], found["count"])
         keys.write(merged["key"].tobytes())
         counts.write(merged["count"].tobytes())
 
 
 def _summed(keys: NDArray[np.uint64], counts: NDArray[np.float32]) -> NDArray[np.void]:
-    distinct, which = np.unique(keys, return_inverse=True)
+    distinct, inverse = np.unique(keys, return_inverse=True)
     entries = np.empty(len(distinct), ENTRY)
-    entries["key"], entries["count"] = distinct, np.bincount(which, counts)
+    entries["key"], entries["count"] = distinct, np.bincount(inverse, counts)
     return entries
 
 
 def _mapped(file: IO[bytes], dtype: type[Any]) -> NDArray[Any]:
-    """The mapping outlives the file's name and its handle."""
+    """Memory-map a temporary file. The mapping stays valid after the file is closed."""
     file.flush()
     return np.asarray(np.memmap(file, dtype, "r"))
 
 
-class Glove(Static, name="glove"):
+class Glove(VectorObjective, name="glove"):
     """GloVe: weighted least squares on co-occurrence counts (Pennington et al. 2014).
 
     loss = Σᵢⱼ min(Xᵢⱼ / x_max, 1)^power · (wᵢ · cⱼ + aᵢ + bⱼ − log Xᵢⱼ)²
 
     Two words d apart add 1/d to X. The embedding holds the paper's final vectors, w + c. In a
-    batch of text, each meeting of two words takes the share of their term that it added to X, so
-    that an epoch sums every term once. Common words are first subsampled, as in word2vec, which
-    the paper does not do and Levy et al. (2015) do.
+    batch of text, each co-occurrence is weighted by its fraction of Xᵢⱼ, so that an epoch sums
+    every term once. Frequent words are first subsampled, as in word2vec and Levy et al. (2015),
+    but not in the original paper.
     """
 
-    usual_rate = 0.05
+    default_lr = 0.05
 
-    class Options(Static.Options):
-        window: int = option(10, "Words to either side that are counted.", ge=1)
-        x_max: float = option(100, "The count from which pairs weigh alike.", gt=0)
-        power: float = option(0.75, "How fast a pair's weight grows with its count.", ge=0)
+    class Options(VectorObjective.Options):
+        window: int = option(10, "The window size on each side of a word.", ge=1)
+        x_max: float = option(100, "The count at which a pair's weight reaches 1.", gt=0)
+        power: float = option(0.75, "The exponent of the weighting function.", ge=0)
 
     options: Options
 
     def __init__(self, options: Options, model: Model) -> None:
         super().__init__(options, model)
-        self.contexts = nn.Parameter(near_zero(torch.empty(self.size, self.dim)))
+        self.contexts = nn.Parameter(init_near_zero(torch.empty(self.size, self.dim)))
         self.biases = nn.Parameter(torch.zeros(self.size, 2))
-        self._counted: Cooccurrences | None = None
+        self._cooccurrences: Cooccurrences | None = None
 
     @property
     def cooccurrences(self) -> Cooccurrences:
-        if self._counted is None:
+        if self._cooccurrences is None:
             raise PlaitError(
-                "GloVe's counts are not stored with a run, so a loaded one has no loss. "
+                "GloVe's counts are not stored with a run, so a loaded run cannot compute a loss. "
                 "`plait.build` and `plait.train` count them."
             )
-        return self._counted
+        return self._cooccurrences
 
     def survey(self, batches: Iterable[Batch]) -> None:
         super().survey(batches)
-        self._counted = Cooccurrences(map(self.thinned, batches), self.options.window)
+        self._cooccurrences = Cooccurrences(map(self.subsampled, batches), self.options.window)
 
-    def thinned(self, batch: Batch) -> Text:
-        """Subsampled by a hash of each row, so that training meets the pairs that were counted."""
-        text, ids = Text.of(batch), batch["source"].numpy() * batch["source.mask"].numpy()
-        columns = text.places % ids.shape[1]
+    def subsampled(self, batch: Batch) -> FlatText:
+        """Subsample by a hash of each row, so that training sees the pairs that were counted."""
+        text, ids = FlatText.of(batch), batch["source"].numpy() * batch["source.mask"].numpy()
+        columns = text.positions % ids.shape[1]
         seeds = (ids @ np.arange(1, ids.shape[1] + 1))[text.rows]
         hashed = ((seeds << 16) + columns).view(np.uint64)
         for _ in range(2):
-            hashed = (hashed ^ hashed >> np.uint64(31)) * np.uint64(SCRAMBLE)
-        return text.only(hashed / 2**64 < self.chances[text.words])
+            hashed = (hashed ^ hashed >> np.uint64(31)) * np.uint64(HASH_MULTIPLIER)
+        return text.only(hashed / 2**64 < self.keep_probabilities[text.words])
 
-    def importance(self, counts: Tensor) -> Tensor:
+    def weighting(self, counts: Tensor) -> Tensor:
         return (counts / self.options.x_max).clamp(max=1) ** self.options.power
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
-        text = self.thinned(batch)
+        text = self.subsampled(batch)
         pairs = Pairs.of(text, self.options.window)
         # In held-out text, a pair that training never saw has been seen this once.
         counts = np.maximum(self.cooccurrences.find(pairs.keys), pairs.weights)
         same = text.words[pairs.left] == text.words[pairs.right]  # X has one term for both orders
         found = {
-            "places": text.places[np.stack([pairs.left, pairs.right])],
+            "positions": text.positions[np.stack([pairs.left, pairs.right])],
             "counts": counts,
             "shares": (pairs.weights / counts / (1 + same)).astype(np.float32),
         }
@@ -196,13 +201,16 @@ class Glove(Static, name="glove"):
         return int(batch["source.mask"].sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
-        places, counts = batch["glove.places"], batch["glove.counts"]
+        positions, counts = batch["glove.positions"], batch["glove.counts"]
         ids, take = batch["source"].flatten(), nn.functional.embedding
         contexts, biases = take(ids, self.contexts), take(ids, self.biases)
         words = self.embedded(outputs) - contexts
-        others = places.flip(0)  # each of the two is the other's context
-        guesses = (take(places, words) * take(others, contexts)).sum(-1)
+        others = positions.flip(0)  # each of the two is the other's context
+        predictions = (take(positions, words) * take(others, contexts)).sum(-1)
         errors = (
-            guesses + take(places, biases)[..., 0] + take(others, biases)[..., 1] - counts.log()
+            predictions
+            + take(positions, biases)[..., 0]
+            + take(others, biases)[..., 1]
+            - counts.log()
         )
-        return Loss((batch["glove.shares"] * self.importance(counts) * errors.square()).sum())
+        return Loss((batch["glove.shares"] * self.weighting(counts) * errors.square()).sum())

@@ -1,7 +1,4 @@
-"""How kernels are compiled. Importing this imports numba, which takes a second.
-One pass of stochastic gradient descent over `Windows`, for word2vec, fastText and doc2vec.
-One pass of AdaGrad (Duchi et al. 2011) over pairs of words.
-"""
+"""Numba kernels for word2vec, fastText, doc2vec and GloVe. Importing numba takes a second."""
 
 import math
 from collections.abc import Callable
@@ -20,14 +17,14 @@ SETTINGS = {
     "nogil": True,
     "fastmath": {"reassoc", "contract", "nsz", "arcp", "afn"},
     "error_model": "numpy",
-    "_nrt": False,  # no array is made, and threads would fight over the counts of references
+    "_nrt": False,  # nothing is allocated, and threads would contend for reference counts
 }
 CACHE_LINE = 16
-"""In float32 numbers."""
+"""The size of a cache line, in float32 values."""
 
 
 def kernel(function: Function) -> Function:
-    """Compiled on first use, and kept on disk if any folder can be written."""
+    """Compile a function on first use, and cache it on disk if a folder is writable."""
     try:
         return cast("Function", numba.njit(cache=True, **SETTINGS)(function))
     except RuntimeError:
@@ -35,7 +32,7 @@ def kernel(function: Function) -> Function:
 
 
 def helper(function: Function) -> Function:
-    """Compiled into the kernels that call it."""
+    """Compile a function to be inlined into the kernels that call it."""
     settings = SETTINGS | {
         "forceinline": True,
         "no_cpython_wrapper": True,
@@ -46,7 +43,7 @@ def helper(function: Function) -> Function:
 
 @helper
 def prefetch(row: Any) -> None:
-    """Start to fetch a row that is needed soon. Waiting for memory is most of a kernel's time."""
+    """Prefetch a row that is needed soon. Memory latency dominates a kernel's time."""
     for place in range(0, len(row) + CACHE_LINE - 1, CACHE_LINE):
         _fetch(row, place)
 
@@ -65,28 +62,28 @@ def _fetch(_: Any, row: Any, place: Any) -> Any:
 
 
 WINDOW_LOOKAHEAD = 2
-"""Rows are fetched this many words before they are needed."""
+"""Rows are prefetched this many words ahead."""
 
 
 @kernel
-def window_sgd(tables: Any, windows: Any, room: Any, averaged: bool, rates: Any) -> float:
-    """Update `tables` word by word, and return the loss that each prediction met.
+def window_sgd(tables: Any, windows: Any, scratch: Any, averaged: bool, rates: Any) -> float:
+    """Run SGD on `tables` word by word, and return the summed loss.
 
-    A word's vector is put together once, when the window reaches it. It is updated in a ring of
-    such copies, and what it learned is added to the rows that it came from when the window leaves.
-    As in word2vec and fastText, every member of a mean takes the mean's whole step.
+    A word's vector is composed once, when it enters the window, and is updated in a ring buffer.
+    When it leaves the window, the change is added to the rows that it came from. As in word2vec and
+    fastText, every input of a mean gets the mean's whole gradient.
     """
-    size, slots = len(windows.words), len(room.ring)
-    wrap, reach, loss = slots - 1, slots // 2 - 1, 0.0
-    for centre in range(-reach, size + slots - reach):
-        entering = centre + reach
+    size, slots = len(windows.words), len(scratch.ring)
+    wrap, radius, loss = slots - 1, slots // 2 - 1, 0.0
+    for centre in range(-radius, size + slots - radius):
+        entering = centre + radius
         slot = entering & wrap
         if entering >= slots and rates.words:
             _write_back(
-                tables, windows.words[entering - slots], room.ring[slot], room.entered[slot]
+                tables, windows.words[entering - slots], scratch.ring[slot], scratch.entered[slot]
             )
         if entering < size:
-            _read(tables, windows.words[entering], room.ring[slot], room.entered[slot])
+            _read(tables, windows.words[entering], scratch.ring[slot], scratch.entered[slot])
         if entering + WINDOW_LOOKAHEAD < size:
             prefetch(tables.words[windows.words[entering + WINDOW_LOOKAHEAD]])
         if 0 <= centre + WINDOW_LOOKAHEAD < size:
@@ -94,36 +91,38 @@ def window_sgd(tables: Any, windows: Any, room: Any, averaged: bool, rates: Any)
                 if windows.signs[centre + WINDOW_LOOKAHEAD, k]:
                     prefetch(tables.outputs[target])
         if 0 <= centre < size:
-            loss += _learn(tables, windows, centre, room, averaged, rates)
+            loss += _learn(tables, windows, centre, scratch, averaged, rates)
     return loss
 
 
 @helper
-def _learn(tables: Any, windows: Any, centre: int, room: Any, averaged: bool, rates: Any) -> float:
-    """The document stands at the centre's own place in its window."""
+def _learn(
+    tables: Any, windows: Any, centre: int, scratch: Any, averaged: bool, rates: Any
+) -> float:
+    """Train on one window. The document's vector takes the centre word's position in it."""
     targets, signs, mean, step = (
         windows.targets[centre],
         windows.signs[centre],
-        room.mean,
-        room.step,
+        scratch.mean,
+        scratch.step,
     )
-    start, stop, wrap = windows.starts[centre], windows.stops[centre], len(room.ring) - 1
-    owner, with_document = windows.documents[centre], len(tables.documents) > 0
+    start, stop, wrap = windows.starts[centre], windows.stops[centre], len(scratch.ring) - 1
+    document, with_document = windows.documents[centre], len(tables.documents) > 0
     members, loss = stop - start - 1 + with_document, 0.0
     if averaged and members:
         _clear(mean)
         for place in range(start, stop):
             if place != centre:
-                _add(mean, room.ring[place & wrap], 1 / members)
+                _add(mean, scratch.ring[place & wrap], 1 / members)
         if with_document:
-            _add(mean, tables.documents[owner], 1 / members)
-        loss += _predict(mean, tables.outputs, targets, signs, rates.outputs, room.errors, step)
+            _add(mean, tables.documents[document], 1 / members)
+        loss += _predict(mean, tables.outputs, targets, signs, rates.outputs, scratch.errors, step)
     for place in range(start, stop):
         if place != centre or with_document:
-            vector = tables.documents[owner] if place == centre else room.ring[place & wrap]
+            vector = tables.documents[document] if place == centre else scratch.ring[place & wrap]
             if not averaged:
                 loss += _predict(
-                    vector, tables.outputs, targets, signs, rates.outputs, room.errors, step
+                    vector, tables.outputs, targets, signs, rates.outputs, scratch.errors, step
                 )
             _add(vector, step, rates.documents if place == centre else rates.words)
     return loss
@@ -146,19 +145,19 @@ def _predict(
     for k in range(len(targets)):
         if signs[k]:
             score = errors[k] * np.float32(signs[k])
-            small = math.exp(-abs(score))
+            exp_score = math.exp(-abs(score))
             loss += max(-score, 0)
-            product *= 1 + small
-            errors[k] = signs[k] * (small if score > 0 else 1) / (1 + small)
+            product *= 1 + exp_score
+            errors[k] = signs[k] * (exp_score if score > 0 else 1) / (1 + exp_score)
 
     _clear(step)
     for k in range(len(targets)):
         if signs[k]:
-            row, error, pull = outputs[targets[k]], errors[k], np.float32(errors[k] * rate)
+            row, error, update = outputs[targets[k]], errors[k], np.float32(errors[k] * rate)
             for d in range(len(h)):
                 old = row[d]
                 step[d] += error * old
-                row[d] = old + pull * h[d]
+                row[d] = old + update * h[d]
     return loss + math.log(product)
 
 
@@ -201,15 +200,15 @@ def _add(total: Any, vector: Any, factor: Any) -> None:
 
 
 GLOVE_LOOKAHEAD = 3
-"""Rows are fetched this many pairs before they are needed."""
+"""Rows are prefetched this many pairs ahead."""
 
 
 @kernel
 def glove_sgd(tables: Any, lower: Any, higher: Any, logs: Any, weights: Any, rate: float) -> float:
-    """Update `tables` for both orders of each pair, and return the loss that each term met.
+    """Run AdaGrad (Duchi et al. 2011) on both orders of each pair, and return the summed loss.
 
-    GloVe's own tool keeps a sum of squared steps for every number. Here a vector's numbers share
-    one, their mean, which halves the memory that is read.
+    The reference implementation keeps a sum of squared steps for every parameter. Here a vector
+    shares one, their mean, which halves the memory traffic.
     """
     biases, squares, loss = tables.biases, tables.squares, 0.0
     for n in range(len(lower)):
@@ -227,20 +226,20 @@ def glove_sgd(tables: Any, lower: Any, higher: Any, logs: Any, weights: Any, rat
                 w_square += w[d] * w[d]
                 c_square += c[d] * c[d]
             loss += weights[n] * error * error
-            pull = np.float32(rate * weights[n] * error)
-            w_pull = _damped(pull, c_square / len(c), squares[i], 0)
-            c_pull = _damped(pull, w_square / len(w), squares[j], 1)
+            update = np.float32(rate * weights[n] * error)
+            w_update = _adagrad_step(update, c_square / len(c), squares[i], 0)
+            c_update = _adagrad_step(update, w_square / len(w), squares[j], 1)
             for d in range(len(w)):
-                w[d], c[d] = w[d] - w_pull * c[d], c[d] - c_pull * w[d]
-            biases[i, 0] -= _damped(pull, 1.0, squares[i], 2)
-            biases[j, 1] -= _damped(pull, 1.0, squares[j], 3)
+                w[d], c[d] = w[d] - w_update * c[d], c[d] - c_update * w[d]
+            biases[i, 0] -= _adagrad_step(update, 1.0, squares[i], 2)
+            biases[j, 1] -= _adagrad_step(update, 1.0, squares[j], 3)
             i, j = j, i
     return loss
 
 
 @helper
-def _damped(pull: Any, mean_square: Any, squares: Any, place: int) -> Any:
-    """AdaGrad's share of a step that is `pull` times numbers with this mean square."""
-    damped = np.float32(pull / math.sqrt(squares[place]))
-    squares[place] += pull * pull * mean_square
-    return damped
+def _adagrad_step(update: Any, mean_square: Any, squares: Any, place: int) -> Any:
+    """Return AdaGrad's scaled `update`, and accumulate it for inputs with this mean square."""
+    step = np.float32(update / math.sqrt(squares[place]))
+    squares[place] += update * update * mean_square
+    return step

@@ -1,8 +1,4 @@
-"""How the trainer sees an objective's kernel.
-Hands word2vec's windows to their kernel.
-Hands GloVe's counts to their kernel.
-Finds the vector of a document that training never saw.
-"""
+"""Feeds each objective's data to its compiled kernel, and infers vectors for new documents."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -18,18 +14,18 @@ from plait import Model
 from plait.interfaces import Batch, RunContext, collate
 from plait_vectors.embeddings import FastText
 from plait_vectors.glove import Glove
-from plait_vectors.word2vec import Cbow, Paragraph, Windowed, Windows
+from plait_vectors.word2vec import Cbow, ParagraphObjective, WindowObjective, Windows
 
 Job = Callable[[float, np.random.Generator], tuple[float, float]]
-"""Learns from one batch at a rate, in any thread. Gives its summed loss and its count."""
+"""Trains on one batch at a learning rate, in any thread. Returns the summed loss and count."""
 
 
-class Descent(ABC):
-    """Updates a model on the CPU in place.
+class Updater(ABC):
+    """Updates a model's weights in place, on the CPU.
 
     Attributes:
-        words: how many an epoch reads.
-        state: what must be saved beside the model, to go on later.
+        words: the number of words in an epoch.
+        state: the optimizer state that a checkpoint must hold.
     """
 
     words: int
@@ -37,27 +33,27 @@ class Descent(ABC):
 
     @abstractmethod
     def jobs(self, run: RunContext, words: int, seed: int) -> Iterator[tuple[float, Job]]:
-        """One epoch, in jobs that each stand for about `words` of the text, and say how many."""
+        """Yield one epoch's jobs, each with the number of words, about `words`, that it covers."""
 
-    def rate(self, first: float, progress: float) -> float:
-        """The learning rate when this share of the run is done."""
-        return first
+    def rate(self, initial: float, progress: float) -> float:
+        """Return the learning rate after the fraction `progress` of training."""
+        return initial
 
     def begin(self) -> None:  # noqa: B027
-        """Called before each epoch's jobs."""
+        """Prepare the weights before an epoch's jobs start."""
 
     def end(self) -> None:  # noqa: B027
-        """Called once they have all stopped. The model must then be whole."""
+        """Leave the model's weights valid after the epoch's jobs have stopped."""
 
 
-LEAST_SHARE = 1e-4
-"""Of the first rate, where its decay stops."""
+MIN_LR_FRACTION = 1e-4
+"""The learning rate decays to this fraction of its initial value."""
 
 Floats = NDArray[np.float32]
 
 
 class WindowTables(NamedTuple):
-    """The weights. Those that a model lacks have no rows."""
+    """The weights as arrays. A table that the model lacks has no rows."""
 
     words: Floats
     ngrams: Floats
@@ -67,64 +63,66 @@ class WindowTables(NamedTuple):
     outputs: Floats
 
 
-class Room(NamedTuple):
-    """A thread's own memory."""
+class Scratch(NamedTuple):
+    """One thread's working memory."""
 
     ring: Floats
-    """The vectors round the centre. A power of two of them, so that wrapping needs no division."""
+    """A ring buffer of the window's vectors. Its length is a power of two, for cheap wrapping."""
     entered: Floats
-    """The same, as they were when they were read."""
+    """The same vectors as they were when they entered the window."""
     mean: Floats
     step: Floats
     errors: Floats
 
 
-class Rates(NamedTuple):
-    """0 for weights that are not to change."""
+class LearningRates(NamedTuple):
+    """The learning rate of each table, which is 0 if it is frozen."""
 
     words: float
     documents: float
     outputs: float
 
 
-class WindowDescent(Descent):
+class WindowUpdater(Updater):
     """Hogwild (Niu et al. 2011): threads update the same weights with no locks."""
 
-    def __init__(self, model: Model, objective: Windowed) -> None:
+    def __init__(self, model: Model, objective: WindowObjective) -> None:
         embedding, self.objective = model.embedding_of("source"), objective
         self.words, self.state = int(objective.counts.sum()), {}
         assert embedding.table is not None
-        absent = embedding.table[:0]
-        spelling = [absent, objective.counts.new_zeros(objective.size + 1), objective.counts[:0]]
+        empty = embedding.table[:0]
+        subwords = [empty, objective.counts.new_zeros(objective.size + 1), objective.counts[:0]]
         if isinstance(embedding, FastText):
-            spelling = [embedding.ngrams, embedding.offsets, embedding.members]
-        documents: Any = absent
-        if isinstance(objective, Paragraph):
+            subwords = [embedding.ngrams, embedding.offsets, embedding.members]
+        documents: Any = empty
+        if isinstance(objective, ParagraphObjective):
             documents = model.heads["documents"].weight
-        weights: list[Tensor] = [embedding.table, *spelling, documents, objective.outputs]
+        weights: list[Tensor] = [embedding.table, *subwords, documents, objective.outputs]
         self.tables = WindowTables(*(each.detach().cpu().numpy() for each in weights))
-        self._learning = [each.requires_grad for each in (weights[0], *weights[-2:])]
+        self._trainable = [each.requires_grad for each in (weights[0], *weights[-2:])]
 
     def jobs(self, run: RunContext, words: int, seed: int) -> Iterator[tuple[float, Job]]:
         for batch in run.batches(tokens=words, seed=seed, prepared=False):
             yield int(batch["source.mask"].numpy().sum()), partial(self._learn, batch)
 
-    def rate(self, first: float, progress: float) -> float:
-        return first * max(1 - progress, LEAST_SHARE)
+    def rate(self, initial: float, progress: float) -> float:
+        return initial * max(1 - progress, MIN_LR_FRACTION)
 
-    def descend(self, tables: WindowTables, windows: Windows, rates: Rates) -> float:
+    def update(self, tables: WindowTables, windows: Windows, rates: LearningRates) -> float:
         from plait_vectors.kernels import window_sgd
 
         dim = self.objective.dim
         ring = (1 << (2 * self.objective.options.window + 1).bit_length(), dim)
         shapes = (ring, ring, dim, dim, windows.targets.shape[1])
-        room = Room(*(np.empty(shape, np.float32) for shape in shapes))
-        return window_sgd(tables, windows, room, isinstance(self.objective, Cbow), rates)
+        scratch = Scratch(*(np.empty(shape, np.float32) for shape in shapes))
+        return window_sgd(tables, windows, scratch, isinstance(self.objective, Cbow), rates)
 
     def _learn(self, batch: Batch, rate: float, rng: np.random.Generator) -> tuple[float, float]:
         objective = self.objective
         windows = objective.draw(batch, rng)
-        loss = self.descend(self.tables, windows, Rates(*(rate * on for on in self._learning)))
+        loss = self.update(
+            self.tables, windows, LearningRates(*(rate * on for on in self._trainable))
+        )
         return loss, objective.predictions(objective.sizes(windows))
 
 
@@ -136,8 +134,8 @@ class GloveTables(NamedTuple):
     """[V, 4]. AdaGrad's sums for a word's vector, its context vector and its two biases."""
 
 
-class GloveDescent(Descent):
-    """Visits each distinct pair once an epoch, where the objective visits each of its meetings."""
+class GloveUpdater(Updater):
+    """Visits each distinct pair once an epoch, whereas `Glove.loss` visits each occurrence."""
 
     def __init__(self, model: Model, objective: Glove) -> None:
         self.objective, self.words = objective, int(objective.counts.sum())
@@ -166,31 +164,35 @@ class GloveDescent(Descent):
         from plait_vectors.kernels import glove_sgd
 
         lower, higher, counts = self.objective.cooccurrences.read(part)
-        weights = self.objective.importance(torch.from_numpy(counts)).numpy()
+        weights = self.objective.weighting(torch.from_numpy(counts)).numpy()
         loss = glove_sgd(self.tables, lower, higher, np.log(counts), weights, rate)
         return loss, words
 
 
-class Inference:
-    """Descends on one new vector, from zero, with every other weight fixed (Le and Mikolov 2014).
+class DocumentInference:
+    """Fits a new document's vector from zero, with other weights frozen (Le and Mikolov 2014).
 
     The same text always gets the same vector.
     """
 
     def __init__(self, run: RunContext, passes: int) -> None:
-        self.objective = next(t for t in run.model.terms.values() if isinstance(t, Paragraph))
-        self.descent, self.passes = WindowDescent(run.model, self.objective), passes
+        self.objective = next(
+            t for t in run.model.terms.values() if isinstance(t, ParagraphObjective)
+        )
+        self.updater, self.passes = WindowUpdater(run.model, self.objective), passes
 
     def __call__(self, pieces: list[list[int]]) -> NDArray[np.float32]:
         objective, rng = self.objective, np.random.default_rng(0)
         vector = np.zeros(objective.dim, np.float32)
-        tables = self.descent.tables._replace(documents=vector[None])
+        tables = self.updater.tables._replace(documents=vector[None])
         batch = collate({"source": pieces})
         for done in range(self.passes):
             windows = objective.draw(batch, rng)
-            if not isinstance(objective, Cbow):  # then words tell the document nothing
+            if not isinstance(
+                objective, Cbow
+            ):  # in PV-DBOW, context words do not affect the document
                 centres = np.arange(len(windows.words))
                 windows = windows._replace(starts=centres, stops=centres + 1)
-            rate = self.descent.rate(objective.usual_rate, done / self.passes)
-            self.descent.descend(tables, windows, Rates(0.0, rate, 0.0))
+            rate = self.updater.rate(objective.default_lr, done / self.passes)
+            self.updater.update(tables, windows, LearningRates(0.0, rate, 0.0))
         return vector

@@ -1,7 +1,4 @@
-"""What the tasks of word and document vectors share.
-Word vectors.
-Document vectors.
-"""
+"""The tasks `word_vectors` and `document_vectors`."""
 
 import hashlib
 import re
@@ -14,10 +11,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
-from plait.interfaces import Assessment, Example, File, Row, RunContext, Task, option
+from plait.interfaces import (
+    Assessment,
+    Example,
+    File,
+    Row,
+    RunContext,
+    Task,
+    option,
+)
 from plait_vectors.evaluation import (
-    Answers,
-    Space,
+    BenchmarkResult,
+    WordSpace,
     answer_analogies,
     answer_similarities,
     assessment,
@@ -27,11 +32,11 @@ from plait_vectors.evaluation import (
     score_analogies,
     score_similarities,
 )
-from plait_vectors.sgd import Inference
+from plait_vectors.sgd import DocumentInference
 from plait_vectors.word2vec import document_table
 
-LONGEST = 1000
-"""A longer text is cut into examples of this many words, as word2vec cuts it."""
+MAX_EXAMPLE_WORDS = 1000
+"""A longer text is split into examples of this many words, as in word2vec."""
 NO_WORDS = "no word that is in the vocabulary"
 DEFAULTS = {
     "tokenizer": {"type": "word", "split": "letters", "lowercase": True, "min_count": 5},
@@ -41,20 +46,22 @@ DEFAULTS = {
 
 
 class VectorTask(Task):
-    """Running text, for a model that is an embedding and no more."""
+    """A task on plain text, for a model that consists of an embedding only."""
 
     fields = inputs = ("text",)
 
     class Options(Task.Options):
         batch_tokens: int = option(
-            4096, "Words a batch when the loss is measured on held-out text.", ge=1, neutral=True
+            4096, "Words in a batch when computing the validation loss.", ge=1, neutral=True
         )
-        neighbours: int = option(10, "How many a prediction lists.", ge=1, neutral=True)
+        neighbours: int = option(
+            10, "The number of nearest neighbours in a prediction.", ge=1, neutral=True
+        )
 
     options: Options
 
     def evaluation_split(self, split: str) -> None:
-        """Return None, since vectors are scored on the task's own questions."""
+        """Return None, since vectors are scored on the task's own benchmarks."""
 
     def texts(self, row: Row) -> dict[str, str]:
         return {"source": row["text"]}
@@ -62,7 +69,9 @@ class VectorTask(Task):
     def heads(self, model: Model) -> dict[str, nn.Module]:
         for name in ("encoder", "decoder", "predictor"):
             if getattr(model, name) is not None:
-                raise model.options.refuse(name, f"{self.name} is an embedding alone. Remove this.")
+                raise model.options.refuse(
+                    name, f"{self.name} trains only an embedding. Remove this."
+                )
         if model.vocabularies["source"] is not model.vocabularies["target"]:
             raise self.options.refuse(None, "it has one `tokenizer`. Remove `target_tokenizer`.")
         embedding = model.embedding_of("source")
@@ -85,26 +94,29 @@ class VectorTask(Task):
         return np.array([record["vector"]])
 
     def known_words(self, run: RunContext, texts: Sequence[str]) -> Iterator[list[list[int]]]:
-        """For each text, its pieces. Windows close over the words that are unknown."""
+        """Yield each text's ids in chunks. Unknown words are removed before windows are formed."""
         tokenizer = run.tokenizers["source"]
         unknown = tokenizer.vocabulary.unk
         for text in texts:
             ids = [each for each in tokenizer.encode([text])[0] if each != unknown]
-            yield [ids[start : start + LONGEST] for start in range(0, len(ids), LONGEST)]
+            yield [
+                ids[start : start + MAX_EXAMPLE_WORDS]
+                for start in range(0, len(ids), MAX_EXAMPLE_WORDS)
+            ]
 
-    def mention_unused_test(self, run: RunContext) -> None:
+    def report_unused_test(self, run: RunContext) -> None:
         if run.recipe.options.data.test:
             notice(f"`data.test` is not used: {self.name} is scored on {', '.join(self.metrics)}.")
 
 
-NO_DIRECTION = 1e-6
-"""A vector this short is what rounding leaves of words that cancel."""
+ZERO_NORM = 1e-6
+"""A vector shorter than this is rounding error from words that cancel out."""
 
 
 class WordVectors(VectorTask, name="word_vectors"):
-    """Learns a vector for each word. Answers a word, or `king - man + woman`, with its neighbours.
+    """Learns word vectors, and finds the neighbours of a word or of `king - man + woman`.
 
-    It is scored on analogies and on human ratings of similarity, whatever its corpus.
+    It is evaluated on analogies and on human similarity ratings, not on its corpus.
     """
 
     defaults = DEFAULTS | {"objectives": ["skipgram"]}
@@ -112,16 +124,16 @@ class WordVectors(VectorTask, name="word_vectors"):
     class Options(VectorTask.Options):
         analogies: list[File] = option(
             ["corpus:wordsim/questions-words.txt"],
-            "Files of four words a line, which together give the score `analogy`.",
+            "Files with four words on each line, which together give the score `analogy`.",
             neutral=True,
         )
         similarities: list[File] = option(
             ["corpus:wordsim/wordsim353.tsv", "corpus:wordsim/simlex999.txt"],
-            "Files of two words and a rating a line. Each gives a score of its own name.",
+            "Files with two words and a rating on each line. Each gives a score named after it.",
             neutral=True,
         )
         candidates: int = option(
-            30_000, "Analogies are among this many of the commonest words.", ge=4, neutral=True
+            30_000, "Analogies use only this many of the most frequent words.", ge=4, neutral=True
         )
 
     options: Options
@@ -142,17 +154,17 @@ class WordVectors(VectorTask, name="word_vectors"):
     ) -> list[Example | str]:
         found: list[Example | str] = []
         for pieces in self.known_words(run, [row["text"] for row in rows]):
-            found += [{"source": piece} for piece in pieces] or [NO_WORDS]
+            found += [{"source": piece} for piece in pieces] if pieces else [NO_WORDS]
         return found
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        space = Space(run)
+        space = WordSpace(run)
         return [self._answer(space, text) for text in inputs]
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        self.mention_unused_test(run)
-        options, space = self.options, Space(run)
-        answers: dict[str, Answers] = {}
+        self.report_unused_test(run)
+        options, space = self.options, WordSpace(run)
+        answers: dict[str, BenchmarkResult] = {}
         if options.analogies and available(options.analogies, "task.analogies"):
             answers["analogy"] = answer_analogies(space, options.analogies, options.candidates)
         if available(options.similarities, "task.similarities"):
@@ -162,21 +174,21 @@ class WordVectors(VectorTask, name="word_vectors"):
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return score_analogies(totals) if metric == "analogy" else score_similarities(totals)
 
-    def _answer(self, space: Space, text: str) -> dict[str, Any]:
-        """Several words are summed at length 1 each, and are never their own neighbours."""
+    def _answer(self, space: WordSpace, text: str) -> dict[str, Any]:
+        """Find a query's neighbours, excluding its own words. Terms are summed at unit length."""
         record: dict[str, Any] = {"input": text, "output": "", "neighbours": [], "vector": None}
         terms = [(1, text.strip())] if text.strip() in space.rows else _terms(text)
         vectors = {word: space.vector(word) for _, word in terms}
         known = [sign * vector for sign, word in terms if (vector := vectors[word]) is not None]
         unknown = {w: space.suggestions(w) for w, vector in vectors.items() if vector is None}
         for word, near in unknown.items():
-            offer = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
-            notice(f"{word!r} is not in the vocabulary, so it has no neighbours.{offer}")
+            hint = f" Did you mean {' or '.join(map(repr, near))}?" if near else ""
+            notice(f"{word!r} is not in the vocabulary, so it has no neighbours.{hint}")
         if unknown or not known:
             return record | {"suggestions": unknown}
         query = nn.functional.normalize(torch.stack(known)).sum(0) if known[1:] else known[0]
-        if query.norm() < NO_DIRECTION:
-            notice(f"{text.strip()!r:.60} comes to the zero vector, so it has no neighbours.")
+        if query.norm() < ZERO_NORM:
+            notice(f"{text.strip()!r:.60} sums to the zero vector, so it has no neighbours.")
             return record
         asked = frozenset(row for word in vectors if (row := space.row(word)) is not None)
         found = nearest(space.vectors, query, self.options.neighbours, asked)
@@ -188,18 +200,18 @@ class WordVectors(VectorTask, name="word_vectors"):
 
 
 def _terms(text: str) -> list[tuple[int, str]]:
-    """Each word after its sign. A hyphen inside a word, as in x-ray, is no minus."""
+    """Return each word with its sign. A hyphen inside a word, as in x-ray, is not a minus."""
     found = re.findall(r"(?:([-−+])\s*)?([^\s+]+)", text)
     return [(-1 if sign in ("-", "−") else 1, word) for sign, word in found]
 
 
-TITLE = 60
+TITLE_LENGTH = 60
 
 
 class DocumentVectors(VectorTask, name="document_vectors"):
-    """Learns a vector for each record. Answers a new text with the documents nearest to it.
+    """Learns a vector for each record, and finds the documents nearest to a new text.
 
-    Documents are numbered by their place in the training data, from 1. Equal ones are one.
+    Documents are numbered from 1 in the order of the training data. Duplicates share a vector.
     """
 
     defaults = DEFAULTS | {"objectives": ["pv_dm"]}
@@ -207,7 +219,7 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     class Options(VectorTask.Options):
         passes: int = option(20, "Passes over a new text to infer its vector.", ge=1, neutral=True)
         probes: int = option(
-            300, "Training documents, evenly spread, that are scored.", ge=1, neutral=True
+            300, "How many training documents, evenly spaced, are evaluated.", ge=1, neutral=True
         )
 
     options: Options
@@ -235,31 +247,34 @@ class DocumentVectors(VectorTask, name="document_vectors"):
         found: list[Example | str] = []
         for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
             row = self.learned["rows"].get(_digest(text), 0) if training else 0
-            found += [{"source": piece, "document": [row]} for piece in pieces] or [NO_WORDS]
+            found += [{"source": x, "document": [row]} for x in pieces] if pieces else [NO_WORDS]
         return found
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         records = list(self._answers(run, inputs))
-        if lost := sum(bool(each["input"].strip()) and not each["vector"] for each in records):
-            notice(f"{lost:,} of {len(records):,} texts have {NO_WORDS}, and so no neighbours.")
+        if empty := sum(bool(each["input"].strip()) and not each["vector"] for each in records):
+            notice(f"{empty:,} of {len(records):,} texts have {NO_WORDS}, and so no neighbours.")
         return records
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        """Whether a training document, inferred as if it were new, is nearest to itself."""
-        self.mention_unused_test(run)
+        """Score whether each training document's freshly inferred vector is nearest to its own."""
+        self.report_unused_test(run)
         numbers = self.learned["numbers"]
-        places = np.linspace(0, len(numbers) - 1, min(self.options.probes, len(numbers)), dtype=int)
+        positions = np.linspace(
+            0, len(numbers) - 1, min(self.options.probes, len(numbers)), dtype=int
+        )
         digests = list(self.learned["rows"])
-        wanted = {digests[place]: place + 1 for place in places.tolist()}
+        wanted = {digests[place]: place + 1 for place in positions.tolist()}
         texts = {wanted[d]: r["text"] for r in run.rows() if (d := _digest(r["text"])) in wanted}
         if not texts:
             raise PlaitError(
-                "`data.train` has none of the documents that this run learned. Name that text."
+                "`data.train` has none of the documents that this run was trained on. Set it to "
+                "the original corpus."
             )
         records, hits = [], []
         for row, answer in zip(texts, self._answers(run, list(texts.values())), strict=True):
             first = [self._label(each) for each in answer["neighbours"][:1]]
-            own = self._label(self._described(row - 1))
+            own = self._label(self._describe(row - 1))
             records.append(
                 {"input": answer["input"][:300], "reference": own, "output": "".join(first)}
             )
@@ -273,11 +288,14 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     def _answers(self, run: RunContext, texts: Sequence[str]) -> Iterator[dict[str, Any]]:
         table = run.model.heads["documents"].weight
         assert isinstance(table, Tensor)
-        documents, infer = nn.functional.normalize(table[1:]), Inference(run, self.options.passes)
+        documents, infer = (
+            nn.functional.normalize(table[1:]),
+            DocumentInference(run, self.options.passes),
+        )
         for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
             vector = torch.from_numpy(infer(pieces)) if pieces else None
             found = [] if vector is None else nearest(documents, vector, self.options.neighbours)
-            neighbours = [self._described(row) | {"cosine": cosine} for row, cosine in found]
+            neighbours = [self._describe(row) | {"cosine": cosine} for row, cosine in found]
             yield {
                 "input": text,
                 "output": "\t".join(map(self._label, neighbours)),
@@ -285,7 +303,7 @@ class DocumentVectors(VectorTask, name="document_vectors"):
                 "vector": None if vector is None else vector.tolist(),
             }
 
-    def _described(self, place: int) -> dict[str, Any]:
+    def _describe(self, place: int) -> dict[str, Any]:
         return {"document": self.learned["numbers"][place], "title": self.learned["titles"][place]}
 
     @staticmethod
@@ -298,6 +316,6 @@ def _digest(text: str) -> str:
 
 
 def _title(text: str) -> str:
-    """The start of the first line."""
+    """Return the start of the text's first line."""
     line = " ".join(text.strip().partition("\n")[0].split())
-    return line if len(line) <= TITLE else f"{line[:TITLE]}…"
+    return line if len(line) <= TITLE_LENGTH else f"{line[:TITLE_LENGTH]}…"

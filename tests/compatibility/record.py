@@ -111,7 +111,7 @@ def write_checkpoint(folder):
 
 
 def interrupt(recipe, folder):
-    save = trainer.Loop._save
+    save = trainer.HogwildLoop._save
 
     def save_and_stop(self):
         save(self)
@@ -122,7 +122,7 @@ def interrupt(recipe, folder):
         recipe = recipe.override({"train.listeners": [plait.register(Interrupt)]})
     with (
         mock.patch.object(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0),
-        mock.patch.object(trainer.Loop, "_save", save_and_stop),
+        mock.patch.object(trainer.HogwildLoop, "_save", save_and_stop),
         suppress(Interruption),
     ):
         plait.train(recipe, folder)

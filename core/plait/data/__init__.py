@@ -9,8 +9,11 @@ from plait.data.lines import open_decompressed, read_lines, uncompressed_name
 from plait.data.shipped import locate
 
 __all__ = [
+    "AttentionMap",
+    "Backbone",
     "Limits",
     "TensorStore",
+    "attention_maps",
     "distributed_map",
     "in_batches",
     "locate",
@@ -23,6 +26,9 @@ __all__ = [
 
 # These are imported on first use, so that reading lines does not wait for torch.
 _MODULES = {
+    "AttentionMap": "plait.data.inference",
+    "Backbone": "plait.data.inference",
+    "attention_maps": "plait.data.inference",
     "distributed_map": "plait.ranks",
     "in_batches": "plait.data.batching",
     "map_batches": "plait.data.batching",
@@ -31,6 +37,7 @@ _MODULES = {
 
 if TYPE_CHECKING:
     from plait.data.batching import in_batches, map_batches, unknown_words
+    from plait.data.inference import AttentionMap, Backbone, attention_maps
     from plait.ranks import distributed_map
 else:
 

@@ -99,8 +99,8 @@ def test_alignment_groups_tokens_into_words():
         Words(tokenizer, tokenizer.encode([text])[0], text) for text in ("My cat", "猫ab")
     )
     assert (source.words, target.words) == (["My", "cat"], ["猫", "ab"])
-    assert source.shares.T.tolist() == [[1, 1, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 1, 1]]
-    assert target.shares.T.tolist() == [[1, 1, 1, 0, 0], [0, 0, 0, 1, 1]]
+    assert source.token_to_word.T.tolist() == [[1, 1, 1, 0, 0, 0, 0], [0, 0, 0, 0, 1, 1, 1]]
+    assert target.token_to_word.T.tolist() == [[1, 1, 1, 0, 0], [0, 0, 0, 1, 1]]
     # No byte of "cat" outweighs the "m", but together they do.
     weights = torch.tensor([[0, 0.4, 0, 0, 0.2, 0.2, 0.2]] * 3 + [[0, 0, 1, 0, 0, 0, 0]] * 2)
     assert align(source, target, weights) == [[1, 0], [0, 1]]

@@ -58,7 +58,7 @@ def load(tmp_path):
         ("data:\n  train: {path: a.tsv}", 3, "or a mapping with its `type`"),
         ("search: beam\nmodel:\n  dim: 130", 4, "130 cannot be split among 4 heads"),
         ("model:\n  encoder: {type: gru, position: rotary}", 3, "self-attention"),
-        ("model:\n  encoder: null", 3, "translation needs one"),
+        ("model:\n  encoder: null", 3, "needs an encoder"),
         ("target_tokenizer: char\nmodel: {tie: all}", 3, "cannot share a table"),
         ("search: {n_best: 9}", 2, "a beam of size 5 cannot return 9"),
         ("objectives: []", 2, "nothing to learn"),

@@ -108,7 +108,7 @@ def test_a_damaged_checkpoint_of_word_vectors_is_passed_over(corpus, tmp_path, m
             "train": {"type": "hogwild", "epochs": 4, "threads": 1},
         }
     )
-    unbroken, save = plait.train(recipe, tmp_path / "unbroken"), trainer.Loop._save
+    unbroken, save = plait.train(recipe, tmp_path / "unbroken"), trainer.HogwildLoop._save
 
     def save_and_crash(self):
         save(self)
@@ -117,7 +117,7 @@ def test_a_damaged_checkpoint_of_word_vectors_is_passed_over(corpus, tmp_path, m
 
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-        patch.setattr(trainer.Loop, "_save", save_and_crash)
+        patch.setattr(trainer.HogwildLoop, "_save", save_and_crash)
         plait.train(recipe, tmp_path / "run")
     flip(newest := max(tmp_path.glob("run/checkpoints/step-*")), -2)
     assert same_weights(plait.train(recipe, tmp_path / "run"), unbroken)

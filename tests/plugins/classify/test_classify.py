@@ -14,13 +14,13 @@ STACKS = [(kind, name) for kind in ("encoder", "decoder") for name in registry()
 STACKS = [each for each in STACKS if each[1] in ("bag", "mlp", "lstm", "conv", "transformer")]
 
 
-def test_tickets_are_learned_and_the_run_stands_alone(tickets, tmp_path):
+def test_a_classifier_learns_and_reloads(tickets, tmp_path):
     assert tickets.scores["test"]["accuracy"] == tickets.scores["test"]["f1"] == 100
     run = plait.load(shutil.copytree(tickets.folder, tmp_path / "moved"))
     assert run.predict(["my parcel", "", "the crash"]) == ["delivery", "", "技术"]
 
 
-def test_evaluate_shows_each_class_and_the_confusion(tickets, cli):
+def test_evaluate_shows_per_class_metrics_and_the_confusion_matrix(tickets, cli):
     scores = json.loads(cli("evaluate", tickets.folder, "--json").stdout)
     assert scores["confusion"] == [[3, 0, 0], [0, 3, 0], [0, 0, 3]]
     assert scores["classes"]["技术"] == {"precision": 100, "recall": 100, "f1": 100, "support": 3}
@@ -29,7 +29,7 @@ def test_evaluate_shows_each_class_and_the_confusion(tickets, cli):
     assert ["delivery", "0", "3", "0"] in printed
 
 
-def test_the_report_draws_the_confusion_and_the_pooling(tickets, cli):
+def test_the_report_draws_the_confusion_matrix_and_pooling_weights(tickets, cli):
     assert cli("report", tickets.folder).exit_code == 0
     page = (tickets.folder / "report.html").read_text("utf-8")
     assert page.count('<td class="shaded" style="--share: 1.0">3</td>') == 3
@@ -37,7 +37,7 @@ def test_the_report_draws_the_confusion_and_the_pooling(tickets, cli):
 
 
 @pytest.mark.parametrize(("kind", "name"), STACKS)
-def test_any_stack_answers_alike_in_any_batch(on_rows, kind, name):
+def test_predictions_do_not_depend_on_the_batch(on_rows, kind, name):
     run = plait.build(on_rows(ROWS, model={"dim": 8, kind: name}))
     texts = [text for text, _ in ROWS]
     together = [each["probabilities"]["x"] for each in run.predict(texts, details=True)]
@@ -51,7 +51,7 @@ def test_any_stack_answers_alike_in_any_batch(on_rows, kind, name):
     [
         (["model.decoder=gru"], "nothing would read a decoder"),
         (["model.encoder=null"], "needs one"),
-        (["model.encoder=null", "model.decoder=gru", "task.pooling=first"], "has seen no text"),
+        (["model.encoder=null", "model.decoder=gru", "task.pooling=first"], "cannot see the text"),
         (["target_tokenizer=char"], "Remove `target_tokenizer`"),
         (["search=beam"], "writes no text"),
         (["task.regression=true", "task.labels=[a, b]"], "has no classes"),
@@ -59,12 +59,12 @@ def test_any_stack_answers_alike_in_any_batch(on_rows, kind, name):
         (["objectives=[next_token]"], "next_token needs"),
     ],
 )
-def test_meaningless_mixes_are_refused(on_rows, overrides, message):
+def test_invalid_classify_options_are_refused(on_rows, overrides, message):
     with pytest.raises(PlaitError, match=message):
         on_rows(ROWS).override(overrides).check()
 
 
-def test_a_pair_is_framed_with_segments_and_cut_from_its_longer_text(on_rows, caplog):
+def test_a_pair_gets_segment_ids_and_is_truncated_longest_first(on_rows, caplog):
     run = plait.build(on_rows(PAIRS, task={"type": "classify", "pair": True, "max_length": 8}))
     examples = run.task.examples(run, list(run.rows()), training=True)
     tokens = [" ".join(run.tokenizers["source"].pieces(each["source"])) for each in examples]

@@ -15,7 +15,7 @@ QUICK = settings(derandomize=True, deadline=None, max_examples=25)
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @QUICK
 @given(st.lists(st.tuples(*[st.integers(0, 3)] * 2, st.integers(1, 3)), min_size=1, max_size=20))
-def test_classes(rows):
+def test_accuracy_and_macro_f1_match_scikit_learn(rows):
     gold, answers, times = zip(*rows, strict=True)
     found = classes.class_statistics([*gold, None], [*answers, 4], 5)
     accuracy, f1 = (np.array([*times, 1]) @ found[name] for name in ("accuracy", "f1"))
@@ -31,7 +31,7 @@ def test_classes(rows):
 
 
 @pytest.mark.parametrize("offset", [0, 1e9])
-def test_numbers(offset):
+def test_correlations_and_mse_match_a_reference(offset):
     generator = np.random.default_rng(0)
     x = generator.normal(size=50)
     y = (x + generator.normal(size=50)).round() + offset  # with ties

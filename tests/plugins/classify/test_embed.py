@@ -32,7 +32,7 @@ def layers_of(run, text):
         return [each[0] for each in run.model.encode(collate({"source": [ids]})).layers]
 
 
-def test_sentences_from_chosen_layers(embedder):
+def test_sentence_embeddings_from_chosen_layers(embedder):
     run = embedder(layers=[1, -1])
     found = run.predict(["ab c ab", "c", " "], details=True)
     low, _, top = layers_of(run, "c")
@@ -45,7 +45,7 @@ def test_sentences_from_chosen_layers(embedder):
     assert record["vector"] == pytest.approx((summed / summed.norm()).tolist(), abs=1e-6)
 
 
-def test_words_pool_their_own_tokens(embedder):
+def test_word_embeddings_pool_their_own_tokens(embedder):
     run, text = embedder(unit="word", pooling="max"), "ab, 你好c"
     record, empty = run.predict([text, ""], details=True)
     assert record["words"] == ["ab", ",", "你", "好", "c"] and empty["vectors"] == []
@@ -57,7 +57,7 @@ def test_words_pool_their_own_tokens(embedder):
 
 
 @pytest.mark.parametrize("kind", ["encoder", "decoder"])
-def test_pairs_are_scored_by_their_cosines(embedder, kind):
+def test_pairs_are_scored_by_cosine_similarity(embedder, kind):
     run = embedder(kind, normalize=True)
     vectors = [[each["vector"] for each in run.predict(row[:2], details=True)] for row in PAIRS]
     cosines, gold = [np.dot(*each) for each in vectors], [float(row[2]) for row in PAIRS]
@@ -75,12 +75,12 @@ def test_pairs_are_scored_by_their_cosines(embedder, kind):
     ("options", "message"),
     [({"layers": [4]}, "has 3 layer"), ({"join": "mean"}, "one")],
 )
-def test_layers_that_cannot_work(embedder, options, message):
+def test_invalid_layers_are_refused(embedder, options, message):
     with pytest.raises(PlaitError, match=message):
         embedder(**options).predict(["a"])
 
 
-def test_a_trained_run_lends_its_encoder_and_vectors_go_to_an_array(tickets, cli, tmp_path):
+def test_embed_loads_a_trained_backbone_and_writes_an_array(tickets, cli, tmp_path):
     texts, out = ["my parcel", "crash"], tmp_path / "vectors.npy"
     assert (
         cli("predict", tickets.folder, *texts, "--set", "task=embed", "--out", out).exit_code == 0
@@ -89,7 +89,7 @@ def test_a_trained_run_lends_its_encoder_and_vectors_go_to_an_array(tickets, cli
     torch.testing.assert_close(torch.from_numpy(np.load(out)), expected)
 
 
-def test_a_translator_lends_its_encoder_alone(recipe, tmp_path):
+def test_embed_loads_only_a_translators_encoder(recipe, tmp_path):
     (translator := plait.build(recipe)).save(tmp_path / "run")
     translator.model.eval()
     run = plait.load(tmp_path / "run", ["task=embed"])

@@ -68,14 +68,14 @@ def test_an_encoder_fills_both_kinds_of_marker(filler, caplog):
     assert "1 input(s) hold no [MASK]" in caplog.text
 
 
-def test_a_decoder_goes_on_from_its_own_guesses(filler):
+def test_a_decoder_fills_masks_one_by_one(filler):
     run = filler("decoder")
     first, second = run.predict(["[MASK] b [MASK] d"], details=True)[0]["masks"]
     assert_likeliest(first, shares_at(run, "", 0))
     assert_likeliest(second, shares_at(run, f"{first[0]['token']} b", 2))
 
 
-def test_a_long_text_is_read_around_its_mask(filler):
+def test_a_long_text_is_cropped_around_its_mask(filler):
     run = filler(max_length=5)
     [record] = run.predict(["a b c d e [MASK] g h a"], details=True)
     assert record["truncated"]
@@ -85,7 +85,7 @@ def test_a_long_text_is_read_around_its_mask(filler):
 
 
 @pytest.mark.parametrize(("kind", "seen"), [("encoder", "§ § §"), ("decoder", "c a b")])
-def test_accuracy_is_that_of_the_guesses_at_hidden_tokens(filler, kind, seen):
+def test_masked_token_accuracy(filler, kind, seen):
     run = filler(kind, [["c a b"], [""]], share=1)
     [[c, *_], ids] = run.tokenizers["source"].encode(["c", "c a b"])
     run.model.heads["tokens"].bias.data[c] = 3

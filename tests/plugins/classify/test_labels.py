@@ -45,7 +45,7 @@ def test_an_unseen_label_is_named_and_wrong_and_an_empty_one_is_not_scored(on_ro
 @pytest.mark.parametrize(
     ("train", "test", "overrides", "message"),
     [
-        (labelled("a", "A"), None, [], "nothing to tell apart"),
+        (labelled("a", "A"), None, [], "needs at least two"),
         (labelled("", ""), None, [], "no training record has a label"),
         (labelled(*map(str, range(30))), None, [], "30 different labels"),
         (ROWS, None, ["task.labels=[pos, other]"], "has the label.s. 'neg'"),
@@ -58,7 +58,7 @@ def test_an_unseen_label_is_named_and_wrong_and_an_empty_one_is_not_scored(on_ro
         (labelled("1", "nan"), None, ["task.regression=true"], "'nan' is not a number"),
     ],
 )
-def test_labels_that_cannot_work(on_rows, train, test, overrides, message):
+def test_invalid_labels_are_refused(on_rows, train, test, overrides, message):
     with pytest.raises(PlaitError, match=message):
         plait.build(on_rows(train, test).override(overrides)).evaluate()
 
@@ -94,7 +94,9 @@ def test_a_number_with_no_class_is_refused_at_its_line(tmp_path):
         next(rows)
 
 
-def test_a_label_that_is_no_number_is_refused_at_its_line_even_from_the_cache(on_rows, tmp_path):
+def test_a_non_numeric_regression_label_is_refused_even_from_the_cache(
+    on_rows, tmp_path
+):
     (file := tmp_path / "a.csv").write_text('text,label\n"two\nlines",1\n\nb,2\nc,high\n')
     recipe = on_rows(ROWS).override({"data.train": {"type": "csv", "path": file}})
     assert plait.build(recipe).task.learned["labels"] == ["1", "2", "high"]

@@ -22,7 +22,7 @@ def build(name, **options):
 
 
 @pytest.mark.parametrize("name", FORMULAS)
-def test_each_row_follows_the_formula_whatever_the_padding(name):
+def test_pooling_follows_its_formula_and_ignores_padding(name):
     torch.manual_seed(0)
     lengths, pooling = [5, 1, 3, 0], build(name)
     states = (torch.randn(4, 5, 4) - 3).requires_grad_()
@@ -34,7 +34,7 @@ def test_each_row_follows_the_formula_whatever_the_padding(name):
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_the_first_state_may_pass_a_dense_layer(activation):
+def test_first_pooling_with_a_dense_layer(activation):
     pooling, states = build("first", dense=activation), torch.randn(2, 3, 4)
     expected = getattr(torch, activation)(pooling.dense(states[:, 0]))
     assert torch.equal(pooling(Memory(states, torch.ones(2, 3, dtype=torch.bool))), expected)

@@ -82,7 +82,7 @@ def test_a_tables_own_cells_are_copied_and_plain_lines_are_guarded(predict, tmp_
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("name", ["a.txt", "A.CSV"])
-def test_input_as_windows_saves_it(predict, tmp_path, name, encoding):
+def test_predict_reads_input_saved_on_windows(predict, tmp_path, name, encoding):
     text = "text\nmy refund\nthe parcel\n"
     (tmp_path / name).write_text(text)
     clean = predict(name).stdout
@@ -100,6 +100,6 @@ def test_input_as_windows_saves_it(predict, tmp_path, name, encoding):
         (["absent.xlsx"], "no such file"),
     ],
 )
-def test_what_is_refused(predict, arguments, message):
+def test_invalid_workbook_input_is_refused(predict, arguments, message):
     result = predict(*arguments)
     assert result.exit_code == 2 and message in result.stderr

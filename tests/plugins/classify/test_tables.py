@@ -52,7 +52,7 @@ def test_a_table_keeps_its_rows_and_its_dialect(predict, tickets, tmp_path):
         ("a.csv", "text\nparcel", ["--json"], ['{"input": "parcel", "output": "delivery"']),
     ],
 )
-def test_what_is_printed(predict, name, content, arguments, expected):
+def test_predict_prints_a_table(predict, name, content, arguments, expected):
     result = predict(name, content, *arguments)
     lines = result.stdout.splitlines()
     assert result.exit_code == 0
@@ -73,7 +73,7 @@ def test_what_is_printed(predict, name, content, arguments, expected):
         ("a.txt", "x", ["--column", "text"], "need a .csv"),
     ],
 )
-def test_what_is_refused(predict, name, content, arguments, message):
+def test_invalid_table_input_is_refused(predict, name, content, arguments, message):
     result = predict(name, content, *arguments)
     assert result.exit_code == 2 and message in result.stderr
 

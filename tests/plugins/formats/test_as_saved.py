@@ -16,7 +16,7 @@ from plait import PlaitError, Recipe
 from plait.analysis.study.design import load_design
 from plait.config import layering
 from plait_formats import Csv, Jsonl, Labelled, Parallel, Text, Tsv
-from plait_ngram.arpa import Reader
+from plait_ngram.arpa import ArpaReader
 from plait_structure import Conll, Conllu, Squad
 from plait_vectors.evaluation import read_analogies, read_similarities
 from plait_vectors.files import VectorsImporter
@@ -39,7 +39,7 @@ def vectors(path):
 
 
 def ngrams(path):
-    reader = Reader(path)
+    reader = ArpaReader(path)
     return [len(section.lines) for section in reader.sections()], list(reader.words)
 
 
@@ -179,7 +179,7 @@ def test_json_lines_keep_any_text(write, texts, escaped):
 )
 def test_rated_pairs_from_a_spreadsheet(write, caplog, content, skips):
     assert pairs(write(content)) == PAIRS
-    assert ("What stands above is skipped" in caplog.text) == skips
+    assert ("The lines above it are skipped" in caplog.text) == skips
 
 
 @pytest.mark.parametrize("last", ["Total,,8.5", "cat,tea,n/a", "cat,tea,1,checked"])

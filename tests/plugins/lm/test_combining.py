@@ -29,7 +29,7 @@ def chances(run, split):
         return torch.cat(run.scorer().score(lines)).exp()
 
 
-def test_weights_are_the_best_on_the_validation_split(lstm, ngram, caplog):
+def test_interpolation_weights_are_optimal_on_the_validation_split(lstm, ngram, caplog):
     ours, theirs = chances(lstm, "valid"), chances(ngram, "valid")
     best = minimize_scalar(
         lambda share: -float((share * ours + (1 - share) * theirs).log().sum()), bounds=(0, 1)
@@ -40,7 +40,7 @@ def test_weights_are_the_best_on_the_validation_split(lstm, ngram, caplog):
     assert float(re.search(r"weights: \[([\d.]+)", caplog.text)[1]) == pytest.approx(best, abs=0.02)
 
 
-def test_either_may_lead_and_an_arpa_file_may_join(lstm, ngram, tmp_path):
+def test_interpolation_is_symmetric_and_takes_an_arpa_file(lstm, ngram, tmp_path):
     ngram.export("arpa", tmp_path / "model.arpa")
 
     def joined(run, other, weights):
@@ -88,7 +88,7 @@ def forced(run, source, output):
 SOURCES = ["eins zwei", "acht drei vier fünf eins", "vier zwei drei"]
 
 
-def test_an_ensemble_of_unlike_translators(trained, recipe, tmp_path):
+def test_an_ensemble_of_different_architectures(trained, recipe, tmp_path):
     other = plait.build(recipe.override({"model.encoder": "conv", "model.decoder": "gru"}))
     other.save(tmp_path)
     both = plait.load(trained.folder, {"combine": {"type": "ensemble", "runs": [tmp_path]}})
@@ -111,10 +111,14 @@ def test_fusion_with_a_model_that_took_the_translators_tokenizer(trained, langua
         assert record["log_probability"] == pytest.approx(own + 0.3 * prior, abs=1e-4)
 
 
-def test_refusals(lstm, trained):
+def test_invalid_combinations_are_refused(lstm, trained):
     for run, section, words in [
-        (trained, {"type": "fusion", "run": lstm.folder}, "other tokens than this run, such as"),
-        (trained, {"type": "ensemble", "runs": [lstm.folder]}, "is no translator"),
+        (
+            trained,
+            {"type": "fusion", "run": lstm.folder},
+            "different tokens .* such as",
+        ),
+        (trained, {"type": "ensemble", "runs": [lstm.folder]}, "is not a translator"),
         (trained, {"type": "interpolation", "runs": [lstm.folder]}, "is for language models"),
         (lstm, {"type": "interpolation", "runs": ["nowhere"]}, "combine.runs: .*no such folder"),
         (lstm, {"type": "interpolation", "runs": ["a"], "weights": [0.5, 0.6]}, "sum to 1"),
@@ -158,7 +162,7 @@ def test_a_member_with_few_positions_does_not_stop_the_text(language, ngram, tmp
     assert record["log_probability"] == pytest.approx(rescored, abs=1e-4)
 
 
-def test_a_word_spelt_like_a_control_token_keeps_its_place(language, tmp_path):
+def test_a_word_written_like_a_special_token_keeps_its_id(language, tmp_path):
     runs = []
     for name, text in {"ours": "a a </s> b\na", "theirs": "b b b </s> a\nb </s>"}.items():
         (file := tmp_path / f"{name}.txt").write_text(text)
@@ -173,7 +177,7 @@ def test_a_word_spelt_like_a_control_token_keeps_its_place(language, tmp_path):
     assert found["log_probability"] == pytest.approx(expected["log_probability"])
 
 
-def test_weights_are_not_fitted_on_what_a_member_has_learned(language, corpus, tmp_path):
+def test_interpolation_weights_are_not_fitted_on_leaked_data(language, corpus, tmp_path):
     alone = language.override({"data": {"train": {"type": "text", "path": corpus / "train.en"}}})
     alone = alone.override({"data.valid": None, "data.test": None, "data.split.valid": 20})
     ours = counted(alone, tmp_path / "ours", {"data.split.test": 20})
@@ -186,5 +190,5 @@ def test_weights_are_not_fitted_on_what_a_member_has_learned(language, corpus, t
 
 
 def test_a_predictor_has_no_batches(ngram):
-    with pytest.raises(PlaitError, match="reads no batches"):
+    with pytest.raises(PlaitError, match="does not train on batches"):
         ngram.batches()

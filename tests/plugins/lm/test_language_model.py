@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import plait
 from plait import PlaitError
 from plait.interfaces import Listener, Vocabulary
-from plait_lm.scoring import Reading
+from plait_lm.scoring import Windowing
 
 BOS, EOS = 1, 2
 ENDLESS = [
@@ -56,7 +56,7 @@ def test_a_carried_state_sees_all_the_text_before(language, decoder):
     assert run.evaluate("valid")["loss"] == pytest.approx(-total / (len(text) - 1), rel=1e-5)
 
 
-def test_a_window_that_moves_by_one_always_gives_the_most_context(language):
+def test_a_stride_of_one_gives_the_most_context(language):
     decoder = {"type": "transformer", "layers": 1, "position": {"type": "learned", "length": 5}}
     changes = {"model.decoder": decoder, "task.context": "running", "task.stride": 1}
     run = plait.build(language.override(changes))
@@ -67,15 +67,15 @@ def test_a_window_that_moves_by_one_always_gives_the_most_context(language):
 
 @settings(derandomize=True, deadline=None)
 @given(st.integers(1, 60), st.integers(1, 12), st.integers(1, 12))
-def test_windows_answer_for_each_token_once(predictions, length, stride):
+def test_sliding_windows_score_each_token_once(predictions, length, stride):
     stride = min(stride, length)
-    windows = list(Reading(Vocabulary(9), True, length, stride, False).windows(predictions))
+    windows = list(Windowing(Vocabulary(9), True, length, stride, False).windows(predictions))
     assert [at for _, first, end in windows for at in range(first, end)] == [*range(predictions)]
     assert all(0 <= start <= first and end - start <= length for start, first, end in windows)
     assert all(first - start >= length - stride for start, first, _ in windows[1:])
 
 
-def test_training_carries_each_lanes_state(language, tmp_path):
+def test_truncated_bptt_carries_each_streams_state(language, tmp_path):
     """With a rate of nearly 0, the training loss of one lane is the loss of the whole text."""
     still = {"train.optimizer.lr": 1e-12, "model.decoder.dropout": 0, "data.train.limit": 30}
     lane = {"task.context": "running", "task.length": 5, "train.batch_tokens": 5}
@@ -91,7 +91,7 @@ class Halt(Listener, name="halt"):
             raise KeyboardInterrupt
 
 
-def test_carried_state_survives_a_stop_and_micro_batches(language, registry, tmp_path):
+def test_truncated_bptt_state_survives_resume_and_micro_batches(language, registry, tmp_path):
     plait.register(Halt)
     recipe = language.override(
         {"task.context": "running", "task.length": 7, "train.batch_tokens": 49}
@@ -131,7 +131,7 @@ def test_each_line_is_scored_alone(lstm, cli):
 
 @pytest.mark.parametrize("search", ["greedy", "beam", "sample"])
 @pytest.mark.parametrize("decoder", ["lstm", "transformer", "conv", "mlp"])
-def test_prompts_of_unequal_length_continue_as_they_do_alone(language, decoder, search):
+def test_batched_generation_matches_single_prompts(language, decoder, search):
     run = plait.build(language.override({"model.decoder": decoder, "search": search}))
     prompts = ["one", "", "two three four five", "eight one "]
     together = run.predict(prompts)
@@ -170,7 +170,7 @@ def test_position_limits(language, caplog):
 
 @pytest.mark.parametrize("position", ["sinusoidal", "rotary", {"type": "learned", "length": 9}])
 @torch.no_grad()
-def test_steps_see_no_more_than_the_trained_window(language, position):
+def test_generation_sees_only_the_context_length(language, position):
     decoder = {"type": "transformer", "layers": 2, "position": position}
     run = plait.build(language.override({"model.decoder": decoder, "task.length": 4}))
     run.model.eval()
@@ -188,7 +188,7 @@ def test_steps_see_no_more_than_the_trained_window(language, position):
     assert record["attention"][0]["queries"] == ["<s>", "one", "two", "three"]
 
 
-def test_a_higher_cap_only_adds_to_a_sample(lstm):
+def test_more_new_tokens_only_extend_a_sample(lstm):
     prompts = ["one", "two", "three", "four five"]
     short, long = (plait.load(lstm.folder, {"task.new_tokens": n}).predict(prompts) for n in (2, 9))
     assert short != long and all(map(str.startswith, long, short))
@@ -197,9 +197,9 @@ def test_a_higher_cap_only_adds_to_a_sample(lstm):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model.encoder": "gru"}, "reads no source"),
-        ({"model.decoder": None}, "needs one"),
-        ({"task.stride": 2}, "needs no windows"),
+        ({"model.encoder": "gru"}, "has no encoder"),
+        ({"model.decoder": None}, "needs a decoder"),
+        ({"task.stride": 2}, "uses no windows"),
         ({"model.decoder": "transformer", "task.length": 4, "task.stride": 5}, "would skip"),
         ({"model.decoder": "conv", "task.length": 9999}, "limit of"),
         ({"objectives": ["next_token", "sampled_softmax"]}, "Keep one"),
@@ -207,7 +207,7 @@ def test_a_higher_cap_only_adds_to_a_sample(lstm):
         ({"search.temperature": 1e-50}, "search: greedy"),
     ],
 )
-def test_refusals(language, changes, words):
+def test_invalid_language_model_options_are_refused(language, changes, words):
     with pytest.raises(PlaitError, match=words):
         language.override(changes).check()
 

@@ -105,7 +105,7 @@ def test_a_file_with_no_unknown_word(write, caplog):
 @pytest.mark.parametrize(
     ("old", "new", "problem"),
     [
-        ("\\data\\", "", " is no ARPA file"),
+        ("\\data\\", "", " is not an ARPA file"),
         ("ngram 2=4", "ngram 2=four", "5: expected `ngram 2=COUNT`"),
         ("ngram 2=4", "ngram 2=5", "22: the 2-grams end here after 4, but the header says 5"),
         ("\\2-grams:", "\\3-grams:", r"16: expected \\2-grams:"),
@@ -134,7 +134,7 @@ def test_a_malformed_file_is_named_by_line(write, old, new, problem):
         ("a\tb", "char", "separator"),
     ],
 )
-def test_tokens_that_the_format_cannot_hold(counted, tmp_path, line, tokenizer, problem):
+def test_tokens_that_arpa_cannot_hold_are_refused(counted, tmp_path, line, tokenizer, problem):
     with pytest.raises(PlaitError, match=problem):
         counted([line], {"tokenizer": tokenizer}).export("arpa", tmp_path / "model.arpa")
     assert not (tmp_path / "model.arpa").exists()

@@ -88,7 +88,7 @@ texts = st.lists(st.lists(st.integers(UNK, 7), max_size=7), min_size=1, max_size
 @pytest.mark.parametrize("smoothing", SMOOTHINGS)
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(train=texts, test=texts, order=st.integers(1, 7))
-def test_scores_steps_and_loss_follow_the_formula(smoothing, train, test, order):
+def test_smoothing_follows_its_formula(smoothing, train, test, order):
     (model, loss), formulas = fitted(train, order, smoothing), Formulas(train, order, 9)
     assert loss == pytest.approx(-torch.cat(model.score(train)).mean().item(), abs=1e-6)
     lines = [train[0], *test[:3], [8, *train[0]]]
@@ -103,7 +103,7 @@ def test_scores_steps_and_loss_follow_the_formula(smoothing, train, test, order)
             assert found[PAD] == found[BOS] == 0
 
 
-def test_estimated_discounts_follow_the_formula(four_gram, sentences):
+def test_kneser_ney_discounts_follow_the_formula(four_gram, sentences):
     tokenizer = four_gram.tokenizers["target"]
     lines = tokenizer.encode(sentences)
     formulas = Formulas(lines[:600], 4, tokenizer.vocabulary.size)
@@ -130,7 +130,7 @@ def test_a_prompt_with_no_start_token_does_not_open_a_sentence():
     assert step(model, [[BOS, 4], [4, PAD]]).exp()[:, 5].tolist() == pytest.approx([1, 2 / 5])
 
 
-def test_one_id_may_be_every_control_token():
+def test_special_tokens_may_share_one_id():
     """As in GPT-2's vocabulary."""
     lines = [[4, 5], [4, 6, 5], [3]]
     usual, _ = fitted(lines, 3)
@@ -161,8 +161,8 @@ def test_a_run_is_stored_and_continues_a_prompt(counted):
     assert loaded.score(lines) == run.score(lines)
 
 
-def test_what_cannot_work_is_refused():
-    with pytest.raises(PlaitError, match="counted nothing"):
+def test_invalid_ngram_recipes_are_refused():
+    with pytest.raises(PlaitError, match="no counts yet"):
         Ngram(Ngram.Options(), Vocabulary(9)).score([[4]])
     network = {"model.predictor": None, "model.decoder": "gru"}
     with pytest.raises(PlaitError, match="counting fits only"):

@@ -15,7 +15,7 @@ import plait
 from plait import PlaitError
 from plait_formats import Csv, Hub, Jsonl, Tsv, Xlsx
 from plait_structure import Conll
-from plait_structure.answers import answers_of
+from plait_structure.answers import gold_answers
 from plait_structure.splitting import unpack
 
 SENTENCES = [
@@ -265,7 +265,7 @@ def test_the_hubs_layout_of_answers(tmp_path, write, layout):
         data.to_parquet(tmp_path / "train.parquet")
         kind, path, options = Hub, tmp_path, {"split": "train"}
     rows = read(kind, path, tuple(QUESTIONS[0]), **options)
-    assert [answers_of(row) for row in rows] == ANSWERS
+    assert [gold_answers(row) for row in rows] == ANSWERS
 
 
 @pytest.mark.parametrize(
@@ -280,7 +280,7 @@ def test_the_hubs_layout_of_answers(tmp_path, write, layout):
 )
 def test_other_layouts_of_answers(tmp_path, cell, expected):
     path = save(tmp_path, "csv", [list(QUESTIONS[0]), ["Who?", CONTEXT, cell]])
-    assert [answers_of(row) for row in read(Csv, path, tuple(QUESTIONS[0]))] == [expected]
+    assert [gold_answers(row) for row in read(Csv, path, tuple(QUESTIONS[0]))] == [expected]
 
 
 @pytest.mark.parametrize("cell", ["{'value': ['Bo']}", "{'text': ['Bo'], 'answer_st"])

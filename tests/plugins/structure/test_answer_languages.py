@@ -57,7 +57,7 @@ def test_mlqa_normalisation_follows_the_contexts_language(score, language, found
     assert score([CONTEXTS[language]], found, gold) == expected
 
 
-def test_a_prevailing_language_is_taken_for_every_context(score):
+def test_the_majority_language_is_used_for_every_context(score):
     contexts = [f"{CONTEXTS['de']} {n}" for n in range(9)] + ["The Lord of the Rings", "1990"]
     assert score(contexts, "der Rhein", "Rhein") == (100, 100, "mlqa:de")
     assert score([CONTEXTS["de"], CONTEXTS["en"]], "der Rhein", "Rhein") == (

@@ -2,7 +2,7 @@ import pytest
 
 from plait import PlaitError
 from plait_structure import Conll
-from plait_structure.answers import answers_of
+from plait_structure.answers import gold_answers
 
 
 def read(folder, text):
@@ -22,4 +22,4 @@ def test_a_comment_is_no_word(tmp_path, comment):
 
 @pytest.mark.parametrize("cell", ["5", '{"text": ["5"], "answer_start": [15]}'])
 def test_a_tables_answer_is_found_as_a_whole_word(cell):
-    assert answers_of({"context": "In 1953 he had 5 sons.", "answers": cell}) == [("5", 15)]
+    assert gold_answers({"context": "In 1953 he had 5 sons.", "answers": cell}) == [("5", 15)]

@@ -51,7 +51,7 @@ def is_tree(heads):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 5])
-def test_the_best_tree_is_that_of_enumeration(count):
+def test_the_maximum_spanning_tree_agrees_with_enumeration(count):
     trees = np.array([each for each in product(range(count + 1), repeat=count) if is_tree(each)])
     assert len(trees) == count ** (count - 1)  # Cayley's formula
     chance, words = np.random.default_rng(count), np.arange(count)
@@ -83,7 +83,7 @@ def test_biaffine_scores_follow_their_equations():
 
 @QUICK
 @given(st.integers(0, 40), st.integers(1, 12), st.integers(0, 20))
-def test_windows_cover_everything(length, room, overlap):
+def test_sliding_windows_cover_every_token(length, room, overlap):
     found = windows(length, room, overlap)
     assert {place for window in found for place in window} == set(range(length))
     assert all(len(window) <= room for window in found)

@@ -5,7 +5,7 @@ import pytest
 
 from plait import PlaitError
 from plait_structure import Conll, Conllu, Squad
-from plait_structure.answers import answers_of
+from plait_structure.answers import gold_answers
 from plait_structure.entities import Scheme
 from plait_structure.splitting import unpack
 
@@ -22,7 +22,7 @@ CONLLU = """\
 
 
 def read(kind, path, fields=None, **options):
-    return list(kind(kind.Options(path=path, **options), fields or kind.holds).read())
+    return list(kind(kind.Options(path=path, **options), fields or kind.provides).read())
 
 
 def squad(*paragraphs):
@@ -75,7 +75,7 @@ def test_conll_columns_are_chosen_by_number(write):
         (Conll, "a O\n", {"tags": 1}, "column of the words"),
         (Conll, CONLLU, {}, r":2: .*`type: conllu`"),
         (Conllu, CONLLU.replace("\t", " "), {}, r":2: has 1 column"),
-        (Conllu, CONLLU + CONLLU, {}, r":9: the id is '1', where 4"),
+        (Conllu, CONLLU + CONLLU, {}, r":9: the id is '1', but 4"),
         (Conllu, CONLLU.replace("2\tpunct", "7\tpunct"), {}, r":6: the head is '7'"),
         (Conllu, CONLLU.replace("2\tpunct", "3\tpunct"), {}, r":6: the head is '3'"),
         (Squad, '{"data": []}\n{"data": []}', {}, r":2: is not JSON"),
@@ -84,7 +84,7 @@ def test_conll_columns_are_chosen_by_number(write):
         (Squad, squad(asked("\ud83d")), {}, "context: .*unicode"),
     ],
 )
-def test_faults_are_named(write, kind, content, options, message):
+def test_format_errors_name_the_line(write, kind, content, options, message):
     with pytest.raises(PlaitError, match=message):
         read(kind, write(content), **options)
 
@@ -120,4 +120,4 @@ def test_squad_leaves_out_another_files_paragraphs(write):
 )
 def test_an_answer_is_found_nearest_to_its_offset(write, text, start, expected):
     [row] = read(Squad, write(squad(asked("🙂 b  İ b", text, start))))
-    assert answers_of(row) == [(text.strip(), expected)]
+    assert gold_answers(row) == [(text.strip(), expected)]

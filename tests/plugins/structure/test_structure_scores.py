@@ -20,15 +20,15 @@ def test_entity_f1_is_seqevals(sentences):
     found, gold = ([[pair[side] for pair in each] for each in sentences] for side in (0, 1))
     for tags in gold:
         assert find_entities(tags) == [(kind, a, b + 1) for kind, a, b in get_entities(tags)]
-    counts, _ = entities.overlaps([*map(find_entities, found)], [*map(find_entities, gold)])
+    counts, _ = entities.entity_counts([*map(find_entities, found)], [*map(find_entities, gold)])
     theirs = precision_recall_fscore_support(gold, found, average="micro", zero_division=0)
-    ours = [*entities.shares(counts.sum(0)).values(), entities.f1(counts.sum(0))]
+    ours = [*entities.precision_recall(counts.sum(0)).values(), entities.f1(counts.sum(0))]
     assert ours == pytest.approx([100 * each for each in theirs[:3]])
 
 
 @QUICK
 @given(st.lists(TAG), st.sampled_from(["BI", "BIES", "BILU", "BMES"]))
-def test_respelling_keeps_the_entities(tags, letters):
+def test_converting_the_tagging_scheme_keeps_the_entities(tags, letters):
     spelt = Scheme([f"{letter}-X" for letter in letters]).convert(tags)
     assert find_entities(spelt) == find_entities(tags)
     assert {tag[0] for tag in spelt} <= {"O", *letters}
@@ -68,7 +68,7 @@ def test_entity_tags_are_told_from_parts_of_speech(labels, expected):
         ("这是中文", "308分", ["丢了 308 分"], 0, 2 / 3),
     ],
 )
-def test_answers_are_scored_as_worked_out(context, found, gold, exact, f1):
+def test_squad_f1_and_exact_match_by_hand(context, found, gold, exact, f1):
     row = {"context": context, "answers": pack_answers((text, 0) for text in gold)}
     [language] = detect_languages([context])
     scored = compare(found, row, None if language == "en" else language)

@@ -8,8 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import plait
 from plait import PlaitError
 from plait.interfaces import Outputs
-from plait_structure.encoding import PassageReader
-from plait_structure.splitting import widened
+from plait_structure.encoding import PassageEncoder
+from plait_structure.splitting import expand_to_words
 
 SHORT = {"type": "mlp", "position": {"type": "learned", "length": 12}}
 FORMATS = {"tag": "conll", "parse": "conllu", "answer": "squad"}
@@ -102,15 +102,15 @@ def test_a_word_with_no_subword_has_a_token(toy, wordpiece, subword, left, right
     assert (example["words"], example["words.right"]) == (left, right)
 
 
-def test_windows_give_each_word_the_state_that_it_would_have_had(toy):
+def test_sliding_windows_give_the_same_word_states(toy):
     """With a model that sees only a word's neighbours, cutting a sentence must change nothing."""
     local = {"type": "conv", "layers": 1, "window": 3, "position": "none"}
     run = plait.build(toy("tag", "conll", {"model.encoder": local}))
-    reader, words = run.task.reader(run), ["Ada", "visits", "Obispo", "zq"] * 9
+    encoder, words = run.task.encoder(run), ["Ada", "visits", "Obispo", "zq"] * 9
     run.model.eval()
-    [(_, whole, _)] = reader.read([words])
-    reader.longest = 9
-    [(_, cut, _)] = reader.read([words])
+    whole = encoder.map_sentences(lambda states, _: states, [words])
+    encoder.max_tokens = 9
+    cut = encoder.map_sentences(lambda states, _: states, [words])
     torch.testing.assert_close(cut, whole)
 
 
@@ -183,7 +183,7 @@ def test_an_answer_in_the_last_window_is_a_slice_of_the_context(answerer):
     ],
 )
 def test_an_answer_grows_to_whole_words_only_where_spaces_show_them(context, found, answer):
-    start, end = widened(context, at := context.index(found), at + len(found))
+    start, end = expand_to_words(context, at := context.index(found), at + len(found))
     assert context[start:end] == answer
 
 
@@ -207,7 +207,7 @@ def test_abstaining_needs_every_window(answerer):
 def test_the_best_span_is_that_of_enumeration(toy, wordpiece):
     run = plait.build(toy("answer", "squad", wordpiece | {"task.max_answer": 3, "task.window": 12}))
     context = "a b b a i a a b i i b a b i a"
-    reader, candidates = PassageReader(run, 12, 128), []
+    reader, candidates = PassageEncoder(run, 12, 128), []
     [found] = run.predict([f"a\t{context}"], details=True)
     run.model.eval()
     for passage in reader.passages(["a"], [context])[0]:
@@ -235,7 +235,7 @@ def test_windows_are_labelled_and_segmented(toy, wordpiece):
     assert "no answer" in none
 
 
-def test_carving_keeps_a_paragraphs_questions_together(toy):
+def test_splitting_the_data_keeps_a_paragraphs_questions_together(toy):
     run = plait.build(toy("answer", "squad", {"data.valid": None, "data.split.valid": 20}))
     train, valid = ({row["context"] for row in run.rows(split)} for split in ("train", "valid"))
     assert (len(valid), train & valid) == (10, set())
@@ -251,7 +251,7 @@ def test_carving_keeps_a_paragraphs_questions_together(toy):
     ],
     ids=["short", "transformer", "decoder"],
 )
-def test_any_stack_learns_and_answers_alike_in_any_batch(toy, task, parts):
+def test_any_stack_learns_and_predicts_the_same_in_any_batch(toy, task, parts):
     if task == "parse" and parts.get("tokenizer") == "char":  # no sentence would fit
         parts = parts | {"tokenizer": "word"}
     run = plait.build(toy(task, FORMATS[task], parts))
@@ -266,7 +266,7 @@ def test_any_stack_learns_and_answers_alike_in_any_batch(toy, task, parts):
         ("tag", {"model.decoder": "gru"}, "nothing would read a decoder"),
         ("answer", {"model.encoder": None}, "needs one"),
         ("parse", {"target_tokenizer": "word"}, "target_tokenizer"),
-        ("tag", {"objectives": ["tags", "crf"]}, "Keep one"),
+        ("tag", {"objectives": ["tags", "crf"]}, "Keep only one"),
         ("tag", {"objectives": ["tree"]}, "needs the task `parse`"),
         ("tag", {"objectives": ["span"]}, "needs the task `answer`"),
         ("parse", {"objectives": ["tree", "crf"]}, "needs the task `tag`"),
@@ -274,14 +274,14 @@ def test_any_stack_learns_and_answers_alike_in_any_batch(toy, task, parts):
         ("tag", {"task.labels": ["O", "B-PER", "B-LOC", "I-PER"]}, "also has 'I-LOC'"),
     ],
 )
-def test_what_cannot_work_is_refused(toy, task, overrides, message):
+def test_invalid_recipes_are_refused(toy, task, overrides, message):
     with pytest.raises(PlaitError, match=message):
         plait.build(toy(task, FORMATS[task], overrides))
 
 
 @pytest.mark.parametrize("task", FORMATS)
 def test_backward_tokens_are_refused_before_any_data_is_read(toy, task):
-    with pytest.raises(PlaitError, match=r"tokenizer\.backward: the task .* from its start"):
+    with pytest.raises(PlaitError, match=r"tokenizer\.backward: the task .* forward only"):
         toy(task, FORMATS[task], {"tokenizer.backward": True}).check()
 
 
@@ -298,7 +298,7 @@ def test_a_faulty_sentence_in_a_table_is_refused_at_its_line(toy, write, task, r
         plait.build(toy(task, FORMATS[task], {"data.train": {"type": "csv", "path": table}}))
 
 
-def test_explaining_is_refused_with_the_mend(tagger, cli):
+def test_explain_is_refused_with_an_alternative(tagger, cli):
     result = cli("predict", tagger.folder, "Bo", "--json", "--explain")
     assert result.exit_code == 2 and not result.stdout
     assert "tag does not explain its answers. Leave out" in " ".join(result.stderr.split())
@@ -318,7 +318,7 @@ class NoWaiting(TorchDispatchMode):
     ("task", "objective"),
     [("tag", {"type": "tags", "label_smoothing": 0.1}), ("tag", "crf"), ("parse", "tree")],
 )
-def test_a_loss_is_that_of_its_rows_alone_and_waits_for_no_device(toy, task, objective):
+def test_the_loss_ignores_other_rows_and_needs_no_device_sync(toy, task, objective):
     run = plait.build(toy(task, FORMATS[task], {"objectives": [objective]}))
     model, [term] = run.model.eval(), run.model.terms.values()
     rows = sorted(run.rows(), key=lambda row: len(row["words"]))

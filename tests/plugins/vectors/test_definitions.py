@@ -14,8 +14,8 @@ from plait.interfaces import collate
 from plait.testing import check
 from plait_vectors import Cbow, PvDbow, SkipGram
 from plait_vectors.glove import Cooccurrences
-from plait_vectors.objective import Text
-from plait_vectors.sgd import GloveDescent, Rates, WindowDescent
+from plait_vectors.objective import FlatText
+from plait_vectors.sgd import GloveUpdater, LearningRates, WindowUpdater
 from plait_vectors.word2vec import HierarchicalSoftmax, NegativeSampling, Windows
 
 TREE = {"objectives.0.output": "hierarchical_softmax"}
@@ -34,7 +34,7 @@ def prepared(run, objective, batch):
     return batch, Windows(*(batch[f"{objective.name}.{key}"].numpy() for key in Windows._fields))
 
 
-def test_noise_follows_counts_to_the_three_quarters():
+def test_negative_sampling_follows_counts_to_the_three_quarters():
     counts = np.array([0, 1000, 1, 81, 16, 0, 300])
     noise = NegativeSampling(counts, 4)
     targets, signs = noise.decisions(np.full(50_000, 3), np.random.default_rng(0))
@@ -46,7 +46,7 @@ def test_noise_follows_counts_to_the_three_quarters():
 
 @settings(derandomize=True, deadline=None, max_examples=30)
 @given(st.lists(st.integers(1, 500), min_size=2, max_size=30))
-def test_the_tree_is_a_distribution_with_codes_near_the_entropy(counts):
+def test_hierarchical_softmax_is_a_distribution_with_codes_near_the_entropy(counts):
     counts = np.array([0, *counts])
     forks, signs = HierarchicalSoftmax(counts).decisions(np.arange(1, len(counts)), None)
     scores = np.random.default_rng(0).normal(size=len(counts))[forks]
@@ -66,7 +66,7 @@ def test_subsampling_and_windows_are_word2vecs(small):
     assert np.bincount(windows.words)[4:] / 20_000 == pytest.approx([ratio**0.5 + ratio, 1], 0.1)
     reaches = np.bincount(windows.stops - np.arange(len(windows.words)) - 1) / len(windows.words)
     assert reaches == pytest.approx([0, 0.2, 0.2, 0.2, 0.2, 0.2], abs=0.015)
-    rows = windows.places // 1000
+    rows = windows.positions // 1000
     assert (rows[windows.starts] == rows).all() and (rows[windows.stops - 1] == rows).all()
 
 
@@ -106,10 +106,10 @@ def test_the_loss_is_the_papers(small, name, objective):
 )
 def test_the_kernel_follows_the_gradient_of_the_definition(small, name, changes):
     run, objective = shaken(small(name, ALL_WORDS | changes))
-    model, descent = run.model, WindowDescent(run.model, objective)
+    model, updater = run.model, WindowUpdater(run.model, objective)
     batch, windows = prepared(run, objective, next(run.batches(tokens=60, prepared=False)))
     loss = model(batch)[objective.name].total
-    assert descent.descend(descent.tables, windows, Rates(0.0, 0.0, 0.0)) == pytest.approx(
+    assert updater.update(updater.tables, windows, LearningRates(0.0, 0.0, 0.0)) == pytest.approx(
         loss.item(), rel=1e-5
     )
 
@@ -131,7 +131,7 @@ def test_the_kernel_follows_the_gradient_of_the_definition(small, name, changes)
         model.embedding.forward = whole_steps(model.embedding.forward, sizes)
     model(batch)[objective.name].total.backward()
     before, rate = [each.detach().clone() for each in model.parameters()], 2e-4
-    descent.descend(descent.tables, windows, Rates(rate, rate, rate))
+    updater.update(updater.tables, windows, LearningRates(rate, rate, rate))
     for old, new in zip(before, model.parameters(), strict=True):
         assert ((old - new) / rate - new.grad).norm() <= 0.02 * new.grad.norm()
 
@@ -147,11 +147,11 @@ def counted_by_hand(lines, window):
 
 
 @pytest.mark.parametrize("held", [10, 10**6])
-def test_pairs_are_counted_alike_in_any_memory(monkeypatch, held):
-    monkeypatch.setattr("plait_vectors.glove.HELD", held)
+def test_cooccurrence_counts_do_not_depend_on_the_memory_limit(monkeypatch, held):
+    monkeypatch.setattr("plait_vectors.glove.MAX_PAIRS_IN_MEMORY", held)
     rng = np.random.default_rng(0)
     lines = [(rng.zipf(1.5, rng.integers(1, 9)) % 70_000).tolist() for _ in range(60)]
-    texts = (Text.of(collate({"source": lines[n : n + 3]})) for n in range(0, 60, 3))
+    texts = (FlatText.of(collate({"source": lines[n : n + 3]})) for n in range(0, 60, 3))
     lower, higher, counts = Cooccurrences(texts, 4).read(slice(None))
     expected = {pair: x for pair, x in counted_by_hand(lines, 4).items() if pair[0] <= pair[1]}
     assert len(counts) == len(expected)
@@ -160,12 +160,12 @@ def test_pairs_are_counted_alike_in_any_memory(monkeypatch, held):
     )
 
 
-def test_glove_thins_a_text_alike_in_any_batch(small):
+def test_glove_subsampling_does_not_depend_on_the_batch(small):
     _, glove = shaken(small("glove", {"objectives.0.subsample": 1e-3}))
     glove.counts[4:6], lines = torch.tensor([999_000, 1000]), [[4, 5] * n for n in range(100, 200)]
-    del glove.chances
-    together = glove.thinned(collate({"source": lines})).words
-    apart = [glove.thinned(collate({"source": [line]})).words for line in lines]
+    del glove.keep_probabilities
+    together = glove.subsampled(collate({"source": lines})).words
+    apart = [glove.subsampled(collate({"source": [line]})).words for line in lines]
     assert np.array_equal(together, np.concatenate(apart))
     assert np.bincount(together)[4:] / 14_950 == pytest.approx([1e-3**0.5 + 1e-3, 1], rel=0.15)
 
@@ -186,13 +186,13 @@ def test_gloves_objective_and_kernel_both_give_the_papers_sum(small):
     assert epoch.item() == pytest.approx(expected.item(), rel=1e-4)
 
     expected.backward()
-    descent, rate = GloveDescent(model, glove), 2e-4
-    descent.begin()
-    before = [each.copy() for each in descent.tables[:3]]
-    loss = sum(job(rate, None)[0] for _, job in descent.jobs(run, 100, 0))
+    updater, rate = GloveUpdater(model, glove), 2e-4
+    updater.begin()
+    before = [each.copy() for each in updater.tables[:3]]
+    loss = sum(job(rate, None)[0] for _, job in updater.jobs(run, 100, 0))
     assert loss == pytest.approx(expected.item(), rel=0.01)
     for old, new, own in zip(
-        before, descent.tables[:3], (words, glove.contexts, glove.biases), strict=True
+        before, updater.tables[:3], (words, glove.contexts, glove.biases), strict=True
     ):
         half = own.grad.numpy() / 2  # GloVe's tool descends on half the squared error
         assert np.linalg.norm((old - new) / rate - half) < 0.02 * np.linalg.norm(half)
@@ -201,5 +201,5 @@ def test_gloves_objective_and_kernel_both_give_the_papers_sum(small):
 @pytest.mark.parametrize(
     ("part", "options"), [(SkipGram, {"output": "hierarchical_softmax"}), (PvDbow, {"window": 0})]
 )
-def test_variants_pass_the_kit(part, options):
+def test_variants_pass_the_conformance_kit(part, options):
     check(part, **options)

@@ -50,7 +50,7 @@ def recipe(tmp_path, name, changes):
         ),
     ],
 )
-def test_values_are_scikit_learns(tmp_path, changes, theirs):
+def test_tfidf_values_match_scikit_learn(tmp_path, changes, theirs):
     changes = {"tokenizer.longest": 2} | changes
     plait.build(recipe(tmp_path, "classify/sst2-tfidf", changes)).save(tmp_path / "run")
     run = plait.load(tmp_path / "run")

@@ -29,7 +29,7 @@ def test_words_of_a_topic_become_neighbours(small, topics, tmp_path, name, train
     assert losses[-1] < 0.9 * losses[0]
 
 
-def test_threads_share_the_work_and_held_out_text_is_measured(small, topics, tmp_path):
+def test_hogwild_threads_and_validation_loss(small, topics, tmp_path):
     changes = {"train.threads": 3, "data.split.valid": 30, "task.neighbours": 5}
     tree = {"objectives.0.output": "hierarchical_softmax"}
     run = plait.train(small("cbow", changes | tree), tmp_path / "run")
@@ -41,10 +41,10 @@ def test_threads_share_the_work_and_held_out_text_is_measured(small, topics, tmp
 
 
 @pytest.mark.parametrize("name", ["skipgram", "glove"])
-def test_one_thread_repeats_even_if_interrupted(small, tmp_path, monkeypatch, caplog, name):
+def test_one_thread_is_reproducible_across_resume(small, tmp_path, monkeypatch, caplog, name):
     recipe = small(name, {"train.epochs": 4})
     whole = plait.train(recipe, tmp_path / "whole")
-    train_epoch = trainer.Loop._train_epoch
+    train_epoch = trainer.HogwildLoop._train_epoch
 
     def interrupted(self):
         event = train_epoch(self)
@@ -54,7 +54,7 @@ def test_one_thread_repeats_even_if_interrupted(small, tmp_path, monkeypatch, ca
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(trainer, "SECONDS_BETWEEN_CHECKPOINTS", 1e-9)
-        patch.setattr(trainer.Loop, "_train_epoch", interrupted)
+        patch.setattr(trainer.HogwildLoop, "_train_epoch", interrupted)
         plait.train(recipe, tmp_path / "resumed")
     resumed = plait.train(recipe, tmp_path / "resumed")
     assert "after epoch 2" in caplog.text
@@ -70,7 +70,7 @@ def test_steps_and_minutes_bound_a_run_and_frozen_words_stay(small, tmp_path):
     assert logged(plait.train(small("cbow", {"train.minutes": 1e-9}), tmp_path / "minutes"))
 
 
-def test_a_rate_that_is_too_high_is_named(small, tmp_path):
+def test_divergence_names_the_learning_rate(small, tmp_path):
     with pytest.raises(PlaitError, match=r"diverged.*train\.lr"):
         plait.train(small("skipgram", {"train.lr": 1e6}), tmp_path / "run")
 
@@ -78,26 +78,26 @@ def test_a_rate_that_is_too_high_is_named(small, tmp_path):
 @pytest.mark.parametrize(
     ("name", "changes", "reason"),
     [
-        ("skipgram", {"model.encoder": "gru"}, "an embedding alone"),
+        ("skipgram", {"model.encoder": "gru"}, "only an embedding"),
         ("skipgram", {"model.embedding": "one_hot"}, "no vector for a word"),
         ("skipgram", {"model.embedding.scale": True}, "Set it to false"),
         ("skipgram", {"objectives": ["skipgram", "cbow"]}, "train=gradient"),
         ("skipgram", {"objectives": ["pv_dm"]}, "document_vectors"),
         ("skipgram", {"objectives.0.weight": 2}, "train.lr"),
-        ("skipgram", {"task.batch_tokens": 99}, "for held-out text"),
+        ("skipgram", {"task.batch_tokens": 99}, "no validation split"),
         ("skipgram", {"device": "cuda"}, "runs on the cpu"),
         ("skipgram", {"task.similarities": ["a/x.tsv", "b/x.txt"]}, "'x' is taken"),
         (
             "cbow",
             {"objectives.0.output": "hierarchical_softmax", "objectives.0.negatives": 9},
-            "none",
+            "no negative samples",
         ),
         ("glove", {"model.embedding": "fasttext"}, "needs lookup"),
         ("fasttext", {"model.embedding.longest": 2}, "below `shortest`"),
         ("doc2vec", {"objectives": ["cbow"]}, "word_vectors"),
     ],
 )
-def test_a_meaningless_mix_is_refused(small, name, changes, reason):
+def test_invalid_vector_recipes_are_refused(small, name, changes, reason):
     with pytest.raises(PlaitError, match=reason):
         small(name, changes).check()
 
@@ -115,7 +115,7 @@ def documents(tmp_path_factory):
 
 @pytest.mark.parametrize("objective", ["pv_dm", "pv_dbow"])
 @pytest.mark.parametrize("trainer", ["hogwild", "gradient"])
-def test_a_document_finds_itself(small, documents, tmp_path, objective, trainer):
+def test_doc2vec_self_retrieval(small, documents, tmp_path, objective, trainer):
     train = {"type": trainer, "epochs": 40, "batch_tokens": 600, "threads": 1}
     if trainer == "gradient":
         train = GRADIENT["train"] | {"epochs": 25, "validate_every": 1000}

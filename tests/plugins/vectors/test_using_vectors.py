@@ -91,10 +91,10 @@ def test_an_unknown_word_gets_suggestions_and_keeps_its_line(skipgram, cli, capl
 def test_words_that_cancel_have_no_neighbours(skipgram, caplog):
     records = skipgram.predict(["cat - cat", "cat + dog - cat - dog"], details=True)
     assert [(each["output"], each["vector"]) for each in records] == [("", None)] * 2
-    assert "'cat - cat' comes to the zero vector" in caplog.text
+    assert "'cat - cat' sums to the zero vector" in caplog.text
 
 
-def test_documents_that_are_learned_alone_give_no_word_vectors(small, tmp_path):
+def test_pv_dbow_without_a_window_gives_no_word_vectors(small, tmp_path):
     run = plait.build(small("doc2vec", {"objectives": [{"type": "pv_dbow", "window": 0}]}))
     with pytest.raises(PlaitError, match=r"no vector for each word|no word vectors"):
         run.export("word2vec", tmp_path / "words.txt")
@@ -105,13 +105,13 @@ def test_fasttext_answers_for_a_word_never_seen(fasttext, topics):
     assert fasttext.predict(["Talkings"])[0].split()[0] in topics["actions"]
 
 
-def test_words_that_no_question_holds_score_nothing(skipgram, folder, cli):
+def test_a_benchmark_with_no_coverage_scores_zero(skipgram, folder, cli):
     settings = [f"{key}=[{file}]" for key, [file] in questions(folder).items()]
     scores = json.loads(cli("evaluate", skipgram.folder, *settings, "--json").stdout)
     assert [scores[name] for name in ("analogy", "analogy_coverage", "rated")] == [0, 0, 0]
 
 
-def test_a_set_that_cannot_be_downloaded_costs_only_its_score(small, tmp_path, monkeypatch, caplog):
+def test_a_benchmark_that_cannot_be_downloaded_is_skipped(small, tmp_path, monkeypatch, caplog):
     def offline(self):
         raise PlaitError(f"{self.name} could not be downloaded.")
 
@@ -130,7 +130,7 @@ def test_a_set_that_cannot_be_downloaded_costs_only_its_score(small, tmp_path, m
         ("rated.tsv", "word1,word2,rating\na,b,1\na,b,high\n", ":3: 'a,b,high' is not two words"),
     ],
 )
-def test_a_bad_question_is_named(folder, tmp_path, name, content, message):
+def test_a_malformed_benchmark_line_is_named(folder, tmp_path, name, content, message):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / name).write_text(content)
     with pytest.raises(PlaitError, match=message):
@@ -184,5 +184,5 @@ def test_a_word_is_not_answered_by_what_the_tokenizer_leaves_of_it(skipgram):
 
 
 def test_hogwild_refuses_token_dropout(small):
-    with pytest.raises(plait.PlaitError, match="hogwild drops none"):
+    with pytest.raises(plait.PlaitError, match="does not support it"):
         small("skipgram", {"model.embedding.token_dropout": 0.5}).check()

@@ -66,7 +66,7 @@ def test_binary_files(tmp_path, end, pack):
         (b"a 1 2\nb 1 2 3\nc 1 2", r":2: 'b' has more than 2 numbers"),
         (b"2 2\na 0.1 0,2\nb 0.1 0.2", r":2: 'a' has '0,2'"),
         (b"2 2\na 0.1 0.2\nb nan 0.2", r":3: the vector of 'b' holds NaN"),
-        (b"3 2\na 0.1 0.2\nb 0.1 0.2\n", r"promises 3 words, but it has 2, the last being 'b'"),
+        (b"3 2\na 0.1 0.2\nb 0.1 0.2\n", r"declares 3 words, but it has 2, the last being 'b'"),
         (b"3 2\n", "has no vectors"),
         ("a 0.1 0.2\ncafé 0.1 0.2".encode("latin-1"), r":2: .*Save the file as UTF-8\.$"),
         (binary(["a", "b", "c"])[:-5], "breaks off at word 3, 'c'"),
@@ -172,7 +172,7 @@ def test_the_vocabulary_can_come_with_the_vectors(skipgram, tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{"model.embedding": {"type": "lookup", "dim": 12}}, {}])
-def test_fasttext_spells_the_words_that_it_lacks(fasttext, tmp_path, changes):
+def test_fasttext_builds_unknown_words_from_subwords(fasttext, tmp_path, changes):
     run = plait.build(classifier(tmp_path, fasttext.folder, changes))
     assert torch.allclose(row(run, "cat"), row(fasttext, "cat"))
     assert torch.cosine_similarity(row(run, "singings"), row(fasttext, "singing"), dim=0) > 0.9
@@ -186,7 +186,7 @@ def test_a_control_character_in_a_word_does_not_make_a_file_binary(tmp_path):
 
 def test_a_task_that_needs_more_than_the_vectors_is_refused(tmp_path):
     (tmp_path / "vectors.txt").write_text(TEXT)
-    with pytest.raises(PlaitError, match="word vectors alone"):
+    with pytest.raises(PlaitError, match="only word vectors"):
         plait.load(tmp_path / "vectors.txt", {"task": "document_vectors"})
 
 
