@@ -35,6 +35,9 @@ def adopt(run: Components) -> None:
         for name in SWAPPABLE
         if name in actual and actual[name] != described.get(name)
     }
+    search = run.search.options.dump() if run.search else None
+    if search and search != run.recipe.to_dict()["search"]:
+        swapped["search"] = search
     recipe = run.recipe.override(swapped) if swapped else run.recipe
     rebuilt = _rebuild(run, recipe)
     if wrong := checkpoint.mismatches(checkpoint.weights_of(model), rebuilt.model):
@@ -112,7 +115,9 @@ def _changed_attributes(module: nn.Module, original: nn.Module) -> Iterator[str]
         elif inspect.isroutine(before):
             if _code(value) != _code(before):
                 yield name
-        elif isinstance(before, _PLAIN) and repr(value) != repr(before):
+        elif (isinstance(before, _PLAIN) and repr(value) != repr(before)) or (
+            before is None and isinstance(value, _PLAIN)
+        ):
             yield name
     stored = module.state_dict(keep_vars=True)
     for name, constant in original.named_buffers(recurse=False):

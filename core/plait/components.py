@@ -236,7 +236,7 @@ class Components:
 
     def refuse_copy_of_train(self) -> None:
         """Raise if the test split is the training split, a sample of it, or contains it."""
-        if (overlap := self._overlap("test")).share >= evaluate.COPY:
+        if "test" not in self.corpus.carved and (overlap := self._overlap("test")).is_copy:
             with self.recipe.locating_errors():
                 raise self.recipe.options.data.refuse(
                     "test",

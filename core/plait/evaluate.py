@@ -27,7 +27,7 @@ from plait.ranks import distributed_map
 Scores = dict[str, Any]
 
 COPY = 0.9
-"""Two splits count as the same data once this share of either is in the other."""
+"""Two splits may be the same data once this share of either is in the other."""
 FEW = 10
 """A test split may well contain the whole of a training split with fewer records than this."""
 
@@ -78,11 +78,11 @@ class Overlap:
 
     Attributes:
         count: the held-out records whose input is in the training split.
-        share: the larger of that share of the held-out split, and the converse.
+        is_copy: whether one split is a copy of the other, or a sample of it.
     """
 
     count: int = 0
-    share: float = 0.0
+    is_copy: bool = False
 
 
 def find_overlap(train: Split, held_out: Split, fields: tuple[str, ...]) -> Overlap:
@@ -93,9 +93,11 @@ def find_overlap(train: Split, held_out: Split, fields: tuple[str, ...]) -> Over
         matches = Counter(key for row in train if (key := input_hash(row, fields)) in inputs)
         count = sum(inputs[key] for key in matches)
         share = max(count / max(inputs.total(), 1), matches.total() / max(len(train), FEW))
-        return {"count": count, "share": share}
+        # Independent samples overlap this much only if their inputs also repeat within each.
+        repetitive = matches.total() >= 2 * len(matches) and inputs != matches
+        return {"count": count, "is_copy": share >= COPY and not repetitive}
 
-    key = [train.fingerprint, held_out.fingerprint, fields]
+    key = [train.fingerprint, held_out.fingerprint, fields, COPY]
     return Overlap(**cached_with_info("overlap", key, compare)[1])
 
 

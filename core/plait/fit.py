@@ -11,7 +11,7 @@ from plait.config.config import Config
 from plait.config.differences import differences
 from plait.config.init import TOKENIZERS
 from plait.data.corpus import SPLITS
-from plait.errors import PlaitError
+from plait.errors import DivergedError, PlaitError
 from plait.files import remove
 from plait.messages import notice
 from plait.run_folder import (
@@ -24,6 +24,7 @@ from plait.run_folder import (
 )
 from plait.terminal import console
 from plait.training import divergence, launch
+from plait.training.gradient import GradientTrainer
 
 
 @torch.inference_mode(False)  # which also undoes a caller's `no_grad`
@@ -58,14 +59,24 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
                 weights = checkpoint.load_tensors(folder.weights_file)[0]
                 checkpoint.load_into(run.model, weights, folder.weights_file)
             else:
-                with run.without_combination():
-                    divergence.record_initial_loss(run)
-                    run.trainer.fit(run)
-                    divergence.check(run)
+                _train(run)
                 saving.write_final_weights(run, folder)
             remove(folder.checkpoints)
             run.model.eval()
             _score(run, folder, splits)
+
+
+def _train(run: Components) -> None:
+    try:
+        with run.without_combination():
+            divergence.record_initial_loss(run)
+            run.trainer.fit(run)
+            # Gradient descent has checked its last weights, and has now loaded its best.
+            if not isinstance(run.trainer, GradientTrainer):
+                divergence.check(run)
+    except DivergedError:
+        run.files.update_manifest(diverged=True)
+        raise
 
 
 def _initialize(run: Components, initialized: bool) -> Manifest:

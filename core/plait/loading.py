@@ -174,7 +174,9 @@ def _open(folder: RunFolder, overrides: Overrides) -> Components:
         for split, fingerprint in manifest.data.items()
         if split == "train" or before[split] == after[split]
     }
-    if manifest.status != "finished":
+    if manifest.diverged:
+        notice(f"{folder.path} diverged in training; these are the best weights that it reached.")
+    elif manifest.status != "finished":
         notice(f"{folder.path} has not finished training; these are its best weights so far.")
     if edited := edited_parts(manifest.parts, parts_used(config.options)):
         notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")

@@ -33,6 +33,7 @@ class Manifest(BaseModel):
 
     format: int = FORMAT
     status: Literal["training", "finished"]
+    diverged: bool = False
     versions: dict[str, str]
     """Of Plait and torch, when training began."""
     resumed_with: list[dict[str, str]] = []

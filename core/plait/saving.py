@@ -48,7 +48,7 @@ def _prepare_update(run: Components, folder: RunFolder, stored: Manifest) -> Non
             file=folder.path,
         )
     old, new = folder.config(stored).to_dict(), run.recipe.to_dict()
-    if changed := [name for name in ("model", "objectives") if old[name] != new[name]]:
+    if changed := [name for name in ("model", "objectives", "search") if old[name] != new[name]]:
         raise PlaitError(
             f"holds a run with another `{changed[0]}`, and only weights can be updated in place. "
             "Name another folder.",
@@ -100,7 +100,7 @@ def write_recipe(run: Components, folder: RunFolder) -> None:
 
 def write_final_weights(run: Components, folder: RunFolder) -> None:
     checkpoint.save_tensors(folder.weights_file, checkpoint.weights_of(run.model))
-    folder.update_manifest(status="finished")
+    folder.update_manifest(status="finished", diverged=False)
 
 
 def export(run: Components, to: str, path: Path) -> None:

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import plait
+from plait_search import Sample
 
 
 def feed_forward(run):
@@ -73,3 +74,17 @@ def test_nan_weights_are_an_error(trained, tmp_path, through_data):
     for use in (lambda: run.predict(["eins zwei"]), run.evaluate, lambda: run.save(tmp_path)):
         with pytest.raises(plait.PlaitError, match="NaN"):
             use()
+
+
+def test_an_attribute_that_was_none_is_a_change_too(recipe, tmp_path):
+    run = plait.build(recipe)
+    next(each for each in run.model.modules() if isinstance(each, nn.Embedding)).max_norm = 0.01
+    with pytest.raises(plait.PlaitError, match="max_norm has been changed"):
+        run.save(tmp_path)
+
+
+def test_a_swapped_search_is_saved(recipe, tmp_path):
+    run = plait.build(recipe)
+    run.search = Sample(Sample.Options(temperature=0.5))
+    run.save(tmp_path)
+    assert plait.load(tmp_path).search.options.temperature == 0.5

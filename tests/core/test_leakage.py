@@ -1,6 +1,7 @@
 """No score is passed off as held out when the model has learned its examples."""
 
 import json
+import random
 import shutil
 
 import pytest
@@ -89,3 +90,22 @@ def test_truncated_inputs_are_counted_over_the_whole_file(recipe_with, tmp_path,
     lines = (["awful " * 20] + ["lovely"] * 1999) * 3
     said = cli("predict", run.folder, stdin="\n".join(lines)).stderr
     assert said.count("truncated") == 1 and "3 of 6,000 inputs" in said
+
+
+def test_independent_samples_of_few_texts_are_counted_and_not_refused(recipe_with, tmp_path):
+    chance = random.Random(0)
+    train, test = (chance.choices(LINES, k=count) for count in (700, 100))
+    run = plait.train(recipe_with(train=train, test=test), tmp_path / "run")
+    assert run.scores["test"]["overlap"] >= 95
+    with pytest.raises(plait.PlaitError, match="700 of its 700 records"):
+        plait.train(recipe_with(train=train, test=train[::-1]), tmp_path / "copy")
+
+
+def test_a_carved_test_split_is_never_refused(recipe_with, tmp_path):
+    lines = [
+        f"{case.__name__} {case('a text')} {n}\n"
+        for n in range(99)
+        for case in (str.upper, str.lower)
+    ]
+    run = plait.train(recipe_with(train=lines).override({"data.split.test": 4}), tmp_path / "run")
+    assert run.scores["test"]["examples"] == 4

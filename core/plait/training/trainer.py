@@ -26,6 +26,10 @@ from plait.training.gradient import GradientTrainer
 from plait.training.layers import decay_by_layer, wrapped_layers
 
 DEFAULT_EPOCHS = 10
+_NO_BUFFER_SYNC: dict[str, Any] = {
+    "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
+}
+"""Buffers are broadcast only before a validation. torch 2.13 renamed the argument."""
 
 Validation = tuple[Scores, Predictions | None]
 """The scores on the validation split, with each answer unless only losses were measured."""
@@ -258,8 +262,8 @@ class Trainer:
                     self._wrapped[1],
                     process_group=self.ranks.device_group,
                     find_unused_parameters=True,
-                    broadcast_buffers=False,
                     init_sync=False,
+                    **_NO_BUFFER_SYNC,
                 )
             self._wrapped = (trainable, module)
         return self._wrapped[1]

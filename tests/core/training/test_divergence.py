@@ -18,6 +18,8 @@ def test_a_diverged_run_exits_with_1_every_time(cli, recipe, tmp_path, lr):
         result = cli("train", file, rate, "--out", tmp_path / "run")
         assert result.exit_code == 1 and "training diverged" in result.stderr
         assert not result.stdout and not (tmp_path / "run/scores.json").exists()
+    if lr == 3:  # at the other rate no weights were ever fit to keep
+        assert "diverged" in cli("predict", tmp_path / "run", "eins").stderr
 
 
 def test_a_run_object_that_diverged_does_not_pass_on_a_second_try(recipe, tmp_path):

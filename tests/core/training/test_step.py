@@ -111,6 +111,7 @@ def test_fp16_skips_an_update_that_overflows_and_resumes_with_its_scale(recipe):
         return trainer_of(run)
 
     first, second = in_fp16(), in_fp16()
+    first.scaler.scale(torch.zeros(()))
     first.scaler.update(2.0**40)
     first.train_step(1.0)
     first.log()  # which raises if it takes the overflow for divergence

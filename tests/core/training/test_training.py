@@ -216,4 +216,4 @@ def test_a_run_that_learned_nothing_does_not_block_the_mended_command(recipe, tm
     with pytest.raises(plait.PlaitError, match="dropped"):
         plait.train(recipe.override({"task.max_length": 1}), tmp_path)
     assert plait.train(recipe.override({"train.schedule.warmup": 4000}), tmp_path).scores
-    assert caplog.text.count("ends before the rate peaks") == 1
+    assert caplog.text.count("ends during the warm-up") == 1

@@ -94,9 +94,7 @@ def test_a_number_with_no_class_is_refused_at_its_line(tmp_path):
         next(rows)
 
 
-def test_a_non_numeric_regression_label_is_refused_even_from_the_cache(
-    on_rows, tmp_path
-):
+def test_a_non_numeric_regression_label_is_refused_even_from_the_cache(on_rows, tmp_path):
     (file := tmp_path / "a.csv").write_text('text,label\n"two\nlines",1\n\nb,2\nc,high\n')
     recipe = on_rows(ROWS).override({"data.train": {"type": "csv", "path": file}})
     assert plait.build(recipe).task.learned["labels"] == ["1", "2", "high"]
