@@ -19,7 +19,7 @@ from plait.files import PARTIAL, atomic, remove
 from plait.messages import notice
 
 FORMAT = 2
-"""Raise this when an earlier release would misread what is stored.
+"""The format version. Increase it when an earlier release would misread what is stored.
 
 In format 2, the checksum of a file of weights also covers its notes, shapes and types.
 """
@@ -28,16 +28,16 @@ Kind = Literal["run", "weights", "pipeline", "study"]
 Stored = dict[str, Any]
 
 MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {}
-"""By kind and format, what turns it into the next. A kind that did not change needs no entry."""
+"""By kind and format, the function that converts to the next format, if anything changed."""
 
 KEPT_CHECKPOINTS = 2
 HEADER = "plait"
-"""The one key of the metadata: safetensors writes several in an order that does not repeat."""
-_DAMAGE = safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError
+"""The only metadata key, since safetensors writes several keys in a nondeterministic order."""
+_READ_ERRORS = safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError, RuntimeError
 
 
 class LaterFormat(PlaitError):
-    """A file that is whole, and that only a later release can read."""
+    """The file is intact, but only a later release can read it."""
 
 
 def migrate(kind: Kind, stored: Any, file: Path) -> Stored:
@@ -75,7 +75,7 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | 
             raise
         except PlaitError:
             pass
-        notice(f"{file} is damaged, so training goes back to what was saved before it.")
+        notice(f"{file} is damaged, so training resumes from the checkpoint before it, if any.")
         file.replace(file.with_suffix(".damaged"))
     return None
 
@@ -85,7 +85,7 @@ def _newest_first(folder: Path) -> list[Path]:
 
 
 def _step(file: Path) -> int:
-    """In format 1, word vectors had one checkpoint, `step-latest`."""
+    """Return a checkpoint's step. In format 1, word vectors had only `step-latest`."""
     number = file.stem.removeprefix("step-")
     return int(number) if number.isdecimal() else 0
 
@@ -142,9 +142,8 @@ def _checksum(version: int, tensors: Mapping[str, Tensor], notes: object) -> str
     if version == 1:
         return hash_tensors(tensors)
     layout = [[name, str(each.dtype), each.shape] for name, each in sorted(tensors.items())]
-    return hashlib.sha256(json.dumps([hash_tensors(tensors), layout, notes]).encode()).hexdigest()[
-        :16
-    ]
+    content = json.dumps([hash_tensors(tensors), layout, notes])
+    return hashlib.sha256(content.encode()).hexdigest()[:16]
 
 
 def refuse_nan(tensors: Mapping[str, Tensor], file: object = None) -> None:
@@ -152,7 +151,7 @@ def refuse_nan(tensors: Mapping[str, Tensor], file: object = None) -> None:
     floats = ((name, each) for name, each in tensors.items() if each.is_floating_point())
     if broken := [name for name, each in floats if each.numel() and each.amax().isnan()]:
         raise PlaitError(
-            f"these weights hold NaN, so the model's answers would mean nothing: {listed(broken)}. "
+            f"these weights contain NaN, so the model cannot predict: {listed(broken)}. "
             "Its training has probably diverged. Use earlier weights, or train it again with a "
             "lower learning rate.",
             file=file,
@@ -177,7 +176,7 @@ def save_tensors(
     }
     header = {HEADER: json.dumps(header_fields)}
     with atomic(file) as partial:
-        # safetensors writes a private file under a name of its own. Here, a kill leaves no litter.
+        # safetensors writes its own temporary file. In this folder, a kill leaves it easy to clean.
         scratch = partial.with_suffix(f".folder{PARTIAL}")
         try:
             scratch.mkdir(exist_ok=True)
@@ -205,7 +204,7 @@ def load_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         ):
             raise ValueError("its checksum is wrong")
         return stored["tensors"], stored["notes"]
-    except _DAMAGE as error:
+    except _READ_ERRORS as error:
         raise PlaitError(
             f"is missing or damaged ({explain(error)}). Restore it from a copy, or train again.",
             file=file,

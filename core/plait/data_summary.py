@@ -23,27 +23,27 @@ from plait.interfaces import Task, Tokenizer, Unknown
 from plait.pretrained import Pretrained
 
 SHOWN = 3
-"""The number of records, and of examples."""
-SAMPLED = 100_000
-"""Of a larger split, at most this many records are tokenised, at even steps."""
-COMMONEST = 5
+"""The number of records, and of examples, to show."""
+MAX_RECORDS = 100_000
+"""The most records of a split to tokenise. A larger split is sampled at even steps."""
+MAX_UNKNOWN_WORDS = 5
 
 
 def describe(recipe: Config) -> dict[str, Any]:
     if not recipe.stages:
-        return _described(_fitted(recipe, {}))
+        return _summarize(_fit_tokenizers(recipe, {}))
     earlier: dict[str, Components] = {}
     stages: dict[str, Any] = {}
     for name, stage in recipe.stages.items():
         if isinstance(stage, str):
             stages[name] = {"run": stage}
         else:
-            earlier[STAGE + name] = run = _fitted(stage, earlier)
-            stages[name] = _described(run)
+            earlier[STAGE + name] = run = _fit_tokenizers(stage, earlier)
+            stages[name] = _summarize(run)
     return {"stages": stages}
 
 
-def _fitted(recipe: Config, earlier: dict[str, Components]) -> Components:
+def _fit_tokenizers(recipe: Config, earlier: dict[str, Components]) -> Components:
     """Return components with fitted tokenizers. Those of an earlier stage need no training."""
     run, init = loading.build_on_meta(recipe), recipe.options.init
     if recipe.options.data.train is None:
@@ -59,13 +59,13 @@ def _fitted(recipe: Config, earlier: dict[str, Components]) -> Components:
     return run
 
 
-def _described(run: Components) -> dict[str, Any]:
+def _summarize(run: Components) -> dict[str, Any]:
     with run.recipe.locating_errors():
         splits = {name: each for name in SPLITS if (each := run.corpus.split(name)) is not None}
-    batched = splits if run.model.sides() else {}  # or else it reads records as they are
+    batched = splits if run.model.sides() else {}  # an n-gram model reads records directly
     datasets = {name: run.dataset(name, training=name == "train") for name in batched}
     inputs = {name: _hashes(each, run.task.inputs) for name, each in splits.items()}
-    described: dict[str, dict[str, Any]] = {
+    summary: dict[str, dict[str, Any]] = {
         name: {
             "records": len(split),
             "carved": name in run.corpus.carved,
@@ -76,13 +76,13 @@ def _described(run: Components) -> dict[str, Any]:
         }
         for name, split in splits.items()
     }
-    shown = min(SHOWN, described["train"]["examples"] or 0)
+    shown = min(SHOWN, summary["train"]["examples"] or 0)
     return {
         "task": run.task.name,
         "vocabulary": {
-            side: run.tokenizers[side].vocabulary.size for side in described["train"]["text"]
+            side: run.tokenizers[side].vocabulary.size for side in summary["train"]["text"]
         },
-        "splits": described,
+        "splits": summary,
         "records": list(islice(splits["train"], SHOWN)),
         "examples": [_example(run, datasets["train"], index) for index in range(shown)],
     }
@@ -100,7 +100,7 @@ def _counts(dataset: TokenizedDataset | None) -> dict[str, Any]:
 
 
 def _example(run: Components, dataset: TokenizedDataset, index: int) -> dict[str, list[Any]]:
-    """Tokens as text, and all else as the numbers that the model is given."""
+    """Return an example's columns, with token ids as tokens and other values as numbers."""
     batch, found = dataset.batch([index]), {}
     for name in dataset.lengths:
         ids = batch[name][batch[f"{name}.mask"]].tolist()
@@ -111,35 +111,35 @@ def _example(run: Components, dataset: TokenizedDataset, index: int) -> dict[str
 
 
 def _text(run: Components, split: Split) -> dict[str, dict[str, Any]]:
-    """By side, the tokens in a record before any is cut or dropped, and those that are unknown."""
-    sides: dict[str, _Side] = {}
-    for rows in chunks(islice(split, 0, None, math.ceil(len(split) / SAMPLED))):
+    """Return each side's record lengths, before truncation, and its unknown words."""
+    sides: dict[str, _TokenCounter] = {}
+    for rows in chunks(islice(split, 0, None, math.ceil(len(split) / MAX_RECORDS))):
         texts = [run.task.texts(row) for row in rows]
         for name, tokenizer in run.tokenizers.items():
             if own := [each[name] for each in texts if name in each]:
-                sides.setdefault(name, _Side(tokenizer)).add(own)
+                sides.setdefault(name, _TokenCounter(tokenizer)).add(own)
     return {name: side.statistics() for name, side in sides.items()}
 
 
 def _labels(task: Task, split: Split) -> dict[str, int]:
-    """As they are spelt in the file, the commonest first."""
+    """Count the labels as they are written in the file, the most common first."""
     return dict(Counter(label for row in split for label in task.labels_in(row)).most_common())
 
 
 def _hashes(split: Split, fields: tuple[str, ...]) -> NDArray[np.int64]:
-    """One for each record whose `fields` are not empty. Case and spacing do not count."""
+    """Hash each record whose `fields` are not empty, ignoring case and spacing."""
     return np.fromiter(filter(None, (input_hash(row, fields) for row in split)), np.int64)
 
 
 def _repeats(own: NDArray[np.int64], train: NDArray[np.int64] | None) -> dict[str, int | None]:
-    """How many records have the input of an earlier one, and how many that of one in `train`."""
+    """Count the records that repeat an earlier input, and those whose input is in `train`."""
     return {
         "repeated": len(own) - len(np.unique(own)),
         "in_train": None if train is None else int(np.isin(own, train).sum()),
     }
 
 
-class _Side:
+class _TokenCounter:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.lengths: list[int] = []
@@ -164,5 +164,5 @@ class _Side:
             "measured": len(self.lengths),
             "lengths": dict(zip(("min", "median", "p95", "max"), map(int, lengths), strict=True)),
             "unknown_rate": self.unknown / max(sum(self.lengths), 1),
-            "unknown_words": dict(self.words.most_common(COMMONEST)),
+            "unknown_words": dict(self.words.most_common(MAX_UNKNOWN_WORDS)),
         }

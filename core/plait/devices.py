@@ -1,4 +1,4 @@
-"""Where a model computes, in what precision, and what to say when memory runs out."""
+"""Device placement, mixed precision, and the error for running out of memory."""
 
 import re
 from collections.abc import Iterator
@@ -25,7 +25,7 @@ _NO_INT8 = "this build of torch has no int8 kernel for this CPU. Use auto."
 
 
 class Placement:
-    """The device that a recipe asks for, and the types that training and inference compute in."""
+    """The device that a recipe asks for, and the dtypes of training and inference."""
 
     def __init__(self, options: RecipeOptions) -> None:
         self.device = _device(options)
@@ -38,7 +38,7 @@ class Placement:
         if options.cuda_graphs and self.device.type == "cuda":
             self.cuda_graphs = CudaGraphs()
         elif options.cuda_graphs:
-            notice(f"`cuda_graphs` does nothing on this {self.device.type}.")
+            notice(f"`cuda_graphs` has no effect on this {self.device.type}.")
         self.prepacking: Prepacking | None = None
         if self.device.type == "cpu" and self.inference_type == torch.float32 and has_onednn():
             int8 = options.precision == "int8"
@@ -48,20 +48,20 @@ class Placement:
 
     @property
     def training_precision(self) -> str:
-        """The name that a recipe has for the type that training computes in."""
+        """The training dtype, by its name in a recipe."""
         return next(name for name, dtype in _TYPES.items() if dtype == self.training_type)
 
     def lacks(self, precision: str) -> bool:
-        """Return whether this device has no hardware to train in that type."""
+        """Return whether this device lacks the hardware to train in that precision."""
         lacking = {"bf16": not has_bf16(self.device), "fp16": self.device.type == "cpu"}
         return precision != self.training_precision and lacking.get(precision, False)
 
     def resume_in(self, precision: str) -> None:
-        """Keep the type that a run was trained in so far, unless this hardware lacks it."""
+        """Resume in the precision that a run was trained in, unless this hardware lacks it."""
         if self.lacks(precision):
             notice(
                 f"This run was trained in {precision}, which this {self.device.type} lacks, so it "
-                f"goes on in {self.training_precision}. Its manifest records both."
+                f"resumes in {self.training_precision}. Its manifest records both."
             )
         else:
             self.training_type = _TYPES.get(precision, self.training_type)
@@ -100,7 +100,7 @@ class Placement:
     def move(self, batch: Batch) -> Batch:
         if self.device.type != "cuda":
             return {name: tensor.to(self.device) for name, tensor in batch.items()}
-        # From pinned memory a copy does not wait for the GPU, so the next batch is made meanwhile.
+        # A copy from pinned memory is asynchronous, so the next batch is prepared meanwhile.
         pinned = {name: t.contiguous().pin_memory() if t.is_cpu else t for name, t in batch.items()}
         return {name: each.to(self.device, non_blocking=True) for name, each in pinned.items()}
 
@@ -138,8 +138,8 @@ def _fastest_type(device: torch.device) -> torch.dtype:
 def tf32(device: torch.device, *, allowed: bool) -> Iterator[None]:
     """Allow or forbid TF32 matmuls in cuBLAS, which has them off, and in cuDNN, which has them on.
 
-    torch has an older and a newer set of switches, and raises where it finds them at odds, as
-    `torch.compile` would. So both are set, the older first, since they overwrite the newer.
+    torch has an old and a new API for this, and `torch.compile` raises if they disagree. So both
+    are set, the old one first, since it overwrites the new one.
     """
     if device.type != "cuda":
         yield
@@ -149,7 +149,7 @@ def tf32(device: torch.device, *, allowed: bool) -> Iterator[None]:
     kernels = (matmul, cudnn.conv, cudnn.rnn)
     before = {each: each.fp32_precision for each in (*kernels, backends.mkldnn.matmul)}
     level = "highest"
-    with suppress(RuntimeError):  # the caller has used the newer switches alone
+    with suppress(RuntimeError):  # the caller has used only the new API
         level = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("high" if allowed else "highest")
     cudnn.allow_tf32 = allowed

@@ -1,4 +1,4 @@
-"""The error that a user's mistake raises, and help with wording it."""
+"""The exceptions for errors that a user can fix, and helpers for their messages."""
 
 import difflib
 from collections.abc import Iterable, Sequence
@@ -29,7 +29,7 @@ class DivergedError(PlaitError):
 
 
 class OptionError(PlaitError):
-    """An option that makes no sense where it stands. The recipe adds the file and line."""
+    """An invalid option. The config catches it, and adds the file and line."""
 
     def __init__(self, key: Key, reason: str) -> None:
         super().__init__(f"{'.'.join(key)}: {reason}" if key else reason)
@@ -38,7 +38,7 @@ class OptionError(PlaitError):
 
 
 def suggest(wrong: object, names: Iterable[str]) -> str:
-    """A sentence that offers the valid name nearest to `wrong`, or else lists them."""
+    """Return a sentence that offers the valid name nearest to `wrong`, or else lists them."""
     valid = sorted(set(names))
     typed = str(wrong).lower()
     anagrams = [name for name in valid if sorted(name.lower()) == sorted(typed)]
@@ -49,7 +49,7 @@ def suggest(wrong: object, names: Iterable[str]) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """A PlaitError's own words, or someone else's exception with its type, on one line."""
+    """Return a PlaitError's message, or any other exception's type and message on one line."""
     if isinstance(error, PlaitError):
         return str(error)
     return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,4 +1,4 @@
-"""Writing that a kill or a full disk cannot leave half done, and where caches live."""
+"""Atomic writes, which a kill or a full disk cannot leave half done, and the cache's location."""
 
 import os
 import secrets
@@ -14,13 +14,13 @@ PARTIAL = ".partial"
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a temporary path to fill, as a file or a folder, which then becomes `path` at once.
+    """Yield a temporary path to fill, as a file or a folder, then rename it to `path`.
 
     A file replaces an existing one, and takes over its permissions. A folder must be new. A link is
     replaced and not followed, since it may have come with someone else's run: see `output_path`.
     """
     _refuse_stream(path)
-    # A random name: two machines may share a folder, and nobody can have put a link there.
+    # The name is random, so that it cannot clash with another machine's, or with a planted link.
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -61,8 +61,8 @@ def _refuse_stream(path: Path) -> None:
 
 
 def _flush_names(folder: Path) -> None:
-    """Or a power cut could undo a rename, and yet keep the deletion of the older copy."""
-    with suppress(OSError):  # not every system can
+    """Fsync a folder. Otherwise a power cut could undo a rename but keep a later deletion."""
+    with suppress(OSError):  # not every system supports it
         descriptor = os.open(folder, os.O_RDONLY)
         try:
             os.fsync(descriptor)
@@ -76,7 +76,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def remove(path: Path) -> None:
-    """Delete a file or a folder, if it is there. Of a link, only the link."""
+    """Delete a file or a folder, if it exists. A link is deleted, and not its target."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path, ignore_errors=True)
     elif os.path.lexists(path):
@@ -84,7 +84,7 @@ def remove(path: Path) -> None:
 
 
 def cache_folder() -> Path:
-    """Where downloads, tokenizers and tokenised corpora are kept. It is safe to delete."""
+    """Return the folder of cached downloads, tokenizers and corpora. It is safe to delete."""
     import platformdirs
 
     return Path(os.environ.get("PLAIT_CACHE") or platformdirs.user_cache_path("plait")).absolute()

@@ -18,7 +18,7 @@ from plait.registry.options import FILE, files_in, slots
 from plait.run_folder import last_stage
 
 Parts = Mapping[str, Mapping[str, Any]]
-"""As in a manifest: the package, version and source hash behind each "kind/name"."""
+"""The package, version and source hash of each "kind/name", as in a manifest."""
 
 
 def non_default(options: Options, *, neutral: bool = False) -> dict[str, Any]:
@@ -60,7 +60,7 @@ def vocabulary_hash(tokenizers: Mapping[str, Tokenizer]) -> str:
 def _tokens(tokenizer: Tokenizer) -> list[str]:
     if not files_in(tokenizer.options):
         return tokenizer.pieces(range(tokenizer.vocabulary.size))
-    # One that was read from a file has rules too, which no option or corpus stands for.
+    # A tokenizer that was read from a file also has rules, which no option or corpus determines.
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save(Path(scratch))
         files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
@@ -68,13 +68,13 @@ def _tokens(tokenizer: Tokenizer) -> list[str]:
 
 
 def other_release(stored: Parts, current: Parts) -> str | None:
-    """The version of Plait that `stored` came from, unless it is this one."""
+    """Return the version of Plait that `stored` came from, or None if it is this one."""
     pairs = ((old, current[key]) for key, old in stored.items() if key in current)
     return next((old["version"] for old, new in pairs if _upgraded(old, new)), None)
 
 
 def edited_parts(stored: Parts, current: Parts) -> list[str]:
-    """Local or editable parts whose source is not what the run was trained with."""
+    """Return the local or editable parts whose source has changed since the run was trained."""
     return [
         key
         for key, old in stored.items()
@@ -84,7 +84,7 @@ def edited_parts(stored: Parts, current: Parts) -> list[str]:
 
 
 def changed_code(stored: Parts, current: Parts) -> list[str]:
-    """A line for each part that may not compute what it did."""
+    """Return a line for each part whose code has changed."""
     changes = [f"the source of {key} has been edited" for key in edited_parts(stored, current)]
     for key, old in stored.items():
         new = current.get(key, old)
@@ -95,12 +95,12 @@ def changed_code(stored: Parts, current: Parts) -> list[str]:
 
 
 def _upgraded(old: Mapping[str, Any], new: Mapping[str, Any]) -> bool:
-    """Plait's own parts keep their meaning from release to release. Others promise nothing."""
+    """Return whether only Plait's version differs. Its own parts are stable across releases."""
     return bool(old["package"] == new["package"] == PLAIT and old["version"] != new["version"])
 
 
 def parts_used(options: Options) -> dict[str, dict[str, Any]]:
-    """For each "kind/name" that bears on the result: its package, version and source hash."""
+    """Return the package, version and source hash of each "kind/name" that affects the result."""
     return {
         f"{part.kind}/{part.name}": registry().plugin_of(part).identity()
         for part in _parts(options)
@@ -108,7 +108,7 @@ def parts_used(options: Options) -> dict[str, dict[str, Any]]:
 
 
 def files_named(options: Options) -> dict[str, list[str]]:
-    """What each file option names, by its key. Corpora and tokenizers are left out."""
+    """Return the files that each option names, by key, except for corpora and tokenizers."""
     return {
         ".".join((*key, name)): files
         for key, nested in options.walk()
@@ -119,21 +119,21 @@ def files_named(options: Options) -> dict[str, list[str]]:
 
 
 def files_used(options: Options) -> dict[str, str]:
-    """A hash for each of `files_named`. Corpora and tokenizers have fingerprints of their own."""
+    """Return a hash for each of `files_named`. Corpora and tokenizers are hashed separately."""
     return {
         key: digest([*map(content_hashes, files)]) for key, files in files_named(options).items()
     }
 
 
 def content_hashes(file: str) -> list[str]:
-    """A folder counts by its weights, or else by all that it holds. A name counts as itself."""
+    """Hash a file, or a folder's weights, or else all its files. A name is returned unchanged."""
     path = last_stage(Path(file))
     files = sorted(path.glob("*.safetensors")) or sorted([path, *path.rglob("*")])
     return [hash_file(each) for each in files if each.is_file()] or [file]
 
 
 def cache_key(options: Options, *more: object) -> str:
-    """Changes whenever the options, the code behind them or `more` do. Files do not count."""
+    """Return a hash of the options, their parts' code and `more`. Files are not included."""
     return digest(settings(options), parts_used(options), more)
 
 

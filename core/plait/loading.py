@@ -1,6 +1,6 @@
-"""Gives components their model, and opens whatever may stand for a run.
+"""Builds a run's model, and loads a run from any source.
 
-That is a run folder, a pipeline's folder, or anything that an importer accepts, such as `hf:NAME`.
+A source is a run folder, a pipeline's folder, or what an importer accepts, such as `hf:NAME`.
 """
 
 from collections.abc import Mapping
@@ -28,11 +28,11 @@ FIXED_BY_TRAINING = (
     *("features", "freeze", "objectives", "train"),
 )
 TASK_SECTIONS = ("data", "init", "freeze", "search", "combine", "target_tokenizer", "model.tie")
-"""What is dropped when another task takes only a run's backbone."""
+"""The sections that are dropped when another task loads only a run's backbone."""
 
 
 def build_on_meta(config: Config, fitted: Components | None = None) -> Components:
-    """Build every part, so that each can refuse, but read no data and allocate no weights.
+    """Build and validate every part on the meta device, without reading data.
 
     The vocabularies, labels and backbone are those of `fitted`, if it is given.
     """
@@ -75,7 +75,7 @@ def seeded_model(
 
 
 def build_features(run: Components, backbone: Components | None) -> Features | None:
-    """Return the recipe's `features`. With no `backbone`, an uninitialised one stands in."""
+    """Return the recipe's `features`. With no `backbone`, an uninitialised one is built."""
     if (options := run.recipe.options.features) is None:
         return None
     if backbone is None:
@@ -208,7 +208,7 @@ def _overridden(stored: Config, overrides: Overrides, source: object, *, any_tas
         fixed += [f"task.{n}" for n in names if before["task"][n] != after["task"].get(n)]
     if fixed:
         raise PlaitError(
-            f"`{fixed[0]}` was fixed by training. Train a new run to change it.", file=source
+            f"`{fixed[0]}` cannot change after training. Train a new run instead.", file=source
         )
     return recipe
 

@@ -15,7 +15,7 @@ from plait.model import Model
 
 
 class MetricAccumulator:
-    """Adds up the objectives' losses and metrics, without waiting for the device."""
+    """Adds up the objectives' losses and metrics, without synchronising with the device."""
 
     def __init__(self, model: Model) -> None:
         self.terms = model.terms
@@ -71,10 +71,10 @@ class MetricAccumulator:
 
 
 class MetricsLog:
-    """metrics.jsonl, which has one JSON object for each training report and validation."""
+    """Appends to metrics.jsonl one JSON object for each training report and validation."""
 
     def __init__(self, file: Path, size: int) -> None:
-        """Keep only the first `size` bytes, since what followed a checkpoint will be repeated."""
+        """Keep only the first `size` bytes, since the steps after a checkpoint run again."""
         self.file = file
         with file.open("ab") as opened:
             self.size = opened.truncate(min(size, opened.tell()))

@@ -43,27 +43,27 @@ class ModelOptions(Options):
     target_embedding: Embedding.Options | None = option(
         None, "Another kind of embedding for a decoder that has an encoder."
     )
-    encoder: Encoder.Options | None = option(None, "Reads the source.")
-    decoder: Decoder.Options | None = option(None, "Writes the target.")
+    encoder: Encoder.Options | None = option(None, "The stack that encodes the source.")
+    decoder: Decoder.Options | None = option(None, "The stack that generates the target.")
     predictor: Predictor.Options | None = option(
-        None, "A language model that is no network. It stands alone."
+        None, "A non-neural language model, such as n-grams. It replaces all other parts."
     )
     tie: Literal["auto", "all", "output", "inputs", "none"] = option(
         "auto",
-        "Who shares a table: all (both sides and the output layer), output (the target side and "
-        "the output layer), inputs (the two sides), none, or auto (as many as can).",
+        "Which embeddings are tied: all (both sides and the output layer), output (the target side "
+        "and the output layer), inputs (the two sides), none, or auto (as many as possible).",
     )
     output_bias: bool = option(True, "Give the output layer a bias for each token.")
 
 
 class Model(nn.Module):
-    """Every weight of a run. The encoder reads `batch["source"]`, the decoder `"target"`.
+    """All of a run's weights. The encoder reads `batch["source"]`, the decoder `"target"`.
 
     Attributes:
         embedding: embeds both sides, unless there is a `target_embedding`.
         target_embedding, encoder, decoder: each a part, or None.
-        features: another run's vectors, which the encoder reads beside the embedding, or None.
-        predictor: a language model that is no network and stands in place of all those, or None.
+        features: another run's vectors, which are concatenated to the embedding, or None.
+        predictor: a non-neural language model that replaces all of those, or None.
         heads: the task's output layers, by name. `tokens` scores the decoder's next token.
         objectives: the terms of the loss, by name.
         writes: whether it generates text.
@@ -109,7 +109,7 @@ class Model(nn.Module):
             )
 
     def freeze(self, name: str) -> None:
-        """Freeze the module with this dotted name: it learns nothing, and has no dropout."""
+        """Freeze the module with this dotted name: it gets no gradients and no dropout."""
         self.get_submodule(name).requires_grad_(False).eval()
         self.frozen.append(name)
 
@@ -128,7 +128,7 @@ class Model(nn.Module):
 
     @property
     def terms(self) -> dict[str, Objective]:
-        """`objectives`, typed."""
+        """The `objectives`, as a typed dict."""
         return cast("dict[str, Objective]", dict(self.objectives))
 
     def embedding_of(self, side: str) -> Embedding:
@@ -154,7 +154,7 @@ class Model(nn.Module):
         if self.encoder is not None and self.decoder is not None:
             raise refuse(
                 "decoder",
-                "this task reads the `encoder` alone, so nothing would read a decoder. Remove it; "
+                "this task uses only the `encoder`, so a decoder would be unused. Remove it; "
                 "with `init`, set `parts: [embedding, encoder]`.",
             )
         stack = self.decoder if self.encoder is None else self.encoder
@@ -176,7 +176,7 @@ class Model(nn.Module):
         return TokenHead(input_dim, self.vocabularies[side].size, table, bias=bias)
 
     def read_vocabularies(self, tokenizers: Mapping[str, Tokenizer]) -> None:
-        """Show the fitted tokenizers to the parts that need to know how tokens are written."""
+        """Pass the fitted tokenizers to the parts that need to know how tokens are written."""
         for side, embedding in self.sides().items():
             embedding.read_vocabulary(tokenizers[side])
         for part in filter(None, [self.features, *self.terms.values()]):
@@ -203,7 +203,7 @@ class Model(nn.Module):
     def replace_modules(self, function: Callable[[str, nn.Module], nn.Module | None]) -> Self:
         """Replace each submodule with `function(name, module)`, unless that returns None.
 
-        Children are visited before their parents, and a replacement is not looked into.
+        Children are visited before their parents, and a replacement is not visited.
         """
         for name, module in reversed(list(self.named_modules())[1:]):
             if (replacement := function(name, module)) is not None:
@@ -304,7 +304,7 @@ class Model(nn.Module):
         return {name: sum(map(term.count, batches)) for name, term in self.terms.items()}
 
     def weigh(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> Tensor:
-        """Add the summed losses, each over its count. A micro-batch passes its update's counts."""
+        """Return Σ weight × summed loss / count. A micro-batch passes its whole update's counts."""
         shares = [
             losses[name].total * (term.options.weight / max(counts[name], 1))
             for name, term in self.terms.items()
@@ -320,7 +320,8 @@ class Model(nn.Module):
         sides = ["target"] * bool(self.options.decoder) + ["source"] * (self.features is None)
         if not all(self.embedding_of(s).output_dim for s in sides):
             raise self.options.refuse(
-                "embedding", "gives no vectors, and only an encoder with `features` needs none."
+                "embedding",
+                "gives no vectors, which is allowed only for an encoder with `features`.",
             )
 
     def _build_target_embedding(self) -> Embedding | None:
@@ -355,7 +356,7 @@ class PredictorModel(Model):
         options, default = self.options, ModelOptions().dump()
         for name, value in options.dump().items():
             if name != "predictor" and value != default[name]:
-                raise options.refuse(name, "a model with a `predictor` has no use for this.")
+                raise options.refuse(name, "a model with a `predictor` does not take this option.")
         assert options.predictor is not None
         self.predictor = Predictor.build(options.predictor, self.vocabularies["target"])
         self.writes = True

@@ -40,7 +40,7 @@ class Pretrained:
     def load_tokenizers(self) -> None:
         if self.parent.folder is not None:
             builders.load_tokenizers(self.run.tokenizers, self.parent.folder)
-        else:  # saving and loading is the one way of copying that every tokenizer has
+        else:  # saving and loading is the only way to copy that every tokenizer supports
             with tempfile.TemporaryDirectory() as scratch:
                 builders.save_tokenizers(self.parent.tokenizers, Path(scratch))
                 builders.load_tokenizers(self.run.tokenizers, Path(scratch))
@@ -93,7 +93,7 @@ class Pretrained:
         if unknown > total / 100:
             notice(
                 f"The vocabulary of {self.options.source} lacks {unknown / total:.1%} of the "
-                "tokens at the start of data.train. `init.vocabulary` may be grown, or own."
+                "tokens at the start of data.train. Set `init.vocabulary` to grown or own."
             )
 
     def _reusable_heads(self) -> list[str]:
@@ -106,8 +106,8 @@ class Pretrained:
         )
         if not self.options.takes_tokenizers:
             return []
-        learners = [name for name, term in run.model.terms.items() if list(term.parameters())]
-        names = [*(f"heads.{n}" for n in run.model.heads), *(f"objectives.{n}" for n in learners)]
+        trainable = [name for name, term in run.model.terms.items() if list(term.parameters())]
+        names = [f"heads.{n}" for n in run.model.heads] + [f"objectives.{n}" for n in trainable]
         return [
             name
             for name in names
@@ -122,9 +122,9 @@ class Pretrained:
             vectors, table = old.token_vectors(), new.table
             if vectors is None or table is None or new.token_vectors() is not table:
                 raise self.run.recipe.options.model.refuse(
-                    name, f"{new.name} cannot take the vectors of {old.name}. Remove it."
+                    name, f"{new.name} cannot load the vectors of {old.name}. Remove it."
                 )
-            return self._copy_rows(SIDES[name], vectors, table, speller=old)
+            return self._copy_rows(SIDES[name], vectors, table, subwords=old)
         given, wanted = old.state_dict(keep_vars=True), new.state_dict(keep_vars=True)
         for key in (key for key in wanted if key in given):
             is_table = name in SIDES and wanted[key] is new.table
@@ -142,26 +142,31 @@ class Pretrained:
                 raise _shape_error(self.run, f"{name}.{key}", given[key].shape, wanted[key].shape)
         if missing := [key for key in wanted if key not in given]:
             notice(
-                f"{self.options.source} lacks these of {name}, so they are new: {listed(missing)}."
+                f"These weights of {name} are not in {self.options.source}, so they are newly "
+                f"initialised: {listed(missing)}."
             )
         if unused := [key for key in given if key not in wanted]:
             notice(f"These weights of {self.options.source}'s {name} are unused: {listed(unused)}.")
 
     def _grown_side(self, given: torch.Tensor, wanted: torch.Tensor) -> str | None:
-        """The side whose vocabulary these tensors have a row a token of, if they have."""
+        """Return the side whose old and new vocabulary sizes are these tensors' lengths, if any."""
         rows = (len(given), len(wanted)) if given.shape[1:] == wanted.shape[1:] else None
         sizes = zip(_sizes(self.parent), _sizes(self.run), strict=True)
         return dict(zip(sizes, self.run.tokenizers, strict=True)).get(rows) if rows else None
 
     def _copy_rows(
-        self, side: str, given: torch.Tensor, wanted: torch.Tensor, speller: Embedding | None = None
+        self,
+        side: str,
+        given: torch.Tensor,
+        wanted: torch.Tensor,
+        subwords: Embedding | None = None,
     ) -> None:
         if given.size(1) != wanted.size(1):
             raise _shape_error(self.run, "the embedding", given.shape, wanted.shape)
         theirs, ours = _text_ids(self.parent, side), _text_ids(self.run, side)
         theirs = self.parent.tokenizers[side].words() | theirs
         shared, missing = {}, {}
-        for piece, id_ in ours.items():  # a piece, such as ▁the, may hold marks that a word lacks
+        for piece, id_ in ours.items():  # a subword such as ▁the has a marker that a word lacks
             word = self.run.tokenizers[side].decode([[id_]])[0]
             forms = (piece, word, piece.lower(), word.lower())
             if (form := next(filter(theirs.__contains__, forms), None)) is None:
@@ -177,10 +182,10 @@ class Pretrained:
         wanted[list(shared)] = rows
         uncased = all(word == word.lower() for word in theirs)
         words = [word.lower() if uncased else word for word in missing.values()]
-        spelled = None if speller is None else speller.spell(words)
-        if spelled is not None:
-            wanted[list(missing)] = spelled.to(wanted)
-        others = "start at random" if spelled is None else "are made from their letters"
+        composed = None if subwords is None else subwords.spell(words)
+        if composed is not None:
+            wanted[list(missing)] = composed.to(wanted)
+        others = "start at random" if composed is None else "are built from their characters"
         notice(
             f"{self.options.source} has vectors for {len(shared):,} of the {len(ours):,} tokens "
             f"({len(shared) / len(ours):.1%}). The others {others}."
@@ -192,7 +197,7 @@ def _sizes(run: Components) -> list[int]:
 
 
 def _layout(head: nn.Module) -> object:
-    """Its parts and shapes, less the size of any vocabulary."""
+    """Return a module's parts and shapes, ignoring the vocabulary size."""
     kinds = [each.name for each in head.modules() if isinstance(each, Part)]
     first = 1 if isinstance(head, TokenHead) else 0
     return kinds, {key: tensor.shape[first:] for key, tensor in head.state_dict().items()}
@@ -205,7 +210,7 @@ def _text_ids(run: Components, side: str) -> dict[str, int]:
 
 
 def check_init(run: Components) -> None:
-    """Refuse an `init` that cannot work, judging by the two models on the meta device."""
+    """Raise for an `init` that cannot work, by comparing the two models on the meta device."""
     init = _init(run)
     parent = loading.build_on_meta(run.recipe.open(init.source, loading.config_of))
     _check_vocabulary(init, parent.recipe.options, run.recipe.options)
@@ -247,9 +252,9 @@ def _init(run: Components) -> InitOptions:
 
 def _check_vocabulary(init: InitOptions, theirs: RecipeOptions, ours: RecipeOptions) -> None:
     if "tokenizer" in (init.parts or ()) and init.vocabulary == "own":
-        raise init.refuse("vocabulary", "`parts` takes the tokenizer. Remove one of them.")
+        raise init.refuse("vocabulary", "`parts` loads the tokenizer. Remove one of them.")
     if init.vocabulary == "grown" and not init.takes_tokenizers:
-        raise init.refuse("vocabulary", "`parts` takes no vocabulary to grow. Add embedding.")
+        raise init.refuse("vocabulary", "`parts` loads no vocabulary to grow. Add embedding.")
     if (
         init.vocabulary != "grown"
         and init.new_tokens != type(init).model_fields["new_tokens"].default
@@ -278,7 +283,7 @@ def _check_part(run: Components, name: str, old: nn.Module, new: nn.Module) -> N
             f"is {new.name}, and the run in `init` has {old.name}. "
             "Remove it, or leave it out of `init.parts`.",
         )
-    given = old.state_dict() if name in NETWORK else {}  # a head's size may wait for its labels
+    given = old.state_dict() if name in NETWORK else {}  # a head's size may depend on the labels
     for key, wanted in new.state_dict().items():
         if key in given and given[key].shape != wanted.shape:
             raise _shape_error(run, f"{name}.{key}", given[key].shape, wanted.shape)
@@ -287,10 +292,10 @@ def _check_part(run: Components, name: str, old: nn.Module, new: nn.Module) -> N
 def _resize_embeddings(rows: Tensor, old: Tokenizer, new: Tokenizer) -> Tensor:
     """Return `rows`, which has one for each old token, with one appended for each new token.
 
-    A vector is the mean of the pieces that the token used to be split into. Where there were none,
-    and for a bias, it is the mean of all rows.
+    A new token's vector is the mean of the subwords that it used to be split into. If there were
+    none, and for a bias, it is the mean of all rows.
     """
-    # After another word, so that a piece which goes on with one is split as such.
+    # Decode each token after another word, so that a continuation subword is split as one.
     known = (old.encode([letter])[0] for letter in ascii_lowercase)
     before = next((ids for ids in known if old.vocabulary.unk not in ids), [])
     gained = range(old.vocabulary.size, new.vocabulary.size)

@@ -1,4 +1,4 @@
-"""A run's folder: its files, its manifest, and the lock that admits one writer."""
+"""A run's folder: its files, its manifest, and the lock that allows only one writer."""
 
 import hashlib
 import json
@@ -35,11 +35,11 @@ class Manifest(BaseModel):
     status: Literal["training", "finished"]
     diverged: bool = False
     versions: dict[str, str]
-    """Of Plait and torch, when training began."""
+    """The versions of Plait and torch when training began."""
     resumed_with: list[dict[str, str]] = []
-    """Any other versions that training went on with."""
+    """Any other versions that training was resumed with."""
     precision: list[str] = []
-    """Each number type that gradient descent ran in, by its name in a recipe, in order of use."""
+    """Each precision that training ran in, by its name in a recipe, in order of use."""
     parts: dict[Annotated[str, Field(pattern="/")], dict[str, Any]]
     """The package, version and source hash behind each "kind/name"."""
     data: dict[str, str] = {}
@@ -49,16 +49,16 @@ class Manifest(BaseModel):
     tokenizers: str | None = None
     """A hash of the tokens that training began with."""
     start: str | None = None
-    """A hash of the first weights, if they were handed over instead of drawn from the seed."""
+    """A hash of the initial weights, if the caller supplied them instead of the seed."""
 
     initial_loss: float | None = None
-    """The loss of the first weights on a few training batches, by which divergence is judged."""
+    """The loss of the initial weights on a few training batches, used to detect divergence."""
     checksums: dict[str, str] = {}
     """A hash of each of the run's own files that has no checksum inside, by its relative path."""
 
     @field_validator("parts")
     @classmethod
-    def _whole(cls, parts: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+    def _validate_parts(cls, parts: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
         return {key: dict(_Origin.model_validate(each)) for key, each in parts.items()}
 
     @classmethod
@@ -125,7 +125,7 @@ class RunFolder:
         return self.path / "outputs" / f"{split}.json"
 
     def manifest(self) -> Manifest | None:
-        """None if nothing has been learned here. Refuses a folder that holds something else."""
+        """Return the manifest, or None if no weights are saved. Raise if this is not a run."""
         if self.manifest_file.is_file():
             manifest = Manifest.read(self.manifest_file)
             learned = self.weights_file.is_file() or any(self.checkpoints.glob("step-*"))
@@ -196,12 +196,14 @@ class RunFolder:
         return config
 
     def size(self) -> int:
-        """In bytes. Refuses a pipe or a device, which could be read for ever."""
+        """Return the folder's size in bytes. Raise for a pipe or a device, which has no end."""
         total = 0
         for each in _entries(self.path):
             with suppress(OSError):  # files come and go while it trains
                 if not (each.is_file() or each.is_dir()) and each.exists():
-                    raise PlaitError("is a pipe or a device, as no run has. Delete it.", file=each)
+                    raise PlaitError(
+                        "is a pipe or a device, not a run's file. Delete it.", file=each
+                    )
                 total += each.stat().st_size
         return total
 
@@ -227,7 +229,7 @@ class RunFolder:
 
 
 def _checksum(file: Path) -> str:
-    """Line ends do not count, since git on Windows changes them."""
+    """Hash a file, ignoring the difference between LF and CRLF, which git may introduce."""
     if not file.is_file():
         return "missing"
     return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
@@ -235,11 +237,11 @@ def _checksum(file: Path) -> str:
 
 @lru_cache(maxsize=32)
 def _stored_tree(file: Path, *_unchanged: object) -> Node:
-    """Kept, since a recipe that starts from a run asks for it often, and YAML is slow to read."""
+    """Parse a stored recipe, with a cache, since a recipe that starts from it reads it often."""
     tree = layering.read(file)
-    for key in {"extends", stages.KEY} & tree.children.keys():  # which would open other things
+    for key in {"extends", stages.KEY} & tree.children.keys():  # these would open other files
         raise tree.children[key].origin.error(
-            f"a run's recipe stands alone, and has no `{key}`. Restore it from a copy."
+            f"a stored recipe cannot have `{key}`. Restore it from a copy."
         )
     # The device and the listeners that it trained with may not exist where it is used.
     tree = layering.from_tree(tree).with_child("device", None)
@@ -249,14 +251,14 @@ def _stored_tree(file: Path, *_unchanged: object) -> Node:
 
 
 def stages_in(path: Path) -> list[str]:
-    """The names of a pipeline's stages, if `path` is its folder."""
+    """Return the names of a pipeline's stages, if `path` is its folder."""
     if not (file := path / PIPELINE).is_file():
         return []
 
     def names(stored: Any) -> dict[str, Any]:
         listed = migrate("pipeline", stored, file)["stages"]
         if not isinstance(listed, list) or not all(re.fullmatch(stages.NAME, n) for n in listed):
-            raise ValueError("a stage's name is that of a folder beside this file")
+            raise ValueError("a stage's name must be a plain folder name")
         return dict.fromkeys(listed)
 
     example = f'{{"format": {FORMAT}, "stages": [NAME, ...]}}'
@@ -268,7 +270,7 @@ def write_stages(path: Path, names: list[str]) -> None:
 
 
 def last_stage(path: Path) -> Path:
-    """The run that a pipeline's folder stands for. Any other path stands for itself."""
+    """Return the folder of a pipeline's last stage, or any other path unchanged."""
     if not (names := stages_in(path)):
         return path
     refuse_outside_link(path / names[-1], path)
@@ -289,8 +291,8 @@ def refuse_other_files(path: Path, wanted: str, *ours: str) -> None:
     names = sorted(file.name for file in path.glob("*"))
     if others := [name for name in names if name not in (LOCK, *ours) and not _is_leftover(name)]:
         raise PlaitError(
-            f"holds other files ({', '.join(others[:3])}) and no {wanted}, so it is left alone. "
-            "Name another folder.",
+            f"holds other files ({', '.join(others[:3])}) and no {wanted}, so it is not "
+            "overwritten. Name another folder.",
             file=path,
         )
 
@@ -305,14 +307,14 @@ def refuse_outside_link(entry: Path, folder: Path) -> None:
 
 
 def _entries(folder: Path) -> Iterator[Path]:
-    """All that lies beneath `folder`. No link is followed."""
+    """Yield every file and folder under `folder`, without following links."""
     for parent, folders, files in os.walk(folder):
         yield from (Path(parent, name) for name in folders + files)
 
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Hold the folder for this process alone. The lock ends when the process does."""
+    """Lock the folder against other processes. The lock is released if this process dies."""
     for entry in _entries(path):
         refuse_outside_link(entry, path)
     lock = filelock.FileLock(path / LOCK, blocking=False)
@@ -336,7 +338,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def _clear_leftovers(path: Path) -> None:
-    """A folder with a lock of its own is left to whoever takes that."""
+    """Delete partial files, except in a subfolder that has its own lock."""
     for entry in list(path.iterdir()):
         if _is_leftover(entry.name):
             remove(entry)

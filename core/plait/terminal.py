@@ -19,7 +19,7 @@ def console(*, results: bool = False) -> "Console":
 
 
 def tolerant(stream: TextIO) -> TextIO:
-    """Wrap a stream so that work goes on when its pipe is closed or its terminal hangs up."""
+    """Wrap a stream so that writing to a closed pipe or terminal does not raise."""
     return cast("TextIO", _Tolerant(stream))
 
 

@@ -64,9 +64,9 @@ def test_input_past_a_position_table_is_truncated(recipe):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"model.dim": 64}, "`model` was fixed by training"),
-        ({"task.source_lang": "en"}, "`task.source_lang` was fixed by training"),
-        ({"tokenizer": "char"}, "`tokenizer` was fixed by training"),
+        ({"model.dim": 64}, "`model` cannot change after training"),
+        ({"task.source_lang": "en"}, "`task.source_lang` cannot change after training"),
+        ({"tokenizer": "char"}, "`tokenizer` cannot change after training"),
         ({"search.sise": 3}, "Did you mean 'size'"),
         ({"device": "cuda:99"}, "this machine has no cuda:99"),
     ],

@@ -31,7 +31,7 @@ def test_some_parts_are_taken_and_edited(child, trained, caplog):
     run = plait.build(child.override(changes | {"model.encoder.layers": 2}))
     assert same(run.model.encoder.layers[0], trained.model.encoder.layers[0])
     assert run.model.decoder.dim == 32
-    assert "so they are new: layers.1." in caplog.text
+    assert "so they are newly initialised: layers.1." in caplog.text
 
 
 def test_a_vocabulary_of_its_own_takes_the_rows_of_shared_tokens(child, trained, tmp_path, caplog):

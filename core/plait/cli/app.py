@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from plait.cli import data, inspection, listing, predicting, recipes, runs, studies
+from plait.cli import data, inspection, listing, predicting, runs, studies
 from plait.cli.common import DebugOption, PluginsOption, command
 from plait.cli.plugin import app as plugin_app
 from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
@@ -25,10 +25,10 @@ app.command("ablate")(command(studies.ablate))
 app.command("report")(command(inspection.report))
 app.command("inspect")(command(inspection.inspect))
 app.command("export")(command(runs.export))
-app.command("check")(command(recipes.check))
+app.command("check")(command(listing.check))
 app.command("data")(command(data.data))
 app.command("list")(command(listing.list_parts))
-app.command("schema")(command(recipes.schema))
+app.command("schema")(command(listing.schema))
 app.add_typer(inspection.plot, name="plot")
 app.add_typer(plugin_app, name="plugin")
 
@@ -55,7 +55,7 @@ def _before_command(
 
 
 def main() -> None:
-    """Run the command. Only here, where the process is Plait's own, is it tuned for speed."""
+    """Run the command. Process-wide settings are changed here only, never in library code."""
     reuse_freed_memory()
     keep_few_kernels()
     app(prog_name="plait")

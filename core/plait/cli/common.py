@@ -1,4 +1,4 @@
-"""What every command shares: `--plugin`, `--debug`, notices, and how mistakes are shown."""
+"""What every command shares: `--plugin`, `--debug`, notices, and error reporting."""
 
 import functools
 import gc
@@ -62,7 +62,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def _import_parts() -> None:
-    """Importing torch makes many objects that never die. Collecting among them takes a second."""
+    """Load the plugins with the garbage collector off, which saves a second on importing torch."""
     if "torch" in sys.modules:  # so this is not the start of the process
         return
     gc.disable()
@@ -86,7 +86,7 @@ def _load_plugins(files: list[Path]) -> None:
 
 
 def print_json(value: object, indent: int | None = None) -> None:
-    """JSON has no word for infinity, so null stands for it."""
+    """Print a value as JSON, with null in place of NaN and infinity."""
     finite = json.loads(json.dumps(value), parse_constant=lambda _: None)
     text = json.dumps(finite, ensure_ascii=False, indent=indent)
     # These end a line for some readers, and JSON does not escape them.
@@ -102,15 +102,15 @@ def print_folder(what: str, folder: Path | None) -> None:
 
 
 class _Notices(logging.Handler):
-    """Says each thing once, on whatever standard error now is: a progress bar redirects it."""
+    """Prints each notice once, to the current `sys.stderr`, which a progress bar may redirect."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.said: set[str] = set()
+        self.printed: set[str] = set()
 
     def emit(self, record: logging.LogRecord) -> None:
-        if (message := record.getMessage()) not in self.said:
-            self.said.add(message)
+        if (message := record.getMessage()) not in self.printed:
+            self.printed.add(message)
             print(f"note: {message}", file=sys.stderr)
 
 
@@ -125,7 +125,7 @@ def _reporting(debug: bool) -> Iterator[None]:
             sys.stdout.flush()
         except KeyboardInterrupt as interrupt:
             raise typer.Exit(getattr(interrupt, "exit_code", 130)) from None
-        except BrokenPipeError:  # the reader, such as `head`, has had enough
+        except BrokenPipeError:  # the reader, such as `head`, has closed the pipe
             pass
         except (PlaitError, OSError) as error:
             if debug:
@@ -138,7 +138,7 @@ def _reporting(debug: bool) -> Iterator[None]:
 
 
 def _drop_unwritable_output() -> None:
-    """Python would otherwise try to flush it on exit, and replace the exit code with 120."""
+    """Discard output that cannot be flushed, or Python would exit with 120 and not our code."""
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         try:
             stream.flush()

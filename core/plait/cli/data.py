@@ -8,9 +8,9 @@ from plait.cli.common import JsonOption, OverridesArgument, RecipeArgument, prin
 
 Statistics = dict[str, Any]
 
-MOST_LABELS = 20
-MOST_TOKENS = 40
-LONGEST_TEXT = 200
+MAX_LABELS = 20
+MAX_TOKENS = 40
+MAX_CHARACTERS = 200
 
 
 def data(
@@ -50,10 +50,10 @@ def lines(described: Statistics) -> Iterator[str]:
         yield from _numbered(number, {name: _tokens(each) for name, each in example.items()})
 
 
-def plain(text: str, longest: int = LONGEST_TEXT) -> str:
-    """On one line, with every character that a terminal would obey, or hide, spelt out."""
-    spelt = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text[:longest])
-    return spelt + "…" * (len(text) > longest)
+def plain(text: str, longest: int = MAX_CHARACTERS) -> str:
+    """Return text on one line, shortened, with control and invisible characters escaped."""
+    escaped = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:longest])
+    return escaped + "…" * (len(text) > longest)
 
 
 def _table(splits: dict[str, Statistics]) -> Iterator[list[str]]:
@@ -61,20 +61,22 @@ def _table(splits: dict[str, Statistics]) -> Iterator[list[str]]:
         return [title, *map(cell, splits.values())]
 
     def of_records(title: str, count: Callable[[Statistics], int | None]) -> list[str]:
-        return row(title, lambda split: _share(count(split), split["records"]))
+        return row(title, lambda split: _count_and_percent(count(split), split["records"]))
 
-    yield ["", *(name + " (carved)" * split["carved"] for name, split in splits.items())]
+    yield ["", *(name + " (held out)" * split["carved"] for name, split in splits.items())]
     yield row("records", lambda split: f"{split['records']:,}")
     yield of_records("  dropped", lambda split: sum(split["dropped"].values()))
     yield of_records("  repeat an input", lambda split: split["repeated"])
     yield of_records("  input is in train", lambda split: split["in_train"])
     if splits["train"]["examples"]:
         yield row("examples", lambda split: f"{split['examples']:,}")
-        yield row("  truncated", lambda split: _share(split["truncated"], split["examples"]))
+        yield row(
+            "  truncated", lambda split: _count_and_percent(split["truncated"], split["examples"])
+        )
         yield row("  tokens", lambda split: f"{split['tokens']:,}")
     for side in splits["train"]["text"]:
         own = [split["text"][side] for split in splits.values()]
-        yield [f"{side} tokens a record"]
+        yield [f"{side} tokens per record"]
         for key, title in {"min": "min", "median": "median", "p95": "95%", "max": "max"}.items():
             yield [f"  {title}", *(f"{each['lengths'][key]:,}" for each in own)]
         yield ["  unknown", *(f"{each['unknown_rate']:.2%}" for each in own)]
@@ -85,11 +87,11 @@ def _labels(counts: list[dict[str, int]]) -> Iterator[list[str]]:
     names = list(dict.fromkeys(name for each in counts for name in each))
     if names:
         yield ["labels", *(f"{len(each):,}" for each in counts)]
-    for name in names[:MOST_LABELS]:
-        shares = (_share(each.get(name, 0), sum(each.values())) for each in counts)
+    for name in names[:MAX_LABELS]:
+        shares = (_count_and_percent(each.get(name, 0), sum(each.values())) for each in counts)
         yield [f"  {_label(name)}", *shares]
-    if names[MOST_LABELS:]:
-        yield [f"  and {len(names) - MOST_LABELS:,} more"]
+    if names[MAX_LABELS:]:
+        yield [f"  and {len(names) - MAX_LABELS:,} more"]
 
 
 def _remarks(splits: dict[str, Statistics]) -> Iterator[str]:
@@ -100,7 +102,7 @@ def _remarks(splits: dict[str, Statistics]) -> Iterator[str]:
             yield f"Labels in {name} but not in train: {plain(', '.join(map(_label, unseen)))}"
         for side, text in split["text"].items():
             if words := [f"{plain(word, 30)} ({n:,})" for word, n in text["unknown_words"].items()]:
-                yield f"Commonest unknown words in {name}'s {side}: {', '.join(words)}"
+                yield f"Most common unknown words in {name}'s {side}: {', '.join(words)}"
             if text["measured"] < split["records"]:
                 yield f"The {side} of {name} is measured on {text['measured']:,} records."
 
@@ -109,16 +111,16 @@ def _label(name: str) -> str:
     return plain(name if name and name == name.strip() else f"'{name}'", 40)
 
 
-def _share(count: int | None, total: int) -> str:
+def _count_and_percent(count: int | None, total: int) -> str:
     if not count:
         return "" if count is None else "0"
     return f"{count:,} ({count / total:.1%})"
 
 
 def _tokens(tokens: list[Any]) -> str:
-    """A token's own spaces are shown as ▁, so that the others divide the tokens."""
-    shown = [plain(str(each).replace(" ", "▁"), 40) for each in tokens[:MOST_TOKENS]]
-    return " ".join(shown) + (f" … ({len(tokens):,} in all)" if tokens[MOST_TOKENS:] else "")
+    """Join tokens with spaces. A space inside a token is shown as ▁."""
+    shown = [plain(str(each).replace(" ", "▁"), 40) for each in tokens[:MAX_TOKENS]]
+    return " ".join(shown) + (f" … ({len(tokens):,} in all)" if tokens[MAX_TOKENS:] else "")
 
 
 def _numbered(number: int, fields: dict[str, str]) -> Iterator[str]:
@@ -133,5 +135,5 @@ def _aligned(rows: list[list[str]]) -> Iterator[str]:
     widths = [max(cell_len(row[n]) for row in rows if row[n:]) for n in range(len(rows[0]))]
     for row in rows:
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=False)]
-        figures = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
-        yield "   ".join([row[0] + gaps[0], *figures]).rstrip()
+        values = (gap + cell for gap, cell in zip(gaps[1:], row[1:], strict=True))
+        yield "   ".join([row[0] + gaps[0], *values]).rstrip()

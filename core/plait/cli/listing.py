@@ -1,4 +1,4 @@
-"""`plait list`."""
+"""`plait list`, `check` and `schema`: the commands that describe parts and recipes."""
 
 import json as json_module
 import re
@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from plait.cli.common import JsonOption, print_json
+import plait
+from plait.cli.common import JsonOption, OverridesArgument, RecipeArgument, print_json
 from plait.errors import PlaitError, suggest
 
 if TYPE_CHECKING:
@@ -14,14 +15,14 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 Summaries = dict[str, dict[str, str]]
-"""A line on each part, recipe or corpus, by kind and name."""
+"""A one-line summary of each part, recipe or corpus, by kind and name."""
 
 
 def list_parts(
     kind: Annotated[
         str | None, typer.Argument(help="A kind of part, `recipes`, `studies` or `corpora`.")
     ] = None,
-    name: Annotated[str | None, typer.Argument(help="One of that kind.")] = None,
+    name: Annotated[str | None, typer.Argument(help="A name of that kind.")] = None,
     json: JsonOption = False,
 ) -> None:
     """Show the parts, recipes and corpora, or one part's options."""
@@ -51,8 +52,8 @@ def list_parts(
             _print_table((each, "  ".join(found)) for each, found in names.items())
     elif kind in files:
         if name not in files[kind]:
-            mend = _commands_for(name, {kind: summaries[kind]}) or suggest(name, files[kind])
-            raise PlaitError(f"{name!r} is not among the {kind}. {mend}")
+            fix = _commands_for(name, {kind: summaries[kind]}) or suggest(name, files[kind])
+            raise PlaitError(f"{name!r} is not among the {kind}. {fix}")
         text = files[kind][name].read_text(encoding="utf-8")
         print_json({"name": name, "yaml": text}) if json else print(text.rstrip())
     else:
@@ -62,8 +63,28 @@ def list_parts(
         print_json(described) if json else _print_part(described)
 
 
+def check(
+    recipe: RecipeArgument,
+    overrides: OverridesArgument = None,
+    show: Annotated[
+        bool, typer.Option("--show", help="Print it with every option filled in.")
+    ] = False,
+) -> None:
+    """Validate a recipe, without reading its corpus."""
+    loaded = plait.Recipe.load(recipe, overrides or ())
+    loaded.check()
+    print(loaded.to_yaml().rstrip() if show else f"{recipe} is valid.")
+
+
+def schema() -> None:
+    """Print a JSON Schema of recipes, installed plugins included, for editor completion."""
+    from plait.config.schema import recipe_schema
+
+    print_json(recipe_schema(), indent=2)
+
+
 def _kind(typed: str, kinds: Summaries) -> str:
-    """Singular and plural both do."""
+    """Return the kind that `typed` names, in the singular or the plural."""
     for each in kinds:
         if typed in (
             each,
@@ -72,12 +93,12 @@ def _kind(typed: str, kinds: Summaries) -> str:
             {"corpora": "corpus", "recipes": "recipe", "studies": "study"}.get(each),
         ):
             return each
-    mend = _commands_for(typed, kinds) or suggest(typed, kinds)
-    raise PlaitError(f"there is no kind of part named {typed!r}. {mend}")
+    fix = _commands_for(typed, kinds) or suggest(typed, kinds)
+    raise PlaitError(f"there is no kind of part named {typed!r}. {fix}")
 
 
 def _commands_for(typed: str, kinds: Summaries) -> str:
-    """How to see whatever has this name, in any kind or folder."""
+    """Suggest the commands that show anything with this name, of any kind."""
     commands = [
         f"`plait list {kind} {name}`"
         for kind, names in kinds.items()
@@ -88,7 +109,7 @@ def _commands_for(typed: str, kinds: Summaries) -> str:
 
 
 def _summary(file: "Path") -> str:
-    """The first sentence of a recipe's opening comment, or of a corpus's `description`."""
+    """Return the first sentence of a recipe's opening comment, or of a corpus's `description`."""
     text = file.read_text(encoding="utf-8", errors="replace")
     opening = re.match(r"(?:#.*\n)+", text) or re.match(r"description:.*\n(?: .*\n)*", text)
     bare = re.sub(r"(?m)^(#|description:( [>|]-?)?)", "", opening[0] if opening else "")

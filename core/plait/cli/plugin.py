@@ -9,7 +9,7 @@ import typer
 from plait.cli.common import command
 from plait.errors import PlaitError
 
-app = typer.Typer(help="Start a plugin, or check its parts.", no_args_is_help=True)
+app = typer.Typer(help="Create a plugin, or check its parts.", no_args_is_help=True)
 
 
 @app.command("new")

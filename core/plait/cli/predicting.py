@@ -12,17 +12,17 @@ import plait
 from plait.cli.common import RunArgument, print_json
 from plait.terminal import tolerant
 
-Answer = tuple[list[str], dict[str, Any]]
-"""An input's cells, with its record."""
+Prediction = tuple[list[str], dict[str, Any]]
+"""An input row's cells, and the prediction record for it."""
 
-LINES_AT_ONCE = 2000
-EXPLAINED_AT_ONCE = 32
+CHUNK_LINES = 2000
+EXPLAIN_CHUNK_LINES = 32
 
 TextsArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[TEXT]...", help="Standard input if none is given.")
 ]
 InputOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="Read a text a line from this file.")
+    str | None, typer.Option(metavar="FILE", help="Read the texts from this file, one per line.")
 ]
 EncodingOption = Annotated[str | None, typer.Option(help="The input's encoding, if not UTF-8.")]
 SetOption = Annotated[
@@ -64,11 +64,11 @@ def predict(
         ),
     ] = None,
 ) -> None:
-    """Print one answer for each input, in order.
+    """Print one prediction for each input, in order.
 
-    An --input that is a .csv, .tsv or .xlsx table is printed with the answers added to its rows.
+    If --input is a .csv, .tsv or .xlsx table, the predictions are added to its rows.
     """
-    from plait.cli import overwriting, tables, writing
+    from plait.cli import tables, writing
 
     kind, array = tables.format_of(input), out is not None and out.suffix.lower() == ".npy"
     if explain and not json:
@@ -81,7 +81,7 @@ def predict(
         _check_out(out)
     loaded = _load(run, overrides, texts, input)
     if out:
-        overwriting.refuse_files_in_use(out, run, loaded, input)
+        writing.refuse_files_in_use(out, run, loaded, input)
     found = None
     if input and kind:
         found = tables.read(
@@ -92,22 +92,22 @@ def predict(
         name = input if input and input != "-" else "standard input"
         lines = _checked_lines(lines, loaded.task.check_input, name)
     table = found or tables.of_lines(loaded.task, lines)
-    size = _at_once(texts, input, EXPLAINED_AT_ONCE if explain else LINES_AT_ONCE)
+    size = _chunk_size(texts, input, EXPLAIN_CHUNK_LINES if explain else CHUNK_LINES)
     if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):
         for _, line in table.rows:
             _stream(loaded, line)
         return
 
-    answers = _answers(loaded, table.rows, size, explain)
+    predictions = _predictions(loaded, table.rows, size, explain)
     if json and (array or tables.format_of(out)):  # the records are printed as well
-        answers = _printed(answers, tolerant(sys.stdout))
+        predictions = _printed(predictions, tolerant(sys.stdout))
     if out and array:
-        writing.write_array(loaded.task, answers, out)
+        writing.write_array(loaded.task, predictions, out)
     elif tables.format_of(out) or (found and not json and not out):
-        writing.write_table(loaded.task, table, answers, out)
+        writing.write_table(loaded.task, table, predictions, out)
     else:
         with writing.printing_to(out):
-            for _, record in answers:
+            for _, record in predictions:
                 _print(record, json)
 
 
@@ -117,13 +117,15 @@ def score(
     input: InputOption = None,
     encoding: EncodingOption = None,
     overrides: SetOption = None,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON Lines, by token too.")] = False,
+    json: Annotated[
+        bool, typer.Option("--json", help="Print JSON Lines, with token scores.")
+    ] = False,
 ) -> None:
     """Print the natural logarithm of each line's probability under a language model."""
     from plait.data.lines import chunks
 
     loaded = _load(run, overrides, texts, input)
-    for chunk in chunks(_inputs(texts, input, encoding), _at_once(texts, input, LINES_AT_ONCE)):
+    for chunk in chunks(_inputs(texts, input, encoding), _chunk_size(texts, input, CHUNK_LINES)):
         for record in loaded.score(chunk):
             if json:
                 print_json(record)
@@ -140,7 +142,9 @@ def _load(
     loaded = plait.load(run, overrides or ())
     for text in texts or []:
         if "=" in text and text.split("=")[0].split(".")[0] in dict(loaded.recipe.options):
-            plait.notice(f"{text!r} is taken as a text. To change the recipe, write --set first.")
+            plait.notice(
+                f"{text!r} is read as input text. To change the recipe, put --set before it."
+            )
     return loaded
 
 
@@ -161,9 +165,9 @@ def _check_out(out: Path) -> None:
         )
 
 
-def _answers(
+def _predictions(
     run: "plait.Run", rows: Iterator[tuple[list[str], str]], size: int, explain: bool
-) -> Iterator[Answer]:
+) -> Iterator[Prediction]:
     from plait.components import note_truncated
     from plait.data.lines import chunks
 
@@ -187,15 +191,15 @@ def _print(record: dict[str, Any], json: bool) -> None:
     print(record["output"])
 
 
-def _printed(answers: Iterator[Answer], stream: TextIO) -> Iterator[Answer]:
-    for cells, record in answers:
+def _printed(predictions: Iterator[Prediction], stream: TextIO) -> Iterator[Prediction]:
+    for cells, record in predictions:
         with redirect_stdout(stream):
             print_json(record)
         yield cells, record
 
 
 def _checked_lines(lines: Iterable[str], check: Callable[[str], None], file: str) -> Iterator[str]:
-    """The lines of `file`, each once `check` has passed it."""
+    """Yield each line after calling `check` on it. An error names the file and line."""
     for number, line in enumerate(lines, 1):
         try:
             check(line)
@@ -204,8 +208,8 @@ def _checked_lines(lines: Iterable[str], check: Callable[[str], None], file: str
         yield line
 
 
-def _at_once(texts: list[str] | None, file: str | None, most: int) -> int:
-    """Someone who types is answered after each line."""
+def _chunk_size(texts: list[str] | None, file: str | None, most: int) -> int:
+    """Return how many lines to predict at a time: one at a terminal, otherwise `most`."""
     return 1 if not (texts or file) and sys.stdin.isatty() else most
 
 

@@ -25,11 +25,11 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="The run's folder. runs/NAME if not given.")
     ] = None,
 ) -> None:
-    """Train a recipe, then score the test split. Run again, it resumes."""
+    """Train a recipe, then score the test split. Run the same command again to resume."""
     from plait.api import train_on_every_rank
 
     run = train_on_every_rank(lambda: plait.Recipe.load(recipe, overrides or ()), out, copied=False)
-    if run is None:  # under torchrun, this process only helped
+    if run is None:  # under torchrun, on every rank but the first
         return
     split = "test" if "test" in run.scores else "valid"
     if split in run.scores:
@@ -63,11 +63,11 @@ def export(
 
 
 def _print_scores(split: str, scores: dict[str, Any]) -> None:
-    figures = {name: value for name, value in scores.items() if isinstance(value, float)}
+    metrics = {name: value for name, value in scores.items() if isinstance(value, float)}
     counts = [f"{value:,} {name}" for name, value in scores.items() if isinstance(value, int)]
-    width = max(map(len, figures), default=0)
+    width = max(map(len, metrics), default=0)
     print(f"{split}: {', '.join(counts)}")
-    for name, value in figures.items():
+    for name, value in metrics.items():
         signature = scores.get("signatures", {}).get(name, "")
         print(f"  {name:<{width}}  {value:7.2f}  {signature}".rstrip())
     _print_classes(scores)
@@ -78,27 +78,27 @@ def _print_classes(scores: dict[str, Any]) -> None:
 
     if (confusion := confusion_in(scores)) is None:
         return
-    figures = ["precision", "recall", "f1"]
+    metrics = ["precision", "recall", "f1"]
     _print_grid(
-        ["class", *figures, "examples"],
+        ["class", *metrics, "examples"],
         *(
-            [name, *(f"{own[figure]:.2f}" for figure in figures), f"{own['support']:,}"]
+            [name, *(f"{own[metric]:.2f}" for metric in metrics), f"{own['support']:,}"]
             for name, own in confusion.classes.items()
         ),
     )
     if len(confusion.classes) < confusion.total:
-        print(f"  These are the {len(confusion.classes)} commonest of {confusion.total:,} classes.")
+        print(f"  Showing the {len(confusion.classes)} most common of {confusion.total:,} classes.")
     matrix = confusion.matrix
     _print_grid(
-        ["reference \\ answer", *matrix],
+        ["reference \\ prediction", *matrix],
         *([name, *(f"{count:,}" for count in counts)] for name, counts in matrix.items()),
     )
     if len(matrix) < len(confusion.classes):
-        print(f"  These are the {len(matrix)} commonest classes. --json gives them all.")
+        print(f"  Showing the {len(matrix)} most common classes. --json gives them all.")
 
 
 def _print_grid(*rows: list[str]) -> None:
-    """After an empty line, with the first column to the left and the others to the right."""
+    """Print an empty line, then a table with the first column left-aligned and the rest right."""
     from rich.cells import cell_len  # a Chinese character is two cells wide
 
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

@@ -21,14 +21,14 @@ from plait.run import Run
 class Table:
     header: list[str] | None
     rows: Iterator[tuple[list[str], str]]
-    """Each record's cells, and the line that the task is to answer."""
+    """Each row's cells, and the input line that the task predicts from."""
     format: Format | None = None
     encoding: str = "utf-8"
-    """For the answered copy."""
+    """The encoding in which to write the table with its predictions."""
 
 
 def format_of(file: str | Path | None) -> type[Format] | None:
-    """The format that reads and writes tables with this file's suffix, if one does."""
+    """Return the format that reads and writes tables with this file's suffix, if one does."""
     suffix = Path(uncompressed_name(str(file))).suffix.lower()
     parts = registry().parts("format").values()
     return next((p for p in parts if issubclass(p, Format) and p.suffix == suffix), None)
@@ -37,7 +37,7 @@ def format_of(file: str | Path | None) -> type[Format] | None:
 def build(kind: type[Format], fields: Sequence[str], options: Mapping[str, object]) -> Format:
     given = {name: value for name, value in options.items() if value is not None}
     for name in given.keys() - {*kind.Options.model_fields, *fields}:
-        raise PlaitError(f"--{name} means nothing for a {kind.suffix} file. Remove it.")
+        raise PlaitError(f"--{name} does not apply to a {kind.suffix} file. Remove it.")
     try:
         return Format.build(kind.Options.model_validate(given), tuple(fields))
     except ValueError as error:
@@ -45,7 +45,7 @@ def build(kind: type[Format], fields: Sequence[str], options: Mapping[str, objec
 
 
 def of_lines(task: Task, lines: Iterable[str]) -> Table:
-    """Plain input, with a column for each of the task's inputs."""
+    """Wrap plain lines as a table with a column for each of the task's inputs."""
     names = list(task.inputs)
     return Table(names, ((line.split("\t", len(names) - 1), line) for line in lines))
 
@@ -60,7 +60,7 @@ def read(
     encoding: str | None,
     sheet: str | None,
 ) -> Table | None:
-    """The file as a table, or None if its lines are the task's inputs just as they stand.
+    """Read the file as a table, or return None if its lines are already the task's inputs.
 
     The columns are those `given`, or else those that the run was trained on, or else those with
     the names of the task's inputs.
@@ -71,7 +71,7 @@ def read(
     tried = [_trained_columns(run), {}] if header else [{}]
     for columns in [_assigned(given, task.inputs)] if given else tried:
         rows = (reader := build(kind, task.inputs, options | columns)).table()
-        with suppress(PlaitError):  # any fault but a missing column is met again below
+        with suppress(PlaitError):  # any error but a missing column is raised again below
             cells, row = first = next(rows, ([], None))
             records = chain([first], rows)
             lines = ((cells, _line(task, row, reader)) for cells, row in records if row is not None)
@@ -81,8 +81,8 @@ def read(
     if not given and len(cells) == len(task.inputs) and reader.spell(["a", "b"]) == "a\tb":
         return None
     raise PlaitError(
-        f"has no one column for {' and '.join(map(repr, given or task.inputs))}; its first row is "
-        f"{', '.join(map(repr, cells)):.300}. Say which to read with --column NAME or --column "
+        f"has no single column for {' and '.join(map(repr, given or task.inputs))}; its first row "
+        f"is {', '.join(map(repr, cells)):.300}. Say which to read with --column NAME or --column "
         "NUMBER, and add --no-header if that row is a record.",
         file=file,
     )
@@ -98,10 +98,10 @@ def _line(task: Task, row: Row, reader: Format) -> str:
     return line
 
 
-def answered(
+def with_predictions(
     task: Task, header: list[str] | None, rows: Iterable[tuple[list[str], dict[str, Any]]]
 ) -> Iterator[list[str]]:
-    """The header and the rows, each with the task's cells for its record added."""
+    """Yield the header and the rows, each with the cells of its prediction appended."""
     width = None
     for cells, record in rows:
         added = task.cells(record)
@@ -131,7 +131,7 @@ def _assigned(given: list[str], inputs: tuple[str, ...]) -> dict[str, object]:
 
 
 def _trained_columns(run: Run) -> dict[str, object]:
-    """Names only: a column's number says nothing of another table."""
+    """Return the columns that training read by name. Column numbers do not carry over."""
     trained, named = dict(run.recipe.options.data.train or {}), {}
     for field in run.task.inputs:
         value = trained.get(run.task.columns[field])
@@ -142,7 +142,7 @@ def _trained_columns(run: Run) -> dict[str, object]:
 
 
 def _encoding(file: str, given: str | None) -> str:
-    """A spreadsheet that wrote anything but plain UTF-8 needs a byte order mark to read UTF-8."""
+    """Return the output's encoding: UTF-8, with a BOM for Excel unless the input is plain UTF-8."""
     with open_decompressed(locate(file)) as stream:
         start = stream.read(4)
     marked = bom_encoding(start) or start == b"PK\x03\x04"  # A workbook is a zip archive.

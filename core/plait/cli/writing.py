@@ -1,24 +1,40 @@
-"""Where `plait predict` puts its answers: standard output, a text file, a table or an array."""
+"""Writes the output of `plait predict`, and keeps it from overwriting a model or its data."""
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from plait import loading
 from plait.cli import tables
-from plait.files import atomic, output_path
+from plait.config.config import Config
+from plait.errors import PlaitError
+from plait.files import atomic, cache_folder, output_path
 from plait.interfaces import Task
+from plait.registry.options import files_in
+from plait.run import Run
 
-Answers = Iterable[tuple[list[str], dict[str, Any]]]
-"""Each input's cells, with its record."""
+Predictions = Iterable[tuple[list[str], dict[str, Any]]]
+"""Each input row's cells, and the prediction record for it."""
+
+_MARKERS = ("manifest.json", "pipeline.json", "study.json")
+"""The files that mark a folder as a run, a pipeline or a study."""
+_STORED = (
+    *_MARKERS,
+    *("task.json", "scores.json", "metrics.jsonl", "report.html", "table.*", ".lock"),
+    *("tokenizer", "target_tokenizer", "checkpoints", "outputs", "features"),
+)
+"""What Plait keeps in such a folder, beside its recipe and weights."""
+_NEVER_PREDICTIONS = (".safetensors", ".yaml", ".yml", ".py")
 
 
 @contextmanager
 def printing_to(out: Path | None) -> Iterator[None]:
-    """What is printed meanwhile goes to `out`, which is written whole or not at all."""
+    """Redirect standard output to `out`, which is written atomically."""
     if out is None:
         yield
         return
@@ -31,13 +47,15 @@ def printing_to(out: Path | None) -> Iterator[None]:
     print(f"Wrote {out}.", file=sys.stderr)
 
 
-def write_table(task: Task, table: tables.Table, answers: Answers, out: Path | None) -> None:
-    """In the input's own dialect, unless `out` has another format's suffix."""
+def write_table(
+    task: Task, table: tables.Table, predictions: Predictions, out: Path | None
+) -> None:
+    """Write a table in the input's own dialect, unless `out` has another format's suffix."""
     writer, kind = table.format, tables.format_of(out)
     if kind and type(writer) is not kind:
         writer = tables.build(kind, task.inputs, {"path": str(out)})
     assert writer is not None
-    rows = tables.answered(task, table.header, answers)
+    rows = tables.with_predictions(task, table.header, predictions)
     if out is None:
         for cells in rows:
             print(writer.spell(cells))
@@ -47,12 +65,12 @@ def write_table(task: Task, table: tables.Table, answers: Answers, out: Path | N
     print(f"Wrote {out}.", file=sys.stderr)
 
 
-def write_array(task: Task, answers: Answers, out: Path) -> None:
-    """Rows are written as they come. The header has room for any count, so it is mended last."""
+def write_array(task: Task, predictions: Predictions, out: Path) -> None:
+    """Stream vectors to a .npy file. The header is rewritten last, when the count is known."""
     count = width = 0
     with atomic(output_path(out)) as partial, partial.open("wb") as file:
         _write_header(file, count, width)
-        for _, record in answers:
+        for _, record in predictions:
             if len(vectors := task.vectors(record)):
                 file.write(vectors.astype("<f4").tobytes())
                 count, width = count + len(vectors), vectors.shape[1]
@@ -64,3 +82,50 @@ def write_array(task: Task, answers: Answers, out: Path) -> None:
 def _write_header(file: BinaryIO, *shape: int) -> None:
     header = {"descr": "<f4", "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, header)
+
+
+def refuse_files_in_use(out: Path, source: str, run: Run, input_file: str | None) -> None:
+    """Raise if `out` exists and is known to be a model, its data or the command's own input."""
+    if out.is_file() and (role := next(_roles(out, source, run, input_file), None)):
+        raise PlaitError(f"is {role}, so it is not overwritten. Give --out another name.", file=out)
+
+
+def _roles(out: Path, source: str, run: Run, input_file: str | None) -> Iterator[str]:
+    real = out.resolve()
+    if input_file and _is_in(out, input_file):
+        yield "the input too"
+    with suppress(OSError, ValueError):  # standard input may be no file
+        if os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno())):
+            yield "the standard input too"
+    for entry in (real, *real.parents):
+        if any(map(entry.match, _STORED)) and any((entry.parent / m).is_file() for m in _MARKERS):
+            yield f"one of Plait's own files in {entry.parent}"
+    if real.suffix.lower() in _NEVER_PREDICTIONS:
+        yield "a file of weights, a recipe or a plugin"
+    if _is_in(out, source) and not loading.is_stored_run(source):
+        yield "a file of the model"
+    stored = [loading.config_of(source)] if loading.is_stored_run(source) else []
+    for recipe in (run.components.recipe, *stored):  # an override may have replaced the stored data
+        yield from (f"read as `{key}`" for key, file in _named(recipe) if _is_in(out, file))
+
+
+def _named(recipe: Config) -> Iterator[tuple[str, str]]:
+    """Yield each file or folder that the recipe names, with its key. Stored runs are skipped."""
+    for key, options in recipe.options.walk():
+        for name, files in files_in(options).items():
+            for file in files:
+                if file.startswith("corpus:"):
+                    corpus = file.removeprefix("corpus:").rpartition("/")[0]
+                    homes = (os.environ.get("PLAIT_DATA"), cache_folder() / "downloads")
+                    places = [str(Path(home, corpus).expanduser()) for home in homes if home]
+                else:
+                    places = [] if loading.is_stored_run(file) else [file]
+                yield from ((".".join((*key, name)), place) for place in places)
+
+
+def _is_in(out: Path, place: str) -> bool:
+    """Return whether `out` is that file, under any name, or is inside that folder."""
+    path = Path(place)
+    if path.is_dir():
+        return any(each.resolve().is_relative_to(path.resolve()) for each in (out, out.parent))
+    return path.exists() and out.samefile(path)

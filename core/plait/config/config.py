@@ -22,12 +22,12 @@ FEATURES = "features"
 """The folder in which a stored run keeps its copy of the run that its `features` come from."""
 
 Opener = Callable[[str], "Config"]
-"""Returns the config of a run folder or an imported model. A higher layer supplies it."""
+"""A function that returns the config of a run folder or an imported model."""
 
 
 @dataclass(frozen=True)
 class Context:
-    """What a recipe must know beside its own text.
+    """What a recipe needs besides its own text.
 
     Attributes:
         opener: reads the recipe that `init` names, whose parts are this recipe's defaults.
@@ -43,7 +43,7 @@ class Context:
 
 
 class Config:
-    """A parsed and validated recipe, which never changes. `plait.Recipe` is its public face.
+    """A parsed and validated recipe, which is immutable. `plait.Recipe` wraps it.
 
     Attributes:
         tree: the recipe as it was written, in which each value knows its file and line.
@@ -60,7 +60,7 @@ class Config:
                     if isinstance(stage.value, str)
                     else Config(stage, key, Context(context.opener, dict(self.stages)))
                 )
-        # What `init` names may yet be overridden, so it is not opened before it is needed.
+        # An override may still change what `init` names, so that run is opened only when needed.
         elif "init" not in tree.children:
             with suppress(validation.IncompleteRecipe):
                 _ = self.options
@@ -69,7 +69,7 @@ class Config:
     def load(cls, recipe: str | os.PathLike[str], overrides: Overrides, opener: Opener) -> "Config":
         file = layering.locate(recipe)
         tree = layering.overridden(layering.from_file(file), overrides)
-        # A shipped pipeline is named in full, since its backbone's recipe may end in the same word.
+        # A shipped pipeline keeps its full name: its last word may also name its backbone's recipe.
         in_full = stages.KEY in tree.children and registry().recipes().get(str(recipe)) == file
         return cls(tree, str(recipe).replace("/", "-") if in_full else file.stem, Context(opener))
 
@@ -139,7 +139,7 @@ class Config:
 
     @contextmanager
     def locating_errors(self) -> Iterator[None]:
-        """Add the file and line of the option that an OptionError blames."""
+        """Add the file and line of the option that an OptionError is about."""
         try:
             yield
         except OptionError as error:
@@ -148,7 +148,7 @@ class Config:
     def _stage_names(self) -> dict[str, str]:
         """Map each way to name an earlier stage to its run's path, or else to `stage:NAME`."""
         return {
-            spelling: each if isinstance(each, str) else STAGE + name
+            written: each if isinstance(each, str) else STAGE + name
             for name, each in self.context.earlier.items()
-            for spelling in (name, STAGE + name)
+            for written in (name, STAGE + name)
         }

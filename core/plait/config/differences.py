@@ -1,4 +1,4 @@
-"""What sets two recipes apart."""
+"""Compares the options of two recipes."""
 
 import json
 from collections.abc import Collection
@@ -9,9 +9,9 @@ from plait.registry.options import FILE, Options, slots
 
 
 def settings(options: Options) -> dict[str, Any]:
-    """All that bears on what a run learns, by dotted key.
+    """Return every option that affects what a run learns, by dotted key.
 
-    Neutral options are left out, and so are paths: files count by their content.
+    Neutral options are left out. So are paths, since files are compared by their content.
     """
     found: dict[str, Any] = {"type": options.part.name} if options.part else {}
     declared = slots(type(options))
@@ -30,12 +30,15 @@ def settings(options: Options) -> dict[str, Any]:
 
 
 def differences(old: Options, new: Options) -> list[str]:
-    """Lines such as `train.epochs: 8 → 10`. Swapped parts differ in the options that both have."""
+    """Return lines such as `train.epochs: 8 → 10`.
+
+    Where a part's type differs, only the options that both types declare are compared.
+    """
     return list(_changes(old, new).values())
 
 
 def side_effects(old: Options, new: Options, asked: Collection[str]) -> list[str]:
-    """The differences that came of swapping a part, and were not `asked` for by their key."""
+    """Return the differences that come from swapping a part, other than the keys in `asked`."""
     swapped = tuple(f"{key.removesuffix('.type')}." for key in asked)
     meant = {*asked, *(f"{key}.type" for key in asked)}
     changes = _changes(old, new)

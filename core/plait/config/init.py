@@ -15,7 +15,7 @@ NETWORK = ("embedding", "target_embedding", "encoder", "decoder")
 TOKENIZERS = ("tokenizer", "target_tokenizer")
 
 Lookup = Callable[[Node], "Config"]
-"""Returns the recipe of the run or the stage that a node names."""
+"""A function that returns the recipe of the run or the stage that a node names."""
 
 
 class InitOptions(SourceOptions):
@@ -23,18 +23,20 @@ class InitOptions(SourceOptions):
 
     parts: list[str] | None = option(
         None,
-        "What to take: embedding, target_embedding, encoder, decoder, a head such as heads.tokens, "
-        "or just the tokenizer. All that fits if not set.",
+        "What to load: embedding, target_embedding, encoder, decoder, a head such as heads.tokens, "
+        "or just the tokenizer. If not set, everything that matches.",
         min_length=1,
     )
     vocabulary: Literal["kept", "grown", "own"] = option(
         "kept",
-        "An embedding comes with its tokenizer (kept), which may also learn more tokens (grown); "
-        "or this recipe's tokenizer learns a vocabulary and takes the vectors of the tokens that "
-        "both have (own).",
+        "kept uses the pretrained tokenizer. grown also adds new tokens to it and resizes the "
+        "embeddings. own trains this recipe's tokenizer, and copies the vectors of the tokens that "
+        "both vocabularies have.",
     )
-    weights: bool = option(True, "If false, the parts start at random: a control for an ablation.")
-    new_tokens: int = option(2000, "The most tokens that a `grown` vocabulary gains.", ge=1)
+    weights: bool = option(
+        True, "If false, initialise the parts at random, as an ablation's control."
+    )
+    new_tokens: int = option(2000, "The most tokens to add to a `grown` vocabulary.", ge=1)
 
     @property
     def takes_tokenizers(self) -> bool:
@@ -42,7 +44,7 @@ class InitOptions(SourceOptions):
 
 
 def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
-    """The sections that an `init` supplies. A malformed one gives none, and fails validation."""
+    """Return the sections that `init` supplies, or none if it is malformed (validation says so)."""
     given = init.plain() if isinstance(init.value, dict) else {}
     parts = given.get("parts")
     if not isinstance(given.get("from"), str) or not isinstance(parts, list | None):
@@ -53,7 +55,7 @@ def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
     except PlaitError as error:
         raise origin.error(f"init.from: {error}") from error
     names = [name for name in NETWORK if parts is None or name in parts]
-    if names and not theirs["model"]["predictor"]:  # which has no layers to start from
+    if names and not theirs["model"]["predictor"]:  # a predictor has no layers to load
         names += ["dim", *(["tie", "output_bias"] if parts is None else [])]
         model = theirs["model"]
         if not (model["encoder"] or model["decoder"]) and "dim" in model["embedding"]:
@@ -62,7 +64,7 @@ def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
         sections = {"model": {name: model[name] for name in names}}
     else:
         sections = {}
-    if theirs["features"] and "encoder" in names:  # which are half of what it reads
+    if theirs["features"] and "encoder" in names:  # the features are part of the encoder's input
         sections["features"] = theirs["features"] | {"from": recipe.features_source}
     if _takes_tokenizers(parts, given.get("vocabulary")):
         sections |= {name: theirs[name] for name in TOKENIZERS}

@@ -1,21 +1,22 @@
-"""Builds a recipe's tree from its layers: parents, the file itself, then overrides."""
+"""Builds a recipe's tree from the recipes that it extends, its own file, then overrides."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from plait.config import corpora, init, yaml_io
+from plait.config import init, yaml_io
 from plait.config.merging import assign, merge, options_at
-from plait.config.nodes import Node, Origin, expand_home, next_rank
+from plait.config.nodes import CORPUS, Node, Origin, expand_home, next_rank
 from plait.config.options import ROOT, RecipeOptions
+from plait.data.corpus import SPLITS, DataOptions
 from plait.data.in_memory import with_files
 from plait.data.limits import Limits
 from plait.errors import Key, PlaitError, suggest
 from plait.interfaces import Task
 from plait.registry.catalog import registry
-from plait.registry.options import as_format, slots
+from plait.registry.options import FILE, as_format, slots
 
 Overrides = Mapping[str, object] | Iterable[str]
 """Values by dotted key, or `KEY=VALUE` texts whose values are YAML."""
@@ -27,7 +28,7 @@ def locate(
     asked_at: Origin | None = None,
     shipped: Mapping[str, Path] | None = None,
 ) -> Path:
-    """A recipe's file: a path, or else a name among `shipped`, by default the shipped recipes."""
+    """Return a recipe's file: a path, or a name in `shipped` (by default, the shipped recipes)."""
     path = Path(asked_at.folder if asked_at else "", expand_home(name))
     if path.is_file():
         return path
@@ -48,7 +49,7 @@ def locate(
 def read(path: Path) -> Node:
     if path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".jsonl", ".conll", ".conllu"):
         raise PlaitError(
-            "is a corpus, and a recipe is wanted here. Give one, and name the file after it: "
+            "is a data file, not a recipe. Give a recipe, followed by the override "
             f"'data={{train: {as_format(str(path))}}}'.",
             file=path,
         )
@@ -60,13 +61,13 @@ def from_file(path: Path, children: tuple[Path, ...] = ()) -> Node:
 
 
 def from_tree(own: Node, chain: tuple[Path, ...] = ()) -> Node:
-    """Lay a recipe over the one that it extends. `chain` lists the files that led here."""
-    from plait.config import stages  # each of which is layered here
+    """Merge a recipe into the one that it extends. `chain` lists the files that led here."""
+    from plait.config import stages  # imported late, since it imports this module
 
     base = parent_of(own, chain)
     if any(each and stages.KEY in each.children for each in (base, own)):
-        return stages.laid_over(base, own, chain)
-    return laid_over(base, own, next_rank())
+        return stages.extend(base, own, chain)
+    return extend(base, own, next_rank())
 
 
 def parent_of(own: Node, chain: tuple[Path, ...]) -> Node | None:
@@ -84,18 +85,18 @@ def parent_of(own: Node, chain: tuple[Path, ...]) -> Node | None:
 
 
 def check_link(chain: tuple[Path, ...], parent: Path, extends: Origin) -> None:
-    """Refuse to add `parent` to a chain of `extends` that has it already, or is long enough."""
+    """Raise if adding `parent` to a chain of `extends` makes a cycle, or too long a chain."""
     if parent.resolve() in chain:
         cycle = " → ".join(file.name for file in (*chain, parent))
-        raise extends.error(f"extends goes round in a cycle ({cycle}). Remove one link.")
+        raise extends.error(f"extends forms a cycle ({cycle}). Remove one link.")
     if len(chain) >= Limits.extends:
-        raise extends.error(f"extends leads through over {Limits.extends} files. Join some.")
+        raise extends.error(f"extends chains more than {Limits.extends} files. Merge some.")
 
 
-def laid_over(base: Node | None, own: Node, rank: int) -> Node:
+def extend(base: Node | None, own: Node, rank: int) -> Node:
     own = own.with_child("extends", None).ranked(rank)
-    if "data" in own.value:  # `data` replaces the parent's whole
-        own = own.with_child("data", corpora.expand(own.value["data"]))
+    if "data" in own.value:  # `data` replaces the parent's, and is not merged with it
+        own = own.with_child("data", _expand_corpus(own.value["data"]))
         base = base and base.with_child("data", None)
     return replace(merge(base, own, ROOT) or own, origin=own.origin)
 
@@ -113,33 +114,33 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
     data = tree.children.get("data")
     for key, value in edits:
         if key == ("data",):
-            tree, value = tree.with_child("data", None), corpora.expand(value)
+            tree, value = tree.with_child("data", None), _expand_corpus(value)
         elif len(key) > 1 and not ("init" in tree.value and key[0] in init.TOKENIZERS):
             tree = tree.with_child(key[0], with_task_defaults(tree).children.get(key[0]))
         tree = assign(tree, key, value, ROOT) or tree
         if key == ("data",):
             data = tree.children.get("data")
     if data and "data" in tree.value:
-        tree = tree.with_child("data", corpora.drop_outdated(data, tree.value["data"]))
+        tree = tree.with_child("data", _drop_outdated_data(data, tree.value["data"]))
     return tree
 
 
 def with_task_defaults(tree: Node) -> Node:
-    """Lay the recipe over the sections that its task supplies."""
+    """Fill in the sections that the recipe's task supplies by default."""
     named = tree.children.get("task")
     options = named and options_at(named, slots(RecipeOptions)["task"])
     if not (named and options and options.part and issubclass(options.part, Task)):
         return tree
-    return _over(options.part.defaults, named.origin, tree)
+    return _with_defaults(options.part.defaults, named.origin, tree)
 
 
 def with_inherited(tree: Node, recipe_of: init.Lookup) -> Node:
-    """Lay the recipe over the parts of the run that it starts from."""
+    """Fill in the parts of the run that the recipe's `init` names."""
     node = tree.children.get("init")
-    return _over(init.inherited(node, recipe_of), node.origin, tree) if node else tree
+    return _with_defaults(init.inherited(node, recipe_of), node.origin, tree) if node else tree
 
 
-def _over(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:
+def _with_defaults(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:
     defaults = merge(None, Node.of(sections, origin), ROOT)
     return replace(merge(defaults, tree, ROOT) or tree, origin=tree.origin)
 
@@ -167,10 +168,84 @@ def edits_in(overrides: Overrides) -> list[Edit]:
 
 
 def _parse_override(key: str, value: str, origin: Origin) -> Node:
-    """A value that is not YAML, such as `[a-z]+`, may still suit an option that takes text."""
+    """Parse an override's value. One that is not YAML, such as `[a-z]+`, is kept as text."""
     try:
         return yaml_io.parse(value, origin, lines=False)
     except PlaitError as error:
         if not value.strip() or re.fullmatch(r"[^.]*|stages(\.[^.]*){1,2}", key):  # a section
             raise
         return Node(value.strip(), origin, syntax_error=error)
+
+
+def _expand_corpus(data: Node) -> Node:
+    """Replace a shipped corpus's name with its `data` mapping. Leave any other value as it is."""
+    if not isinstance(data.value, str):
+        return data
+    corpora = registry().corpora()
+    if data.value not in corpora and PurePath(data.value).suffix:
+        raise data.origin.error(
+            "data: that is a file, so give its split and its format too: "
+            f"{{train: {as_format(data.value)}}}."
+        )
+    if data.value not in corpora:
+        raise data.origin.error(
+            f"data: no corpus is named {data.value!r}. {suggest(data.value, corpora)} "
+            "For your own files, give a mapping: `data: {train: {type: parallel, ...}}`."
+        )
+    file = corpora[data.value]
+    origin = replace(data.origin, source=str(file), folder=f"{CORPUS}{data.value}")
+    if (found := yaml_io.read(file, origin).children.get("data")) is None:
+        raise origin.error("a corpus's file must have a `data` section. Add it.")
+    return found
+
+
+def _drop_outdated_data(before: Node, after: Node) -> Node:
+    """Remove the settings of the `data` in `before` that the overrides in `after` make invalid."""
+    old, new = before.children.get("train"), after.children.get("train")
+    held_out = after.children.get("split")
+    if old and new and _reads_corpus(old) and not _reads_corpus(new):
+        # The user has replaced the training data, so the corpus's other splits no longer apply.
+        for name, split in after.children.items():
+            if name in SPLITS and _reads_corpus(split):
+                after = after.with_child(name, None)
+        # Nor do its columns and languages.
+        layout = [
+            name for name in new.children if name != "type" and name not in _file_options(new)
+        ]
+        after = after.with_child("train", _drop_corpus_settings(new, layout))
+        if after.children.get("languages") == before.children.get("languages"):
+            after = after.with_child("languages", None)
+        held_out = held_out and _drop_corpus_settings(held_out, list(held_out.children))
+    if held_out is None:
+        return after
+    for name, size in held_out.children.items():
+        if name in after.children and after.children[name].origin.rank > size.origin.rank:
+            held_out = held_out.with_child(name, None)  # files given later replace a held-out split
+    return after.with_child("split", held_out)
+
+
+def _drop_corpus_settings(node: Node, names: list[str]) -> Node:
+    """Remove those of `names` that the corpus set, and not the user."""
+    for name in names:
+        if _written_in_corpus(node.children[name]):
+            node = node.with_child(name, None)
+    return node
+
+
+def _reads_corpus(split: Node) -> bool:
+    """Return whether a split reads only a shipped corpus's files, or is generated by one."""
+    if files := [
+        file for one in _file_options(split).values() for file in one.children.values() or [one]
+    ]:
+        return all(file.origin.resolve(str(file.value)).startswith(CORPUS) for file in files)
+    return _written_in_corpus(split.trail(("type",))[-1])
+
+
+def _file_options(split: Node) -> dict[str, Node]:
+    options = options_at(split, slots(DataOptions)["train"])
+    names = [name for name, slot in slots(options).items() if FILE in slot.types] if options else []
+    return {name: node for name, node in split.children.items() if name in names}
+
+
+def _written_in_corpus(node: Node) -> bool:
+    return node.origin.folder.startswith(CORPUS)

@@ -1,8 +1,10 @@
 """The rules by which a child recipe, or an override, changes a recipe."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from plait.config.literal_text import as_typed, item_annotation
 from plait.config.nodes import Node, Origin
 from plait.errors import Key, PlaitError
 from plait.messages import notice
@@ -14,12 +16,12 @@ _UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int |
 
 
 def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
-    """`new` laid over `base`, where `slot` says what stands here. None means the default."""
+    """Merge `new` into `base`, for the option that `slot` describes. None means the default."""
     if new.value is None:
         return None
     if slot is None:
         return new
-    new = as_typed(new, slot.annotation, is_file=FILE in slot.types)
+    new = _restore_text(new, slot.annotation, is_file=FILE in slot.types)
     if slot.options is None:
         return new
     if slot.many:
@@ -41,7 +43,7 @@ def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
 def assign(
     base: Node | None, key: Key, new: Node, slot: Slot | None, above: Key = ()
 ) -> Node | None:
-    """`base` with the override `key=new` applied."""
+    """Return `base` with the override `key=new` applied."""
     if not key:
         return merge(base, new, slot)
     name, here = key[0], (*above, key[0])
@@ -67,7 +69,7 @@ def assign(
 
 
 def options_at(node: Node, slot: Slot | None) -> type[Options] | None:
-    """The class that will validate `node`, or None if validation will have to complain."""
+    """Return the class that validates `node`, or None if it names no known part."""
     if slot is None or slot.options is None or slot.options.part is None:
         return slot.options if slot else None
     try:
@@ -84,7 +86,7 @@ def _retype(base: Node, new: Node, slot: Slot, key: Key) -> Node:
         return result
     dropped = [name for name in base.value if name != "type" and name not in slots(options)]
     if dropped:
-        notice(f"{'.'.join(key)}: {new.value} has no use for {', '.join(dropped)}; dropped.")
+        notice(f"{'.'.join(key)}: {new.value} does not take {', '.join(dropped)}; dropped.")
     return replace(result, value={k: v for k, v in result.value.items() if k not in dropped})
 
 
@@ -93,7 +95,7 @@ def _set(
 ) -> Node:
     if child is None:
         if options and name not in slots(options) and name not in parent.value:
-            return parent.with_child(name, Node(None, origin))  # misspelt: validation will say so
+            return parent.with_child(name, Node(None, origin))  # validation reports the typo
         return replace(parent.with_child(name, None), origin=origin)
     if options and name in options.alternatives:
         for other in options.alternatives:
@@ -118,5 +120,52 @@ def _slot(options: type[Options] | None, name: str) -> Slot | None:
 
 
 def item_slot(slot: Slot) -> Slot:
-    item = item_annotation(slot.annotation)
+    item = _item_annotation(slot.annotation)
     return replace(slot, many=False, default=None, annotation=item)
+
+
+def _restore_text(node: Node, annotation: object, *, is_file: bool = False) -> Node:
+    """Return `node`, with `01`, `1.10` or `a: b` as text wherever the annotation is a string.
+
+    Raise the node's syntax error, if it has one and the option does not take text.
+    """
+    members = list(_union_members(annotation))
+    if node.syntax_error is not None and str not in members:
+        raise node.syntax_error
+    for member in members:
+        origin, arguments = get_origin(member), get_args(member)
+        if isinstance(node.value, list) and origin in (list, tuple, Sequence) and arguments:
+            items = [_restore_text(each, arguments[0], is_file=is_file) for each in node.value]
+            return replace(node, value=items)
+        if isinstance(node.value, dict) and origin in (dict, Mapping) and arguments:
+            entries = {key: _restore_text(each, arguments[1]) for key, each in node.value.items()}
+            return replace(node, value=entries)
+    if node.text is None or str not in members or _keeps_parsed_value(node, members, is_file):
+        return node
+    return replace(node, value=node.text)
+
+
+def _item_annotation(annotation: object) -> object:
+    """Return the annotation of a list's items."""
+    lists = (each for each in _union_members(annotation) if get_origin(each) is list)
+    return next((get_args(each)[0] for each in lists), Any)
+
+
+def _keeps_parsed_value(node: Node, members: list[object], is_file: bool) -> bool:
+    """Return whether to keep the value that YAML parsed, for an option that also takes text."""
+    value = node.value
+    if isinstance(value, list):  # `[UNK]` is a token and `[a-z]` a pattern, but neither is a file
+        return list in members or is_file or len(value) > 1
+    if type(value) is int:  # column 2, but the column named 02
+        return float in members or (int in members and str(value) == node.text)
+    return type(value) in members
+
+
+def _union_members(annotation: Any) -> Iterator[object]:
+    """Yield the members of a union, or any other annotation itself."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType, Annotated):
+        for argument in arguments[:1] if origin is Annotated else arguments:
+            yield from _union_members(argument)
+    else:
+        yield annotation

@@ -22,7 +22,7 @@ def next_rank() -> int:
 
 
 def is_name(file: str) -> bool:
-    """Whether a file option holds a name such as `corpus:ptb/train` or `hf:gpt2`, and no path."""
+    """Return whether `file` is a name such as `corpus:ptb/train` or `hf:gpt2`, not a path."""
     return re.match(r"[a-z]{2,}:", file) is not None and not Path(file).exists()
 
 
@@ -32,13 +32,15 @@ def expand_home(path: str | os.PathLike[str]) -> str:
 
 @dataclass(frozen=True)
 class Origin:
+    """Where a value was written."""
+
     source: str
     """A file, or the text of an override."""
     folder: str
-    """What a relative path written here starts from: a folder, or `corpus:NAME`."""
+    """The base of a relative path that is written here: a folder, or `corpus:NAME`."""
     line: int | None = None
     rank: int = field(default_factory=next_rank)
-    """Higher for what was applied later."""
+    """The precedence of the value: higher for what was applied later."""
 
     def error(self, message: str) -> PlaitError:
         return PlaitError(message, file=self.source, line=self.line)
@@ -63,7 +65,7 @@ class Node:
 
     @classmethod
     def of(cls, value: object, origin: Origin) -> "Node":
-        """From Python. A part's options, its class, or a built part stand for its mapping."""
+        """Build a tree from Python data. A part, its class or its options become a mapping."""
         if isinstance(value, Node):
             return value
         if isinstance(value, type) and issubclass(value, Part):
@@ -93,12 +95,12 @@ class Node:
         return self.value
 
     def with_child(self, name: str, child: "Node | None") -> "Node":
-        """This mapping with one entry set, or removed."""
+        """Return this mapping with one entry set, or removed."""
         entries = self.children | {name: child}
         return replace(self, value={key: item for key, item in entries.items() if item is not None})
 
     def ranked(self, rank: int) -> "Node":
-        """A child recipe, or a study, is read before what it changes, but applies after it."""
+        """Return this tree with another precedence: a child is read before its parent, but wins."""
         value = self.value
         if isinstance(value, dict):
             value = {name: child.ranked(rank) for name, child in value.items()}
@@ -108,6 +110,6 @@ class Node:
         return Node(value, origin, text=self.text, syntax_error=self.syntax_error)
 
     def trail(self, key: Key) -> list["Node"]:
-        """This node, and those along `key` as far as they exist."""
+        """Return this node, and those along `key` as far as they exist."""
         child = self.children.get(key[0]) if key else None
         return [self, *(child.trail(key[1:]) if child else [])]

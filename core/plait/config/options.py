@@ -20,20 +20,26 @@ from plait.registry.options import Slot
 
 
 class RecipeOptions(Options):
-    """A whole pipeline: data in, scored model out."""
+    """Everything that defines a run: its task, data, tokenizer, model and training."""
 
     task: Task.Options = option(..., "What goes in, what comes out, and how it is scored.")
-    data: DataOptions = option({}, "The corpus: a shipped one's name, or a format a split.")
-    tokenizer: Tokenizer.Options = option(..., "Splits all text, unless `target_tokenizer` is set.")
-    target_tokenizer: Tokenizer.Options | None = option(None, "A separate one for the target side.")
+    data: DataOptions = option({}, "The corpus: a shipped one's name, or a format for each split.")
+    tokenizer: Tokenizer.Options = option(
+        ..., "The tokenizer of all text, or of the source if there are two."
+    )
+    target_tokenizer: Tokenizer.Options | None = option(
+        None, "A separate tokenizer for the target."
+    )
     model: ModelOptions = option(..., "The parts of the network.")
     init: InitOptions | None = option(None, "Another run to start from.")
-    features: Features.Options | None = option(None, "Another run whose layers the encoder reads.")
-    freeze: list[str] = option([], "Modules that learn nothing: encoder, or encoder.layers.0.")
+    features: Features.Options | None = option(None, "A frozen run whose layers the encoder reads.")
+    freeze: list[str] = option([], "Modules to freeze, such as encoder or encoder.layers.0.")
     objectives: list[Objective.Options] = option([], "The terms of the loss.")
-    train: Trainer.Options = option("gradient", "How the model is fitted.")
-    search: Search.Options | None = option(None, "How output text is found.")
-    combine: Combination.Options | None = option(None, "Other runs that join in scoring text.")
+    train: Trainer.Options = option("gradient", "How the model is trained.")
+    search: Search.Options | None = option(None, "The decoding strategy.")
+    combine: Combination.Options | None = option(
+        None, "Other runs to combine with, as in an ensemble."
+    )
     device: str = option(
         "auto",
         "auto, cpu, mps, cuda or cuda:N.",
@@ -45,9 +51,7 @@ class RecipeOptions(Options):
         "auto trains in mixed precision where the hardware has it, and scores in float32. int8 "
         "trains as auto does, and scores and predicts with 8-bit weights, on a CPU.",
     )
-    cuda_graphs: bool = option(
-        False, "On a GPU, decode by replaying a recorded step.", neutral=True
-    )
+    cuda_graphs: bool = option(False, "On a GPU, decode with CUDA graphs.", neutral=True)
 
 
 ROOT = Slot(RecipeOptions, many=False, types=frozenset(), default=None, neutral=False)

@@ -14,7 +14,7 @@ Schema = dict[str, Any]
 
 
 def recipe_schema() -> Schema:
-    """Nothing is required and anything may be null, since a recipe may extend another."""
+    """Return the schema. No key is required or non-null, since a recipe may extend another."""
     root = _mapping(RecipeOptions)
     sections = root["properties"]
     sections["extends"] = {
@@ -23,7 +23,7 @@ def recipe_schema() -> Schema:
     }
     sections["data"]["anyOf"].append({"enum": list(registry().corpora())})
     sections["stages"] = {
-        "description": "Recipes to train in turn, by name. A RUN stands for one that is done.",
+        "description": "Recipes to train in turn, by name. A trained RUN may replace one.",
         "type": ["object", "null"],
         "additionalProperties": {"anyOf": [{"$ref": "#"}, {"type": ["string", "null"]}]},
     }
@@ -42,7 +42,7 @@ def recipe_schema() -> Schema:
 
 
 def _value(options: type[Options], name: str) -> Schema:
-    """The type and bounds of an option that holds no part."""
+    """Return the type and bounds of an option that holds no part."""
     field = options.model_fields[name]
     annotated: Any = Annotated[field.annotation, None, *field.metadata]
     return TypeAdapter(annotated).json_schema()
@@ -70,7 +70,7 @@ def _nested(slot: Slot) -> list[Schema]:
 
 
 def describe(part: type[Part]) -> dict[str, Any]:
-    """A part and its options, as `plait list` and the reference show them."""
+    """Return a part and its options, as `plait list` and the reference show them."""
     options = {
         name: {
             "default": slot.default,

@@ -1,4 +1,4 @@
-"""A pipeline's tree: a recipe for each stage, or the run that stands for one."""
+"""Merges and overrides a pipeline's stages. Each is a recipe, or the path of a trained run."""
 
 import re
 from collections.abc import Callable
@@ -14,22 +14,22 @@ from plait.errors import suggest
 
 KEY = "stages"
 NAME = r"\w[\w-]*"
-FOR_ALL = ("device", "precision")
-"""Beside `stages`, these sections are for every stage. Any other is for the last."""
+SHARED_SECTIONS = ("device", "precision")
+"""Next to `stages`, these sections apply to every stage. Any other applies to the last."""
 
 Change = Callable[[Node], Node]
 
 
 @dataclass(frozen=True)
-class Heir(Node):
-    """A stage that extends an earlier one. It is made again from that, whenever that changes."""
+class DerivedStage(Node):
+    """A stage that extends an earlier one, and is rebuilt whenever that one changes."""
 
     parent: str
     changes: tuple[Change, ...]
 
 
-def laid_over(base: Node | None, own: Node, chain: tuple[Path, ...]) -> Node:
-    """A recipe with stages, over the one that it extends."""
+def extend(base: Node | None, own: Node, chain: tuple[Path, ...]) -> Node:
+    """Merge a recipe that has stages into the one that it extends."""
     if base is not None and KEY not in base.children:
         raise own.children[KEY].origin.error(
             "a recipe with `stages` extends only another with stages. Move `extends` into a stage."
@@ -41,21 +41,23 @@ def laid_over(base: Node | None, own: Node, chain: tuple[Path, ...]) -> Node:
         for name, stage in given.children.items():
             _set(stages, name, stage, chain)
     rest = own.with_child(KEY, None).with_child("extends", None)
-    loose = {name: node for name, node in rest.children.items() if name not in FOR_ALL}
-    _change(stages, _last(stages, own), _laying(replace(rest, value=loose)))
-    shared = {name: node for name, node in rest.children.items() if name in FOR_ALL}
+    for_last = {name: node for name, node in rest.children.items() if name not in SHARED_SECTIONS}
+    _change(stages, _last(stages, own), _extending(replace(rest, value=for_last)))
+    shared = {name: node for name, node in rest.children.items() if name in SHARED_SECTIONS}
     shared = replace(rest, value=shared).ranked(next_rank()).children
     kept = base.children if base else {}
     return Node(kept | shared | {KEY: Node(stages, own.origin)}, own.origin)
 
 
 def recipes(tree: Node) -> dict[str, Node]:
-    """Each stage, with the sections that are for all."""
+    """Return each stage's recipe, including the sections that all stages share."""
     stages = tree.children[KEY].children
     for name, stage in stages.items():
-        for section in FOR_ALL if isinstance(stage.value, dict) else ():
-            said = [each.children[section] for each in (tree, stage) if section in each.children]
-            latest = max(said, key=lambda node: node.origin.rank, default=None)
+        for section in SHARED_SECTIONS if isinstance(stage.value, dict) else ():
+            settings = [
+                each.children[section] for each in (tree, stage) if section in each.children
+            ]
+            latest = max(settings, key=lambda node: node.origin.rank, default=None)
             given = latest if latest and latest.value is not None else None
             stages[name] = stages[name].with_child(section, given)
     return stages
@@ -68,7 +70,7 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
             raise value.origin.error("name the stage to change: stages.NAME.train.epochs=3.")
         if key[0] == KEY and len(key) == 2:
             _set(stages, key[1], value, ())
-        if key in [(name,) for name in FOR_ALL]:
+        if key in [(name,) for name in SHARED_SECTIONS]:
             tree = tree.with_child(key[0], value)
     last = _last(stages, tree)
     own: dict[str, list[Edit]] = {name: [] for name in stages}
@@ -79,7 +81,7 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
             if not isinstance(stages[key[1]].value, dict):
                 raise value.origin.error(f"the stage {key[1]} is a trained run, and cannot change.")
             own[key[1]].append((key[2:], value))
-        elif key[0] != KEY and key not in [(name,) for name in FOR_ALL]:
+        elif key[0] != KEY and key not in [(name,) for name in SHARED_SECTIONS]:
             own[last].append((key, value))
     for name in filter(own.get, own):
         _change(stages, name, partial(layering.edited, edits=own[name]))
@@ -90,7 +92,7 @@ def _set(stages: dict[str, Node], name: str, given: Node, chain: tuple[Path, ...
     """Add, change or remove a stage. One that has `extends` replaces any of its name."""
     if not re.fullmatch(NAME, name):
         raise given.origin.error(
-            f"{name!r} is to name a stage's folder, so use only letters, digits, _ and -."
+            f"{name!r} is not a valid stage name. Use only letters, digits, _ and -."
         )
     if given.value is None:
         if stages.pop(name, None) is None:
@@ -113,37 +115,37 @@ def _set_recipe(stages: dict[str, Node], name: str, given: Node, chain: tuple[Pa
             "and add stages to it."
         )
     if not is_stage:
-        stages[name] = layering.laid_over(base, given, next_rank())
-        _pass_on(stages, name)
+        stages[name] = layering.extend(base, given, next_rank())
+        _rebuild_derived(stages, name)
         return
     if parent != name:
-        stages[name] = Heir(stages[parent].value, stages[parent].origin, parent, ())
-    _change(stages, name, _laying(given))
+        stages[name] = DerivedStage(stages[parent].value, stages[parent].origin, parent, ())
+    _change(stages, name, _extending(given))
 
 
-def _laying(own: Node) -> Change:
-    return partial(layering.laid_over, own=own, rank=next_rank())
+def _extending(own: Node) -> Change:
+    return partial(layering.extend, own=own, rank=next_rank())
 
 
 def _change(stages: dict[str, Node], name: str, change: Change) -> None:
     old = stages[name]
     new = change(old)
-    if isinstance(old, Heir):
-        new = Heir(new.value, new.origin, old.parent, (*old.changes, change))
+    if isinstance(old, DerivedStage):
+        new = DerivedStage(new.value, new.origin, old.parent, (*old.changes, change))
     stages[name] = new
-    _pass_on(stages, name)
+    _rebuild_derived(stages, name)
 
 
-def _pass_on(stages: dict[str, Node], parent: str) -> None:
-    """Make the later stages that extend `parent` again, and theirs."""
+def _rebuild_derived(stages: dict[str, Node], parent: str) -> None:
+    """Rebuild the later stages that extend `parent`, directly or not."""
     names = list(stages)
     for name in names[names.index(parent) + 1 :]:
-        if isinstance(heir := stages[name], Heir) and heir.parent == parent:
+        if isinstance(derived := stages[name], DerivedStage) and derived.parent == parent:
             new = stages[parent]
-            for change in heir.changes:
+            for change in derived.changes:
                 new = change(new)
-            stages[name] = replace(heir, value=new.value)
-            _pass_on(stages, name)
+            stages[name] = replace(derived, value=new.value)
+            _rebuild_derived(stages, name)
 
 
 def _last(stages: dict[str, Node], at: Node) -> str:

@@ -1,4 +1,4 @@
-"""From a recipe's tree to typed options, with each mistake traced to its file and line."""
+"""Validates a recipe's tree into typed options, and traces each error to its file and line."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -17,7 +17,7 @@ Root = TypeVar("Root", bound=Options)
 
 
 class InvalidRecipe(PlaitError):
-    """A line for each option that is wrong. `keys` lists them."""
+    """An error with one line for each invalid option. `keys` lists those options."""
 
     def __init__(self, lines: dict[Key, str]) -> None:
         super().__init__("\n".join(lines.values()))
@@ -25,7 +25,7 @@ class InvalidRecipe(PlaitError):
 
 
 class IncompleteRecipe(InvalidRecipe):
-    """Nothing is wrong so far, but something required is missing, which an override may add."""
+    """The recipe is valid so far, but lacks a required option, which an override may add."""
 
 
 def validate(
@@ -34,7 +34,7 @@ def validate(
     owners: Owners | None = None,
     stages: Mapping[str, str] | None = None,
 ) -> Root:
-    """`stages` gives what a stage's name stands for, in the sections that name other runs."""
+    """Return the typed options. `stages` maps a stage's name to the run that it refers to."""
     try:
         options = root.model_validate(tree.plain(), context=owners)
     except ValidationError as invalid:
@@ -53,7 +53,7 @@ def validate(
 
 
 def locate(tree: Node, key: Key, reason: str) -> PlaitError:
-    """The error for the option at `key`, placed at the latest line that bears on it.
+    """Return the error for the option at `key`, located at the last setting that affects it.
 
     A reason may name other options in backticks. If `heads` does not divide `dim`, and the user's
     file set only `dim`, that is the line to show.
@@ -71,7 +71,7 @@ def _explain(root: type[Options], tree: Node, error: Any) -> tuple[Key, str]:
     key, owner = _follow(root, tree, tuple(str(step) for step in error["loc"]))
     if error["type"] == "extra_forbidden":
         subject = f"the {owner.part.kind} {owner.part.name}" if owner.part else "this section"
-        return key, f"{subject} has no option {key[-1]!r}. {_mend(tree, key, owner)}"
+        return key, f"{subject} has no option {key[-1]!r}. {_suggest_key(tree, key, owner)}"
     if error["type"] == "missing":
         return key, f"is required, so add it. {owner.model_fields[key[-1]].description}"
     if error["type"] == "part":
@@ -92,28 +92,28 @@ def _explain(root: type[Options], tree: Node, error: Any) -> tuple[Key, str]:
     return key, reason
 
 
-def _mend(tree: Node, key: Key, owner: type[Options]) -> str:
-    """What to write instead of an unknown key."""
+def _suggest_key(tree: Node, key: Key, owner: type[Options]) -> str:
+    """Suggest what to write instead of an unknown key."""
     if "." in key[-1]:
         return "Dots work only in overrides: in a file, indent each name under the last."
-    if deeper := next(_places(tree.trail(key[:-1])[-1], owner, key[-1]), None):
+    if deeper := next(_keys_named(tree.trail(key[:-1])[-1], owner, key[-1]), None):
         return f"Did you mean {'.'.join((*key[:-1], *deeper))}?"
     extra = ["type"] if owner.part else ["extends", "stages"] if len(key) == 1 else []
     return suggest(key[-1], [*slots(owner), *extra])
 
 
-def _places(node: Node, owner: type[Options], name: str) -> Iterator[Key]:
-    """Where an option called `name` stands beneath `owner`."""
+def _keys_named(node: Node, owner: type[Options], name: str) -> Iterator[Key]:
+    """Yield the key of each option called `name` under `owner`."""
     for step, slot in slots(owner).items():
         child = node.children.get(step, Node({}, node.origin))
         if step == name:
             yield (step,)
         elif not slot.many and (nested := options_at(child, slot)):
-            yield from ((step, *rest) for rest in _places(child, nested, name))
+            yield from ((step, *rest) for rest in _keys_named(child, nested, name))
 
 
 def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Options]]:
-    """The option that pydantic's path leads to, and the class that declares it."""
+    """Return the option that pydantic's path leads to, and the class that declares it."""
     node: Node = tree
     slot: Slot | None = replace(ROOT, options=root)
     owner: type[Options] = root
@@ -131,7 +131,7 @@ def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Opti
 
 
 def _existing(node: Node, steps: Key) -> Key:
-    """The steps that lead into a plain mapping or list. Any others name a union's member."""
+    """Return the steps that lead into a plain mapping or list. The rest name a union's member."""
     return steps[: len(node.trail(steps)) - 1]
 
 

@@ -1,4 +1,4 @@
-"""YAML 1.2 to nodes and back. Only plain data is read: a recipe never runs code."""
+"""Converts between YAML 1.2 and nodes. Only plain data is read: a recipe never runs code."""
 
 import io
 import re
@@ -70,7 +70,7 @@ class _TooLarge(Exception):
 
 
 class _CountingComposer(Composer):
-    """Gives up early, since parsing the whole of a large document takes minutes."""
+    """Stops at the size limit, since parsing the whole of a large document takes minutes."""
 
     values = 0
 
@@ -83,7 +83,7 @@ class _CountingComposer(Composer):
 
 @lru_cache(maxsize=64)
 def _composed(text: str) -> Any:
-    """Parsing is slow, and a study reads the same few recipes many times. Nothing alters these."""
+    """Parse YAML, with a cache, since a study reads each recipe often. Do not mutate the result."""
     reader = yaml.YAML(typ="safe", pure=True)
     reader.Composer = _CountingComposer
     return reader.compose(text)
@@ -143,7 +143,7 @@ class _Reader:
         return str(node.value.translate(_RESTORE) if self.inline else node.value)
 
     def _source(self, node: Any) -> str | None:
-        """The text of a mapping or list that may have been meant as text, such as `a: b`."""
+        """Return the text of a mapping or list that may have been meant as text, such as `a: b`."""
         start, end = node.start_mark, node.end_mark
         is_pair = isinstance(node, yaml.MappingNode) and len(node.value) == 1
         if is_pair and not self.text.startswith("{", start.index):
@@ -193,7 +193,7 @@ class _Reader:
         since = f" (in what begins on line {begun + 1})" if self.lines and begun != line else ""
         return self._at(line).error(
             f"not valid YAML: {error.problem}{since}. Check the indentation and brackets, and put "
-            "single quotes round a value that holds `: `, `#`, `*`, a backslash or brackets."
+            "single quotes around a value that contains `: `, `#`, `*`, a backslash or brackets."
         )
 
     def _too_large(self, origin: Origin) -> PlaitError:

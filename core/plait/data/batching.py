@@ -1,4 +1,4 @@
-"""Groups examples of like length into batches of about the same number of tokens."""
+"""Groups examples of similar length into batches of about the same number of tokens."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -18,17 +18,17 @@ Result = TypeVar("Result")
 SPELLINGS = ".spellings"
 """The suffix of the column that holds the text of a side's unknown words."""
 MAX_PADDING = 4
-"""A padded side holds at most this many times a batch's tokens, however long a source is."""
+"""A padded column holds at most this many times a batch's token budget."""
 POOL = 1 << 18
-"""Examples that are sorted together. It bounds the memory that planning takes."""
+"""The number of examples that are sorted together, which bounds the sampler's memory."""
 
 
 def plan_batches(
     sizes: ArrayLike, widths: ArrayLike, tokens: int, seed: Sequence[int] | None
 ) -> list[NDArray[np.int32]]:
-    """The indices of each batch of one epoch, which holds every example once.
+    """Return the indices of each batch of one epoch, which holds every example once.
 
-    `sizes` are the tokens that each example counts for, and `widths` the length of its longest
+    `sizes` are each example's token count, and `widths` the length of its longest
     side. A batch's sizes sum to at most `tokens`, unless it is a single example. `seed` shuffles
     examples of equal lengths and then the batches, so it never changes their number or shapes.
     Without one, batches run from short to long within each pool.
@@ -36,13 +36,13 @@ def plan_batches(
     all_sizes, all_widths = np.asarray(sizes), np.asarray(widths)
     generator = None if seed is None else np.random.default_rng(seed)
     everything = np.arange(len(all_sizes), dtype=np.int32)
-    if len(everything) > POOL:  # so that each pool is a fair sample, and the same in every epoch
+    if len(everything) > POOL:  # so that each pool is a random sample, and the same in every epoch
         np.random.default_rng(0).shuffle(everything)
     batches = []
     for pool in np.array_split(everything, len(everything) // (POOL + 1) + 1):
         size, width = all_sizes[pool].astype(np.int64), all_widths[pool].astype(np.int64)
         order = generator.permutation(len(pool)) if generator else np.arange(len(pool))
-        # Widths rise and fall by turns, so a batch that spans two sizes is not half padding.
+        # Sort widths up and down alternately, so that a batch that spans two sizes pads less.
         rank = size * (2 * width.max(initial=0) + 1) + np.where(size % 2, -width, width)
         order = order[np.argsort(rank[order], kind="stable")]
         pool[:] = pool[order]
@@ -53,10 +53,10 @@ def plan_batches(
 
 
 def plan_streams(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
-    """Batches in which each row goes on from the same row of the batch before.
+    """Return batches for truncated BPTT: each row continues the same row of the previous batch.
 
-    The examples, in order, are cut into streams of about equal length. The longer come first, so
-    the last batch may lack some rows at its end.
+    The examples, in order, are cut into streams of about equal length. The longer streams come
+    first, so the last batch may lack some rows at its end.
     """
     size = np.asarray(sizes)
     count = int(np.clip(tokens // size.max(), 1, len(size)))
@@ -91,25 +91,25 @@ def map_batches(
 
 
 def with_spellings(example: Example) -> Example:
-    """For each unknown word of a source: its place, the number of its bytes, and those bytes."""
+    """Add a column with the position, byte count and bytes of each unknown word of a source."""
     added: Example = {name + SPELLINGS: [] for name in example if name.endswith("source")}
     for name, packed in added.items():
         for place, id_ in enumerate(example[name.removesuffix(SPELLINGS)]):
             if isinstance(id_, Unknown):
-                spelt = id_.text.encode()
-                packed += [place, len(spelt), *spelt]
+                encoded = id_.text.encode()
+                packed += [place, len(encoded), *encoded]
     return example | added
 
 
 def unknown_words(batch: Batch, side: str, unk: int | None) -> dict[tuple[int, int], str]:
-    """By row and place, the words of `batch[side]` that the vocabulary lacks, where known."""
+    """Return the text of the out-of-vocabulary words in `batch[side]`, by row and position."""
     if side + SPELLINGS not in batch:
         return {}
     ids, found = batch[side].tolist(), {}
     for row, packed in enumerate(batch[side + SPELLINGS].tolist()):
         at = 0
         while at + 1 < len(packed) and (size := packed[at + 1]):
-            if ids[row][packed[at]] == unk:  # or else an objective has hidden it
+            if ids[row][packed[at]] == unk:  # otherwise an objective has masked it
                 found[row, packed[at]] = bytes(packed[at + 2 : at + 2 + size]).decode()
             at += 2 + size
     return found

@@ -19,19 +19,19 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 VERSION = 3
-"""Raise this when the same files and options would give a different entry than before."""
+"""Increase this when the same files and options would give a different entry than before."""
 CHECKSUM, INFO = ".checksum", "info.json"
 
 Info = dict[str, Any]
 
 
 def digest(*pieces: object) -> str:
-    """A hash of anything that JSON can hold."""
+    """Return a hash of any JSON-serialisable values."""
     return hashlib.sha256(json.dumps(pieces, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
 def cached(kind: str, key: object, fill: Callable[[Path], None]) -> Path:
-    """Return the folder that is kept for `key`. If it is missing or damaged, `fill` makes it."""
+    """Return the cached folder for `key`. If it is missing or damaged, call `fill` to make it."""
     folder = cache_folder() / kind / digest(VERSION, key)
     if not _is_intact(folder):
         with locked(folder):
@@ -69,7 +69,7 @@ def _checksum(folder: Path) -> bytes:
 
 @lru_cache(maxsize=256)
 def _crc32(file: Path, _changed: int) -> int:
-    """Remembered until the file changes, since one run opens a large entry several times."""
+    """Return a file's CRC, cached until it changes, since a run opens an entry several times."""
     checksum = 0
     with file.open("rb") as stream:
         while block := stream.read(1 << 20):
@@ -79,7 +79,7 @@ def _crc32(file: Path, _changed: int) -> int:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Be the only process that writes `path`, and clear what killed ones left beside it."""
+    """Lock `path` for writing, and delete the partial files that killed processes left nearby."""
     from filelock import FileLock
 
     with ExitStack() as stack:
@@ -96,7 +96,7 @@ def locked(path: Path) -> Iterator[None]:
             meant = path.with_name(leftover.name[1:].rsplit(".", 2)[0])
             if meant == path:
                 remove(leftover)
-            else:  # unless a process is still at work on it, which times out as an OSError
+            else:  # if another process is still writing it, the lock raises an OSError
                 with suppress(OSError), FileLock(_lock_of(meant), blocking=False):
                     remove(leftover)
         yield
@@ -107,10 +107,10 @@ def _lock_of(path: Path) -> Path:
 
 
 class TensorStore:
-    """A mapping to named tensors that is too large for memory, and lasts as long as the process.
+    """A mapping to named tensors, kept in a temporary file because it is too large for memory.
 
     Attributes:
-        size: the bytes that it holds, in an anonymous file in the cache folder.
+        size: the bytes in that file, which is in the cache folder and is deleted on exit.
     """
 
     def __init__(self) -> None:

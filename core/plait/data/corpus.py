@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from plait.data.carving import DOCUMENT, SPLITS, carve, carve_documents, records
+from plait.data.holdout import DOCUMENT, SPLITS, hold_out, hold_out_documents, records
 from plait.data.splits import Split, check_rows, read_split
 from plait.errors import PlaitError, suggest
 from plait.interfaces import Format, Options, Row, option
@@ -18,38 +18,38 @@ __all__ = ["SPLITS", "Corpus", "DataOptions"]
 
 
 class SplitOptions(Options):
-    """How missing splits are carved out of `train`."""
+    """How missing splits are held out from `train`."""
 
-    valid: int | float | None = option(None, "A share of train below 1, or a number of records.")
-    test: int | float | None = option(None, "A share of train below 1, or a number of records.")
-    seed: int = option(0, "Fixes the carving. It is apart from `train.seed`.", ge=0)
+    valid: int | float | None = option(None, "A fraction of train, or a number of records.")
+    test: int | float | None = option(None, "A fraction of train, or a number of records.")
+    seed: int = option(0, "The seed that picks the records. `train.seed` has no effect.", ge=0)
 
     @field_validator("valid", "test", mode="before")
     @classmethod
-    def _share_or_count(cls, size: object) -> object:
-        share = isinstance(size, float) and 0 < size < 1
-        if size is not None and not share and not (type(size) is int and size >= 1):
-            raise ValueError("expected a share between 0 and 1, or a whole number of records.")
+    def _fraction_or_count(cls, size: object) -> object:
+        fraction = isinstance(size, float) and 0 < size < 1
+        if size is not None and not fraction and not (type(size) is int and size >= 1):
+            raise ValueError("expected a fraction between 0 and 1, or a whole number of records.")
         return size
 
 
 class DataOptions(Options):
     """The corpus: a shipped one's name, or a format for each split."""
 
-    train: Format.Options | None = option(None, "What the model learns from.")
-    valid: Format.Options | None = option(None, "What guides training. Carved if not given.")
-    test: Format.Options | None = option(None, "What is scored at the end.")
-    split: SplitOptions = option({}, "How missing splits are carved out of train.")
+    train: Format.Options | None = option(None, "The training split.")
+    valid: Format.Options | None = option(None, "The validation split. Held out if not given.")
+    test: Format.Options | None = option(None, "The test split, which is scored at the end.")
+    split: SplitOptions = option({}, "How missing splits are held out from train.")
     languages: dict[str, str] = option({}, "The language code of each field, where known.")
 
 
 class Corpus:
     """The splits that `options` describe. Nothing is read until one is asked for.
 
-    `columns` maps each of the task's fields to the corpus's field that fills it. Carving keeps
-    records with equal `inputs` together, and the values of `label` in proportion. Without
-    `validates`, a validation split is carved only if the options ask for one. With `documents`,
-    rows also say which document they are from, if the format knows. `check` may refuse a row.
+    `columns` maps each of the task's fields to the corpus's field that fills it. Held-out splits
+    keep records with equal `inputs` together, and are stratified by `label`. Without `validates`, a
+    validation split is held out only if the options ask for one. With `documents`, rows also have
+    a document id, if the format has one. `check` may raise an error for a row.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Corpus:
         self.inputs = inputs
         self.label = label
         self._check = check
-        # In the task's order even when it swaps them: a table's first column stays its `source`.
+        # Keep the task's order even if it swaps fields: a table's first column stays its `source`.
         needed = self.columns.values()
         fields = tuple(field for field in dict.fromkeys([*columns, *needed]) if field in needed)
         self._formats: dict[str, Format] = {}
@@ -76,23 +76,23 @@ class Corpus:
             if (given := getattr(options, name)) is not None:
                 extra = (DOCUMENT,) if documents and given.part.has_documents else ()
                 self._formats[name] = Format.build(given, (*fields, *extra))
-        for field in options.languages:  # after the formats, which say more of a wrong corpus
+        for field in options.languages:  # after the formats, whose errors are more helpful
             if field not in fields:
                 raise options.refuse(
                     "languages",
-                    f"{field!r} is no field: the task reads {' and '.join(fields)}. Rename it. "
+                    f"{field!r} is not a field: the task reads {' and '.join(fields)}. Rename it. "
                     "If this corpus is for another task, choose among `plait list corpora`.",
                 )
-        self.carved = self._sizes_to_carve(validates)
+        self.carved = self._held_out_sizes(validates)
         self._splits: dict[str, Split] = {}
 
     def split(self, name: str) -> Split | None:
-        """Return the split called `name`, or None if it is neither given nor carved."""
+        """Return the split called `name`, or None if it is neither given nor held out."""
         if name not in SPLITS:
             raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
         if name not in self._splits:
             if name in self.carved or (name == "train" and self.carved):
-                self._splits[name] = self._carve(name)
+                self._splits[name] = self._hold_out(name)
             elif name in self._formats:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
@@ -110,10 +110,10 @@ class Corpus:
             check_rows(split, self._check, reader)
         return split
 
-    def _sizes_to_carve(self, validates: bool) -> dict[str, float | None]:
+    def _held_out_sizes(self, validates: bool) -> dict[str, float | None]:
         split = self.options.split
         sizes = {}
-        for name in ("test", "valid"):  # test first, so that the size of valid cannot move it
+        for name in ("test", "valid"):  # test first, so that valid's size cannot change it
             size = getattr(split, name)
             if name in self._formats and size is not None:
                 raise split.refuse(name, f"`data.{name}` gives this split already. Remove one.")
@@ -123,12 +123,12 @@ class Corpus:
             if name not in self._formats and wanted:
                 sizes[name] = size
         if sizes and "train" not in self._formats:
-            raise self.options.refuse("train", "is required, to carve `split` from. Add it.")
+            raise self.options.refuse("train", "is required, to hold out `split` from. Add it.")
         if split.seed and not sizes:
-            raise split.refuse("seed", "no split is carved, so it has no effect. Remove it.")
+            raise split.refuse("seed", "no split is held out, so it has no effect. Remove it.")
         return sizes
 
-    def _carve(self, name: str) -> Split:
+    def _hold_out(self, name: str) -> Split:
         whole = self._train_file
 
         def rows() -> Iterator[Row]:
@@ -152,7 +152,7 @@ class Corpus:
         wanted = {name: records(size, len(self._train_file)) for name, size in self.carved.items()}
         seed = self.options.split.seed
         if DOCUMENT in self._formats["train"].fields:
-            assignment = carve_documents(self._train_file, wanted, inputs=self.inputs, seed=seed)
+            assignment = hold_out_documents(self._train_file, wanted, inputs=self.inputs, seed=seed)
             if assignment is not None:
                 return assignment
-        return carve(self._train_file, wanted, inputs=self.inputs, label=self.label, seed=seed)
+        return hold_out(self._train_file, wanted, inputs=self.inputs, label=self.label, seed=seed)

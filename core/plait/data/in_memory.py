@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from plait.data.cache import cached
-from plait.data.carving import SPLITS
+from plait.data.holdout import SPLITS
 from plait.data.lines import hash_file
 from plait.errors import PlaitError, explain
 

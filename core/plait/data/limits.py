@@ -1,4 +1,4 @@
-"""The limits on what Plait reads."""
+"""The size limits on the files that Plait reads."""
 
 
 class Limits:
@@ -6,22 +6,22 @@ class Limits:
 
     Attributes:
         line: characters in a line, or in a table's cell. Some corpora are one line of 100 million.
-        recipe_characters: in a recipe, a study or an override, also once aliases are expanded.
-        recipe_values: the names, numbers, lists and mappings in one, once aliases are expanded.
-        recipe_nesting: lists and mappings within one another.
+        recipe_characters: characters in a recipe, study or override, with its aliases expanded.
+        recipe_values: names, numbers, lists and mappings in a recipe, with its aliases expanded.
+        recipe_nesting: levels of nested lists and mappings.
         extends: files in one chain of `extends`.
-        stages: in a pipeline.
-        arms: in a study.
-        seeds: for each arm.
-        vector_width: numbers for each word, in a file of vectors.
-        vector_words: that the header of such a file may claim.
-        ngram_order: of an ARPA file.
-        ngrams: that its header may claim, over all orders.
-        workbook_bytes: that an .xlsx file may unpack to.
-        workbook_ratio: of its unpacked to its packed size, once that passes `workbook_small`.
-        workbook_small: in bytes.
-        sheet_rows: in one sheet. This is Excel's own limit.
-        sheet_cells: in one sheet, from A1 to the last row and column that hold a value.
+        stages: stages in a pipeline.
+        arms: arms in a study.
+        seeds: seeds for each arm.
+        vector_width: dimensions in a file of word vectors.
+        vector_words: words that the header of such a file may declare.
+        ngram_order: the order of an ARPA file.
+        ngrams: n-grams that its header may declare, over all orders.
+        workbook_bytes: bytes that an .xlsx file may decompress to.
+        workbook_ratio: its compression ratio, if it decompresses to more than `workbook_small`.
+        workbook_small: bytes that it may decompress to, whatever the ratio.
+        sheet_rows: rows in one sheet. This is Excel's own limit.
+        sheet_cells: cells in one sheet, from A1 to the last row and column that hold a value.
     """
 
     line = 1 << 27

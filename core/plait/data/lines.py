@@ -75,9 +75,9 @@ def decode_lines(
             for number, line in enumerate(_split_lines(text, name), 1):
                 if "\0" in line:
                     message = (
-                        "holds a NUL byte, so it is not text, or is UTF-16 with no byte order "
+                        "contains a NUL byte, so it is not text, or is UTF-16 with no byte order "
+                        f"mark. {fix.format('utf-16-le or utf-16-be')}."
                     )
-                    message += f"mark. {fix.format('utf-16-le or utf-16-be')}."
                     raise PlaitError(message, file=name, line=number)
                 if not line.isascii():
                     if strict and (invalid := UNDECODABLE.search(line)):
@@ -185,7 +185,7 @@ def _codec_name(encoding: str, name: str) -> str:
 
 
 def _warn_if_utf8(line: str, codec: str, name: str) -> None:
-    """Latin-1 and its kin accept any bytes, so a wrong `encoding` raises no error."""
+    """Warn about UTF-8 text read as an 8-bit encoding, which accepts any bytes without error."""
     with suppress(UnicodeError):
         if line.encode(codec).decode() != line:
             notice(

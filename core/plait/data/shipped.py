@@ -13,11 +13,11 @@ from plait.messages import notice
 
 PREFIX = "corpus:"
 TIMEOUT = 30
-"""Seconds of silence after which a download is given up."""
+"""Seconds without a response after which a download fails."""
 
 
 def locate(file: str | os.PathLike[str]) -> Path:
-    """The path of `file`, which is a path already or a reference: `corpus:multi30k/train.de`."""
+    """Return the path of `file`. A name such as `corpus:multi30k/train.de` is found or fetched."""
     if not (isinstance(file, str) and file.startswith(PREFIX)):
         return Path(file)
     shipped = ShippedFile.named(file)
@@ -26,12 +26,14 @@ def locate(file: str | os.PathLike[str]) -> Path:
 
 @dataclass(frozen=True)
 class ShippedFile:
+    """One file of a shipped corpus."""
+
     corpus: str
     name: str
     urls: tuple[str, ...]
-    """The file is these downloads joined in order. With none, users must provide it."""
+    """Downloads that are concatenated to make the file. With none, users must provide it."""
     sha256: str
-    """Of the uncompressed bytes, so that a compressed copy serves too."""
+    """The hash of the uncompressed bytes, so that a compressed copy is accepted too."""
 
     @classmethod
     def named(cls, reference: str) -> "ShippedFile":
@@ -58,7 +60,7 @@ class ShippedFile:
             ) from error
 
     def provided(self) -> Path | None:
-        """The user's own copy. One that differs would give scores that compare with nobody's."""
+        """Return the copy in $PLAIT_DATA, if any. Raise if it differs from the published file."""
         if not (folder := os.environ.get("PLAIT_DATA")):
             return None
         plain = Path(folder).expanduser() / self.corpus / self.name
@@ -74,7 +76,7 @@ class ShippedFile:
         return path
 
     def fetched(self) -> Path:
-        """The cache's copy, downloaded unless it is there and intact."""
+        """Return the cached copy, after downloading it if it is missing or damaged."""
         path = cache_folder() / "downloads" / self.corpus / self.name
         with locked(path):
             if not self._is_at(path):
@@ -107,7 +109,7 @@ class ShippedFile:
             except (OSError, ValueError) as error:
                 raise self._failure(explain(error)) from error
         if not self._is_at(path):
-            raise self._failure("what arrived is incomplete, or has the wrong SHA-256")
+            raise self._failure("the download is incomplete, or has the wrong SHA-256")
 
     def _failure(self, cause: str) -> PlaitError:
         return PlaitError(
@@ -121,7 +123,7 @@ class ShippedFile:
         return self.urls[0] if self.urls else "the original"
 
     def _place(self) -> str:
-        """Where a copy of the user's own would be found."""
+        """Say where the user can put a copy of the file."""
         folder = os.environ.get("PLAIT_DATA")
         place = Path(folder or "FOLDER") / self.corpus / self.name
         return str(place) if folder else f"{place} and set PLAIT_DATA=FOLDER"

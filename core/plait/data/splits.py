@@ -38,7 +38,7 @@ class Split:
         self._file = pa.OSFile(str(self._path))  # held open, in case the cache is deleted
         self._count: int = info["count"]
         self.fingerprint: str = info["fingerprint"]
-        for message in info["notices"]:  # what the format said about the file still holds
+        for message in info["notices"]:  # repeat the notices from when the file was first read
             if message not in notices:
                 notice(message)
 

@@ -21,11 +21,11 @@ class Importer(Part, kind="importer"):
     @classmethod
     @abstractmethod
     def accepts(cls, source: str) -> bool:
-        """Whether `source` is of this importer's format. It may read the start of a file."""
+        """Return whether `source` is in this importer's format. It may read the start of a file."""
 
     @abstractmethod
     def recipe(self) -> dict[str, Any]:
-        """The sections of a recipe with no `data`. Validation calls this, so it should be quick."""
+        """Return a recipe's sections, without `data`. Validation calls this, so keep it quick."""
 
     def prepare(self, run: RunContext) -> None:
         """Make the run's tokenizers ready. By default they read the files that they name."""
@@ -34,23 +34,23 @@ class Importer(Part, kind="importer"):
 
     @abstractmethod
     def weights(self, run: RunContext) -> Mapping[str, Tensor]:
-        """Every tensor of `run.model.state_dict()`. A tied one comes once, by its first name."""
+        """Return each tensor of `run.model.state_dict()`. A tied one has only its first name."""
 
     def body(self, run: RunContext) -> Mapping[str, Tensor]:
-        """`weights`, for `init` and `features`. It may drop the model's heads that it lacks."""
+        """Return `weights` for `init` and `features`. Heads that it lacks may be dropped."""
         return self.weights(run)
 
     def stored_bytes(self) -> int | None:
-        """The size of the weights' files, if known. A recipe that claims far more is refused."""
+        """Return the size of the weight files, if known. It limits the model that may be built."""
         return None
 
 
 class Exporter(Part, kind="exporter"):
-    """What `plait export --to` names."""
+    """Writes a run in another tool's format, for `plait export --to`."""
 
     @abstractmethod
     def write(self, run: RunContext, path: Path) -> None:
-        """Create the file or folder `path`, or refuse, by name, what the format cannot express.
+        """Create the file or folder `path`, or raise an error naming what the format cannot hold.
 
         `path` is temporary and has the final name. A file is compressed afterwards if that ends in
         .gz, .bz2 or .xz.

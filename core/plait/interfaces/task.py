@@ -1,4 +1,4 @@
-"""What goes in, what comes out and how it is scored."""
+"""The task interface: what a model reads, what it predicts, and how that is scored."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,21 +22,21 @@ if TYPE_CHECKING:
     from plait.model import Model
 
 Statistics: TypeAlias = "NDArray[np.float64] | csr_array"
-"""One row of counts an example: [examples, K]."""
+"""A metric's sufficient statistics, with one row per example: [examples, K]."""
 
 
 @dataclass(frozen=True)
 class Assessment:
-    """How a model did on each example. Kept apart, they can be resampled and grouped.
+    """A model's results per example, which can be resampled and grouped.
 
     Attributes:
-        records: one an example, JSON-ready, with `input`, `reference` and `output` as text.
-        statistics: for each metric, one row of counts an example: [examples, K]. Where K is large
+        records: one JSON-serialisable dict per example, with `input`, `reference` and `output`.
+        statistics: for each metric, one row of counts per example: [examples, K]. Where K is large
             and most counts are 0, give a `scipy.sparse.csr_array`.
-        signatures: for a metric, what someone else needs to reproduce it.
-        details: anything else to report beside the scores, JSON-ready, such as counts. A `loss`
-            here spares the pass that would measure the objectives.
-        groups: one id an example, shared by examples that are not independent. A study resamples
+        signatures: for a metric, what someone else needs to reproduce it, as in sacreBLEU.
+        details: any other JSON values to report with the scores, such as counts. If it has a
+            `loss`, the forward pass that would compute the objectives is skipped.
+        groups: one id per example, shared by examples that are not independent. A study resamples
             whole groups. If None, it groups by document, and by equal `together` or `inputs`.
     """
 
@@ -61,33 +61,33 @@ class Task(Part, kind="task"):
     `assess`. Everything else has a default.
 
     Attributes:
-        columns: for each of `fields`, the corpus's field to read it from. Itself unless set.
-        learned: what `learn` gave. It is empty while a recipe is only being checked.
+        columns: for each of `fields`, the corpus's field to read it from. By default, the same.
+        learned: the result of `learn`. It is empty while a recipe is only being validated.
     """
 
     fields: tuple[str, ...]
-    """What each record of the corpus holds. If options decide, set it before `__init__` runs."""
+    """The fields of each record. If they depend on options, set this before `__init__` runs."""
     inputs: tuple[str, ...]
-    """The fields that the model is given. Carving keeps records with equal inputs together."""
+    """The fields that the model reads. Records with equal inputs are held out together."""
     together: tuple[str, ...] = ()
-    """The fields that carving compares in place of `inputs`, such as a question's context.
+    """The fields that group held-out records instead of `inputs`, such as a question's context.
 
     A study resamples the records that share them as one group.
     """
     reads_documents: ClassVar[bool] = False
-    """Whether rows also get a `document` id, if the format has one. Carving keeps them whole."""
+    """Whether rows get a `document` id, if the format has one. Documents are held out whole."""
     label: str | None = None
-    """The field that holds a class, if one does. Carving keeps the classes in proportion."""
+    """The field that holds the class, if any. Held-out splits are stratified by it."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
     reads_any_run: ClassVar[bool] = False
-    """Whether it needs only a run's first stack, and so may replace a trained run's task."""
+    """Whether it needs only a run's backbone, and so may replace a trained run's task."""
 
     class Options(Part.Options):
         batch_tokens: int = option(
-            4096, "Input tokens a batch when scoring and predicting.", ge=1, neutral=True
+            4096, "Input tokens per batch when scoring and predicting.", ge=1, neutral=True
         )
 
     options: Options
@@ -100,13 +100,13 @@ class Task(Part, kind="task"):
     @property
     @abstractmethod
     def metrics(self) -> dict[str, bool]:
-        """The scores that `score` gives, the main one first, each True if higher is better.
+        """The metrics that `score` computes, the main one first, each True if higher is better.
 
-        If one is called `loss`, it stands for the objectives' figures, which are not measured.
+        If one is called `loss`, it replaces the objectives' metrics, which are then not computed.
         """
 
     def check(self, run: RunContext) -> None:
-        """Refuse a recipe that this task cannot serve. Its tokenizers have learned nothing yet."""
+        """Raise for a recipe that this task cannot run. The tokenizers are not yet trained."""
 
     def check_row(self, row: Row) -> None:
         """Raise a PlaitError for a record that cannot be used. Its file and line are added."""
@@ -115,14 +115,14 @@ class Task(Part, kind="task"):
         """Raise a PlaitError for a line that `predict` refuses. Its file and line are added."""
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
-        """What the task must know of the training rows, such as their labels, JSON-ready.
+        """Return what the task needs from the training rows, such as the labels, as JSON values.
 
         It is stored with the run, and is `self.learned` by the time that `heads` is called.
         """
         return {}
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
-        """Return whether a held-out split has references to score against. Asked before training.
+        """Return whether a held-out split has references to score against. Runs before training.
 
         Raise a PlaitError for references that the model could never match.
         """
@@ -133,7 +133,7 @@ class Task(Part, kind="task"):
         """Return the split of the corpus whose rows `assess` is given when `split` is scored.
 
         A task that brings a benchmark of its own returns None. It is then given no rows, is scored
-        once, and has no say in which weights are kept.
+        once, and does not affect which checkpoint is best.
         """
         return split
 
@@ -142,36 +142,36 @@ class Task(Part, kind="task"):
         return {"source": " ".join(row[name] for name in self.inputs)}
 
     def labels_in(self, row: Row) -> Sequence[str]:
-        """The labels that a row teaches, for `plait data` to count."""
+        """Return the labels in a row, for `plait data` to count."""
         return [row[self.label]] if self.label else []
 
     @abstractmethod
     def heads(self, model: "Model") -> dict[str, nn.Module]:
-        """The layers that turn hidden states into answers. Refuses a model that does not fit."""
+        """Return the output layers, by name. Raise for a model that does not suit the task."""
 
     @abstractmethod
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        """The rows as token ids, all with the same names. A row may give any number of examples.
+        """Tokenise rows into examples that all have the same columns. A row may give any number.
 
-        In training, a row may give the reason to drop it instead. Results are cached, so they may
-        depend on the task's options, `learned`, the run's tokenizers, its stacks' `limit` and
-        `endless`, and nothing else. Training counts, in a notice, the examples whose `truncated`
+        In training, a row may give a string instead: the reason to drop it. Results are cached, so
+        they may depend only on the task's options, `learned`, the run's tokenizers, and its stacks'
+        `limit` and `endless`. Training counts, in a notice, the examples whose `truncated`
         is not empty.
         """
 
     def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
-        """One text as the run's first stack is used to it, and the place of its first token."""
+        """Return the ids with the first stack's special tokens, and the text's start among them."""
         framed, owners = run.tokenizers["source"].frame(ids)
         return framed, owners.index(0) if ids else 0
 
     def carries_state(self, model: "Model") -> bool:
-        """Whether each example goes on from the last, with the decoder's state carried over."""
+        """Return whether the decoder's state carries from one example to the next, as in BPTT."""
         return False
 
     def scorer(self, run: RunContext) -> Scorer:
-        """The run's own model, as a search sees it."""
+        """Return the run's model in the form that a search decodes from."""
         return run.model.scorer()
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
@@ -180,43 +180,45 @@ class Task(Part, kind="task"):
 
     @abstractmethod
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        """One JSON-ready record an input, in order. Its `output` is the answer as a line."""
+        """Return one JSON record per input, in order. Its `output` is the prediction as a line."""
 
     def line(self, row: Row) -> str:
-        """A row's `inputs` as `predict` takes them: with tabs between, if there are several."""
+        """Return a row's `inputs` as the line that `predict` takes, joined by tabs."""
         return "\t".join(row[field].replace("\t", " ") for field in self.inputs)
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
-        """What one of `predict`'s records adds to its row of a table, always by the same names."""
+        """Return the cells that a prediction adds to a table's row, always under the same names."""
         return {"prediction": record["output"]}
 
     def vectors(self, record: Mapping[str, Any]) -> NDArray[np.float64]:
-        """What one of `predict`'s records adds to a .npy file: [rows, width]."""
+        """Return the vectors that a prediction adds to a .npy file: [rows, width]."""
         raise PlaitError(f"the task {self.name} gives no vectors. Write to another kind of file.")
 
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
-        """The `output` for one input, in pieces as they are written."""
+        """Yield the `output` for one input, in pieces as it is generated."""
         yield self.predict(run, [text])[0]["output"]
 
     def likelihoods(self, run: RunContext, texts: Sequence[str]) -> list[dict[str, Any]]:
-        """One record a text, each scored alone: its `log_probability`, and that of its `tokens`."""
-        raise PlaitError(f"the task {self.name} gives texts no probability. Use a language model.")
+        """Score each text alone, and return its `log_probability` and that of its `tokens`."""
+        raise PlaitError(
+            f"the task {self.name} cannot score a text's probability. Use a language model."
+        )
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        """`predict`'s records, with whatever shows how each answer came about.
+        """Return `predict`'s records, with details that explain each prediction.
 
         Reports and plots draw a record's `attention`: a list of mappings, each with a `kind`
         (`encoder`, `decoder` or `cross`), a `layer` from 1, its `queries` and `keys` as text, and
         `weights` [heads][queries][keys].
         """
         raise PlaitError(
-            f"the task {self.name} does not explain its answers. Leave out `--explain`; "
+            f"the task {self.name} does not explain its predictions. Leave out `--explain`; "
             "`plait plot attention` draws what a stack attends to."
         )
 
     @abstractmethod
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        """Answer every row, and compare each answer with its reference."""
+        """Predict every row, and compare each prediction with its reference."""
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         """Return one of `metrics` for any set of examples whose statistics sum to `totals`.

@@ -11,22 +11,22 @@ from torch.overrides import TorchFunctionMode
 
 from plait.errors import PlaitError
 
-_FILLING = frozenset(
+_IN_PLACE_OPS = frozenset(
     ["normal_", "uniform_", "kaiming_uniform_", "add_", "sub_", "mul_", "div_", "clamp_", "erfinv_"]
 )
 
 
 class SkipInit(TorchFunctionMode):
-    """Leaves random weights undrawn, and does no arithmetic in place on the meta device.
+    """Skips random initialisation, and in-place arithmetic on the meta device.
 
-    Most of these operations would make torch import its compiler there, which takes seconds.
+    On the meta device, most of these operations make torch import its compiler, which is slow.
     """
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs, name = kwargs or {}, getattr(func, "__name__", "")
-        if name in _FILLING:
+        if name in _IN_PLACE_OPS:
             tensor = args[0] if args else kwargs["tensor"]
             if tensor.is_meta or name.endswith(("normal_", "uniform_")):
                 return tensor
@@ -40,14 +40,14 @@ def on_meta_device() -> Iterator[None]:
         yield
 
 
-# Generous, since a true run must never be refused: a tied table is built before it is tied,
-# weights may be stored in half the width, and some buffers are not stored at all.
-VALUES_A_BYTE = 4
+# The limit is generous, since a valid run must always load: a tied table is built before tying,
+# weights may be stored in half precision, and some buffers are not stored at all.
+VALUES_PER_BYTE = 4
 SPARE_VALUES = 1 << 27
-LEAST_VALUES = 1 << 14
-"""What the smallest tensor counts as, so that a million tiny layers are refused too."""
+MIN_VALUES = 1 << 14
+"""Every tensor counts as at least this many values, which limits the number of tiny layers."""
 
-_SHAPED = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
+_FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 _innermost: ContextVar["_SizeLimit"] = ContextVar("size_limit")
 
 
@@ -55,7 +55,7 @@ _innermost: ContextVar["_SizeLimit"] = ContextVar("size_limit")
 def size_limit(stored_bytes: int | None, source: object) -> Iterator[None]:
     """Refuse to build a model far larger than its stored weights, before the memory is taken."""
     with _SizeLimit(stored_bytes, source) as limit:
-        token = _innermost.set(limit)  # the run that features come from has its own
+        token = _innermost.set(limit)  # the backbone of `features` has its own limit
         try:
             yield
         finally:
@@ -65,24 +65,24 @@ def size_limit(stored_bytes: int | None, source: object) -> Iterator[None]:
 class _SizeLimit(TorchFunctionMode):
     def __init__(self, stored_bytes: int | None, source: object) -> None:
         super().__init__()
-        self.stored_bytes, self.source, self.spent = stored_bytes, source, 0
+        self.stored_bytes, self.source, self.allocated = stored_bytes, source, 0
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if func in _SHAPED:
+        if func in _FACTORIES:
             shape = kwargs.get("size", args if args and isinstance(args[0], int) else args[:1])
-            self._spend(math.prod(_numbers(shape)))
+            self._count(math.prod(_numbers(shape)))
         elif func is torch.arange:
-            self._spend(max(map(abs, _numbers(args)), default=0))
+            self._count(max(map(abs, _numbers(args)), default=0))
         return func(*args, **kwargs)
 
-    def _spend(self, values: int) -> None:
+    def _count(self, values: int) -> None:
         if self.stored_bytes is None or _innermost.get() is not self:
             return
-        self.spent += max(values, LEAST_VALUES)
-        if self.spent > SPARE_VALUES + VALUES_A_BYTE * self.stored_bytes:
+        self.allocated += max(values, MIN_VALUES)
+        if self.allocated > SPARE_VALUES + VALUES_PER_BYTE * self.stored_bytes:
             raise PlaitError(
                 f"describes a model far larger than its {self.stored_bytes:,} bytes can hold. "
                 "Use the files that were saved together.",

@@ -24,7 +24,7 @@ class Registry:
         self._offers: dict[str, dict[str, dict[str, type[Part]]]] = {}  # kind, name, owner
 
     def add(self, plugin: Plugin) -> None:
-        """An owner's later part replaces its earlier one, so a notebook cell can run again."""
+        """Add a plugin. A part replaces its owner's earlier one, so a notebook cell can rerun."""
         self.plugins.append(plugin)
         for part in plugin.parts:
             self._offers.setdefault(part.kind, {}).setdefault(part.name, {})[plugin.owner] = part
@@ -33,7 +33,7 @@ class Registry:
         return sorted(self._offers)
 
     def parts(self, kind: str) -> dict[str, type[Part]]:
-        """Every part of a kind, under the shortest name that picks it."""
+        """Return every part of a kind, each under its shortest unambiguous name."""
         return {
             name if len(owners) == 1 else f"{owner}:{name}": part
             for name, owners in sorted(self._offers.get(kind, {}).items())
@@ -41,7 +41,7 @@ class Registry:
         }
 
     def find(self, kind: str, name: str, *, prefer: str | None = None) -> type[Part]:
-        """The part called `name` or `owner:name`. `prefer` is the owner that settles a tie."""
+        """Return the part called `name` or `owner:name`. The owner `prefer` wins a name clash."""
         owner, _, bare = name.rpartition(":")
         owners = self._offers.get(kind, {}).get(bare, {})
         if (owner or prefer) in owners:
@@ -61,7 +61,7 @@ class Registry:
         raise PlaitError(f"no {kind} is named {name!r}. {suggest(bare, self.parts(kind))}{causes}")
 
     def name_of(self, part: type[Part]) -> str:
-        """The shortest name that picks `part`."""
+        """Return the shortest unambiguous name of `part`."""
         owner = self.plugin_of(part).owner
         alone = len(self._offers[part.kind][part.name]) == 1
         return part.name if alone else f"{owner}:{part.name}"
@@ -90,7 +90,7 @@ class Registry:
         }
 
     def _shipped(self) -> Iterator[tuple[str, Path]]:
-        """Plait's own names come first; a later plugin's clashing name gets its owner's prefix."""
+        """Yield each YAML file by name. A name that is already taken gets its owner's prefix."""
         seen = set()
         for plugin in sorted(self.plugins, key=lambda each: each.owner != PLAIT):
             if plugin.recipes is None:
@@ -103,7 +103,7 @@ class Registry:
 
 @cache
 def registry() -> Registry:
-    """The one registry, filled from the installed plugins on first use."""
+    """Return the global registry, which loads the installed plugins on first use."""
     found = Registry()
     for plugin in plugins.installed():
         if isinstance(plugin, Failure):

@@ -16,9 +16,9 @@ hookimpl = pluggy.HookimplMarker("plait")
 
 @hookspec
 def plait_parts() -> Iterable[type["Part"]]:  # type: ignore[empty-body]
-    """The part classes that this plugin offers, of any kinds."""
+    """Return the part classes that this plugin offers, of any kinds."""
 
 
 @hookspec
 def plait_recipes() -> Path:  # type: ignore[empty-body]
-    """A folder of recipes, each named by its path there, with any `corpora` and `studies`."""
+    """Return a folder of recipes, named by relative path. It may hold `corpora` and `studies`."""

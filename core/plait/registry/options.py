@@ -27,10 +27,10 @@ FILE = "plait.file"
 NEUTRAL = "plait.neutral"
 
 Owners = dict[str, str]
-"""For each "kind/name", the package that a stored run used, which settles a clash of names."""
+"""For each "kind/name", the package that a stored run used. It resolves name clashes."""
 
 File = Annotated[str, FILE]
-"""An option that names a file. A recipe resolves it against the folder of the file that says it."""
+"""An option that names a file. A relative path starts from the folder of the recipe's file."""
 
 
 def option(default: Any, description: str, *, neutral: bool = False, **bounds: Any) -> Any:
@@ -48,7 +48,7 @@ def option(default: Any, description: str, *, neutral: bool = False, **bounds: A
 
 @dataclass(frozen=True)
 class Slot:
-    """What an option's annotation says that it holds."""
+    """A description of one option, taken from its annotation and default."""
 
     options: "type[Options] | None"
     """Nested options: a kind's own `Options` for any part of that kind, or a plain section."""
@@ -67,29 +67,29 @@ class Options(BaseModel):
     part: ClassVar["type[Part] | None"] = None
     """The class that these options configure. Plait sets it."""
     alternatives: ClassVar[tuple[str, ...]] = ()
-    """Options that say one thing in different ways: setting one clears those inherited."""
+    """Mutually exclusive options: setting one clears any other that was inherited."""
     _key: Key = PrivateAttr(())
 
     def refuse(self, name: str | None, reason: str) -> OptionError:
-        """The error to raise when the option `name` (or, with None, the whole part) cannot work.
+        """Return the error to raise when the option `name` (with None, the whole part) is invalid.
 
         Raised from a part's constructor, it reaches the user at validation with a file and line.
         """
         return OptionError((*self._key, name) if name else self._key, reason)
 
     def set_key(self, key: Key) -> None:
-        """Record where in a recipe these options stand, so that `refuse` can name the place."""
+        """Record the key of these options in the recipe, so that `refuse` can name it."""
         self._key = key
 
     def dump(self) -> dict[str, Any]:
-        """Every option as a recipe would write it, defaults included."""
+        """Return every option as a recipe would write it, defaults included."""
         from plait.registry.catalog import registry
 
         named = {"type": registry().name_of(self.part)} if self.part else {}
         return named | {name: _plain(value) for name, value in self}
 
     def walk(self, key: Key = ()) -> Iterator[tuple[Key, "Options"]]:
-        """These options and all those nested in them, each with its place."""
+        """Yield these options and all those nested in them, each with its key."""
         yield key, self
         for name, value in self:
             if isinstance(value, Options):
@@ -104,7 +104,7 @@ class Options(BaseModel):
     def _choose_part(
         cls, given: Any, handler: ModelWrapValidatorHandler[Any], info: ValidationInfo
     ) -> Any:
-        """Where any part of a kind may stand, turn a name or a mapping into that part's options."""
+        """Where any part of a kind is allowed, turn a name or mapping into that part's options."""
         if isinstance(given, Options):
             return handler(given)
         if cls.part is not None and not cls.part.name:
@@ -113,7 +113,7 @@ class Options(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _true_is_no_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _reject_bool_as_number(cls, value: Any, info: ValidationInfo) -> Any:
         types = slots(cls)[info.field_name or ""].types
         if isinstance(value, bool) and bool not in types and types & {int, float}:
             raise ValueError(f"expected a number, not {str(value).lower()}.")
@@ -149,7 +149,7 @@ def files_in(options: Options) -> dict[str, list[str]]:
 
 
 def _choose(kind: "type[Part]", given: object, owners: Owners | None) -> Options:
-    """The options of the part that `given`, a name or a mapping with `type`, describes."""
+    """Return the options of the part that `given`, a name or a mapping with `type`, describes."""
     from plait.registry.catalog import registry
 
     settings = dict(given) if isinstance(given, dict) else {"type": given}
@@ -183,7 +183,7 @@ def _with_default_types(options: type[Options], given: Any) -> Any:
 
 
 def as_format(file: str) -> str:
-    """How a recipe might name a corpus's file, for a message."""
+    """Return how a recipe might name a data file, for use in a message."""
     from plait.registry.catalog import registry
 
     suffixes = (each[1:].lower() for each in reversed(PurePath(file).suffixes))

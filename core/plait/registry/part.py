@@ -9,10 +9,10 @@ from plait.registry.options import Options as BaseOptions
 class Part(ABC):  # noqa: B024 (the kinds bring the abstract methods)
     """One variant of one kind: `class Gru(Encoder, name="gru")`.
 
-    A part declares its settings in a nested `Options` class, and takes an instance of it as its
-    constructor's first argument; the parent supplies the rest, such as widths. A constructor reads
-    no file, and raises `options.refuse(...)` for a mix that cannot work. `plait check` builds every
-    part, without memory for its weights, to find those refusals.
+    A part declares its settings in a nested `Options` class, and takes an instance of it as
+    its constructor's first argument; the parent supplies the rest, such as widths. A constructor
+    reads no file, and raises `options.refuse(...)` for an invalid combination. `plait check` builds
+    every part on the meta device to find those errors.
     """
 
     kind: ClassVar[str] = ""
@@ -33,7 +33,7 @@ class Part(ABC):  # noqa: B024 (the kinds bring the abstract methods)
         cls.kind = kind or cls.kind
         inherited = next(base for base in cls.__bases__ if issubclass(base, Part)).Options
         if "Options" not in vars(cls):
-            # Options must lead back to exactly one class, even when they add nothing.
+            # Each part needs an Options class of its own, so that `Options.part` is unambiguous.
             place = {"__module__": cls.__module__, "__qualname__": f"{cls.__qualname__}.Options"}
             setattr(cls, "Options", type("Options", (inherited,), place))  # noqa: B010
         elif not issubclass(cls.Options, inherited):
@@ -44,12 +44,12 @@ class Part(ABC):  # noqa: B024 (the kinds bring the abstract methods)
     def build(cls, options: BaseOptions, *context: Any) -> Self:
         """Construct whichever part of this kind `options` belong to."""
         if options.part is None or not issubclass(options.part, cls):
-            raise options.refuse(None, f"{type(options).__qualname__} configure no {cls.kind}.")
+            raise options.refuse(None, f"{type(options).__qualname__} is not for a {cls.kind}.")
         constructor: Any = options.part
         part: Self = constructor(options, *context)
         return part
 
     @classmethod
     def summary(cls) -> str:
-        """The first line of the class's own docstring."""
+        """Return the first line of the class's own docstring."""
         return (cls.__doc__ or "").strip().partition("\n")[0]

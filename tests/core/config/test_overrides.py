@@ -46,7 +46,7 @@ def test_changing_type_keeps_what_both_declare_and_lists_the_rest(caplog):
     recipe = Recipe.load("translate/transformer", ["model.decoder={layers: 5, norm: post}"])
     decoder = recipe.override({"model.decoder.type": "gru"}).to_dict()["model"]["decoder"]
     assert decoder == GruDecoder.Options(layers=5).dump()
-    assert "gru has no use for norm; dropped" in caplog.text
+    assert "gru does not take norm; dropped" in caplog.text
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)

@@ -37,7 +37,7 @@ def load(tmp_path):
         ("train.epochs: 3", 2, "Dots work only in overrides"),
         ("precision: fp16\ndevice: cpu", 2, "fp16 needs a GPU"),
         ("model: {decoder: {residual: false, attention: none}}", 2, "carry the target tokens"),
-        ("data:\n  train: quickstart\n  languages: {src: en}", 4, "'src' is no field"),
+        ("data:\n  train: quickstart\n  languages: {src: en}", 4, "'src' is not a field"),
         ("model:\n  decoder:\n    attention:\n      haeds: 2", 5, "Did you mean 'heads'?"),
         ("objectives:\n- type: next_token\n  smoothing: 0", 4, "Did you mean 'label_smoothing'?"),
         ("modle: {dim: 8}", 2, "Did you mean 'model'?"),

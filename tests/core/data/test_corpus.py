@@ -7,8 +7,8 @@ from dataclasses import replace
 import pytest
 
 from plait import PlaitError
-from plait.data.carving import records
 from plait.data.corpus import SPLITS
+from plait.data.holdout import records
 from plait.errors import OptionError
 from plait.registry.catalog import registry
 from plait_formats import Tsv
@@ -34,7 +34,7 @@ def numbered(count):
     return [(f"s{n}", f"t{n}") for n in range(count)]
 
 
-def carved(corpus):
+def split_sets(corpus):
     return {name: [tuple(row.values()) for row in corpus.split(name) or []] for name in SPLITS}
 
 
@@ -118,8 +118,8 @@ def test_the_test_split_needs_no_training_files(corpus, table):
     assert corpus({"train": {"type": "tsv", "path": "gone.tsv"}}).split("test") is None
 
 
-def test_a_missing_validation_split_is_carved_with_a_notice(corpus, table, caplog):
-    splits = carved(corpus({"train": table(numbered(200))}))
+def test_a_missing_validation_split_is_held_out_with_a_notice(corpus, table, caplog):
+    splits = split_sets(corpus({"train": table(numbered(200))}))
     assert len(splits["valid"]) == 10
     assert sorted(splits["train"] + splits["valid"]) == sorted(numbered(200))
     assert splits["valid"] not in (numbered(200)[:10], numbered(200)[-10:])
@@ -127,11 +127,11 @@ def test_a_missing_validation_split_is_carved_with_a_notice(corpus, table, caplo
     assert [records(None, total) for total in (2, 10**6)] == [1, 1000]
 
 
-def test_carving_keeps_equal_inputs_together_and_labels_in_proportion(corpus, table):
+def test_holding_out_keeps_equal_inputs_together_and_labels_in_proportion(corpus, table):
     labels = ["a"] * 300 + ["b"] * 150 + ["c"] * 50
     rows = [(f"s{n}", label) for n, label in enumerate(labels) for _ in range(1 + n % 2)]
     data = {"train": table([*rows, ("lone", "rare")]), "split": {"valid": 100, "test": 0.2}}
-    splits = carved(corpus(data, label="target"))
+    splits = split_sets(corpus(data, label="target"))
     assert [len(splits[name]) for name in SPLITS] == [501, 100, 150]
     assert sum(len({source for source, _ in rows}) for rows in splits.values()) == 501
     assert ("lone", "rare") in splits["train"]
@@ -141,9 +141,11 @@ def test_carving_keeps_equal_inputs_together_and_labels_in_proportion(corpus, ta
             assert abs(counts[label] - share * len(rows)) <= 2
 
 
-def test_only_the_seed_moves_a_carved_test_split(corpus, table):
+def test_only_the_seed_moves_a_held_out_test_split(corpus, table):
     def test(rows, **split):
-        return set(carved(corpus({"train": table(rows), "split": {"test": 10, **split}}))["test"])
+        return set(
+            split_sets(corpus({"train": table(rows), "split": {"test": 10, **split}}))["test"]
+        )
 
     rows = numbered(100)
     assert test(rows) == test(rows[::-1]) == test(rows, valid=30) != test(rows, seed=1)
@@ -153,13 +155,13 @@ def test_only_the_seed_moves_a_carved_test_split(corpus, table):
     ("rows", "split"),
     [(numbered(1), {}), ([("a", "b")] * 50, {}), (numbered(9), {"valid": 5, "test": 4})],
 )
-def test_too_small_to_carve(corpus, table, rows, split):
-    with pytest.raises(PlaitError, match="too small to carve"):
+def test_too_small_to_split(corpus, table, rows, split):
+    with pytest.raises(PlaitError, match="too small to split"):
         corpus({"train": table(rows), "split": split}).split("train")
 
 
 @pytest.mark.parametrize("name", ["valid", "test", "seed"])
-def test_carving_what_is_given_is_refused(corpus, name):
+def test_holding_out_what_is_given_is_refused(corpus, name):
     formats = {split: {"type": "tsv", "path": split} for split in SPLITS}
     with pytest.raises(OptionError, match=f"^{name}: "):
         corpus(formats | {"split": {name: 1}})

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from data_fixtures import tokenize
-from plait.data import carving
+from plait.data import holdout
 from plait.data.splits import Split
 
 TRAIN, VALID, TEST = range(3)
 
 
-def carve(rows, wanted, label=None):
-    return carving.carve(rows, wanted, inputs=("text",), label=label, seed=0)
+def hold_out(rows, wanted, label=None):
+    return holdout.hold_out(rows, wanted, inputs=("text",), label=label, seed=0)
 
 
 @pytest.fixture
@@ -24,26 +24,26 @@ def rows():
 
 
 def test_a_sample_of_candidates_gives_the_same_splits(rows, monkeypatch):
-    whole = carve(rows, {"test": 40, "valid": 60})
-    monkeypatch.setattr(carving, "CANDIDATES", 300)
-    assert carve(rows, {"test": 40, "valid": 60}).tolist() == whole.tolist()
+    whole = hold_out(rows, {"test": 40, "valid": 60})
+    monkeypatch.setattr(holdout, "CANDIDATES", 300)
+    assert hold_out(rows, {"test": 40, "valid": 60}).tolist() == whole.tolist()
     assert Counter(whole.tolist()) == {TRAIN: 3900, VALID: 60, TEST: 40}
 
 
 def test_a_sample_keeps_classes_duplicates_and_the_test_split(rows, monkeypatch):
-    monkeypatch.setattr(carving, "CANDIDATES", 600)
-    homes = carve(rows, {"test": 100, "valid": 50}, "label")
-    assert homes[:500].tolist() == homes[3500:].tolist()
-    assert sum(rows[n]["label"] == "b" for n in np.flatnonzero(homes == TEST)) in range(21, 30)
-    more = carve(rows, {"test": 100, "valid": 700}, "label")
-    assert np.array_equal(more == TEST, homes == TEST)
+    monkeypatch.setattr(holdout, "CANDIDATES", 600)
+    splits = hold_out(rows, {"test": 100, "valid": 50}, "label")
+    assert splits[:500].tolist() == splits[3500:].tolist()
+    assert sum(rows[n]["label"] == "b" for n in np.flatnonzero(splits == TEST)) in range(21, 30)
+    more = hold_out(rows, {"test": 100, "valid": 700}, "label")
+    assert np.array_equal(more == TEST, splits == TEST)
 
 
 def test_few_distinct_inputs_are_all_candidates(monkeypatch):
     rows = [{"text": str(n % 5)} for n in range(4000)]
-    whole = carve(rows, {"valid": 10})
-    monkeypatch.setattr(carving, "CANDIDATES", 10)
-    assert carve(rows, {"valid": 10}).tolist() == whole.tolist()
+    whole = hold_out(rows, {"valid": 10})
+    monkeypatch.setattr(holdout, "CANDIDATES", 10)
+    assert hold_out(rows, {"valid": 10}).tolist() == whole.tolist()
 
 
 def test_the_cache_can_be_deleted_while_it_is_read(rows, cache):

@@ -63,7 +63,7 @@ def test_the_figures_are_those_counted_by_hand(tickets, write, cli):
 def test_the_text_that_is_shown_stays_text(tickets, write, cli):
     shown = cli("data", write(json.dumps(tickets), "it.yaml"), "data.valid=null").stdout
     assert r"[red]x\x1b[2J" in shown and "\x1b" not in shown
-    assert "valid (carved)" in shown and "Labels in test but not in train: new" in shown
+    assert "valid (held out)" in shown and "Labels in test but not in train: new" in shown
 
 
 @pytest.mark.parametrize("task", sorted(set(registry().parts("task")) - {"classify"}))

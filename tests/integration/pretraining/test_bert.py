@@ -8,7 +8,7 @@ import plait
 from plait import PlaitError, builders
 from plait.analysis.inspection import backbone_modules
 from plait.components import Components
-from plait.data.carving import carve_documents
+from plait.data.holdout import hold_out_documents
 from plait.interfaces import Tokenizer, Vocabulary
 from plait.nn.building import on_meta_device
 from plait_objectives.masked import WholeWords
@@ -183,7 +183,7 @@ def test_short_documents_do_not_stand_for_a_whole_split(repeated):
     ]
     for row in rows[2::10] if repeated else ():
         row["text"] = "See also"
-    homes = carve_documents(rows, {"valid": 100}, inputs=("text",), seed=0)
+    homes = hold_out_documents(rows, {"valid": 100}, inputs=("text",), seed=0)
     train, valid = (
         {row["text"] for row, home in zip(rows, homes, strict=True) if home == n} for n in (0, 1)
     )

@@ -53,7 +53,7 @@ def test_predict_out_replaces_no_model_and_no_data(cli, own_run, tmp_path, name,
     if by_link:
         out.symlink_to(file)
     result = cli("predict", own_run, "eins", "--out", out)
-    assert result.exit_code == 2 and "is left alone" in result.stderr
+    assert result.exit_code == 2 and "is not overwritten" in result.stderr
     assert file.read_bytes() == before
 
 

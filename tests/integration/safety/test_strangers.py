@@ -140,7 +140,7 @@ def test_names_in_a_recipe_or_a_study_are_no_paths(cli, theirs, mine):
     recipes = theirs("ngram").parent / "recipes"
     for name in ("../../mine/out", str(mine / "out"), ".."):
         (recipes / "p.yaml").write_text(json.dumps({"stages": {name: {"extends": "ngram.yaml"}}}))
-        assert "use only letters" in cli("train", recipes / "p.yaml", "--out", "out").stderr
+        assert "Use only letters" in cli("train", recipes / "p.yaml", "--out", "out").stderr
     arms = {"../../../mine/out": {}, str(mine / "out"): {"model.predictor.order": 2}}
     (recipes / "s.yaml").write_text(json.dumps({"recipe": "ngram.yaml", "variants": arms}))
     study = plait.ablate(recipes / "s.yaml", seeds=1, out="out")

@@ -49,7 +49,7 @@ def test_predictions_do_not_depend_on_the_batch(on_rows, kind, name):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        (["model.decoder=gru"], "nothing would read a decoder"),
+        (["model.decoder=gru"], "a decoder would be unused"),
         (["model.encoder=null"], "needs one"),
         (["model.encoder=null", "model.decoder=gru", "task.pooling=first"], "cannot see the text"),
         (["target_tokenizer=char"], "Remove `target_tokenizer`"),

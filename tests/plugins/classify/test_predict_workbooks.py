@@ -94,9 +94,9 @@ def test_predict_reads_input_saved_on_windows(predict, tmp_path, name, encoding)
     ("arguments", "message"),
     [
         (["in.xlsx", "--sheet", "June"], "has no sheet 'June'"),
-        (["in.xlsx", "--encoding", "cp1252"], "--encoding means nothing for a .xlsx"),
+        (["in.xlsx", "--encoding", "cp1252"], "--encoding does not apply to a .xlsx"),
         (["in.xlsx", "--sheet", "1"], "its first row is 'Read me'"),
-        (["in.csv", "--sheet", "1"], "--sheet means nothing for a .csv"),
+        (["in.csv", "--sheet", "1"], "--sheet does not apply to a .csv"),
         (["absent.xlsx"], "no such file"),
     ],
 )

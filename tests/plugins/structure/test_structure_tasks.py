@@ -263,7 +263,7 @@ def test_any_stack_learns_and_predicts_the_same_in_any_batch(toy, task, parts):
 @pytest.mark.parametrize(
     ("task", "overrides", "message"),
     [
-        ("tag", {"model.decoder": "gru"}, "nothing would read a decoder"),
+        ("tag", {"model.decoder": "gru"}, "a decoder would be unused"),
         ("answer", {"model.encoder": None}, "needs one"),
         ("parse", {"target_tokenizer": "word"}, "target_tokenizer"),
         ("tag", {"objectives": ["tags", "crf"]}, "Keep only one"),
@@ -301,7 +301,7 @@ def test_a_faulty_sentence_in_a_table_is_refused_at_its_line(toy, write, task, r
 def test_explain_is_refused_with_an_alternative(tagger, cli):
     result = cli("predict", tagger.folder, "Bo", "--json", "--explain")
     assert result.exit_code == 2 and not result.stdout
-    assert "tag does not explain its answers. Leave out" in " ".join(result.stderr.split())
+    assert "tag does not explain its predictions. Leave out" in " ".join(result.stderr.split())
 
 
 class NoWaiting(TorchDispatchMode):

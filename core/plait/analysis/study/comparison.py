@@ -22,8 +22,8 @@ from plait.analysis.study.results import ArmResult, StudyResult
 from plait.analysis.study.statistics import Array, Groups, Sample, compare, holm
 from plait.components import Components
 from plait.data.cache import digest
-from plait.data.carving import DOCUMENT
 from plait.data.corpus import Corpus, DataOptions
+from plait.data.holdout import DOCUMENT
 from plait.evaluate import Predictions, describe_overlap
 from plait.interfaces import Row, Task
 from plait.interfaces.task import Statistics

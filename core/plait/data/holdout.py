@@ -1,4 +1,4 @@
-"""Chooses the records of `train` that become the missing splits."""
+"""Holds out records of `train` to make the splits that a recipe does not give."""
 
 import hashlib
 from array import array
@@ -16,23 +16,23 @@ from plait.messages import notice
 
 SPLITS = ("train", "valid", "test")
 DOCUMENT = "document"
-DEFAULT_SHARE = 0.05
-DEFAULT_MOST = 1000
+DEFAULT_FRACTION = 0.05
+DEFAULT_MAX_RECORDS = 1000
 TRAIN = SPLITS.index("train")
-HIGHEST = 2**63 - 1
-"""Of the hashes, which are signed."""
-CANDIDATES, CHOICE = 250_000, 4
-"""A split is chosen among about this many records, or this many times those that are wanted."""
+MAX_HASH = 2**63 - 1
+"""The largest hash. Hashes are signed 64-bit integers."""
+CANDIDATES, OVERSAMPLING = 250_000, 4
+"""A split is drawn from about CANDIDATES records, or OVERSAMPLING times its size if larger."""
 
 
 def records(size: float | None, total: int) -> int:
-    """How many of `total` records a share, a count or the default (None) asks for."""
+    """Return the size of a split, given a fraction of `total`, a count, or None for the default."""
     if size is None:
-        return min(records(DEFAULT_SHARE, total), DEFAULT_MOST)
+        return min(records(DEFAULT_FRACTION, total), DEFAULT_MAX_RECORDS)
     return size if isinstance(size, int) else max(1, round(size * total))
 
 
-def carve(
+def hold_out(
     rows: Split,
     wanted: Mapping[str, int],
     *,
@@ -40,44 +40,44 @@ def carve(
     label: str | None,
     seed: int,
 ) -> NDArray[np.int8]:
-    """For each row, its split's index in SPLITS. Splits are served in the order of `wanted`.
+    """Return each row's split, as an index into SPLITS. Splits are filled in `wanted`'s order.
 
-    Rows with equal inputs form a group, which goes whole to one split. Sorting the groups by a
-    seeded hash of their inputs shuffles them, alike under every version of every library. Those
-    whose hashes come late in a large corpus stay in train, and so take no memory.
+    Rows with equal inputs form a group, and a group is never divided. Groups are shuffled by
+    sorting on a seeded hash of their inputs, which no library version can change. In a large
+    corpus, groups with high hashes stay in train and take no memory.
     """
     ceilings = [_ceiling(count, len(rows)) for count in accumulate(wanted.values())]
     hashes = _hashes(rows, inputs, label, seed, ceilings[-1])
-    if ceilings[0] < HIGHEST and _too_few(hashes["inputs"], ceilings, wanted):
-        ceilings = [HIGHEST] * len(wanted)
-        hashes = _hashes(rows, inputs, label, seed, HIGHEST)
+    if ceilings[0] < MAX_HASH and _too_few(hashes["inputs"], ceilings, wanted):
+        ceilings = [MAX_HASH] * len(wanted)
+        hashes = _hashes(rows, inputs, label, seed, MAX_HASH)
     keys, first, group_of, sizes = np.unique(
         hashes["inputs"], return_index=True, return_inverse=True, return_counts=True
     )
-    homes = np.full(len(sizes), TRAIN, dtype=np.int8)
+    split_of = np.full(len(sizes), TRAIN, dtype=np.int8)
     for (name, count), ceiling in zip(wanted.items(), ceilings, strict=True):
         early = slice(keys.searchsorted(ceiling, side="right"))
-        order = _interleave(hashes["label"][first[early]], sizes[early])
-        homes[_take(order[homes[order] == TRAIN], sizes, count)] = SPLITS.index(name)
-    if sum(wanted.values()) >= len(rows) or len(np.unique(homes)) <= len(wanted):
+        order = _stratified_order(hashes["label"][first[early]], sizes[early])
+        split_of[_take(order[split_of[order] == TRAIN], sizes, count)] = SPLITS.index(name)
+    if sum(wanted.values()) >= len(rows) or len(np.unique(split_of)) <= len(wanted):
         asked = " and ".join(f"{count:,} for {name}" for name, count in wanted.items())
         raise PlaitError(
-            f"data.train is too small to carve: it has {len(rows):,} record(s) with "
+            f"data.train is too small to split: it has {len(rows):,} record(s) with "
             f"{len(sizes):,} distinct input(s), and some must be left after {asked}. Add records, "
             f"lower `data.split`, or give {' and '.join(f'`data.{name}`' for name in wanted)}."
         )
     by_row = np.full(len(rows), TRAIN, dtype=np.int8)
-    by_row[hashes["row"]] = homes[group_of]
+    by_row[hashes["row"]] = split_of[group_of]
     return by_row
 
 
-def carve_documents(
+def hold_out_documents(
     rows: Iterable[Row], wanted: Mapping[str, int], *, inputs: tuple[str, ...], seed: int
 ) -> NDArray[np.int8] | None:
-    """`carve`, in whole documents. None if there are too few of them to spare.
+    """Like `hold_out`, but in whole documents. Return None if there are too few documents.
 
-    Each split gets at least half the records asked for, and two documents, so that text from one
-    can be set against text from another. A line that is also in train goes back to it.
+    Each split gets at least half the records asked for, and two documents, which next-sentence
+    prediction needs. A line that is also in train is moved back to train.
     """
     contents, lengths, hashes = [], [], array("q")
     for _, document in groupby(rows, itemgetter(DOCUMENT)):
@@ -87,22 +87,22 @@ def carve_documents(
         hashes.extend(own)
     _, group_of = np.unique(contents, return_inverse=True)
     sizes = np.bincount(group_of, lengths).astype(np.intp)
-    homes = np.full(len(sizes), TRAIN, dtype=np.int8)
+    split_of = np.full(len(sizes), TRAIN, dtype=np.int8)
     for name, count in wanted.items():
-        free = np.flatnonzero(homes == TRAIN)
+        free = np.flatnonzero(split_of == TRAIN)
         taken = _take(free, sizes, count).tolist()
         for group in free[np.argsort(sizes[free], kind="stable")]:
             if len(taken) >= 2 and 2 * sizes[taken].sum() >= count:
                 break
             taken += [] if group in taken else [group]
-        homes[taken] = SPLITS.index(name)
-    by_row = np.repeat(homes[group_of], lengths)
+        split_of[taken] = SPLITS.index(name)
+    by_row = np.repeat(split_of[group_of], lengths)
     _, same = np.unique(hashes, return_inverse=True)
     earliest = np.full(same.max() + 1, len(SPLITS), dtype=np.int8)
     np.minimum.at(earliest, same, by_row)  # train comes first
     by_row = earliest[same]
     spared = max(sum(wanted.values()), len(by_row) / 3)
-    enough = np.count_nonzero(homes == TRAIN) >= 2 and len(np.unique(by_row)) > len(wanted)
+    enough = np.count_nonzero(split_of == TRAIN) >= 2 and len(np.unique(by_row)) > len(wanted)
     if enough and np.count_nonzero(by_row != TRAIN) <= spared:
         return by_row
     if len(sizes) > 1:
@@ -111,8 +111,8 @@ def carve_documents(
 
 
 def _ceiling(wanted: int, total: int) -> int:
-    """The highest hash among the candidates for so many records."""
-    return min(2**64 * max(CANDIDATES, CHOICE * wanted) // total - HIGHEST, HIGHEST)
+    """Return the highest hash that a candidate for a split of `wanted` records may have."""
+    return min(2**64 * max(CANDIDATES, OVERSAMPLING * wanted) // total - MAX_HASH, MAX_HASH)
 
 
 def _hashes(
@@ -127,7 +127,7 @@ def _hashes(
 
 
 def _too_few(keys: NDArray[np.int64], ceilings: list[int], wanted: Mapping[str, int]) -> bool:
-    """Whether inputs repeat so often that the candidates leave little choice."""
+    """Return whether inputs repeat so often that the candidates form too few groups."""
     groups = np.unique(keys).searchsorted(ceilings, side="right")
     return bool(np.any(groups < 2 * np.cumsum(list(wanted.values()))))
 
@@ -137,8 +137,8 @@ def _hash(row: Row, fields: Iterable[str], seed: int) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), signed=True)
 
 
-def _interleave(classes: NDArray[np.int64], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
-    """An order of the groups in which every stretch holds the classes in proportion."""
+def _stratified_order(classes: NDArray[np.int64], sizes: NDArray[np.intp]) -> NDArray[np.intp]:
+    """Return a stratified order of the groups: every stretch has the classes in proportion."""
     progress = np.empty(len(sizes))
     by_class = np.argsort(classes, kind="stable")
     for members in np.split(by_class, np.flatnonzero(np.diff(classes[by_class])) + 1):
@@ -148,7 +148,7 @@ def _interleave(classes: NDArray[np.int64], sizes: NDArray[np.intp]) -> NDArray[
 
 
 def _take(free: NDArray[np.intp], sizes: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-    """The first groups that fit in `count` rows; if none does, the smallest."""
+    """Return the first groups that fit in `count` rows, or the smallest group if none does."""
     taken = []
     for group in free:
         if sizes[group] <= count:
