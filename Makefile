@@ -50,14 +50,15 @@ test-slow: install
 	$(BIN)/python -m pytest -m slow
 
 # Runs the tests with every dependency at its lower bound in pyproject.toml. KEEP=torch takes that
-# package's version from constraints.txt instead, and ARGS=tests/core selects tests.
+# package's version from constraints.txt instead, and ARGS=tests/core selects tests. Those bounds need
+# release 4 of the transformers peer, so the tests that rely on release 5 are left out.
 test-lowest:
 	$(PYTHON) -m venv .venv-lowest
 	grep -oE '[a-z][a-z0-9.-]*>=[0-9.]+' pyproject.toml | grep -v '^$(KEEP)>' | sed 's/>=/==/' > $(LOWEST)
 	grep '^$(KEEP)==' constraints.txt >> $(LOWEST) || test -z '$(KEEP)'
-	echo 'transformers<5' >> $(LOWEST) # a peer, whose later releases rule out the lower bounds
+	echo 'transformers<5' >> $(LOWEST)
 	.venv-lowest/bin/python -m pip install --constraint $(LOWEST) --editable '.[test]'
-	.venv-lowest/bin/python -m pytest $(PYTEST_FLAGS) $(ARGS)
+	.venv-lowest/bin/python -m pytest $(PYTEST_FLAGS) --ignore tests/plugins/hub -k 'not t5' $(ARGS)
 
 lint: install
 	$(BIN)/ruff check
