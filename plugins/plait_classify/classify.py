@@ -143,7 +143,7 @@ class Classify(EncodingTask, name="classify"):
     ) -> list[Example | str]:
         encoder, targets = self.encoder(run), self._targets
         examples: list[Example | str] = []
-        for row, each in zip(rows, self._frame(encoder, rows), strict=True):
+        for row, each in zip(rows, self._encode_rows(encoder, rows), strict=True):
             if training and (empty := [name for name in self.fields if not row[name].strip()]):
                 examples.append(f"an empty {empty[0]}")
             else:
@@ -155,21 +155,21 @@ class Classify(EncodingTask, name="classify"):
         encoder, targets = self.encoder(run), self._targets
         if isinstance(targets, Classes) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
-        encoding = encoder.encode([self._split(line) for line in inputs])
-        asked = {n: encoding[n] for n, line in enumerate(inputs) if line.strip()}
-        outputs = encoder.map(partial(_head_outputs, encoder), asked)
-        outputs = self._joined(run, outputs, inputs)
+        encodings = encoder.encode([self._split(line) for line in inputs])
+        non_empty = {n: encodings[n] for n, line in enumerate(inputs) if line.strip()}
+        outputs = encoder.map(partial(_head_outputs, encoder), non_empty)
+        outputs = self._ensemble(run, outputs, inputs)
         return [
-            {"input": line, **targets.answer(outputs.get(n)), "truncated": encoding[n].truncated}
+            {"input": line, **targets.answer(outputs.get(n)), "truncated": encodings[n].truncated}
             for n, line in enumerate(inputs)
         ]
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         encoder = self.encoder(run)
-        encoding = encoder.encode([self._split(line) for line in inputs])
+        encodings = encoder.encode([self._split(line) for line in inputs])
         return [
             record | explanation(encoder, each if record["output"] else None)
-            for record, each in zip(self.predict(run, inputs), encoding, strict=True)
+            for record, each in zip(self.predict(run, inputs), encodings, strict=True)
         ]
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
@@ -189,10 +189,10 @@ class Classify(EncodingTask, name="classify"):
             notice(
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
-        hidden = targets.placeholders({row["label"] for row in rows if row["label"].strip()})
-        rows = [row | {"label": ""} if row["label"] in hidden else row for row in rows]
-        encoding = self._frame(encoder, rows)
-        truncated = encoder.count_truncated([each.truncated for each in encoding])
+        withheld = targets.placeholders({row["label"] for row in rows if row["label"].strip()})
+        rows = [row | {"label": ""} if row["label"] in withheld else row for row in rows]
+        encodings = self._encode_rows(encoder, rows)
+        truncated = encoder.count_truncated([each.truncated for each in encodings])
         counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}
         lines = [self.line(row) for row in rows]
         labels = [targets.encode(row["label"]) for row in rows]
@@ -201,13 +201,13 @@ class Classify(EncodingTask, name="classify"):
         def predict_batch(numbers: list[int], batch: Batch) -> list[tuple[float, float]]:
             """Return each row's prediction, and not its logits: there may be thousands."""
             found = dict(zip(numbers, _head_outputs(encoder, numbers, batch), strict=True))
-            outputs = torch.stack(list(self._joined(run, found, lines).values()))
+            outputs = torch.stack(list(self._ensemble(run, found, lines).values()))
             losses = [0.0] * len(numbers)  # the first row carries the batch's summed loss
             if objective and any(batch_labels := [labels[number] for number in numbers]):
                 losses[0] = _summed_loss(run, objective, outputs, batch_labels)
             return list(zip(targets.predictions(outputs).tolist(), losses, strict=True))
 
-        results = encoder.map(predict_batch, dict(enumerate(encoding)))
+        results = encoder.map(predict_batch, dict(enumerate(encodings)))
         predictions = np.array([results[number][0] for number in range(len(rows))])
         total = sum(loss for _, loss in results.values())
         comparison = targets.compare(predictions, [row["label"] for row in rows])
@@ -226,22 +226,26 @@ class Classify(EncodingTask, name="classify"):
     def score(self, metric: str, totals: Array) -> float:
         return self._targets.score(metric, totals)
 
-    def _joined(
+    def _ensemble(
         self, run: RunContext, outputs: dict[int, Tensor], lines: Sequence[str]
     ) -> dict[int, Tensor]:
-        """The scores of numbered lines, with those of the runs in the recipe's `combine`."""
+        """Combine each line's logits with the predictions of the recipe's `combine` runs."""
         if run.combination is None:
             return outputs
         if not isinstance(targets := self._targets, Classes):
-            raise PlaitError("`combine` joins probabilities, and a regression has none. Remove it.")
-        asked = [number for number in outputs if lines[number].strip()]
-        own = [dict(zip(targets.names, outputs[n].softmax(0).tolist(), strict=True)) for n in asked]
-        votes = run.combination.vote(run, [lines[number] for number in asked], own)
-        shares = ([vote[name] for name in targets.names] for vote in votes)
-        scores = (torch.tensor(each).clamp(min=1e-30).log() for each in shares)
-        return outputs | dict(zip(asked, scores, strict=True))
+            raise PlaitError(
+                "`combine` averages probabilities, and a regression has none. Remove it."
+            )
+        non_empty = [number for number in outputs if lines[number].strip()]
+        probabilities = [
+            dict(zip(targets.names, outputs[n].softmax(0).tolist(), strict=True)) for n in non_empty
+        ]
+        votes = run.combination.vote(run, [lines[number] for number in non_empty], probabilities)
+        averaged = ([vote[name] for name in targets.names] for vote in votes)
+        scores = (torch.tensor(each).clamp(min=1e-30).log() for each in averaged)
+        return outputs | dict(zip(non_empty, scores, strict=True))
 
-    def _frame(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Encoding]:
+    def _encode_rows(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Encoding]:
         return encoder.encode([[row[field] for field in self.inputs] for row in rows])
 
     def _split(self, line: str) -> list[str]:

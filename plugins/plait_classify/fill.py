@@ -53,8 +53,8 @@ class MaskPredictor:
         # The space before a mask belongs to the token that fills it.
         *before, last = MASK.split(text)
         ids, masks_at = list[int](), []
-        for piece in self.encoder.tokenizer.encode([*(each.rstrip() for each in before), last]):
-            ids += [*piece, self.vocabulary.pad]
+        for chunk in self.encoder.tokenizer.encode([*(each.rstrip() for each in before), last]):
+            ids += [*chunk, self.vocabulary.pad]
             masks_at.append(len(ids) - 1)
         del ids[masks_at.pop() :]
         if self.causal:
@@ -139,8 +139,8 @@ def passages(encoder: TextEncoder, rows: Sequence[Row]) -> Iterator[Example]:
         encoder.capacity(pair=True),
         DEFAULT_PASSAGE_LENGTH if encoder.has_default_limit else encoder.max_length,
     )
-    for document, own in groupby(rows, lambda row: row.get("document", row["text"])):
-        texts = (text.strip() for row in own for text in SENTENCE_END.split(row["text"]))
+    for document, document_rows in groupby(rows, lambda row: row.get("document", row["text"])):
+        texts = (text.strip() for row in document_rows for text in SENTENCE_END.split(row["text"]))
         for sentences in _pack_sentences(
             encoder.tokenizer.encode([*filter(None, texts)]), max_length
         ):
@@ -154,14 +154,14 @@ def passages(encoder: TextEncoder, rows: Sequence[Row]) -> Iterator[Example]:
 
 def _pack_sentences(sentences: list[list[int]], max_length: int) -> Iterator[list[list[int]]]:
     passage, size = list[list[int]](), 0
-    for piece in (
+    for chunk in (
         ids[at : at + max_length] for ids in sentences for at in range(0, len(ids), max_length)
     ):
-        if size + len(piece) > max_length:
+        if size + len(chunk) > max_length:
             yield passage
             passage, size = [], 0
-        passage.append(piece)
-        size += len(piece)
+        passage.append(chunk)
+        size += len(chunk)
     if passage:
         yield passage
 
@@ -230,12 +230,15 @@ class Fill(EncodingTask, name="fill"):
         }:
             top = predictor.predict(left, lambda x: [each.tolist() for each in x.topk(count)])
             for n, (probabilities, ids) in top.items():
-                for position, top_probabilities, own in zip(
+                for position, top_probabilities, top_ids in zip(
                     left[n].positions, probabilities, ids, strict=True
                 ):
-                    left[n].encoding.ids[position] = own[0]
+                    left[n].encoding.ids[position] = top_ids[0]
                     ranked = zip(
-                        tokenizer.decode([[i] for i in own]), own, top_probabilities, strict=True
+                        tokenizer.decode([[i] for i in top_ids]),
+                        top_ids,
+                        top_probabilities,
+                        strict=True,
                     )
                     found[n].append(
                         [{"token": t.strip(), "id": i, "probability": p} for t, i, p in ranked]

@@ -31,7 +31,7 @@ def direction_mismatch(run: RunContext, other: RunContext, *, translates: bool) 
             return f"reads {'backward' if other.tokenizers[side].backward else 'forward'}"
     for describe in (_languages, _data_sources) if translates else ():
         ours, theirs = describe(run), describe(other)
-        crossed = any(own and own == its for own, its in zip(ours, theirs[::-1], strict=True))
+        crossed = any(our and our == its for our, its in zip(ours, theirs[::-1], strict=True))
         if crossed and ours[0] != ours[1]:
             return "translates in the opposite direction"
     return None

@@ -132,10 +132,10 @@ class ArpaReader:
     def sections(self) -> Iterator[Section]:
         for order, size in enumerate(self.sizes, 1):
             self._expect(heading(order))
-            lines, pieces = self._until_heading(), [self._parse([], order)]
+            lines, parts = self._until_heading(), [self._parse([], order)]
             while chunk := list(islice(lines, LINES_PER_CHUNK)):
-                pieces.append(self._parse(chunk, order))
-            numbers = np.concatenate([piece.lines for piece in pieces])
+                parts.append(self._parse(chunk, order))
+            numbers = np.concatenate([part.lines for part in parts])
             if len(numbers) != size:
                 raise PlaitError(
                     f"the {order}-grams end here after {len(numbers):,}, but the header says "
@@ -143,7 +143,7 @@ class ArpaReader:
                     file=self.file,
                     line=self._number,
                 )
-            columns = zip(*(piece.entries for piece in pieces), strict=True)
+            columns = zip(*(part.entries for part in parts), strict=True)
             yield Section(Entries(*map(np.concatenate, columns)), numbers)
         self._expect(END)
 

@@ -95,17 +95,19 @@ class Answer(Task, name="answer"):
     ) -> list[Example | str]:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
         examples: list[Example | str] = []
-        for row, own in zip(rows, self._encoder(run).passages(questions, contexts), strict=True):
+        for row, passages in zip(
+            rows, self._encoder(run).passages(questions, contexts), strict=True
+        ):
             gold = gold_answers(row)
             char_spans = [(start, start + len(text)) for text, start in gold if start is not None]
-            spans = [each.tokens_of(*char_spans[0]) if char_spans else None for each in own]
+            spans = [each.tokens_of(*char_spans[0]) if char_spans else None for each in passages]
             if training and not gold and not self.options.abstain:
                 examples.append("no answer (`task.abstain` keeps them)")
             elif training and gold and not any(spans):
                 reason = "fits in no window" if char_spans else "is not in the context"
                 examples.append(f"an answer that {reason}")
             else:
-                pairs = zip(own, spans, strict=True)
+                pairs = zip(passages, spans, strict=True)
                 examples += [each.example | {"span": span or NO_ANSWER} for each, span in pairs]
         return examples
 
@@ -117,7 +119,7 @@ class Answer(Task, name="answer"):
             self.check_input(text)
         pairs = [text.partition("\t") for text in inputs]
         found = self._answer(run, [pair[0] for pair in pairs], [pair[2] for pair in pairs])
-        return [{"input": text, **own} for text, own in zip(inputs, found, strict=True)]
+        return [{"input": text, **result} for text, result in zip(inputs, found, strict=True)]
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
@@ -128,7 +130,7 @@ class Answer(Task, name="answer"):
             reference = " | ".join(dict.fromkeys(each.text for each in gold_answers(row)))
             records.append({"input": self.line(row), "reference": reference, "output": output})
             scores.append(compare(output, row, language))
-        counts = {name: np.array([(own[name], 1.0) for own in scores]) for name in self.metrics}
+        counts = {name: np.array([(score[name], 1.0) for score in scores]) for name in self.metrics}
         used = " ".join(sorted({f"mlqa:{each}" if each else "squad" for each in languages}))
         return Assessment(records, counts, signatures=dict.fromkeys(self.metrics, used))
 
@@ -162,13 +164,13 @@ class Answer(Task, name="answer"):
         encoder = self._encoder(run)
         passages = encoder.passages(questions, contexts)
         examples = {
-            (number, place): passage.example
-            for number, own in enumerate(passages)
-            for place, passage in enumerate(own)
+            (number, window): passage.example
+            for number, windows in enumerate(passages)
+            for window, passage in enumerate(windows)
             if contexts[number].strip() and passage.spans
         }
         spans: list[list[Candidate]] = [[] for _ in questions]
-        nothing: list[list[Candidate]] = [[] for _ in questions]
+        null_scores: list[list[Candidate]] = [[] for _ in questions]
 
         def answer_batch(
             keys: list[tuple[int, int]], batch: Batch
@@ -182,9 +184,9 @@ class Answer(Task, name="answer"):
 
         for (number, _), (best, null) in encoder.map_batches(answer_batch, examples).items():
             spans[number].append(best)
-            nothing[number].append(null)
+            null_scores[number].append(null)
         records = []
-        for context, found, empty in zip(contexts, spans, nothing, strict=True):
+        for context, found, empty in zip(contexts, spans, null_scores, strict=True):
             if self.options.abstain and empty:  # every window must be sure that it has no answer
                 found.append(min(empty))
             records.append(_record(context, *max(found, default=(-math.inf, 0, 0))))
@@ -193,8 +195,8 @@ class Answer(Task, name="answer"):
     def _best(self, log_probs: Tensor, passage: Passage, context: str) -> Candidate:
         """Return the most likely span in one window, given its `log_probs` [S, 2]."""
         blank = torch.tensor([not context[start:end].strip() for start, end in passage.spans])
-        own = log_probs[passage.offset : passage.offset + len(blank)]
-        starts, stops = own.masked_fill(blank.unsqueeze(1), -torch.inf).unbind(1)
+        scores = log_probs[passage.offset : passage.offset + len(blank)]
+        starts, stops = scores.masked_fill(blank.unsqueeze(1), -torch.inf).unbind(1)
         max_tokens = min(self.options.max_answer, len(blank))
         end_scores = nn.functional.pad(stops, (0, max_tokens - 1), value=-torch.inf).unfold(
             0, max_tokens, 1

@@ -158,6 +158,8 @@ def _detect(context: str) -> str | None:
             # Persian and Urdu have letters that Arabic lacks, and no article.
             return OTHER if language == "ar" and count("[یک]") > count("[يك]") else language
     words = pattern(r"\p{L}+").findall(context.lower())
-    hits = {language: sum(map(own.__contains__, words)) for language, own in VOCABULARIES.items()}
+    hits = {
+        language: sum(map(common.__contains__, words)) for language, common in VOCABULARIES.items()
+    }
     best = max(hits, key=hits.__getitem__)
     return best if hits[best] > len(words) / 25 else None

@@ -194,16 +194,16 @@ def _entity_attribute(labels: Collection[str]) -> str | None:
         for name, value in _attributes(label).items():
             values.setdefault(name, set()).add(value)
     # Features such as Case=I or Gender=M are single letters, which is too little to go by.
-    words = {name: {tag for tag in own if len(tag) > 1} for name, own in values.items()}
+    words = {name: {tag for tag in tags if len(tag) > 1} for name, tags in values.items()}
     with_roles = [
-        n for n, own in words.items() if _role_pattern(own | {"O"}) or values[n] == {*"BIO"}
+        n for n, tags in words.items() if _role_pattern(tags | {"O"}) or values[n] == {*"BIO"}
     ]
-    plain = [name for name, own in words.items() if name and own and "O" in values[name]]
+    plain = [name for name, tags in words.items() if name and tags and "O" in values[name]]
     return min(with_roles or plain, key=lambda name: len(values[name]), default=None)
 
 
 def has_spans(row: Row) -> bool:
-    """Whether `tags` is a JSON list of `[start, end, type]`, and `words` is raw text."""
+    """Return whether `tags` is a JSON list of `[start, end, type]`, and `words` is raw text."""
     tags = row.get("tags", "")
     return tags == "[]" or (tags.startswith("[[") and tags.endswith('"]]'))
 
@@ -259,7 +259,9 @@ def percent(part: float, whole: float) -> float:
 def match_counts(found: Sequence[Sequence[object]], gold: Sequence[Sequence[object]]) -> Counts:
     """Return, for each sentence, the number of correct words and the number of words."""
     pairs = (list(zip(*each, strict=True)) for each in zip(found, gold, strict=True))
-    return np.array([(sum(a == b for a, b in own), len(own)) for own in pairs], float)
+    return np.array(
+        [(sum(a == b for a, b in sentence), len(sentence)) for sentence in pairs], float
+    )
 
 
 def entity_counts(
@@ -275,8 +277,8 @@ def entity_counts(
             for entity in entities:
                 by_type[numbers[entity.type], column] += 1
     return counts, {
-        kind: precision_recall(own) | {"f1": f1(own), "support": int(own[2])}
-        for kind, own in zip(types, by_type, strict=True)
+        kind: precision_recall(totals) | {"f1": f1(totals), "support": int(totals[2])}
+        for kind, totals in zip(types, by_type, strict=True)
     }
 
 

@@ -115,7 +115,9 @@ class Conll(Annotated, name="conll"):
             if self.options.classes:
                 row["tags"] = [*map(self._name, row["tags"], (number for number, _ in lines))]
             self.place = self.options.path, lines[0][0]
-            packed = {field: pack(own) for field, own in row.items()} | {"document": str(document)}
+            packed = {field: pack(cells) for field, cells in row.items()} | {
+                "document": str(document)
+            }
             yield {field: packed[field] for field in self.fields}
 
     def _name(self, tag: str, line: int) -> str:
@@ -148,7 +150,7 @@ class Conll(Annotated, name="conll"):
                     yield document, list(group)
 
     def _is_comment(self, typical: list[str], last_cells: set[str], line: Line) -> bool:
-        """Whether a line above a sentence is a comment, and not the word # or a hashtag.
+        """Return whether a line above a sentence is a comment, not the word # or a hashtag.
 
         `typical` is a word's line, and `last_cells` are those that end this sentence's lines.
         """
@@ -182,7 +184,7 @@ def _cells(line: str) -> list[str]:
 
 
 def _is_numbered(table: list[list[str]]) -> bool:
-    """Whether the first column holds word ids. A short run counts only in CoNLL-U's ten columns."""
+    """Return whether the first column holds word ids. A short run needs CoNLL-U's ten columns."""
     firsts = [cells[0] for cells in table if not re.fullmatch(r"\d+[-.]\d+", cells[0])]
     min_words = 1 if len(table[0]) == 10 else 6
     return len(firsts) >= min_words and any(
@@ -318,7 +320,7 @@ class Squad(Annotated, name="squad"):
         for number, (line, article, paragraph) in enumerate(paragraphs):
             self.place = self.options.path, line
             for each in paragraph.qas:
-                answers = pack_answers((own.text, own.answer_start) for own in each.answers)
+                answers = pack_answers((gold.text, gold.answer_start) for gold in each.answers)
                 row = {"question": each.question, "context": paragraph.context, "answers": answers}
                 row["document"] = str(article if marked else number)
                 yield {field: row[field] for field in self.fields}
@@ -341,7 +343,9 @@ class Squad(Annotated, name="squad"):
             place = ".".join(map(str, first["loc"])) or "the top level"
             cause = "Expected an object" if first["type"] == "model_type" else first["msg"]
             raise PlaitError(f"{place}: {cause}. {LAYOUT} {RECORDS}", file=file) from invalid
-        paragraphs = [(n, each) for n, own in enumerate(content.data) for each in own.paragraphs]
+        paragraphs = [
+            (n, each) for n, article in enumerate(content.data) for each in article.paragraphs
+        ]
         lines = (
             n for n, line in enumerate(text.split("\n"), 1) for _ in CONTEXT_KEY.finditer(line)
         )

@@ -92,8 +92,8 @@ class Crf(Tagging, name="crf"):
         """Return log Σ exp s(y) for each row, by the forward algorithm."""
         first, *rest = scores.unbind(1)
         totals = self.start + first
-        for own, valid in zip(rest, mask.unsqueeze(2).unbind(1)[1:], strict=True):
-            extended = (totals.unsqueeze(2) + self.transitions).logsumexp(1) + own
+        for emissions, valid in zip(rest, mask.unsqueeze(2).unbind(1)[1:], strict=True):
+            extended = (totals.unsqueeze(2) + self.transitions).logsumexp(1) + emissions
             totals = torch.where(valid, extended, totals)
         return (totals + self.end).logsumexp(1)
 

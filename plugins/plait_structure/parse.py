@@ -41,7 +41,9 @@ def gold_tree(row: Row) -> list[Word]:
     columns: dict[str, Any] = {"head": gold_heads(row), "relation": per_word(row, "relations")}
     if "tags" in row:
         columns["tag"] = per_word(row, "tags")
-    return [dict(zip(columns, own, strict=True)) for own in zip(*columns.values(), strict=True)]
+    return [
+        dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
+    ]
 
 
 def format_tree(texts: Sequence[str], words: Sequence[Word]) -> str:
@@ -163,9 +165,11 @@ class Parse(WordTask, name="parse"):
         return {"labels": labels} | {key: learn_labels(n, self.options) for key, n in seen.items()}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        dim, own = model.sole_stack().output_dim, self.options
-        tree = Biaffine(dim, own.arc_dim, own.relation_dim, len(self.labels), own.dropout)
-        if not own.tags:
+        dim, options = model.sole_stack().output_dim, self.options
+        tree = Biaffine(
+            dim, options.arc_dim, options.relation_dim, len(self.labels), options.dropout
+        )
+        if not options.tags:
             return {"tree": tree}
         return {"tree": tree, "tags": nn.Linear(dim, len(self.inventories["tags"]))}
 
@@ -173,7 +177,10 @@ class Parse(WordTask, name="parse"):
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
         encoder = self.encoder(run)
-        ids = {f: {label: n for n, label in enumerate(own)} for f, own in self.inventories.items()}
+        ids = {
+            f: {label: n for n, label in enumerate(labels)}
+            for f, labels in self.inventories.items()
+        }
         sentences = encoder.tokenize([unpack(row["words"]) for row in rows])
         examples: list[Example | str] = []
         for row, sentence in zip(rows, sentences, strict=True):
@@ -182,7 +189,9 @@ class Parse(WordTask, name="parse"):
                 examples.append(f"over {encoder.max_tokens} tokens" if heads else "no words")
                 continue
             # A sentence that needs several windows is parsed and scored, but adds no loss.
-            gold = {f: [own.get(label, -1) for label in per_word(row, f)] for f, own in ids.items()}
+            gold = {
+                f: [id_of.get(label, -1) for label in per_word(row, f)] for f, id_of in ids.items()
+            }
             gold = {name: each if fits else [] for name, each in (gold | {"heads": heads}).items()}
             window = range(len(sentence.ids) if fits else 0)
             examples.append(encoder.example(sentence, window, range(len(gold["heads"]))) | gold)
@@ -218,7 +227,7 @@ class Parse(WordTask, name="parse"):
         ]
         statistics = {
             name: match_counts(
-                *([[*map(METRIC_KEYS[name], s)] for s in own] for own in (found, gold))
+                *([[*map(METRIC_KEYS[name], s)] for s in trees] for trees in (found, gold))
             )
             for name in self.metrics
         }
@@ -235,8 +244,8 @@ class Parse(WordTask, name="parse"):
         assert isinstance(biaffine, Biaffine)
         arcs = biaffine.arcs(states, mask).cpu().double().numpy()
         heads = [
-            best_tree(own[:length, : length + 1]) + [0] * (len(own) - length)
-            for own, length in zip(arcs, mask.sum(1).tolist(), strict=True)
+            best_tree(scores[:length, : length + 1]) + [0] * (len(scores) - length)
+            for scores, length in zip(arcs, mask.sum(1).tolist(), strict=True)
         ]
         chosen = torch.tensor(heads, device=states.device)
         relations = biaffine.relations(states, chosen)

@@ -130,12 +130,16 @@ class WordTask(Task):
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         spans = [self._find_words(text) for text in inputs]
-        sentences = [[text[a:b] for a, b in own] for text, own in zip(inputs, spans, strict=True)]
+        sentences = [
+            [text[a:b] for a, b in offsets] for text, offsets in zip(inputs, spans, strict=True)
+        ]
         records = []
-        for text, own, answers in zip(inputs, spans, self.annotate(run, sentences), strict=True):
+        for text, offsets, answers in zip(
+            inputs, spans, self.annotate(run, sentences), strict=True
+        ):
             words = [
                 {"text": text[start:end], "start": start, "end": end, **answer}
-                for (start, end), answer in zip(own, answers, strict=True)
+                for (start, end), answer in zip(offsets, answers, strict=True)
             ]
             records.append({"input": text, **self.format_output(text, words), "words": words})
         return records

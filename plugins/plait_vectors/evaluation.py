@@ -146,15 +146,17 @@ def assessment(answers: dict[str, BenchmarkResult]) -> Assessment:
     records = [record for each in answers.values() for record in each.records]
     statistics, start = {}, 0
     details: dict[str, Any] = {"examples": len(records)}
-    for name, own in answers.items():
-        rest = len(records) - start - len(own.records)
-        statistics[name] = np.pad(own.statistics, ((start, rest), (0, 0)))
-        start += len(own.records)
-        details |= own.details | {f"{name}_coverage": 100 * float(own.statistics[:, 0].mean())}
+    for name, result in answers.items():
+        rest = len(records) - start - len(result.records)
+        statistics[name] = np.pad(result.statistics, ((start, rest), (0, 0)))
+        start += len(result.records)
+        details |= result.details | {
+            f"{name}_coverage": 100 * float(result.statistics[:, 0].mean())
+        }
     groups = [
         group
-        for own in answers.values()
-        for group in own.groups or [record["input"] for record in own.records]
+        for result in answers.values()
+        for group in result.groups or [record["input"] for record in result.records]
     ]
     return Assessment(records, statistics, details=details, groups=groups)
 
@@ -193,7 +195,7 @@ def answer_analogies(space: WordSpace, files: Sequence[str], candidates: int) ->
     ]
     syntactic = np.array([section.startswith(SYNTACTIC) for section in sections])
     kinds = {"analogy_semantic": ~syntactic, "analogy_syntactic": syntactic}
-    details = {name: score_analogies(statistics[own].sum(0)) for name, own in kinds.items()}
+    details = {name: score_analogies(statistics[mask].sum(0)) for name, mask in kinds.items()}
     # Each word pair occurs in many questions, whose results are correlated.
     pairs = [f"{c} {d}" for _, _, c, d in questions]
     return BenchmarkResult(records, statistics, details if syntactic.any() else {}, pairs)

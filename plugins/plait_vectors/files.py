@@ -123,7 +123,7 @@ def read_text(file: Path, dim: int, *, header: bool) -> Vectors:
 
 
 def _is_truncated(valid: str, rest: str) -> bool:
-    """Whether a word was cut inside its last character. `café` in Latin-1 only seems to be."""
+    """Return whether a word was cut inside its last character, and is not just Latin-1."""
     one_character = rest.encode(errors="surrogateescape").decode(errors="replace") == "\ufffd"
     like_latin1 = len(rest) == 1 and valid.isascii() and len(valid) < MIN_TRUNCATED_BYTES
     return one_character and not like_latin1
@@ -210,7 +210,7 @@ def read_start(path: Path) -> bytes:
 
 
 def unsupported_model(start: bytes) -> str | None:
-    """If these bytes start another tool's whole model, say which, and how to get its vectors."""
+    """Return an error message if these bytes start a whole fastText or gensim model."""
     if start.startswith(FASTTEXT_MAGIC):
         return (
             "is a whole fastText model (.bin or .ftz), which Plait does not read. Name the .vec "

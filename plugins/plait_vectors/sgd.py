@@ -181,11 +181,11 @@ class DocumentInference:
         )
         self.updater, self.passes = WindowUpdater(run.model, self.objective), passes
 
-    def __call__(self, pieces: list[list[int]]) -> NDArray[np.float32]:
+    def __call__(self, chunks: list[list[int]]) -> NDArray[np.float32]:
         objective, rng = self.objective, np.random.default_rng(0)
         vector = np.zeros(objective.dim, np.float32)
         tables = self.updater.tables._replace(documents=vector[None])
-        batch = collate({"source": pieces})
+        batch = collate({"source": chunks})
         for done in range(self.passes):
             windows = objective.draw(batch, rng)
             if not isinstance(

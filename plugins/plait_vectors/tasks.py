@@ -153,8 +153,8 @@ class WordVectors(VectorTask, name="word_vectors"):
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
         found: list[Example | str] = []
-        for pieces in self.known_words(run, [row["text"] for row in rows]):
-            found += [{"source": piece} for piece in pieces] if pieces else [NO_WORDS]
+        for chunks in self.known_words(run, [row["text"] for row in rows]):
+            found += [{"source": chunk} for chunk in chunks] if chunks else [NO_WORDS]
         return found
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
@@ -245,9 +245,9 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     ) -> list[Example | str]:
         texts = [row["text"] for row in rows]
         found: list[Example | str] = []
-        for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
+        for text, chunks in zip(texts, self.known_words(run, texts), strict=True):
             row = self.learned["rows"].get(_digest(text), 0) if training else 0
-            found += [{"source": x, "document": [row]} for x in pieces] if pieces else [NO_WORDS]
+            found += [{"source": x, "document": [row]} for x in chunks] if chunks else [NO_WORDS]
         return found
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
@@ -274,11 +274,11 @@ class DocumentVectors(VectorTask, name="document_vectors"):
         records, hits = [], []
         for row, answer in zip(texts, self._answers(run, list(texts.values())), strict=True):
             first = [self._label(each) for each in answer["neighbours"][:1]]
-            own = self._label(self._describe(row - 1))
+            expected = self._label(self._describe(row - 1))
             records.append(
-                {"input": answer["input"][:300], "reference": own, "output": "".join(first)}
+                {"input": answer["input"][:300], "reference": expected, "output": "".join(first)}
             )
-            hits.append([1, first == [own]])
+            hits.append([1, first == [expected]])
         statistics = {"self_retrieval": np.array(hits, float).reshape(-1, 2)}
         return Assessment(records, statistics, details={"examples": len(records)})
 
@@ -292,8 +292,8 @@ class DocumentVectors(VectorTask, name="document_vectors"):
             nn.functional.normalize(table[1:]),
             DocumentInference(run, self.options.passes),
         )
-        for text, pieces in zip(texts, self.known_words(run, texts), strict=True):
-            vector = torch.from_numpy(infer(pieces)) if pieces else None
+        for text, chunks in zip(texts, self.known_words(run, texts), strict=True):
+            vector = torch.from_numpy(infer(chunks)) if chunks else None
             found = [] if vector is None else nearest(documents, vector, self.options.neighbours)
             neighbours = [self._describe(row) | {"cosine": cosine} for row, cosine in found]
             yield {

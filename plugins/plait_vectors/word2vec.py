@@ -77,9 +77,9 @@ class NegativeSampling:
         """Return each word's output rows [N, K] and signs: +1 for itself, then −1 for noise."""
         shape = (len(words), 1 + self.negatives)
         slots = rng.integers(len(self.probabilities), size=shape, dtype=np.int32)
-        own = rng.random(shape, np.float32) < self.probabilities.take(slots)
+        keep = rng.random(shape, np.float32) < self.probabilities.take(slots)
         other = self.aliases.take(slots)
-        targets = other + own * (slots - other)  # `np.where` is slow on a random condition
+        targets = other + keep * (slots - other)  # `np.where` is slow on a random condition
         targets[:, 0] = words
         signs = -(targets != targets[:, :1]).view(np.int8)  # noise that is the word itself is 0
         signs[:, 0] = 1
