@@ -105,7 +105,7 @@ def test_scoring_truncates_a_source_past_the_input_limit(build, caplog):
     run = build("translate", cap=1, end=0, max_input_length=5)
     assert not run.predict(["a " * 5], details=True)[0]["truncated"]
     assert run.evaluate("valid")["examples"] == 4
-    assert "4 source text(s) pass the model's limit" in caplog.text
+    assert "4 source text(s) exceed the model's limit" in caplog.text
 
 
 def test_a_prompt_longer_than_the_window_is_marked_truncated(build):
