@@ -202,7 +202,7 @@ def test_more_new_tokens_only_extend_a_sample(lstm):
         ({"task.stride": 2}, "uses no windows"),
         ({"model.decoder": "transformer", "task.length": 4, "task.stride": 5}, "would skip"),
         ({"model.decoder": "conv", "task.length": 9999}, "limit of"),
-        ({"objectives": ["next_token", "sampled_softmax"]}, "Keep one"),
+        ({"objectives": ["next_token", "sampled_softmax"]}, "already predicts"),
         ({"search.temperature": 0}, "search: greedy"),
         ({"search.temperature": 1e-50}, "search: greedy"),
     ],
