@@ -35,7 +35,7 @@ class Prepacking:
 
     def __init__(self, matmul: type["Matmul"]) -> None:
         self.matmul = matmul
-        self.cache: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self.cache: Any = WeakIdKeyDictionary()
 
     @classmethod
     def fastest(cls, *, int8: bool = False) -> "Prepacking | None":
@@ -58,12 +58,12 @@ class Prepacking:
         """
         outer = KERNELS.get() or {}
         layers = [each for each in model.modules() if _can_prepack(each)]
-        weights = [each.get_parameter("weight") for each in layers]
+        weights: list[Tensor] = [each.get_parameter("weight") for each in layers]
         kernels = {**{weight: self._lazy_kernel(weight) for weight in weights}, **outer}
         plain = {
-            each.weight: kernels[each.weight]
-            for each in layers
-            if type(each) is nn.Linear and each.weight not in outer
+            weight: kernels[weight]
+            for layer, weight in zip(layers, weights, strict=True)
+            if type(layer) is nn.Linear and weight not in outer
         }
         intercept = plain and issubclass(self.matmul, Int8Matmul)
         KERNELS.set(kernels)
