@@ -163,7 +163,7 @@ class Beam(Search, name="beam"):
             return can_improve & ~out_of_patience
         if options.early_stopping == "never":
             return torch.gt(top_total / limits**options.length_penalty, worst)
-        can_improve = current_score > worst
+        can_improve = torch.gt(current_score, worst)
         if options.early_stopping:  # hypotheses at the length limit must still be scored
             can_improve &= (num_finished < options.size) | (limits == length)
         return can_improve
