@@ -1,6 +1,7 @@
 """A run from Python: data in memory, an ordinary module, and a guest in its caller's process."""
 
 import copy
+import shutil
 import subprocess
 import sys
 
@@ -47,6 +48,17 @@ def test_a_run_on_records_in_memory_resumes_only_on_the_same_records(tmp_path, c
     assert "already trained" in caplog.text
     with pytest.raises(plait.PlaitError, match="content has changed"):
         plait.train(classifier(records[1:]), tmp_path)
+
+
+def test_records_deleted_from_the_cache_are_asked_for_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
+    records = [{"text": each["body"], "label": each["queue"]} for each in RECORDS]
+    before = plait.train(classifier(records), tmp_path / "run").evaluate("valid")
+    shutil.rmtree(tmp_path / "cache")
+    with pytest.raises(plait.PlaitError, match=r"data\.train was given from Python"):
+        plait.load(tmp_path / "run").evaluate("valid")
+    again = plait.load(tmp_path / "run", {"data.train": records}).evaluate("valid")
+    assert again["accuracy"] == before["accuracy"]
 
 
 @pytest.mark.parametrize("records", [[], [{"text": "a"}, {"text": ["b"]}]])

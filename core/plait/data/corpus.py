@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pydantic import field_validator
 
 from plait.data.holdout import DOCUMENT, SPLITS, hold_out, hold_out_documents, records
+from plait.data.in_memory import require_saved_records
 from plait.data.splits import Split, check_rows, read_split
 from plait.errors import PlaitError, suggest
 from plait.interfaces import Format, Options, Row, option
@@ -104,6 +105,7 @@ class Corpus:
 
     def _read(self, name: str) -> Split:
         reader = self._formats[name]
+        require_saved_records(name, getattr(reader.options, "path", None))
         extra = {DOCUMENT: DOCUMENT} if DOCUMENT in reader.fields else {}
         split = read_split(name, reader, extra | self.columns)
         if self._check:

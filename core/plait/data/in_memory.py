@@ -1,5 +1,6 @@
 """Lets a split be given from Python as a Dataset, a data frame or a list of dicts."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from plait.data.holdout import SPLITS
 from plait.data.lines import hash_file
 from plait.errors import PlaitError, explain
 
-FILE = "train.parquet"
+CACHE_KIND, FILE = "records", "train.parquet"
 
 
 def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -32,6 +33,18 @@ def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict
             value = with_files(value, key)
         result[name] = value
     return result
+
+
+def require_saved_records(split: str, path: object) -> None:
+    """Raise if `path` names records that were given from Python and are no longer in the cache."""
+    folder = Path(str(path))
+    is_saved = folder.parent.name == CACHE_KIND and re.fullmatch("[0-9a-f]{32}", folder.name)
+    if is_saved and not folder.exists():
+        raise PlaitError(
+            f"data.{split} was given from Python, and its copy in the cache is gone. Give the same "
+            'records again, as in plait.load(run, {"data": ...}).',
+            file=folder,
+        )
 
 
 def _is_table(value: object) -> bool:
@@ -56,7 +69,7 @@ def _save(records: Any, key: str) -> Path:
                 f"{key}: these records do not form a table ({explain(error)}). Give at least one "
                 "record, and values of one type in each column."
             ) from error
-        return cached("records", hash_file(file), lambda new: _move(file, new))
+        return cached(CACHE_KIND, hash_file(file), lambda new: _move(file, new))
 
 
 def _as_dataset(records: Any) -> Any:

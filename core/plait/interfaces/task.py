@@ -158,7 +158,7 @@ class Task(Part, kind="task"):
         In training, a row may give a string instead: the reason to drop it. Results are cached, so
         they may depend only on the task's options, `learned`, the run's tokenizers, and its stacks'
         `limit` and `endless`. Training counts, in a notice, the examples whose `truncated`
-        is not empty.
+        is not empty. A column that holds a float is stored as float32, and any other as int32.
         """
 
     def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:

@@ -19,7 +19,7 @@ SPARE_MEMORY = 600 << 20
 CPU_SECONDS = 30
 CAPPED = f"""
 import json, resource, sys
-import plait
+import datasets.arrow_writer, plait  # libraries are loaded before memory is capped
 from plait.cli.app import app
 from plait.registry.catalog import registry
 from plait.analysis.study import api
@@ -60,7 +60,7 @@ CASES = {
     "seeds": (["ablate", "quickstart", "--seeds", "1" + "0" * 12], "1,?000"),
     "width": (["predict", "wide.bin", "a"], "wide.bin:1: the header claims"),
     "words": (["predict", "many.vec", "a"], "many.vec:1: the header claims"),
-    "absent words": (["predict", "short.vec", "a"], "promises 900,000,000 words, but it has 1"),
+    "absent words": (["predict", "short.vec", "a"], "declares 900,000,000 words, but it has 1"),
     "n-grams": (["score", "many.arpa", "a"], "many.arpa:2: the header claims"),
     "absent n-grams": (["score", "short.arpa", "a"], "header says 9,000,000,000"),
     "orders": (["score", "high.arpa", "a"], "high.arpa:102: the header claims"),

@@ -161,7 +161,7 @@ def test_a_shard_lies_inside_its_checkpoint(theirs, shard):
 @pytest.mark.parametrize("line", ["extends: quickstart", "stages: {a: {init: {from: 'hf:a/b'}}}"])
 def test_a_stored_recipe_opens_nothing_else(theirs, line):
     edit((run := theirs("classify")) / "recipe.yaml", "\nmodel:", f"\n{line}\nmodel:")
-    with pytest.raises(PlaitError, match="stands alone"):
+    with pytest.raises(PlaitError, match="a stored recipe cannot have"):
         plait.load(run)
 
 
