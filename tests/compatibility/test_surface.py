@@ -38,7 +38,7 @@ def unresolved(code):
 
     owners = {owner for owner, _ in surface.present()}
     foreign = surface.words(" ".join(re.findall(r"from (?!plait)[\w.]+ import (.*)", code)))
-    for cls, member in re.findall(r"(?<![\w/.-])([A-Z]\w+|run)\.(\w+)", code):
+    for cls, member in re.findall(r"(?<![\w/.-])([A-Z]\w+|run)\.(?!py\b)(\w+)", code):
         owner = f"class {'Run' if cls == 'run' else cls}"
         if owner in owners and cls not in foreign and (owner, member) not in surface.present():
             missing.add(f"{cls}.{member}")
@@ -47,7 +47,10 @@ def unresolved(code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_python_names_in_the_manual_resolve(page):
-    assert unresolved(surface.code_of(page)) == set()
+    missing = unresolved(surface.code_of(page))
+    if page.name == "architecture.md":  # It shows internal classes, some named like public ones.
+        missing = {name for name in missing if name.split(".")[-1] not in words_in_source()}
+    assert missing == set()
     # A class that is named without its module may be internal, so any use in the source will do.
     classes = set(re.findall(r"(?m)^([A-Z][a-z]\w+)(?:$|\(|\.\w)", "\n".join(spans(page))))
     examples = surface.words("\n".join(text for _, text in blocks(page)))
