@@ -11,14 +11,13 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-    from matplotlib.backends.backend_svg import FigureCanvasSVG
 
 Points = list[tuple[float, float]]
 
@@ -171,7 +170,7 @@ def _draw(title: str, series: list[Series], x: _Axis, y: _Axis) -> Chart:
                 marker = "o" if len(line) <= MAX_MARKERS else None
                 xs, ys = np.reshape(line, (-1, 2)).T
                 axes.plot(xs, ys, "k", marker=marker, clip_on=False, gid=f"line-{i}-{j}")
-        cast("FigureCanvasSVG", axes.figure.canvas).print_svg(output)
+        axes.figure.canvas.print_figure(output, format="svg")
     return Chart(title, series, _inline(output.getvalue(), title, series, x, y))
 
 

@@ -101,13 +101,13 @@ def _recipes(design: Design, variants: list[Variant]) -> list[Config | PlaitErro
             valid.update(map(id, variant.overrides.values()))
         except InvalidRecipe as error:
             recipes.append(error)
-    for variant, recipe in zip(variants, recipes, strict=True):
-        if isinstance(recipe, InvalidRecipe):
+    for variant, result in zip(variants, recipes, strict=True):
+        if isinstance(result, InvalidRecipe):
             valid_keys = tuple(
                 f"{key}." for key, node in variant.overrides.items() if id(node) in valid
             )
-            if not all(f"{'.'.join(key)}.".startswith(valid_keys) for key in recipe.keys):
-                raise recipe
+            if not all(f"{'.'.join(key)}.".startswith(valid_keys) for key in result.keys):
+                raise result
     return recipes
 
 

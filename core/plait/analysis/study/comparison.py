@@ -87,8 +87,8 @@ def _compare_with_baseline(study: StudyResult, arms: list[Arm], scored: list[_Sc
         result.p_value = p_value
         if arm.examples != baseline.examples:
             study.notes.append(
-                f"{result.name} was scored on other examples than the baseline, so its difference "
-                "includes theirs."
+                f"{result.name} was scored on other examples than the baseline, which accounts "
+                "for part of the difference."
             )
         elif warning := _scale_warning(arm.run, baseline.run, study):
             study.notes.append(f"{result.name} {warning}")
@@ -114,7 +114,7 @@ def _score_arm(
     outputs = [Predictions.read(job.folder.outputs_file(study.split)) for job in jobs]
     if not jobs[0].by_loss and any(study.metric not in each.statistics for each in outputs):
         result.status = "failed"
-        result.reason = f"it gave no {study.metric}. Delete its runs' outputs/ to score them again."
+        result.reason = f"it has no {study.metric}. Delete its runs' outputs/ to score them again."
         return None
     result.parameters = _count_parameters(run)
     result.train_seconds = fmean(job.folder.training_seconds() for job in jobs)

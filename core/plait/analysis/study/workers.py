@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from pathlib import Path
 from queue import SimpleQueue
 
@@ -70,7 +70,7 @@ def run_parallel(jobs: list[Job], workers: int, logs: Path) -> Iterator[tuple[Jo
         ThreadPoolExecutor(workers) as pool,
     ):
         try:
-            futures = {}
+            futures: dict[Future[str | None], Job] = {}
             for job in jobs:
                 fields = vars(job) | {"recipe": job.recipe.to_dict()}
                 spec = Path(specs, f"{len(futures)}.json")
