@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable, Sequence
 
-__all__ = ["DivergedError", "PlaitError", "explain", "suggest"]
+__all__ = ["DivergedError", "InputError", "PlaitError", "explain", "suggest"]
 
 Key = tuple[str, ...]
 """A place in a recipe, such as ("model", "encoder", "heads")."""
@@ -26,6 +26,14 @@ class DivergedError(PlaitError):
     """Training diverged: its loss became NaN, or ended far worse than it began."""
 
     exit_code = 1
+
+
+class InputError(PlaitError):
+    """An input that a task refuses to predict from. The command line adds its file and line."""
+
+    def __init__(self, message: str, text: str) -> None:
+        super().__init__(message)
+        self.text = text
 
 
 class OptionError(PlaitError):

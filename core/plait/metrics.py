@@ -101,11 +101,16 @@ class MetricsLog:
             ) from error
 
 
+def format_score(value: float) -> str:
+    """Format a score with two decimals, and an exponent if it is huge, as a perplexity may be."""
+    return f"{value:.2f}" if abs(value) < 1e9 else f"{value:.2e}"
+
+
 def describe_event(event: Event) -> str:
     """Return a `train` or a `valid` event as one line of text."""
     place = f"epoch {event.epoch:.2f}  step {event.step}"
     if event.name == "valid":
-        metrics = "  ".join(f"{name} {value:.2f}" for name, value in event.values.items())
+        metrics = "  ".join(f"{name} {format_score(value)}" for name, value in event.values.items())
         return f"{place}  validation: {metrics}"
     left = timedelta(seconds=round(event.seconds * (1 / event.progress - 1)))
     speed = event.values["tokens_per_second"]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import Memory, Pooling, option
-from plait.nn import last_real, masked_softmax
+from plait.nn import Linear, last_real, masked_softmax
 
 
 class SummaryPooling(Pooling, name="summary"):
@@ -29,7 +29,7 @@ class FirstPooling(Pooling, name="first"):
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
-        self.dense = nn.Linear(input_dim, input_dim) if options.dense else nn.Identity()
+        self.dense = Linear(input_dim, input_dim) if options.dense else nn.Identity()
         self.activation = {"tanh": nn.Tanh, "relu": nn.ReLU, None: nn.Identity}[options.dense]()
 
     def forward(self, memory: Memory) -> Tensor:
@@ -71,8 +71,8 @@ class AttentionPooling(Pooling, name="attention"):
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
-        self.key = nn.Linear(input_dim, options.dim or input_dim)
-        self.query = nn.Linear(self.key.out_features, 1, bias=False)
+        self.key = Linear(input_dim, options.dim or input_dim)
+        self.query = Linear(self.key.out_features, 1, bias=False)
 
     def weights(self, memory: Memory) -> Tensor:
         """Return the attention weights α, [B, S]."""

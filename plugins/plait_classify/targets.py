@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
-from plait.nn import Dropout
+from plait.nn import Dropout, Linear
 from plait_classify.poolings import MeanPooling
 
 Array = NDArray[np.float64]
@@ -22,7 +22,7 @@ PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_", "nan", "none", "n
 """The values that benchmarks write in place of withheld test labels."""
 
 
-class LabelHead(nn.Linear):
+class LabelHead(Linear):
     """Dropout and a linear layer, with an output for each class, or one for regression."""
 
     class_weights: Tensor | None

@@ -7,6 +7,7 @@ import torch
 
 from plait import PlaitError, notice
 from plait.data import map_batches
+from plait.errors import InputError
 from plait.interfaces import Batch, Hypothesis, RunContext, Search
 
 if TYPE_CHECKING:
@@ -32,9 +33,10 @@ class Prompt:
         too_long = len(text) > MAX_CHARACTERS_PER_TOKEN * max_length
         [self.text_ids] = self.tokenizer.encode(["" if too_long else text])
         if too_long or len(self.text_ids) > max_length:
-            raise PlaitError(
+            raise InputError(
                 f"the prompt {text[:30]!r}… exceeds the limit of {max_length:,} tokens. Shorten "
-                "it, or raise `task.max_input_length`."
+                "it, or raise `task.max_input_length`.",
+                text,
             )
         add_bos = options.begin_prompts or not self.text_ids
         self.ids = [self.tokenizer.vocabulary.bos] * add_bos + self.text_ids

@@ -19,6 +19,7 @@ from plait.interfaces import (
     Task,
     option,
 )
+from plait.nn import Linear
 from plait_structure.answers import compare, detect_languages, gold_answers
 from plait_structure.encoding import Passage, PassageEncoder, require_forward
 from plait_structure.entities import percent
@@ -88,7 +89,7 @@ class Answer(Task, name="answer"):
         return {"source": f"{row['question']} {row['context']}"}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"span": nn.Linear(model.sole_stack().output_dim, 2)}
+        return {"span": Linear(model.sole_stack().output_dim, 2)}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool

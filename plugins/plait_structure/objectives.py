@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
-from plait.nn import Dropout
+from plait.nn import Dropout, Linear
 from plait_structure.encoding import hidden_states, token_mask, trial_words, word_loss, word_states
 
 
@@ -33,7 +33,7 @@ class Tagging(Objective):
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
-        return {"tags": nn.Linear(model.sole_stack().output_dim, 3)}
+        return {"tags": Linear(model.sole_stack().output_dim, 3)}
 
     @classmethod
     def trial_labels(cls, batch: Batch) -> Batch:
@@ -135,14 +135,14 @@ class Biaffine(nn.Module):
         super().__init__()
 
         def mlp(dim: int) -> nn.Module:
-            return nn.Sequential(nn.Linear(input_dim, dim), nn.LeakyReLU(0.1), Dropout(dropout))
+            return nn.Sequential(Linear(input_dim, dim), nn.LeakyReLU(0.1), Dropout(dropout))
 
         self.dropout = Dropout(dropout)
         self.root = nn.Parameter(torch.zeros(input_dim))
         self.arc_dependent, self.arc_head = mlp(arc_dim), mlp(arc_dim)
         self.relation_dependent, self.relation_head = mlp(relation_dim), mlp(relation_dim)
-        self.arc = nn.Linear(arc_dim, arc_dim)
-        self.relation = nn.Linear(relation_dim, relations * (relation_dim + 1))
+        self.arc = Linear(arc_dim, arc_dim)
+        self.relation = Linear(relation_dim, relations * (relation_dim + 1))
 
     def arcs(self, words: Tensor, mask: Tensor) -> Tensor:
         """Return arc scores [B, W, 1 + W] for the root and for each word as head."""
@@ -230,7 +230,7 @@ class Span(Objective, name="span"):
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
-        return {"span": nn.Linear(model.sole_stack().output_dim, 2)}
+        return {"span": Linear(model.sole_stack().output_dim, 2)}
 
     @classmethod
     def trial_labels(cls, batch: Batch) -> Batch:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError
 from plait.interfaces import Assessment, Example, Row, RunContext, option
+from plait.nn import Linear
 from plait_structure.encoding import Word
 from plait_structure.entities import match_counts, percent
 from plait_structure.objectives import MASKED_SCORE, Biaffine
@@ -171,7 +172,7 @@ class Parse(WordTask, name="parse"):
         )
         if not options.tags:
             return {"tree": tree}
-        return {"tree": tree, "tags": nn.Linear(dim, len(self.inventories["tags"]))}
+        return {"tree": tree, "tags": Linear(dim, len(self.inventories["tags"]))}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool

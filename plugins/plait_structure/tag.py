@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
 from plait.interfaces import Assessment, Example, Row, RunContext, option
+from plait.nn import Linear
 from plait_structure.encoding import Word
 from plait_structure.entities import (
     OUTSIDE,
@@ -34,6 +35,9 @@ from plait_structure.word_task import (
     listed,
     report_unseen_labels,
 )
+
+PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_"])
+"""The values that benchmarks write in place of withheld test tags."""
 
 
 class Tag(WordTask, name="tag"):
@@ -125,8 +129,19 @@ class Tag(WordTask, name="tag"):
             learned["split"] = self._split
         return learned
 
+    def is_labelled(self, rows: Iterable[Row]) -> bool:
+        tags = {tag for row in rows for tag in self.labels_in(row)}
+        if len(tags) <= 1 and tags <= PLACEHOLDERS:
+            return False
+        if _are_numbers(tags) and tags.isdisjoint(self.labels):
+            raise PlaitError(
+                f"this split's tags are numbers, but the model's are {listed(self.labels)}. Name "
+                "the numbers, in order from 0, with the format's `classes`."
+            )
+        return True
+
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"tags": nn.Linear(model.sole_stack().output_dim, len(self.labels))}
+        return {"tags": Linear(model.sole_stack().output_dim, len(self.labels))}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
@@ -170,11 +185,9 @@ class Tag(WordTask, name="tag"):
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         sentences, gold = [self.words(row) for row in rows], self._gold(rows)
         written = [self.labels_in(row) for row in rows]
-        distinct = {tag for tags in written for tag in tags}
-        if _are_numbers(distinct) and distinct.isdisjoint(self.labels):
+        if not self.is_labelled(rows):
             raise PlaitError(
-                f"this split's tags are numbers, but the model's are {listed(self.labels)}. Name "
-                "the numbers, in order from 0, with the format's `classes`."
+                "this split's tags are all hidden, so it cannot be scored. Use `plait predict`."
             )
         report_unseen_labels((tag for tags in gold for tag in tags), set(self.labels))
         found = [[word["tag"] for word in words] for words in self.annotate(run, sentences)]

@@ -9,8 +9,9 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from plait import Model, PlaitError, notice
+from plait import Model, notice
 from plait.data import map_batches
+from plait.errors import InputError
 from plait.interfaces import (
     Assessment,
     Batch,
@@ -207,10 +208,11 @@ class Translate(Task, name="translate"):
         source, _ = self._sides(run)
         sequences, too_long = source.encode(inputs)
         if any(too_long) and not source.has_position_table:
-            raise PlaitError(
-                f"the input {inputs[too_long.index(True)][:30]!r}… exceeds the limit of "
-                f"{source.max_tokens:,} tokens. Split it into sentences or paragraphs, or raise "
-                "`task.max_input_length`."
+            text = inputs[too_long.index(True)]
+            raise InputError(
+                f"the input {text[:30]!r}… exceeds the limit of {source.max_tokens:,} tokens. "
+                "Split it into sentences or paragraphs, or raise `task.max_input_length`.",
+                text,
             )
         records = self._translate(run, inputs, sequences, too_long, explain=explain)
         if any(record["finish_reason"] == "length" for record in records):

@@ -4,13 +4,17 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
 import plait
 from plait.cli.common import RunArgument, print_json
+from plait.errors import InputError
 from plait.terminal import tolerant
+
+if TYPE_CHECKING:
+    from plait.cli.tables import Input
 
 Prediction = tuple[list[str], dict[str, Any]]
 """An input row's cells, and the prediction record for it."""
@@ -88,17 +92,17 @@ def predict(
             loaded, kind, input, column or [], header=not no_header, encoding=encoding, sheet=sheet
         )
     lines = _inputs(texts, input, encoding)
-    if not texts:
-        name = input if input and input != "-" else "standard input"
+    name = None if texts else input if input and input != "-" else "standard input"
+    if name:
         lines = _checked_lines(lines, loaded.task.check_input, name)
     table = found or tables.of_lines(loaded.task, lines)
     size = _chunk_size(texts, input, EXPLAIN_CHUNK_LINES if explain else CHUNK_LINES)
     if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):
-        for _, line in table.rows:
-            _stream(loaded, line)
+        for row in table.rows:
+            _stream(loaded, row.text)
         return
 
-    predictions = _predictions(loaded, table.rows, size, explain)
+    predictions = _predictions(loaded, table.rows, name, size, explain)
     if json and (array or tables.format_of(out)):  # the records are printed as well
         predictions = _printed(predictions, tolerant(sys.stdout))
     if out and array:
@@ -166,15 +170,19 @@ def _check_out(out: Path) -> None:
 
 
 def _predictions(
-    run: "plait.Run", rows: Iterator[tuple[list[str], str]], size: int, explain: bool
+    run: "plait.Run", rows: Iterator["Input"], file: str | None, size: int, explain: bool
 ) -> Iterator[Prediction]:
     from plait.components import note_truncated
     from plait.data.lines import chunks
 
     truncated = total = 0
     for chunk in chunks(rows, size):
-        cells, lines = zip(*chunk, strict=True)
-        records = run.components.records(lines, explain=explain)
+        cells, texts, lines = zip(*chunk, strict=True)
+        try:
+            records = run.components.records(texts, explain=explain)
+        except InputError as error:
+            line = lines[texts.index(error.text)] if file and error.text in texts else None
+            raise plait.PlaitError(str(error), file=file, line=line) from error
         truncated += sum(bool(each.get("truncated")) for each in records)
         total += len(records)
         yield from zip(cells, records, strict=True)

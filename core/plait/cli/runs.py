@@ -63,13 +63,15 @@ def export(
 
 
 def _print_scores(split: str, scores: dict[str, Any]) -> None:
+    from plait.metrics import format_score
+
     metrics = {name: value for name, value in scores.items() if isinstance(value, float)}
     counts = [f"{value:,} {name}" for name, value in scores.items() if isinstance(value, int)]
     width = max(map(len, metrics), default=0)
     print(f"{split}: {', '.join(counts)}")
     for name, value in metrics.items():
         signature = scores.get("signatures", {}).get(name, "")
-        print(f"  {name:<{width}}  {value:7.2f}  {signature}".rstrip())
+        print(f"  {name:<{width}}  {format_score(value):>7}  {signature}".rstrip())
     _print_classes(scores)
 
 

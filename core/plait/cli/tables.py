@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from plait.data.lines import bom_encoding, open_decompressed, uncompressed_name
 from plait.data.shipped import locate
@@ -17,11 +17,18 @@ from plait.registry.catalog import registry
 from plait.run import Run
 
 
+class Input(NamedTuple):
+    """A row's cells, the text that the task predicts from, and the row's line in its file."""
+
+    cells: list[str]
+    text: str
+    line: int | None
+
+
 @dataclass(frozen=True)
 class Table:
     header: list[str] | None
-    rows: Iterator[tuple[list[str], str]]
-    """Each row's cells, and the input line that the task predicts from."""
+    rows: Iterator[Input]
     format: Format | None = None
     encoding: str = "utf-8"
     """The encoding in which to write the table with its predictions."""
@@ -47,7 +54,8 @@ def build(kind: type[Format], fields: Sequence[str], options: Mapping[str, objec
 def of_lines(task: Task, lines: Iterable[str]) -> Table:
     """Wrap plain lines as a table with a column for each of the task's inputs."""
     names = list(task.inputs)
-    return Table(names, ((line.split("\t", len(names) - 1), line) for line in lines))
+    rows = (Input(text.split("\t", len(names) - 1), text, n) for n, text in enumerate(lines, 1))
+    return Table(names, rows)
 
 
 def read(
@@ -74,8 +82,8 @@ def read(
         with suppress(PlaitError):  # any error but a missing column is raised again below
             cells, row = first = next(rows, ([], None))
             records = chain([first], rows)
-            lines = ((cells, _line(task, row, reader)) for cells, row in records if row is not None)
-            return Table(None if row else cells, lines, reader, _encoding(file, encoding))
+            inputs = (_input(task, cells, row, reader) for cells, row in records if row is not None)
+            return Table(None if row else cells, inputs, reader, _encoding(file, encoding))
     reader = build(kind, ["text"], options | {"header": True, "text": 1})
     cells, _ = next(reader.table())
     if not given and len(cells) == len(task.inputs) and reader.spell(["a", "b"]) == "a\tb":
@@ -88,14 +96,14 @@ def read(
     )
 
 
-def _line(task: Task, row: Row, reader: Format) -> str:
+def _input(task: Task, cells: list[str], row: Row, reader: Format) -> Input:
     """Return a row as the task's input. If the task refuses it, the error names its line."""
+    file, number = reader.place or (None, None)
     try:
-        task.check_input(line := task.line(row))
+        task.check_input(text := task.line(row))
     except PlaitError as error:
-        file, number = reader.place or (None, None)
         raise PlaitError(str(error), file=file, line=number) from error
-    return line
+    return Input(cells, text, number)
 
 
 def with_predictions(

@@ -21,14 +21,16 @@ from plait.run import Run
 Predictions = Iterable[tuple[list[str], dict[str, Any]]]
 """Each input row's cells, and the prediction record for it."""
 
-_MARKERS = ("manifest.json", "pipeline.json", "study.json")
-"""The files that mark a folder as a run, a pipeline or a study."""
-_STORED = (
-    *_MARKERS,
-    *("task.json", "scores.json", "metrics.jsonl", "report.html", "table.*", ".lock"),
+_RUN_FILES = (
+    *("task.json", "scores.json", "metrics.jsonl", "report.html", ".lock"),
     *("tokenizer", "target_tokenizer", "checkpoints", "outputs", "features"),
 )
-"""What Plait keeps in such a folder, beside its recipe and weights."""
+_STORED = {
+    "manifest.json": _RUN_FILES,
+    "pipeline.json": _RUN_FILES,
+    "study.json": ("table.csv", "table.md", "table.tex", "report.html", ".lock"),
+}
+"""The file that marks a folder as a run, a pipeline or a study, and what else Plait keeps there."""
 _NEVER_PREDICTIONS = (".safetensors", ".yaml", ".yml", ".py")
 
 
@@ -98,8 +100,9 @@ def _roles(out: Path, source: str, run: Run, input_file: str | None) -> Iterator
         if os.path.samestat(out.stat(), os.fstat(sys.stdin.fileno())):
             yield "the standard input too"
     for entry in (real, *real.parents):
-        if any(map(entry.match, _STORED)) and any((entry.parent / m).is_file() for m in _MARKERS):
-            yield f"one of Plait's own files in {entry.parent}"
+        for marker, names in _STORED.items():
+            if entry.name in (marker, *names) and (entry.parent / marker).is_file():
+                yield f"one of Plait's own files in {entry.parent}"
     if real.suffix.lower() in _NEVER_PREDICTIONS:
         yield "a file of weights, a recipe or a plugin"
     if _is_in(out, source) and not loading.is_stored_run(source):

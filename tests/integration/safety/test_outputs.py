@@ -105,3 +105,15 @@ def test_an_export_shows_nothing_until_it_is_whole(trained, registry, tmp_path):
     plait.register(Watched)
     trained.export("watched", tmp_path / "exported")
     assert [each.name for each in tmp_path.iterdir()] == ["exported"]
+
+
+def test_predict_out_replaces_its_own_earlier_table_in_the_run(cli, own_run):
+    for _ in range(2):
+        assert cli("predict", own_run, "eins", "--out", own_run / "table.csv").exit_code == 0
+
+
+@pytest.mark.parametrize(("name", "header"), [("in.txt", "eins"), ("in.csv", "source")])
+def test_an_input_over_the_limit_is_named_by_file_and_line(cli, own_run, tmp_path, name, header):
+    (file := tmp_path / name).write_text(f"{header}\nzwei\n{'eins ' * 50}\ndrei\n")
+    result = cli("predict", own_run, "--input", file, "--set", "task.max_input_length=20")
+    assert result.exit_code == 2 and f"{name}:3: the input" in result.stderr.replace("\n", "")

@@ -138,3 +138,12 @@ def test_a_run_stored_before_its_notation_was_known_keeps_selecting_by_accuracy(
     assert run.evaluate("valid")["f1"] == pytest.approx(
         seqeval_f1(run, [t for _, t in sentences(1)])
     )
+
+
+@pytest.mark.parametrize("hidden", ["-1", "_", "?"])
+def test_hidden_test_tags_are_not_scored(toy, corpus, tmp_path, caplog, hidden):
+    data = {"data.train": corpus(), "data.test": corpus(lambda tag: hidden, seed=1)}
+    run = plait.train(toy("tag", "conll", data | {"train.steps": 2}), tmp_path / "run")
+    assert "test" not in run.scores and "data.test has no labels" in caplog.text
+    with pytest.raises(PlaitError, match="all hidden"):
+        run.evaluate()
