@@ -154,7 +154,7 @@ def test_a_shard_lies_inside_its_checkpoint(theirs, shard):
     folder = theirs("checkpoint")
     (folder / "model.safetensors").rename(folder.parent / "outside.safetensors")
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": shard}}))
-    with pytest.raises(PlaitError, match="lies outside it"):
+    with pytest.raises(PlaitError, match="is outside the checkpoint"):
         plait.load(folder)
 
 
@@ -215,7 +215,7 @@ def header(**tensor):
 def test_a_header_that_claims_more_than_is_there(theirs, content, file):
     folder = theirs(file.split("/")[0])
     (folder.parent / file).write_bytes(content)
-    with pytest.raises(PlaitError, match="damaged"):
+    with pytest.raises(PlaitError, match="damaged|corrupted"):
         plait.load(folder)
 
 
