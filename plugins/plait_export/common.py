@@ -116,7 +116,7 @@ class TokenizerExport:
         """Return the tokenizer's type, and its options unless it has a file of its own."""
         if self.tokenizer_json is not None or hasattr(self.tokenizer, "as_sentencepiece"):
             return {"type": self.tokenizer.name}
-        rules = getattr(self.tokenizer, "splitting_rules", dict)()
+        rules: dict[str, Any] = getattr(self.tokenizer, "splitting_rules", dict)()
         return _without_files(self.tokenizer.options) | rules
 
     def templates(self) -> dict[str, Template]:
@@ -205,6 +205,6 @@ def _tokens_by_id(tokenizer_json: dict[str, Any]) -> dict[int, str]:
     vocabulary = tokenizer_json["model"]["vocab"]
     if isinstance(vocabulary, dict):
         tokens = {id_: token for token, id_ in vocabulary.items()}
-    else:  # a unigram model lists its tokens with their scores
+    else:  # A unigram model lists its tokens with their scores.
         tokens = {id_: token for id_, (token, _) in enumerate(vocabulary)}
     return tokens | {each["id"]: each["content"] for each in tokenizer_json["added_tokens"]}

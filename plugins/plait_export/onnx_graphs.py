@@ -8,13 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from plait import PlaitError
-from plait.interfaces import Decoder, Memory, RunContext
+from plait.interfaces import Attention, Decoder, Memory, RunContext
 
 Tensors = dict[str, Tensor]
 Axes = dict[str, dict[int, str]]
 """For each tensor, the names of its dynamic axes."""
 
 PER_TEXT, PER_TOKEN, PER_WORD = {0: "batch"}, {0: "batch", 1: "length"}, {0: "batch", 1: "words"}
+DEFAULT_MAX_LENGTH_WITH_ATTENTION, DEFAULT_MAX_LENGTH = 2048, 100_000
+"""Where `classify` and `embed` truncate if neither `max_length` nor the stack sets a limit."""
 
 
 class TaskGraph(nn.Module, ABC):
@@ -46,7 +48,9 @@ class TaskGraph(nn.Module, ABC):
         self.register_buffer("table", summed)
         self.inputs: Axes = {"input_ids": PER_TOKEN, "attention_mask": PER_TOKEN}
         limits = (stack.limit, self.options.get("max_length"))
-        self.max_length: int | None = min(filter(None, limits), default=None)
+        attends = any(isinstance(module, Attention) for module in stack.modules())
+        default = DEFAULT_MAX_LENGTH_WITH_ATTENTION if attends else DEFAULT_MAX_LENGTH
+        self.max_length: int | None = min(filter(None, limits), default=default)
 
     @abstractmethod
     def forward(self, inputs: Tensors) -> Tensors:

@@ -161,12 +161,12 @@ class StackConverter:
 
     def _input(self, spec: Spec) -> None:
         embedding = self.model.embedding_of("target" if self.stack.causal else "source")
-        own = embedding.state_dict()
+        weights = embedding.state_dict()
         # Keep the scale separate, so that tied embeddings still equal the output layer's weights
         # and are stored once.
-        table = own["vectors.weight"]
-        if "segments.weight" in own:
-            table = table + own["segments.weight"][0]
+        table = weights["vectors.weight"]
+        if "segments.weight" in weights:
+            table = table + weights["segments.weight"][0]
         if "entry.weight" in self.weights:
             table = table @ self.weights["entry.weight"].T
         (spec.embeddings if self.stack.causal else spec.embeddings[0]).weight = _array(table)
@@ -180,12 +180,12 @@ class StackConverter:
             self._norm(spec.layernorm_embedding, "input_norm")
 
     def _layer(self, spec: Spec, name: str) -> None:
-        own = spec.self_attention
+        attention = spec.self_attention
         fused = [["query", "key", "value"], ["output"]]
-        self._attention(own, f"{name}.self_attention", self.options["self_attention"], fused)
+        self._attention(attention, f"{name}.self_attention", self.options["self_attention"], fused)
         if self.position["type"] == "relative":
-            own.relative_attention_bias = _array(self.weights["position.table.weight"])
-            own.relative_attention_max_distance = np.int32(self.position["max_distance"])
+            attention.relative_attention_bias = _array(self.weights["position.table.weight"])
+            attention.relative_attention_max_distance = np.int32(self.position["max_distance"])
         if hasattr(spec, "attention"):
             fused = [["query"], ["key", "value"], ["output"]]
             path = f"{name}.cross_attention"
@@ -206,11 +206,11 @@ class StackConverter:
         spec.queries_scale = np.float32(head_dim**-0.5 if options["scale"] else 1)
 
     def _output(self, spec: Spec) -> None:
-        own = self.model.heads["tokens"].state_dict()
-        weight = own["weight"]
-        spec.weight = _array(weight @ own["fit.weight"] if "fit.weight" in own else weight)
-        if "bias" in own:
-            spec.bias = _array(own["bias"])
+        weights = self.model.heads["tokens"].state_dict()
+        weight = weights["weight"]
+        spec.weight = _array(weight @ weights["fit.weight"] if "fit.weight" in weights else weight)
+        if "bias" in weights:
+            spec.bias = _array(weights["bias"])
 
     def _linear(self, spec: Spec, *names: str) -> None:
         """Write one linear layer, or fuse several that have the same input."""
@@ -271,13 +271,14 @@ def _source_tokens(model: Model, tokens: dict[str, list[str]]) -> list[str]:
     """Return the source tokens, using the target's end and unknown tokens as CTranslate2 needs."""
     source, target = model.vocabularies["source"], model.vocabularies["target"]
     renamed = list(tokens["source"])
-    for own, other in [(source.eos, target.eos), (source.unk, target.unk)]:
-        if own is not None and other is not None:
-            renamed[own] = tokens["target"][other]
-            if renamed.count(renamed[own]) > 1:
+    for source_id, target_id in [(source.eos, target.eos), (source.unk, target.unk)]:
+        if source_id is not None and target_id is not None:
+            renamed[source_id] = tokens["target"][target_id]
+            if renamed.count(renamed[source_id]) > 1:
                 raise PlaitError(
-                    f"{renamed[own]} has different roles in `tokenizer` and `target_tokenizer`, "
-                    "which CTranslate2 cannot express. Train with one tokenizer."
+                    f"{renamed[source_id]} has different roles in `tokenizer` and "
+                    "`target_tokenizer`, which CTranslate2 cannot express. Train with one "
+                    "tokenizer."
                 )
     return renamed
 
@@ -287,7 +288,7 @@ def _translator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, di
 
     model, options = run.model, run.task.options.dump()
     assert model.encoder is not None and model.decoder is not None
-    positions = max(MIN_POSITIONS, options["max_length"] + 1)
+    positions = max(MIN_POSITIONS, options["max_length"], options["max_input_length"] or 0) + 1
     encoder, decoder = (StackConverter(model, s, positions) for s in (model.encoder, model.decoder))
     spec = specs.TransformerSpec(encoder.build(), decoder.build())
     spec.register_source_vocabulary(tokens["source"])

@@ -81,17 +81,19 @@ def _check_supported(graph: TaskGraph) -> None:
 
 
 def _files(run: RunContext, graph: TaskGraph) -> Files:
-    exports = TokenizerExport(run.tokenizers[graph.side])
-    exports.configure_batching(graph.max_length)
+    tokenizer = TokenizerExport(run.tokenizers[graph.side])
+    tokenizer.configure_batching(graph.max_length)
     metadata = {
         "task": run.task.name,
         **graph.metadata(),
         "max_length": graph.max_length or graph.stack.limit,
-        "tokenizer": exports.metadata(),
-        "frame": exports.templates(),
+        "tokenizer": tokenizer.metadata(),
+        "frame": tokenizer.templates(),
     }
-    vocabulary_file = {"vocabulary.json": exports.tokens} if exports.tokenizer_json is None else {}
-    return {METADATA_FILE: metadata, **exports.files(), **vocabulary_file}
+    vocabulary_file = (
+        {"vocabulary.json": tokenizer.tokens} if tokenizer.tokenizer_json is None else {}
+    )
+    return {METADATA_FILE: metadata, **tokenizer.files(), **vocabulary_file}
 
 
 def _save(model: Any, file: Path, metadata: Files) -> None:

@@ -144,7 +144,8 @@ def _parse_lists(values: Mapping[str, object], make_error: MakeError) -> dict[st
             lists[field], is_printed = parsed, True
         elif QUOTED_LIST.fullmatch(text):
             raise make_error(DAMAGED.format(field=field, cell=text))
-        elif BARE_LIST.fullmatch(text) and BARE_LIST.fullmatch(words):  # as Spark prints lists
+        # Spark prints lists this way.
+        elif BARE_LIST.fullmatch(text) and BARE_LIST.fullmatch(words):
             lists[field] = text[1:-1].split(", ")
     has_spans = all(isinstance(item, list | dict) for item in lists.get("tags", [""]))
     if "words" in lists or (has_spans and words != "[]"):

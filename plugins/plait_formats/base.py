@@ -185,10 +185,10 @@ class ColumnFormat(LabelledFormat):
 
         A `target` that is exactly the `source` is allowed, since an autoencoder learns to copy.
         """
-        indices = {field: set(map(key_of, group)) for field, group in self.columns.items()}
-        for input_, output in product(indices.keys() - OUTPUTS, indices.keys() & OUTPUTS):
-            copies = output == "target" and indices[output] == indices[input_]
-            if indices[output] <= indices[input_] and not copies:
+        used = {field: set(map(key_of, group)) for field, group in self.columns.items()}
+        for input_, output in product(used.keys() - OUTPUTS, used.keys() & OUTPUTS):
+            copies = output == "target" and used[output] == used[input_]
+            if used[output] <= used[input_] and not copies:
                 raise self.options.refuse(
                     input_ if input_ in self.explicit_fields else output,
                     f"the column {self.columns[output][0]!r} is both the `{output}` and part of "

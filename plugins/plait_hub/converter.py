@@ -173,7 +173,7 @@ class Converter(Part, kind="converter"):
         if "added_tokens_decoder" in tokenizer_config.read(checkpoint):
             older = ()
         if checkpoint.find_alternative("tokenizer.json"):
-            for name in older:  # transformers saves these tokens in tokenizer.json too
+            for name in older:  # transformers also saves these tokens in tokenizer.json.
                 checkpoint.find_alternative(name)
         else:
             for name in older:

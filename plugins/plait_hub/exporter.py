@@ -110,25 +110,25 @@ def _mismatches(converter: Converter, run: RunContext) -> list[str]:
     ]
 
 
-def _resolve_defaults(places: FlatOptions, run: RunContext) -> FlatOptions:
+def _resolve_defaults(options: FlatOptions, run: RunContext) -> FlatOptions:
     """Fill in default sizes and tying, so that equal models have equal options."""
-    default_dim = places["dim"]
-    places["dim"] = places["embedding.dim"] = places.get("embedding.dim") or default_dim
+    default_dim = options["dim"]
+    options["dim"] = options["embedding.dim"] = options.get("embedding.dim") or default_dim
     for stack in "encoder", "decoder":
-        if places.get(f"{stack}.type") != "transformer":
+        if options.get(f"{stack}.type") != "transformer":
             continue
-        dim = places[f"{stack}.dim"] = places[f"{stack}.dim"] or default_dim
-        places[f"{stack}.feed_forward"] = places[f"{stack}.feed_forward"] or 4 * dim
+        dim = options[f"{stack}.dim"] = options[f"{stack}.dim"] or default_dim
+        options[f"{stack}.feed_forward"] = options[f"{stack}.feed_forward"] or 4 * dim
         for site in f"{stack}.self_attention", f"{stack}.attention":
-            if places.get(f"{site}.type") == "multi_head" and not places[f"{site}.head_dim"]:
-                places[f"{site}.head_dim"] = dim // places[f"{site}.heads"]
+            if options.get(f"{site}.type") == "multi_head" and not options[f"{site}.head_dim"]:
+                options[f"{site}.head_dim"] = dim // options[f"{site}.heads"]
     model = run.model
     joint = model.encoder and model.decoder and len(set(run.tokenizers.values())) == 1
     same = {"all": "auto"} if joint else {"all": "auto", "output": "auto", "inputs": "none"}
-    places["tie"] = same.get(places["tie"], places["tie"])
+    options["tie"] = same.get(options["tie"], options["tie"])
     if "tokens" not in model.heads:
-        del places["tie"], places["output_bias"]
-    return places
+        del options["tie"], options["output_bias"]
+    return options
 
 
 Files = dict[str, Any]

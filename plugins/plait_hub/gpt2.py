@@ -133,7 +133,7 @@ def _added_to_prompt(checkpoint: Checkpoint) -> tuple[bool, bool]:
         config = tokenizer_config.read(checkpoint)
         return bool(config.get("add_bos_token")), bool(config.get("add_eos_token"))
     processor = tokenizer_config.post_processor(checkpoint)
-    if "single" not in processor:  # BERT's or RoBERTa's, or none
+    if "single" not in processor:  # It is BERT's or RoBERTa's post-processor, or there is none.
         return bool(processor), bool(processor)
     first, last = ({"Sequence", "seq"}.isdisjoint(processor["single"][place]) for place in (0, -1))
     return first, last

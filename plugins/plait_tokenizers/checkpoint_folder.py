@@ -104,7 +104,8 @@ def _apply_config(tokenizer_json: Json, config: Json, kind: str) -> None:
         normalizer |= {
             option: config[key] for key, option in BERT_SETTINGS.items() if key in config
         }
-    if kind == "T5" and splitter.get("type") == "Metaspace":  # a space alone is never a token
+    # T5 never makes a token of a space alone.
+    if kind == "T5" and splitter.get("type") == "Metaspace":
         steps = [{"type": "WhitespaceSplit"}, splitter]
         tokenizer_json["pre_tokenizer"] = {"type": "Sequence", "pretokenizers": steps}
     if (prefix_space := config.get("add_prefix_space")) is not None:

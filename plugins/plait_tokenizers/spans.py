@@ -77,7 +77,8 @@ class _Cursor:
             position, start = self.position, self.offsets[self.position]
             if start == len(self.text):
                 return start, start
-            if position and self.offsets[position - 1] == start:  # inside a character, such as ½
+            # This is inside a character that folds to several, such as ½.
+            if position and self.offsets[position - 1] == start:
                 taken = 0 if _droppable(self.folded[position]) else 1
                 self.position += 1
             else:

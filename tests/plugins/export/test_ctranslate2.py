@@ -227,3 +227,10 @@ def test_a_file_tokenizer_exports_the_splitting_rules_of_the_one_it_loaded(untra
     run.export("ctranslate2", out := tmp_path / "out")
     exported = json.loads((out / "plait.json").read_bytes())["tokenizer"]
     assert words.items() <= exported.items() and "word" in exported
+
+
+@pytest.mark.parametrize("limit", [None, 3000])
+def test_max_input_length_covers_every_source_that_plait_accepts(limit, untrained, tmp_path):
+    untrained("translate", {"task.max_input_length": limit}).export("ctranslate2", tmp_path / "out")
+    settings = json.loads((tmp_path / "out/plait.json").read_bytes())
+    assert settings["max_input_length"] == (limit or 2048) + 1  # CTranslate2 counts the end token.

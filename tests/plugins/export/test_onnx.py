@@ -244,3 +244,9 @@ def test_a_missing_library_names_the_extra(untrained, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(PlaitError, match=r"pip install 'plait-nlp\[onnx\]'"):
         untrained("classify").export("onnx", tmp_path / "out")
+
+
+def test_the_default_max_length_truncates_as_in_plait(untrained, manual, tmp_path):
+    run = untrained("classify", {"task.pooling": "mean"})
+    run.export("onnx", tmp_path / "out")
+    assert_classifies_alike(run, manual, tmp_path / "out", ["dog " * 2100 + "mat, " * 300])
