@@ -308,8 +308,8 @@ def _generator(run: RunContext, tokens: dict[str, list[str]]) -> tuple[Spec, dic
     from ctranslate2 import specs
 
     assert run.model.decoder is not None
-    reader: Any = run.task.scorer(run)
-    window, start = reader.reading.length, tokens["target"][reader.reading.start]
+    scorer: Any = run.task.scorer(run)
+    window, start = scorer.windowing.length, tokens["target"][scorer.windowing.start]
     decoder = StackConverter(run.model, run.model.decoder, max(MIN_POSITIONS, window))
     spec = specs.TransformerDecoderModelSpec(decoder.build())
     spec.register_vocabulary(tokens["target"])
