@@ -1,7 +1,7 @@
 """Follows each page of the manual from top to bottom, in an empty folder, on stand-ins.
 
-A block of YAML whose first line is `# NAME.yaml` is saved under that name. The files and runs that
-a page takes for granted are supplied.
+A block whose first line is `# NAME.yaml` or `# NAME.py` is saved under that name. The files and
+runs that a page takes for granted are supplied.
 """
 
 import re
@@ -26,7 +26,7 @@ from manual import (
 from plait.registry.catalog import registry
 from stand_ins import articles, chinese, conll, rows, sentences, write_lines
 
-ELSEWHERE = {"plugins.md": "tests/outside/test_page.py"}
+ELSEWHERE = {"plugins.md": "tests/core/scaffold/test_page.py"}
 SLOW = {
     "devices",
     "exporting",
@@ -86,7 +86,10 @@ class Reader:
             self.save(text)
         elif language == "python":
             self.supply(text)
-            exec(compile(text, self.page.name, "exec"), self.names)
+            if named := re.match(r"# (\S+\.py)\n", text):
+                Path(named[1]).write_text(text, encoding="utf-8")
+            else:
+                exec(compile(text, self.page.name, "exec"), self.names)
         else:
             assert language == "text", "a block is sh, yaml, python, or text for output"
 
@@ -125,7 +128,7 @@ class Reader:
             rehearse_study(file)
         elif whole and not named and not is_only_rehearsed(text):
             plait.train(file)
-        else:
+        elif not any(Path().glob("*.py")):  # or else the page's next command loads the plugin
             plait.Recipe.load(file).check()
 
 
@@ -149,6 +152,7 @@ def guides():
 
 
 @pytest.mark.parametrize("page", list(guides()))
+@pytest.mark.usefixtures("registry")
 def test_a_page_can_be_followed(page, cli, small, shelf):
     reader = Reader(page, cli, shelf / "runs")
     for language, text in blocks(page):

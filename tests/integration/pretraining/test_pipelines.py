@@ -77,7 +77,7 @@ def test_loose_keys_are_for_the_last_stage_and_the_device_for_all(file):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("init.from=backbon", "no earlier stage, and no run. Did you mean 'backbone'"),
+        ("init.from=backbon", "not an earlier stage or a run directory. Did you mean 'backbone'"),
         ("init.parts=[embedding, decoder, encoder]", "stage:backbone has no encoder"),
         ("init.parts=[embedding, decoder, heads.labels]", "has no heads.labels"),
         ("model.dim=12", r"width of the embedding is \[8\] in stage:backbone and \[12\]"),
