@@ -4,7 +4,7 @@
 
 Each command is a process of its own, on one thread, with a tiny model and generated text. A corpus
 is trained on twice: with an empty cache, and then with a full one. The difference in CPU time is
-the preparation: reading, carving a validation split, learning subwords and tokenising.
+the preparation: reading, holding out a validation split, learning subwords and tokenising.
 
 `peak` is the kernel's high-water mark of resident memory. It is the sum of the process's own
 (`anonymous`) memory and of mapped files, which are mostly libraries. Those two, and the share of

@@ -1,7 +1,7 @@
 """The steps from a recipe's options to a model. Each is given only what it uses.
 
     task       = build_task(options)
-    corpus     = load_corpus(options, task)
+    corpus     = load_corpus(options, task, validates=True)
     tokenizers = build_tokenizers(options);  fit_tokenizers(tokenizers, task, train_split)
     model      = build_model(options, task, vocabularies(tokenizers))
     dataset    = build_dataset(split, task, model, ...)

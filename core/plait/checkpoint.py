@@ -28,7 +28,10 @@ Kind = Literal["run", "weights", "pipeline", "study"]
 Stored = dict[str, Any]
 
 MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {}
-"""By kind and format, the function that converts to the next format, if anything changed."""
+"""By kind and format, the function that converts to the next format, if anything changed.
+
+The kind `weights` is every file of tensors. A checkpoint differs from plain weights by its notes.
+"""
 
 KEPT_CHECKPOINTS = 2
 HEADER = "plait"
@@ -42,6 +45,12 @@ class LaterFormat(PlaitError):
 
 def migrate(kind: Kind, stored: Any, file: Path) -> Stored:
     """Return `stored` in the current format. Raise a ValueError if it names no format."""
+    for old in range(_format_of(stored, file), FORMAT):
+        stored = MIGRATIONS.get((kind, old), dict)(stored)
+    return {**stored, "format": FORMAT}
+
+
+def _format_of(stored: Any, file: Path) -> int:
     found = stored.get("format") if isinstance(stored, dict) else None
     if type(found) is not int or found < 1:
         raise ValueError("it names no format")
@@ -49,9 +58,7 @@ def migrate(kind: Kind, stored: Any, file: Path) -> Stored:
         raise LaterFormat(
             f"has format {found}, and this Plait reads up to {FORMAT}. Upgrade Plait.", file=file
         )
-    for old in range(found, FORMAT):
-        stored = MIGRATIONS.get((kind, old), dict)(stored)
-    return {**stored, "format": FORMAT}
+    return found
 
 
 def save_checkpoint(
@@ -198,14 +205,14 @@ def load_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         if not any('"checksum"' in each or key == HEADER for key, each in metadata.items()):
             return tensors, metadata  # another tool wrote it
         header_fields = dict(json.loads(metadata[HEADER]))
-        stored = migrate("weights", header_fields | {"tensors": tensors}, file)
-        if header_fields["checksum"] != _checksum(
-            header_fields["format"], tensors, header_fields["notes"]
-        ):
+        version = _format_of(header_fields, file)
+        if header_fields["checksum"] != _checksum(version, tensors, header_fields["notes"]):
             raise ValueError("its checksum is wrong")
-        return stored["tensors"], stored["notes"]
     except _READ_ERRORS as error:
         raise PlaitError(
             f"is missing or damaged ({explain(error)}). Restore it from a copy, or train again.",
             file=file,
         ) from error
+    # A fault in a migration must not pass for damage, since a damaged checkpoint is set aside.
+    stored = migrate("weights", header_fields | {"tensors": tensors}, file)
+    return stored["tensors"], stored["notes"]

@@ -205,7 +205,7 @@ class Components:
     def assess(self, split: str) -> tuple[Scores, Predictions]:
         """Return a split's scores, and each example's answer."""
         if (rows := self._evaluation_rows(split)) is not None:
-            self._refuse_other_carving(rows)
+            self._refuse_other_holdout(rows)
         with self.recipe.locating_errors(), self.inference():
             scores, predictions = evaluate.assess(self, rows or ())
         # The objectives see only this run's own model, so they say nothing of a combination.
@@ -262,15 +262,15 @@ class Components:
             return Overlap()
         return evaluate.find_overlap(train, held_out, self.task.inputs)
 
-    def _refuse_other_carving(self, split: Split) -> None:
+    def _refuse_other_holdout(self, split: Split) -> None:
         before = self.trained_on
         if split.name in self.corpus.carved and "train" in before:
             unchanged = before.get(split.name) == split.fingerprint
             if not unchanged and self.split("train").fingerprint != before["train"]:
                 raise PlaitError(
-                    f"this {split.name} split is not the one carved for training, so the model may "
-                    f"have learned its records. Give other files as `data.{split.name}`, or train "
-                    "a new run."
+                    f"this {split.name} split is not the one held out in training, so the model "
+                    f"may have learned its records. Give other files as `data.{split.name}`, or "
+                    "train a new run."
                 )
         if before.get(split.name, split.fingerprint) != split.fingerprint:
             notice(f"The {split.name} split has changed since this run was trained.")

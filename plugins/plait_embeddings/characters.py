@@ -10,7 +10,7 @@ from plait.interfaces import Batch, Embedding, Tokenizer, Vocabulary, option
 from plait.nn import Linear
 
 PADDING, BEGIN, END, FIRST_CONTROL = range(256, 260)
-"""The symbols that are not bytes. Each control token has its own, from FIRST_CONTROL on."""
+"""The symbols that are not bytes. Each special token has its own, from FIRST_CONTROL on."""
 CHUNK_SIZE = 4096
 
 

@@ -131,7 +131,7 @@ class VocabularySampler:
     """Includes each token in a sample with probability min(1, `common` / its rank).
 
     Attributes:
-        ranks: frequency ranks from 1, set by `rank`. A control token's rank is its id + 1.
+        ranks: frequency ranks from 1, set by `rank`. A special token's rank is its id + 1.
     """
 
     def __init__(self, vocabulary: Vocabulary, common: int) -> None:

@@ -1,4 +1,4 @@
-"""Constraints on generation: control tokens, length limits, banned tokens and repetition."""
+"""Constraints on generation: special tokens, length limits, banned tokens and repetition."""
 
 from typing import Annotated
 
@@ -21,7 +21,7 @@ class BanOptions(Options):
 
 
 def suppress_control_tokens(log_probs: Tensor, vocabulary: Vocabulary, at_limit: Tensor) -> Tensor:
-    """Ban control tokens in log_probs [N, V], and force the end token in rows at_limit [N]."""
+    """Ban special tokens in log_probs [N, V], and force the end token in rows at_limit [N]."""
     ending = log_probs[:, vocabulary.eos].nan_to_num(FLOOR, neginf=FLOOR)
     log_probs = log_probs.nan_to_num(-torch.inf, neginf=-torch.inf)
     log_probs[:, sorted(vocabulary.control.difference(vocabulary.stop))] = -torch.inf

@@ -179,8 +179,9 @@ def test_migrations_apply_in_order(monkeypatch):
     for step in (0, 2):
 
         def double_and_add(stored, step=step):
-            tensors = {name: 2 * each + step for name, each in stored["tensors"].items()}
-            return stored | {"tensors": tensors}
+            for each in stored["tensors"].values():
+                each.mul_(2).add_(step)  # in place, which must not upset the checksum
+            return stored
 
         monkeypatch.setitem(checkpoint.MIGRATIONS, ("weights", now + step), double_and_add)
     plain = safetensors.torch.load_file(file := NEWEST / "classify/weights.safetensors")

@@ -178,7 +178,7 @@ class MicroBatch:
     dropout_seed: int
 
 
-class DataLoader:
+class MicroBatchLoader:
     """Cuts each update into `ranks` × `accumulate` micro-batches, and gives this rank its own.
 
     The batch order is a function of the seed and the epoch, and a micro-batch's randomness of the

@@ -36,7 +36,7 @@ class Scorer(ABC):
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         """Return a language model's log-probability of each line's tokens and its end token.
 
-        The lines contain no control token except `unk`. Unless `apart` is set they are consecutive,
+        The lines contain no special token except `unk`. Unless `apart` is set they are consecutive,
         so a model of running text may use earlier lines as context. The results are float64, on the
         CPU.
         """
@@ -86,7 +86,7 @@ class Search(Part, kind="search"):
         """Continue each row of prompt [B, P] from an empty state. mask [B, P] is False at padding.
 
         Return at least one hypothesis for each row, best first. No hypothesis may be longer than
-        its row's entry in max_lengths [B], contain a control token, or depend on another row.
+        its row's entry in max_lengths [B], contain a special token, or depend on another row.
         """
 
     def stream(self, scorer: Scorer, state: State, prompt: Tensor, limit: int) -> Iterator[int]:

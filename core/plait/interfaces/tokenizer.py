@@ -51,7 +51,7 @@ class Tokenizer(Part, kind="tokenizer"):
         """Return each token as readable text."""
 
     def words(self) -> dict[str, int]:
-        """Map each non-control token's decoded text to its id. Of duplicates, the first wins."""
+        """Map each non-special token's decoded text to its id. Of duplicates, the first wins."""
         ids = sorted(set(range(self.vocabulary.size)) - self.vocabulary.control)
         found: dict[str, int] = {}
         for id_ in ids:
@@ -69,7 +69,7 @@ class Tokenizer(Part, kind="tokenizer"):
     def frame(
         self, first: Sequence[int], second: Sequence[int] | None = None
     ) -> tuple[list[int], list[int | None]]:
-        """Add the control tokens that an encoder expects around one text or a pair.
+        """Add the special tokens that an encoder expects around one text or a pair.
 
         Return the ids, and for each id the text that it belongs to: 0, 1, or None for a control
         token.
@@ -81,7 +81,7 @@ class Tokenizer(Part, kind="tokenizer"):
         return [*ids, *second, eos], [*sequence_ids, *[1] * len(second), None]
 
     def adopt(self, tokens: Sequence[str]) -> None:
-        """Use these tokens, in order after the control tokens, instead of learning a vocabulary."""
+        """Use these tokens, in order after the special tokens, instead of learning a vocabulary."""
         raise PlaitError(f"the tokenizer {self.name} cannot be given a vocabulary. Use `word`.")
 
     def grow(self, texts: Iterable[str], most: int) -> None:

@@ -17,7 +17,7 @@ class Trainer(Part, kind="trainer"):
     """
 
     validates: ClassVar[bool] = True
-    """Whether a validation split is carved for it when the data has none."""
+    """Whether a validation split is held out for it when the data has none."""
 
     class Options(Part.Options):
         seed: int = option(

@@ -23,7 +23,7 @@ class Vocabulary:
 
     @property
     def control(self) -> frozenset[int]:
-        """The ids of all control tokens."""
+        """The ids of all special tokens."""
         ids = (self.pad, self.bos, self.eos, self.unk, self.mask)
         return frozenset(each for each in ids if each is not None)
 

@@ -38,7 +38,7 @@ class StopOnSignal(Callback):
     def __init__(self) -> None:
         self._previous: dict[int, Any] = {}
         self._trainer: Trainer | None = None
-        self._at_once = False
+        self._immediate = False
 
     def on_start(self, trainer: Trainer) -> None:
         self._trainer = trainer
@@ -54,16 +54,16 @@ class StopOnSignal(Callback):
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     @contextmanager
-    def at_once(self) -> Iterator[None]:
+    def stopping_immediately(self) -> Iterator[None]:
         """Stop without delay, in long work that changes nothing. Several ranks must not."""
         assert self._trainer is not None
-        self._at_once = self._trainer.ranks.size == 1
+        self._immediate = self._trainer.ranks.size == 1
         try:
-            if self._at_once and self._trainer.stop_signal:
+            if self._immediate and self._trainer.stop_signal:
                 raise Interrupted(self._trainer.stop_signal)
             yield
         finally:
-            self._at_once = False
+            self._immediate = False
 
     def _handle(self, number: int, _: object) -> None:
         assert self._trainer is not None
@@ -71,7 +71,7 @@ class StopOnSignal(Callback):
         if self._trainer.stop_signal and number == signal.SIGINT:
             raise KeyboardInterrupt  # perhaps in mid-update, so nothing may be saved
         self._trainer.stop_signal = number
-        if self._at_once:
+        if self._immediate:
             raise Interrupted(number)
 
 
@@ -136,35 +136,24 @@ class Checkpointing(Callback):
     def save(self, trainer: Trainer) -> None:
         trainer.log()  # which also refuses to go on from a loss that is NaN
         tensors, notes = trainer.state_dict()
+        # A buffer may hold infinity, as an attention mask does.
         weights = (each for key, each in tensors.items() if key.startswith("model/"))
-        if not all(each.isfinite().all() for each in weights):
+        finite = all(each.isfinite().all() for each in trainer.parameters)
+        if not finite or any(each.isnan().any() for each in weights):
             raise divergence.not_finite(trainer.state.step)
         if trainer.ranks.rank == 0:
             checkpoint.save_checkpoint(self.folder.checkpoints, trainer.state.step, tensors, notes)
 
 
 class BestWeights(Callback):
-    """Ranks the validations, and keeps the best weights and those that may be averaged.
+    """Keeps the best validation's weights, and the last `average` validations' for averaging."""
 
-    With `keep_last`, every validation counts as the best so far.
-    """
-
-    def __init__(
-        self, folder: RunFolder, metric: str, higher_is_better: bool, average: int, keep_last: bool
-    ) -> None:
-        self.folder, self.metric, self.higher_is_better = folder, metric, higher_is_better
-        self.average, self.keep_last = average, keep_last
+    def __init__(self, folder: RunFolder, average: int) -> None:
+        self.folder, self.average = folder, average
         self._best: Validation | None = None  # unless it was made before resuming
 
     def after_validation(self, trainer: Trainer, validation: Validation) -> None:
-        state, scores = trainer.state, validation[0]
-        best = None if self.keep_last else state.best
-        improved = best is None or self._beats(scores, best["scores"])
-        # Every checkpoint holds these, so details such as a confusion matrix are left out.
-        kept = {name: scores[name] for name in (self.metric, "loss")}
-        state.validations.append({"step": state.step, "scores": kept, "improved": improved})
-        if trainer.ranks.rank:
-            return
+        state, improved = trainer.state, trainer.state.improved[-1]
         weights = checkpoint.weights_of(trainer.model)
         if improved or self.average > 1:
             checkpoint.save_tensors(self._snapshot(state.step), weights)
@@ -199,19 +188,13 @@ class BestWeights(Callback):
             notice(f"The weights cannot be averaged, so the best are used. {error}")
             return None
         scores, _ = validation = trainer.evaluate()
-        kept = self._beats(scores, best)
+        kept, metric = trainer.monitor.beats(scores, best), trainer.monitor.metric
         notice(
-            f"The average of the last {len(files)} validations' weights has {self.metric} "
-            f"{scores[self.metric]:.2f} against {best[self.metric]:.2f}, so it is "
+            f"The average of the last {len(files)} validations' weights has {metric} "
+            f"{scores[metric]:.2f} against {best[metric]:.2f}, so it is "
             + ("kept." if kept else "not used.")
         )
         return validation if kept else None
-
-    def _beats(self, scores: Scores, best: Scores) -> bool:
-        """Compare by the metric. The loss breaks a tie, as when BLEU is still 0 or already 100."""
-        sign = 1 if self.higher_is_better else -1
-        new, old = ((sign * each[self.metric], -each["loss"]) for each in (scores, best))
-        return new > old
 
     def _needed(self, state: TrainerState) -> list[Path]:
         return ([self._snapshot(state.best["step"])] if state.best else []) + self._recent(state)

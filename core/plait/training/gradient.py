@@ -23,7 +23,9 @@ class GradientTrainer(Trainer, name="gradient"):
 
         epochs: int | None = option(None, "Passes over the data. 10 if no bound is set.", ge=1)
         steps: int | None = option(None, "Updates to make.", ge=1)
-        minutes: float | None = option(None, "Time to train for. Such runs do not repeat.", gt=0)
+        minutes: float | None = option(
+            None, "Time to train for. Such a run is not reproducible.", gt=0
+        )
         batch_tokens: int = option(4096, "Target tokens an update, padding aside.", ge=1)
         accumulate: int = option(
             1, "Gradient accumulation: micro-batches an update.", ge=1, neutral=True

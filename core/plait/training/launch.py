@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -19,7 +20,7 @@ import torch.distributed as dist
 from plait import checkpoint, loading, prepare, saving
 from plait.components import Components
 from plait.config.config import Config
-from plait.data.dataset import DataLoader
+from plait.data.dataset import MicroBatchLoader
 from plait.errors import PlaitError
 from plait.evaluate import Scores
 from plait.interfaces import RunContext
@@ -29,7 +30,7 @@ from plait.ranks import ALONE, Ranks, communicating
 from plait.run_folder import Manifest
 from plait.training import callbacks, divergence, processes
 from plait.training.gradient import GradientTrainer
-from plait.training.trainer import Callback, Trainer, Validation
+from plait.training.trainer import Callback, Monitor, Trainer, Validation
 
 
 def fit(run: RunContext) -> None:
@@ -63,9 +64,7 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
     """Resume from rank 0's newest checkpoint, and train to the end. Every rank calls this."""
     part = gradient_trainer(run)
     options, folder, signals = part.options, run.files, callbacks.StopOnSignal()
-    # The held-out loss says little of a task's own benchmark, so it picks only when asked to.
-    keep_last = not (run.task.evaluation_split("valid") or options.metric or options.patience)
-    best_weights = callbacks.BestWeights(folder, *part.metric(run), options.average, keep_last)
+    best_weights = callbacks.BestWeights(folder, options.average)
 
     chosen: list[Callback] = [signals]
     if world.rank == 0:
@@ -73,15 +72,17 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
             callbacks.MetricsLogger(folder.metrics_file),
             callbacks.ProgressDisplay(folder.path),
             callbacks.Listeners(part.listeners, folder.path),
+            best_weights,
         ]
     if options.unfreeze_every:
         chosen.append(callbacks.GradualUnfreezing(options.unfreeze_every))
     if options.patience:
         chosen.append(callbacks.EarlyStopping(options.patience))
-    chosen += [best_weights, callbacks.Checkpointing(folder, options.checkpoint_every)]
+    # This one is last, so that a checkpoint holds what the others have done at its step.
+    chosen.append(callbacks.Checkpointing(folder, options.checkpoint_every))
 
     def evaluate() -> Validation:
-        with signals.at_once():
+        with signals.stopping_immediately():
             return validate(run)
 
     saved = world.broadcast(run.load_checkpoint() if world.rank == 0 else None)
@@ -96,8 +97,12 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
 
 
 def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> Trainer:
-    options = gradient_trainer(run).options
-    loader = DataLoader(
+    part = gradient_trainer(run)
+    options = part.options
+    # The held-out loss says little of a task's own benchmark, so it picks only when asked to.
+    keep_last = not (run.task.evaluation_split("valid") or options.metric or options.patience)
+    monitor = Monitor(*part.metric(run), keep_last)
+    loader = MicroBatchLoader(
         run.dataset("train", training=True),
         run.model.prepare,
         batch_tokens=options.batch_tokens,
@@ -106,7 +111,8 @@ def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> 
         rank=ranks.rank,
         ranks=ranks.size,
     )
-    return Trainer(options, run.model, loader, run.placement, lambda: validate(run), chosen, ranks)
+    evaluate = partial(validate, run)
+    return Trainer(options, run.model, loader, run.placement, evaluate, chosen, ranks, monitor)
 
 
 def validate(run: Components) -> Validation:
@@ -219,10 +225,11 @@ def follow(world: Ranks, local_rank: int) -> Components | None:
 
 def refuse_idle_ranks(config: Config) -> None:
     """Only gradient descent is shared. In a pipeline, rank 0 does any other stage alone."""
+    if not processes.torchrun_ranks():
+        return
     stages = [each for each in config.stages.values() if isinstance(each, Config)] or [config]
     trainers = [each.options.train for each in stages]
-    shared = any(isinstance(each, GradientTrainer.Options) for each in trainers)
-    if processes.torchrun_ranks() and not shared:
+    if not any(isinstance(each, GradientTrainer.Options) for each in trainers):
         with stages[-1].locating_errors():
             raise trainers[-1].refuse(
                 None,

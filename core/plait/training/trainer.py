@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from plait import checkpoint
-from plait.data.dataset import DataLoader, MicroBatch
+from plait.data.dataset import MicroBatch, MicroBatchLoader
 from plait.devices import Placement, explaining_out_of_memory, tf32
 from plait.errors import PlaitError
 from plait.evaluate import Predictions, Scores
@@ -63,6 +64,28 @@ class TrainerState:
         return bool(self.validations) and self.validations[-1]["step"] == self.step
 
 
+@dataclass(frozen=True)
+class Monitor:
+    """The metric by which validations are compared. With `keep_last`, the latest is the best."""
+
+    metric: str = "loss"
+    higher_is_better: bool = False
+    keep_last: bool = False
+
+    def beats(self, scores: Scores, best: Scores) -> bool:
+        """Compare by the metric. The loss breaks a tie, as when BLEU is still 0 or already 100."""
+        sign = 1 if self.higher_is_better else -1
+        new, old = ((sign * each[self.metric], -each["loss"]) for each in (scores, best))
+        return new > old
+
+    def record(self, state: TrainerState, scores: Scores) -> None:
+        best = None if self.keep_last else state.best
+        improved = best is None or self.beats(scores, best["scores"])
+        # Every checkpoint holds these, so details such as a confusion matrix are left out.
+        kept = {name: scores[name] for name in (self.metric, "loss")}
+        state.validations.append({"step": state.step, "scores": kept, "improved": improved})
+
+
 class Callback:
     """Work around the training step. Each method is called in the order of the trainer's list.
 
@@ -76,6 +99,9 @@ class Callback:
     def before_step(self, trainer: "Trainer") -> None:
         """Called before each update."""
 
+    def before_optimizer_step(self, trainer: "Trainer") -> None:
+        """Called with the gradients in place: summed over the ranks, unscaled and not clipped."""
+
     def after_step(self, trainer: "Trainer") -> None:
         """Called after each update, once `trainer.state.step` counts it."""
 
@@ -83,7 +109,7 @@ class Callback:
         """Called before each validation."""
 
     def after_validation(self, trainer: "Trainer", validation: Validation) -> None:
-        """Called after each validation."""
+        """Called after each validation, once `trainer.state` has recorded it."""
 
     def on_event(self, trainer: "Trainer", event: Event) -> None:
         """Called with each event that a recipe's listeners receive."""
@@ -97,6 +123,13 @@ class Callback:
 
     def on_end(self, trainer: "Trainer") -> None:
         """Called last, however training ends."""
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Return the tensors that each checkpoint keeps for this callback, under its class name."""
+        return {}
+
+    def load_state_dict(self, tensors: dict[str, Tensor]) -> None:
+        """Restore them before `on_start`. There are none in a checkpoint older than the class."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -119,14 +152,16 @@ class Trainer:
         self,
         options: GradientTrainer.Options,
         model: Model,
-        loader: DataLoader,
+        loader: MicroBatchLoader,
         placement: Placement,
         evaluate: Callable[[], Validation],
         callbacks: Sequence[Callback] = (),
         ranks: Ranks = ALONE,
+        monitor: Monitor | None = None,
     ) -> None:
         self.options, self.model, self.loader, self.placement = options, model, loader, placement
         self.evaluate, self.callbacks, self.ranks = evaluate, callbacks, ranks
+        self.monitor = monitor or Monitor()
         self.state, self.stop_signal = TrainerState(), 0
 
         self.parameters = [each for each in model.parameters() if each.requires_grad]
@@ -211,6 +246,8 @@ class Trainer:
             norm = self._zero()
             if with_gradient := [each for each in self.parameters if each.grad is not None]:
                 self.scaler.unscale_(self.optimizer)
+                for callback in self.callbacks:
+                    callback.before_optimizer_step(self)
                 gradients: list[Any] = [each.grad for each in with_gradient]
                 norm = nn.utils.get_total_norm(gradients)
                 if self.options.clip:
@@ -284,6 +321,7 @@ class Trainer:
         if not math.isfinite(scores["loss"]):
             raise divergence.not_finite(self.state.step)
         self.emit("valid", scores)
+        self.monitor.record(self.state, scores)
         for callback in self.callbacks:
             callback.after_validation(self, (scores, predictions))
 
@@ -314,13 +352,20 @@ class Trainer:
         return min(1.0, max(by_steps, by_time))
 
     def state_dict(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        """Return all that the next update depends on, as tensors and JSON. All ranks call it."""
+        """Return all that the next update depends on, as tensors and JSON. All ranks call it.
+
+        A tensor's name starts with its owner: `model`, `optimizer`, `callback`, or `carry` for the
+        hidden state of truncated BPTT. The JSON has the `TrainerState` under `progress`.
+        """
         tensors = {f"model/{k}": each for k, each in checkpoint.weights_of(self.model).items()}
         if self.streams.active:
             own = {path: each.cpu() for path, each in self.streams.tensors.items()}
             by_rank = self.ranks.all_gather(own)
             for path in by_rank[0]:
                 tensors[f"carry/{path}"] = torch.cat([each[path] for each in by_rank if each])
+        for callback in self.callbacks:
+            prefix = f"callback/{type(callback).__name__}/"
+            tensors |= {prefix + name: each for name, each in callback.state_dict().items()}
         optimizer = self.optimizer.state_dict()
         plain: dict[str, Any] = {}
         for index, entries in optimizer["state"].items():
@@ -337,6 +382,7 @@ class Trainer:
         """Restore a `state_dict`, which any number of ranks may have written."""
         weights: dict[str, Tensor] = {}
         optimizer: dict[int, dict[str, Any]] = {}
+        callbacks: dict[str, dict[str, Tensor]] = defaultdict(dict)
         for key, value in (tensors | notes["plain"]).items():
             owner, name = key.split("/", 1)
             if owner == "model":
@@ -344,6 +390,9 @@ class Trainer:
             elif owner == "carry":
                 if len(own := value[self.loader.streams]):
                     self.streams.tensors[name] = own.to(self.placement.device)
+            elif owner == "callback":
+                kind, name = name.split("/", 1)
+                callbacks[kind][name] = value
             else:
                 index, name = name.split("/", 1)
                 optimizer.setdefault(int(index), {})[name] = value
@@ -351,6 +400,8 @@ class Trainer:
         self.optimizer.load_state_dict({"state": optimizer, "param_groups": notes["groups"]})
         if notes["scaler"] and self.scaler.is_enabled():
             self.scaler.load_state_dict(notes["scaler"])
+        for callback in self.callbacks:
+            callback.load_state_dict(callbacks[type(callback).__name__])
         self.state = TrainerState(**notes["progress"])
 
     @contextmanager
@@ -403,7 +454,7 @@ class Trainer:
         recompute = "" if self.options.recompute else " or set `train.recompute=true`"
         return (
             f"Raise `train.accumulate` from {self.options.accumulate}{recompute}, and training "
-            "goes on with the same gradients. Or lower `train.batch_tokens`, in a new folder."
+            "resumes with the same batch size. Or lower `train.batch_tokens`, in a new folder."
         )
 
 

@@ -11,6 +11,7 @@ from plait.devices import tf32
 from plait.interfaces import Decoder, Encoder, Loss, Memory, Objective
 from plait.ranks import ALONE
 from plait.training.launch import build_trainer
+from plait.training.trainer import Callback
 
 
 def trainer_of(run):
@@ -176,3 +177,43 @@ def test_the_validation_split_is_not_decoded_again_after_training(recipe, tmp_pa
         plait.train(run, tmp_path)
     assert sizes == [12, 12, 20]
     assert run.scores["valid"] == plait.load(tmp_path).evaluate("valid")
+
+
+class GradientSum(Callback):
+    """Keeps a running sum of one weight's gradient, as a callback with state would."""
+
+    total = torch.zeros(())
+
+    def before_optimizer_step(self, trainer):
+        self.total = self.total + trainer.parameters[0].grad.sum()
+
+    def state_dict(self):
+        return {"total": self.total}
+
+    def load_state_dict(self, tensors):
+        self.total = tensors.get("total", self.total)
+
+
+def test_a_callback_sees_gradients_and_resumes_from_its_own_state(recipe):
+    def trainer(steps, callback):
+        run = plait.build(recipe.override({"train.steps": steps, "train.schedule": "constant"}))
+        return build_trainer(run.components, ALONE, [callback])
+
+    whole, first, second = (trainer(steps, GradientSum()) for steps in (4, 2, 4))
+    whole.fit()
+    first.fit()
+    second.load_state_dict(*first.state_dict())
+    second.fit()
+    assert second.state.step == 4 and first.callbacks[0].total != whole.callbacks[0].total
+    assert second.callbacks[0].total == whole.callbacks[0].total
+
+
+def test_a_buffer_of_infinities_is_not_divergence(recipe, tmp_path, registry):
+    class Masked(Piled, name="masked"):
+        def __init__(self, options, input_dim):
+            super().__init__(options, input_dim)
+            self.register_buffer("mask", torch.full((2,), -torch.inf))
+
+    plait.register(Masked)
+    run = plait.train(recipe.override({"model.encoder": "masked", "train.steps": 2}), tmp_path)
+    assert plait.load(run.folder).model.encoder.mask.isneginf().all()

@@ -215,7 +215,7 @@ def header(**tensor):
 def test_a_header_that_claims_more_than_is_there(theirs, content, file):
     folder = theirs(file.split("/")[0])
     (folder.parent / file).write_bytes(content)
-    with pytest.raises(PlaitError, match="damaged|corrupted"):
+    with pytest.raises(PlaitError, match=r"damaged|corrupted"):
         plait.load(folder)
 
 

@@ -40,7 +40,7 @@ def filler(on_rows, registry, tmp_path):
 
 @torch.no_grad()
 def shares_at(run, text, place):
-    """Straight from the model, with control tokens left out. `§` is the mask."""
+    """Straight from the model, with special tokens left out. `§` is the mask."""
     model, ids = run.model, [1, *run.tokenizers["source"].encode([text])[0]]
     if model.encoder is None:
         state = model.decode(collate({"target": [ids]}), model.decoder.start()).states[0, place]

@@ -31,7 +31,7 @@ def update(file, **fields):
 
 
 def generated(folder, texts=TEXTS):
-    """What transformers writes with the folder's own settings. No control token may be chosen."""
+    """What transformers writes with the folder's own settings. No special token may be chosen."""
     peer, tokenizer = open_peer(folder)
     never = {tokenizer.pad_token_id, tokenizer.unk_token_id} - {None, tokenizer.eos_token_id}
     never = sorted(never.union(peer.generation_config.suppress_tokens or ())) or None
