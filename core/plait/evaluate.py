@@ -94,7 +94,8 @@ def find_overlap(train: Split, held_out: Split, fields: tuple[str, ...]) -> Over
         count = sum(inputs[key] for key in matches)
         share = max(count / max(inputs.total(), 1), matches.total() / max(len(train), FEW))
         # Independent samples overlap this much only if their inputs also repeat within each.
-        repetitive = matches.total() >= 2 * len(matches) and inputs != matches
+        same_counts = all(inputs[key] == times for key, times in matches.items())
+        repetitive = matches.total() >= 2 * len(matches) and not same_counts
         return {"count": count, "is_copy": share >= COPY and not repetitive}
 
     key = [train.fingerprint, held_out.fingerprint, fields, COPY]

@@ -62,6 +62,9 @@ def initialize_model(run: Components) -> None:
         backbone.model.requires_grad_(False)
     run.model = seeded_model(run, builders.vocabularies(run.tokenizers), backbone).to(run.device)
     run.model.read_vocabularies(run.tokenizers)
+    if run.combination is not None:  # an override may add one to a stored run
+        with run.recipe.locating_errors():
+            run.combination.check(run)
 
 
 def seeded_model(

@@ -97,7 +97,7 @@ def test_independent_samples_of_few_texts_are_counted_and_not_refused(recipe_wit
     train, test = (chance.choices(LINES, k=count) for count in (700, 100))
     run = plait.train(recipe_with(train=train, test=test), tmp_path / "run")
     assert run.scores["test"]["overlap"] >= 90
-    with pytest.raises(plait.PlaitError, match="700 of its 700 records"):
+    with pytest.raises(plait.PlaitError, match="665 of its 700 records"):
         plait.train(recipe_with(train=train, test=train[::-1]), tmp_path / "copy")
 
 

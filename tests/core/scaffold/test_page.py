@@ -64,7 +64,7 @@ class Reader:
             project = tomllib.loads((self.installed / "pyproject.toml").read_text())["project"]
             [package] = project["entry-points"]["plait"].values()
             self.forget()
-            offers = plugins._ask(importlib.import_module(package))
+            offers = plugins._call_hooks(importlib.import_module(package))
             plugin = plugins.Plugin(project["name"], project["version"], *offers)
             self.registry.plugins = [p for p in self.registry.plugins if p.owner != plugin.owner]
             self.registry.add(plugin)

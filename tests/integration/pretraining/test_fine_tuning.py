@@ -94,5 +94,5 @@ def test_a_crf_on_lists_of_words_is_handed_on_whole(tmp_path):
     child = plait.build(plait.Recipe.from_dict(sections | {"init": {"from": run.folder}}))
     with torch.inference_mode():
         assert child.predict(["Ada x"], details=True) == run.predict(["Ada x"], details=True)
-    with pytest.raises(plait.PlaitError, match="joins no other runs"):
+    with pytest.raises(plait.PlaitError, match="cannot be combined"):
         plait.load(run.folder, {"combine": {"type": "ensemble", "runs": [run.folder]}})
