@@ -1,1 +1,0 @@
-from plait.training.gradient import plait_parts  # noqa: F401
