@@ -14,7 +14,7 @@ from plait.data.cache import digest
 from plait.data.lines import hash_file
 from plait.interfaces import Options, Part, Tokenizer
 from plait.registry.catalog import PLAIT, registry
-from plait.registry.options import FILE, files_in, slots
+from plait.registry.options import FILE, Overlay, files_in, slots
 from plait.run_folder import last_stage
 
 Parts = Mapping[str, Mapping[str, Any]]
@@ -34,8 +34,9 @@ def non_default(options: Options, *, neutral: bool = False) -> dict[str, Any]:
         if (slot := declared.get(name)) is None:
             found[name] = value
         elif (neutral or not slot.neutral) and FILE not in slot.types:
-            default = _expanded(slot.default) if slot.options else slot.default
-            if (value := _non_default(value, neutral)) != default:
+            expands = slot.options and not slot.options.dumps_as_name
+            default = _expanded(slot.default) if expands else slot.default
+            if (value := _non_default(value, neutral)) != default or isinstance(options, Overlay):
                 found[name] = value
     return found
 
@@ -43,7 +44,10 @@ def non_default(options: Options, *, neutral: bool = False) -> dict[str, Any]:
 def _non_default(value: Any, neutral: bool) -> Any:
     if isinstance(value, list):
         return [_non_default(each, neutral) for each in value]
-    return non_default(value, neutral=neutral) if isinstance(value, Options) else value
+    if not isinstance(value, Options):
+        return value
+    found = non_default(value, neutral=neutral)
+    return found["type"] if value.dumps_as_name and list(found) == ["type"] else found
 
 
 def _expanded(default: Any) -> Any:
@@ -140,7 +144,8 @@ def cache_key(options: Options, *more: object) -> str:
 def _parts(options: Options) -> Iterator[type[Part]]:
     if options.part:
         yield options.part
-    for name, slot in slots(type(options)).items():
-        if slot.options and not slot.neutral and (value := getattr(options, name)):
-            for nested in value if slot.many else [value]:
+    declared = slots(type(options))
+    for name, value in options:
+        for nested in value if isinstance(value, list) else [value]:
+            if isinstance(nested, Options) and not declared[name].neutral:
                 yield from _parts(nested)

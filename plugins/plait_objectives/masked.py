@@ -4,12 +4,23 @@ import math
 import re
 from collections.abc import Iterable
 from itertools import count
+from typing import TypeGuard
 
 import torch
 from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Attention, Batch, Encoder, Loss, Objective, Outputs, Tokenizer, option
+from plait.interfaces import (
+    Attention,
+    Batch,
+    Encoder,
+    Loss,
+    Norm,
+    Objective,
+    Outputs,
+    Tokenizer,
+    option,
+)
 from plait.nn import Linear, cross_entropy
 
 
@@ -100,7 +111,7 @@ class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
             )
         encoder = self.encoder_of(model)
         # A checkpoint's layer norms share one ε.
-        epsilon = next((m.eps for m in encoder.modules() if isinstance(m, nn.LayerNorm)), 1e-5)
+        epsilon = next((m.eps for m in encoder.modules() if _is_layer_norm(m)), 1e-5)
         model.heads["transform"] = Transform(encoder.output_dim, epsilon)
         self.add_head(model, encoder.output_dim)
         if options.head_start:
@@ -232,3 +243,7 @@ def _initialize_local_heads(encoder: Encoder, options: Objective.Options) -> Non
 def _heads(layer: Attention, name: str, size: int) -> list[Tensor]:
     """Scale down a projection's weights in place, and return a view [K, D] for each head."""
     return list(layer.get_parameter(f"{name}.weight").detach().mul_(0.3).split(size))
+
+
+def _is_layer_norm(module: nn.Module) -> TypeGuard[nn.LayerNorm | Norm]:
+    return isinstance(module, nn.LayerNorm) or (isinstance(module, Norm) and module.name == "layer")

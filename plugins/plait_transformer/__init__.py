@@ -1,12 +1,21 @@
-"""The Transformer's encoder and decoder."""
+"""The Transformer's encoder and decoder, with their feed-forward networks and norms."""
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_transformer.feed_forward import Dense, NoFeedForward
+from plait_transformer.norms import LayerNorm, RmsNorm
 from plait_transformer.transformer import TransformerDecoder, TransformerEncoder
 
-__all__ = ["TransformerDecoder", "TransformerEncoder"]
+__all__ = [
+    "Dense",
+    "LayerNorm",
+    "NoFeedForward",
+    "RmsNorm",
+    "TransformerDecoder",
+    "TransformerEncoder",
+]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [TransformerEncoder, TransformerDecoder]
+    return [TransformerEncoder, TransformerDecoder, Dense, NoFeedForward, LayerNorm, RmsNorm]

@@ -9,7 +9,7 @@ from plait.config.nodes import Node, Origin
 from plait.errors import Key, PlaitError
 from plait.messages import notice
 from plait.registry.catalog import registry
-from plait.registry.options import FILE, Options, Slot, slots
+from plait.registry.options import FILE, Options, Overlay, Slot, slots
 
 _UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int | list[str | int])
 """An option that a part accepts without declaring it, as a table's format accepts columns."""
@@ -27,6 +27,8 @@ def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
     if slot.many:
         items = new.value if isinstance(new.value, list) else [new]
         return replace(new, value=[merge(None, item, item_slot(slot)) or item for item in items])
+    if issubclass(slot.options, Overlay):  # its nulls and types refer to the section around it
+        return new
     if not isinstance(new.value, dict):
         is_name = slot.options.part and isinstance(new.value, str)
         return Node({"type": new}, new.origin) if is_name else new

@@ -66,6 +66,8 @@ def _nested(slot: Slot) -> list[Schema]:
     one = {"$ref": f"#/$defs/{part.kind}"} if part else _mapping(slot.options)
     if part and not registry().parts(part.kind):
         return []
+    if int in slot.types:
+        return [{"type": "integer", "minimum": 1}, one]
     return [{"type": "array", "items": one}, one] if slot.many else [one]
 
 
@@ -92,7 +94,10 @@ def describe(part: type[Part]) -> dict[str, Any]:
 def _accepts(options: type[Options], name: str) -> str:
     slot = slots(options)[name]
     if slot.options and slot.options.part:
-        return f"{'a list of' if slot.many else 'any'} {slot.options.part.kind}"
+        number = "integer or " * (int in slot.types)
+        return f"{number}{'a list of' if slot.many else 'any'} {slot.options.part.kind}"
+    if slot.options:
+        return "list of mapping" if slot.many else "mapping"
     return "file" if FILE in slot.types else _in_words(_value(options, name))
 
 

@@ -18,11 +18,12 @@ from plait.interfaces.position import PositionalEncoding, Positions, PositionSit
 from plait.interfaces.search import Hypothesis, Predictor, Scorer, Search
 from plait.interfaces.stack import Decoder, Encoder
 from plait.interfaces.state import State
+from plait.interfaces.sublayer import FeedForward, FeedForwardSite, Mixer, MixerSite, Norm
 from plait.interfaces.task import Assessment, Task
 from plait.interfaces.tokenizer import Tokenizer
 from plait.interfaces.trainer import Trainer
 from plait.interfaces.vocabulary import Unknown, Vocabulary
-from plait.registry.options import File, Options, option
+from plait.registry.options import File, Options, Overlay, option
 from plait.registry.part import Part
 
 __all__ = [
@@ -38,6 +39,8 @@ __all__ = [
     "Example",
     "Exporter",
     "Features",
+    "FeedForward",
+    "FeedForwardSite",
     "File",
     "Format",
     "Hypothesis",
@@ -47,10 +50,14 @@ __all__ = [
     "Loss",
     "Memory",
     "Metric",
+    "Mixer",
+    "MixerSite",
+    "Norm",
     "Objective",
     "Optimizer",
     "Options",
     "Outputs",
+    "Overlay",
     "Part",
     "Pooling",
     "PositionSite",

@@ -25,6 +25,7 @@ class Stack(Part, nn.Module):
         output_dim: the width of the returned Memory. `dim` by default.
         input_norm: an optional module that `enter` applies between positions and dropout.
         dropout: a dropout module with the `dropout` option's rate, which the layers can also use.
+        self_attends: whether any of its layers has self-attention.
         endless: True if it has neither self-attention nor a positional encoding. Such a decoder's
             state has a fixed size, so it can be carried through a text of any length.
     """
@@ -60,16 +61,18 @@ class Stack(Part, nn.Module):
 
         It comes last because rotary and bias encodings must match the layers' self-attention.
         """
-        attentions = (each for each in self.modules() if isinstance(each, Attention))
-        site = PositionSite(self.dim, self.causal)
-        scoring = (each for each in attentions if each.reads_queries and not each.site.cross)
-        if own := next(scoring, None):
-            site = PositionSite(self.dim, self.causal, own.heads, own.head_dim)
-        self.position = PositionalEncoding.build(self.options.position, site)
-        has_self_attention = any(
+        self.position = PositionalEncoding.build(self.options.position, self.position_site(self))
+        self.self_attends = any(
             isinstance(m, Attention) and not m.site.cross for m in self.modules()
         )
-        self.endless = not has_self_attention and self.position.name == "none"
+        self.endless = not self.self_attends and self.position.name == "none"
+
+    def position_site(self, module: nn.Module) -> PositionSite:
+        """Describe the first self-attention in `module`: the stack, or one of its layers."""
+        for each in module.modules():
+            if isinstance(each, Attention) and each.reads_queries and not each.site.cross:
+                return PositionSite(self.dim, self.causal, each.heads, each.head_dim)
+        return PositionSite(self.dim, self.causal)
 
     @property
     def limit(self) -> int | None:
@@ -90,7 +93,9 @@ class Stack(Part, nn.Module):
                 counts = counts + own.per_hypothesis["seen"]
             own.per_hypothesis["seen"] = counts[:, -1:]
         queries = (counts - 1).clamp(min=0)
-        keys = queries if state is None or self.endless else own.append("keys", queries, dim=1)
+        keys = queries
+        if state is not None and (self.self_attends or self.limit):
+            keys = own.append("keys", queries, dim=1)
         # The cheap test comes first, since reading `counts` synchronises with a GPU.
         if self.limit and keys.size(1) > self.limit and (longest := int(counts.max())) > self.limit:
             raise PlaitError(

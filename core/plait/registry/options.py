@@ -1,10 +1,10 @@
 """Options: a part's settings, declared once for recipes, the schema and Python alike."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import PurePath
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, get_args, get_origin
 
 from pydantic import (
     BaseModel,
@@ -13,6 +13,7 @@ from pydantic import (
     ModelWrapValidatorHandler,
     PrivateAttr,
     ValidationInfo,
+    ValidatorFunctionWrapHandler,
     field_validator,
     model_validator,
 )
@@ -22,6 +23,8 @@ from plait.errors import Key, OptionError, PlaitError
 
 if TYPE_CHECKING:
     from plait.registry.part import Part
+
+Section = TypeVar("Section", bound="Options")
 
 FILE = "plait.file"
 NEUTRAL = "plait.neutral"
@@ -68,6 +71,8 @@ class Options(BaseModel):
     """The class that these options configure. Plait sets it."""
     alternatives: ClassVar[tuple[str, ...]] = ()
     """Mutually exclusive options: setting one clears any other that was inherited."""
+    dumps_as_name: ClassVar[bool] = False
+    """Whether a stored recipe gives only the part's name while its options are the defaults."""
     _key: Key = PrivateAttr(())
 
     def refuse(self, name: str | None, reason: str) -> OptionError:
@@ -118,6 +123,42 @@ class Options(BaseModel):
         if isinstance(value, bool) and bool not in types and types & {int, float}:
             raise ValueError(f"expected a number, not {str(value).lower()}.")
         return value
+
+
+class Overlay(Options):
+    """Changes to some of the options of the section that holds it, such as one layer's.
+
+    It yields and dumps only the options that were given. A mapping edits the section's own part,
+    unless it names another `type`, and `null` means the option's default.
+    """
+
+    _given: tuple[str, ...] = PrivateAttr(())
+
+    @classmethod
+    def over_siblings(
+        cls, given: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        """Validate `given`, as a pydantic wrap validator of a field declared after the others."""
+        if not isinstance(given, dict):
+            return handler(given)
+        overlay = handler({k: _edited(info.data.get(k), each) for k, each in given.items()})
+        overlay._given = tuple(name for name in cls.model_fields if name in given)
+        return overlay
+
+    def applied_to(self, section: Section) -> Section:
+        return section.model_copy(update=dict(self))
+
+    def __iter__(self) -> Generator[tuple[str, Any], None, None]:
+        return ((name, getattr(self, name)) for name in self._given)
+
+
+def _edited(base: object, given: object) -> object:
+    if not (isinstance(base, Options) and isinstance(given, dict)):
+        return given
+    dumped = base.dump()
+    if given.get("type", dumped.get("type")) != dumped.get("type"):
+        return given
+    return dumped | {name: _edited(getattr(base, name, None), v) for name, v in given.items()}
 
 
 @cache
@@ -203,7 +244,10 @@ def _flatten(annotation: object) -> Iterator[object]:
 
 def _plain(value: object) -> object:
     if isinstance(value, Options):
-        return value.dump()
+        dumped, declared = value.dump(), slots(type(value))
+        if value.dumps_as_name and all(dumped[k] == each.default for k, each in declared.items()):
+            return dumped["type"]
+        return dumped
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return value

@@ -1,0 +1,39 @@
+"""Layer normalisation and RMS normalisation."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from plait.interfaces import Norm, option
+
+
+class LayerNorm(Norm, name="layer"):
+    """LayerNorm (Ba et al. 2016).
+
+    y = (x − mean(x)) / √(var(x) + ε) · weight + bias
+    """
+
+    class Options(Norm.Options):
+        bias: bool = option(True, "Add a learned bias.")
+
+    def __init__(self, options: Options, dim: int, eps: float = 1e-5) -> None:
+        super().__init__(options, dim, eps)
+        self.weight = nn.Parameter(torch.ones(dim))
+        self.bias = nn.Parameter(torch.zeros(dim)) if options.bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, (self.dim,), self.weight, self.bias, self.eps)
+
+
+class RmsNorm(Norm, name="rms"):
+    """RMSNorm, as in T5 and Llama (Zhang and Sennrich 2019).
+
+    y = x / √(mean(x²) + ε) · weight
+    """
+
+    def __init__(self, options: "RmsNorm.Options", dim: int, eps: float = 1e-5) -> None:
+        super().__init__(options, dim, eps)
+        self.weight = nn.Parameter(torch.ones(dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.rms_norm(x, (self.dim,), self.weight, self.eps)
