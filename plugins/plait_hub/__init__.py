@@ -3,15 +3,25 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_hub.bert import Bert, DistilBert, Roberta, XlmRoberta
-from plait_hub.converter import Converter, Head
+from plait_hub.converter import Converter, GenerativeConverter, Head
 from plait_hub.exporter import HubExporter
 from plait_hub.gpt2 import Gpt2
 from plait_hub.importer import HubImporter
-from plait_hub.mappings import Choice, Link, Number
+from plait_hub.mappings import Choice, Link, Number, Setting, Transposed
 from plait_hub.marian import Marian
 from plait_hub.t5 import T5
 
-__all__ = ["Bert", "Choice", "Converter", "Head", "Link", "Number"]
+__all__ = [
+    "Bert",
+    "Choice",
+    "Converter",
+    "GenerativeConverter",
+    "Head",
+    "Link",
+    "Number",
+    "Setting",
+    "Transposed",
+]
 
 
 @hookimpl

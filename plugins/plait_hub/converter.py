@@ -1,6 +1,6 @@
 """The base classes of converters, each of which handles one `model_type` of transformers."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -95,12 +95,12 @@ class Converter(Part, kind="converter"):
     """The usual model type in the family's tokenizer.json. It breaks ties when exporting."""
 
     @classmethod
-    def known(cls) -> Iterator["Converter"]:
-        """Yield an instance of every named converter class."""
-        for family in cls.__subclasses__():
-            if family.name:
-                yield family(family.Options())
-            yield from family.known()
+    def known(cls) -> dict[str, "Converter"]:
+        """Return the converter for each `model_type`. A plugin's replaces a built-in one."""
+        families = sorted(
+            Converter.registered(), key=lambda each: not each.__module__.startswith("plait_hub.")
+        )
+        return {family.name: family(family.Options()) for family in families}
 
     def recipe(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """Return the recipe that describes the checkpoint."""

@@ -69,9 +69,10 @@ def _model_options(run: RunContext) -> FlatOptions:
 
 def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
     """Return the converter whose model family can express the run."""
-    candidates = [each for each in Converter.known() if run.task.name in each.heads]
+    known = Converter.known().values()
+    candidates = [each for each in known if run.task.name in each.heads]
     if not candidates:
-        tasks = sorted({task for each in Converter.known() for task in each.heads})
+        tasks = sorted({task for each in known for task in each.heads})
         raise PlaitError(
             f"transformers has no model for the task {run.task.name}. The tasks that can be "
             f"exported are {', '.join(tasks)}."

@@ -37,7 +37,7 @@ class HubImporter(Importer, name="hf"):
 
     @property
     def converter(self) -> Converter:
-        known = {each.name: each for each in Converter.known()}
+        known = Converter.known()
         family = self.checkpoint.config.get("model_type")
         if family not in list(known):
             problem = f"the model type {family!r} is not supported"

@@ -50,6 +50,13 @@ class Part(ABC):  # noqa: B024 (the kinds bring the abstract methods)
         return part
 
     @classmethod
+    def registered(cls) -> list[type[Self]]:
+        """Return the registered parts that are subclasses of this class, ordered by name."""
+        from plait.registry.catalog import registry
+
+        return [part for part in registry().parts(cls.kind).values() if issubclass(part, cls)]
+
+    @classmethod
     def summary(cls) -> str:
         """Return the first line of the class's own docstring."""
         return (cls.__doc__ or "").strip().partition("\n")[0]

@@ -17,6 +17,7 @@ from transformers import AutoConfig, AutoTokenizer
 import plait
 from peer import assert_same_model, greedy_texts, open_peer
 from plait import PlaitError
+from plait_hub import Bert, Head, Link
 
 TEXTS = ["The dog chases the café's cats.", "dogs", "a cat and a dog sat on the mat"]
 LETTERS = sorted(set("".join(TEXTS) + "e") - {" "})
@@ -325,7 +326,7 @@ def test_unsupported_config_values_are_refused_by_name(saved, settings, named):
         plait.load(f"hf:{folder}")
 
 
-def test_the_manuals_converter_opens_its_family(saved):
+def test_the_manuals_converter_plugin_opens_its_family(saved, registry, cli, tmp_path):
     folder = saved("BertForTokenClassification")
     expected = plait.load(folder).predict(TEXTS, details=True)
     tensors = load_file(folder / "model.safetensors")
@@ -333,9 +334,24 @@ def test_the_manuals_converter_opens_its_family(saved):
     save_file(renamed, folder / "model.safetensors")
     edit(folder, model_type="my-bert", architectures=["MyBertForTagging"])
     page = (Path(__file__).parents[3] / "docs/pretrained.md").read_text("utf-8")
-    defined = {}
-    exec(page.split("```python")[1].split("```")[0], defined)
+    source = page.split("# my_bert.py")[1].split("```")[0]
+    exec(source, {"__name__": "unregistered"})
+    with pytest.raises(PlaitError, match="'my-bert' is not supported"):
+        plait.load(folder)
+    (plugin := tmp_path / "my_bert.py").write_text(source, "utf-8")
+    assert "my-bert" in cli("list", "converter", "--plugin", plugin).output
     assert plait.load(folder).predict(TEXTS, details=True) == expected
+
+
+def test_a_converter_plugin_replaces_the_built_in_one(saved, registry, tmp_path):
+    class Renamed(Bert, name="bert"):
+        heads = {"tag": Head(["BertForTokenClassification"], [Link("heads.tags", "tagger")])}
+
+    run = plait.load(saved("BertForTokenClassification"))
+    plait.register(Renamed)
+    run.export("hf", tmp_path / "out")
+    assert "tagger.weight" in load_file(tmp_path / "out/model.safetensors")
+    assert plait.load(tmp_path / "out").predict(TEXTS) == run.predict(TEXTS)
 
 
 def test_a_failed_download_says_how_to_give_a_folder(monkeypatch, tmp_path):
