@@ -131,12 +131,26 @@ class MultiHead(Attention, name="multi_head"):
     """Several scaled dot-product attention heads in parallel (Vaswani et al. 2017).
 
     headᵢ = softmax(Q Wᵢ^Q (K Wᵢ^K)ᵀ / √d) V Wᵢ^V;  context = [head₁; …; headₕ] W^O
+
+    With fewer `kv_heads`, adjacent heads share their keys and values, which shrinks the KV cache:
+    grouped-query attention (Ainslie et al. 2023).
     """
 
     class Options(Attention.Options):
         heads: int = option(4, "Number of heads. It must divide the width.", ge=1)
         head_dim: int | None = option(None, "Width of a head. Defaults to `dim` / `heads`.", ge=1)
+        kv_heads: int | None = option(
+            None, "Number of key and value heads. It must divide `heads`, its default.", ge=1
+        )
+        window: int | None = option(
+            None, "Sliding window: a query sees only the keys at a distance below this.", ge=1
+        )
+        qk_norm: bool = option(False, "Apply RMSNorm to each head's queries and keys.")
+        norm_eps: float = option(1e-5, "The epsilon of `qk_norm`.", gt=0)
         bias: bool = option(True, "Add biases to the projections.")
+        output_bias: bool | None = option(
+            None, "Add a bias to the output projection. Defaults to `bias`."
+        )
         scale: bool = option(True, "Divide scores by the square root of `head_dim`.")
         dropout: float = option(0.0, "Dropout on the attention weights.", ge=0, lt=1)
 
@@ -146,27 +160,35 @@ class MultiHead(Attention, name="multi_head"):
     def __init__(self, options: Options, site: AttentionSite) -> None:
         super().__init__(options, site)
         dim = self.output_dim = site.query_dim
-        if dim % options.heads and not options.head_dim:
-            divisors = ", ".join(str(n) for n in range(1, min(dim, 32) + 1) if dim % n == 0)
+        self.heads = options.heads
+        self.head_dim = options.head_dim or split_width(options, dim, self.heads)
+        self.kv_heads = options.kv_heads or self.heads
+        if self.heads % self.kv_heads:
             raise options.refuse(
-                "heads",
-                f"a width (`dim`) of {dim} cannot be split among {options.heads} heads. "
-                f"Make `dim` a multiple of {options.heads}, or set `heads` to one of {divisors}.",
+                "kv_heads",
+                f"{self.heads} `heads` cannot share {self.kv_heads} key and value heads equally. "
+                f"Set `kv_heads` to one of {_divisors(self.heads)}.",
             )
-        self.heads, self.head_dim = options.heads, options.head_dim or dim // options.heads
+        if options.window and site.cross:
+            raise options.refuse(
+                "window",
+                "applies only to self-attention, since a target token has no distance from a "
+                "source token. Remove it, or set it in `self_attention`.",
+            )
+        self.window = options.window
         self.scale = self.head_dim**-0.5 if options.scale else 1.0
-        inner = self.heads * self.head_dim
+        inner, kv_inner = self.heads * self.head_dim, self.kv_heads * self.head_dim
+        output_bias = options.bias if options.output_bias is None else options.output_bias
         self.query = Linear(dim, inner, options.bias)
-        self.key = Linear(site.source_dim, inner, options.bias)
-        self.value = Linear(site.source_dim, inner, options.bias)
-        self.output = Linear(inner, dim, options.bias)
-        for linear in (self.query, self.key, self.value, self.output):
-            nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
-            if options.bias:
-                nn.init.zeros_(linear.bias)
+        self.key = Linear(site.source_dim, kv_inner, options.bias)
+        self.value = Linear(site.source_dim, kv_inner, options.bias)
+        self.output = Linear(inner, dim, output_bias)
+        initialise(self.query, self.key, self.value, self.output)
+        self.query_norm = RmsNorm(self.head_dim, options.norm_eps) if options.qk_norm else None
+        self.key_norm = RmsNorm(self.head_dim, options.norm_eps) if options.qk_norm else None
 
     def project(self, source: Memory, positions: Positions) -> KeyValues:
-        keys = positions.rotate(self._split_heads(self.key(source.states)))
+        keys = positions.rotate(self._split_heads(self.key(source.states), self.key_norm))
         return KeyValues(keys, self._split_heads(self.value(source.values)))
 
     def forward(
@@ -178,15 +200,45 @@ class MultiHead(Attention, name="multi_head"):
         state: State,
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        queries = positions.rotate(self._split_heads(self.query(queries)))
+        queries = positions.rotate(self._split_heads(self.query(queries), self.query_norm))
         dropout = self.options.dropout if self.training else 0.0  # the kernel ignores eval mode
         context, probs = attend(
             queries, kv, mask, positions, scale=self.scale, dropout=dropout, weights=weights
         )
         return self.output(context.transpose(1, 2).flatten(2)), probs
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        return x.view(*x.shape[:-1], self.heads, self.head_dim).transpose(1, 2)
+    def _split_heads(self, x: Tensor, norm: nn.Module | None = None) -> Tensor:
+        x = x.view(*x.shape[:-1], x.size(-1) // self.head_dim, self.head_dim)
+        return (x if norm is None else norm(x)).transpose(1, 2)
+
+
+class RmsNorm(nn.RMSNorm):
+    """An RMSNorm that keeps its input's type under autocast, so that the KV cache stays small."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x.to(self.weight.dtype)).to(x.dtype)
+
+
+def split_width(options: Attention.Options, dim: int, heads: int) -> int:
+    """Return the width of a head, and reject a number of heads that does not divide `dim`."""
+    if dim % heads:
+        raise options.refuse(
+            "heads",
+            f"a width (`dim`) of {dim} cannot be split among {heads} heads. "
+            f"Make `dim` a multiple of {heads}, or set `heads` to one of {_divisors(dim)}.",
+        )
+    return dim // heads
+
+
+def _divisors(number: int) -> str:
+    return ", ".join(str(n) for n in range(1, min(number, 32) + 1) if number % n == 0)
+
+
+def initialise(*projections: Linear) -> None:
+    for linear in projections:
+        nn.init.xavier_uniform_(linear.weight, gain=0.5**0.5)
+        if linear.bias is not None:
+            nn.init.zeros_(linear.bias)
 
 
 def attend(
@@ -201,18 +253,34 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """Return softmax(scale · Q Kᵀ + bias) V for queries [N, H, T, K], and optionally the weights.
 
-    It uses `scaled_dot_product_attention` if that is faster and the weights are not needed.
+    `kv` may have fewer heads, each shared by a group of adjacent query heads. It uses
+    `scaled_dot_product_attention` if that is faster and the weights are not needed.
     """
     mask, bias = mask.unsqueeze(1), positions.bias
-    if weights or _prefers_matmul(queries, kv.keys):
-        scores = queries @ kv.keys.mT
+    (keys, values), heads, groups = kv, queries.size(1), kv.keys.size(1)
+    if weights or _prefers_matmul(queries, keys):
+        scores = _regroup(_regroup(queries, groups) @ keys.mT, heads)
         scores = scores * scale if bias is None else torch.add(bias, scores, alpha=scale)
         probs = masked_softmax(scores, mask)
-        context = functional.dropout(probs, dropout).to(kv.values.dtype) @ kv.values
-        return context, probs if weights else None
+        context = _regroup(functional.dropout(probs, dropout).to(values.dtype), groups) @ values
+        return _regroup(context, heads), probs if weights else None
     if bias is not None:
         mask = torch.where(mask, bias.to(queries.dtype), -torch.inf)
-    return functional.scaled_dot_product_attention(queries, *kv, mask, dropout, scale=scale), None
+    if groups < heads and mask.size(2) == 1:
+        # A group's heads become extra queries, so a decoding step does not copy the KV cache.
+        queries = _regroup(queries, groups)
+        mask = mask if mask.size(1) == 1 else _regroup(mask, groups)
+    elif groups < heads:  # with a mask, `enable_gqa` rules out a GPU's memory-efficient kernel
+        keys, values = (each.repeat_interleave(heads // groups, 1) for each in kv)
+    context = functional.scaled_dot_product_attention(
+        queries, keys, values, mask, dropout, scale=scale
+    )
+    return _regroup(context, heads), None
+
+
+def _regroup(x: Tensor, heads: int) -> Tensor:
+    """Reshape x [N, H, T, K] to [N, heads, H T / heads, K]."""
+    return x if x.size(1) == heads else x.reshape(len(x), heads, -1, x.size(-1))
 
 
 def _prefers_matmul(queries: Tensor, keys: Tensor) -> bool:

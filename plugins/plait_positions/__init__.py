@@ -9,9 +9,9 @@ from plait_positions.encodings import (
     NoPosition,
     Normalized,
     Relative,
-    Rotary,
     Sinusoidal,
 )
+from plait_positions.rotary import Rotary, RotaryLinear, RotaryLlama3, RotaryYarn
 
 __all__ = [
     "Alibi",
@@ -21,10 +21,25 @@ __all__ = [
     "Normalized",
     "Relative",
     "Rotary",
+    "RotaryLinear",
+    "RotaryLlama3",
+    "RotaryYarn",
     "Sinusoidal",
 ]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [NoPosition, Sinusoidal, Learned, Index, Normalized, Rotary, Alibi, Relative]
+    return [
+        NoPosition,
+        Sinusoidal,
+        Learned,
+        Index,
+        Normalized,
+        Rotary,
+        RotaryLinear,
+        RotaryLlama3,
+        RotaryYarn,
+        Alibi,
+        Relative,
+    ]

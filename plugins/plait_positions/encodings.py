@@ -1,4 +1,4 @@
-"""Positional encodings: added to the input, applied to queries and keys, or added to scores."""
+"""Positional encodings that are added to the input or to the attention scores."""
 
 import math
 
@@ -29,18 +29,17 @@ class Sinusoidal(PositionalEncoding, name="sinusoidal"):
         self.dim = site.dim
 
     def embed(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, self.dim, self.options.base)
+        angles = positions.unsqueeze(-1) * frequencies(self.dim, self.options.base, x.device)
         axis = -1 if self.options.interleaved else -2
         sinusoids = torch.stack([angles.sin(), angles.cos()], dim=axis).flatten(-2)
         return x + sinusoids[..., : self.dim].to(x.dtype)
 
 
-def _angles(positions: Tensor, dim: int, base: float) -> Tensor:
-    """Return p / base^(2i/dim) [N, T, ⌈dim / 2⌉] for positions [N, T] and each feature pair i."""
+def frequencies(dim: int, base: float, device: torch.device) -> Tensor:
+    """Return base^(−2i/dim) [⌈dim / 2⌉] for each feature pair i."""
     # Computed in float32 at each call: a stored table would lose its precision in bfloat16.
-    even = torch.arange(0, dim, 2, device=positions.device, dtype=torch.float32)
-    angles: Tensor = positions.unsqueeze(-1) * base ** (-even / dim)
-    return angles
+    result: Tensor = base ** (-torch.arange(0, dim, 2, device=device, dtype=torch.float32) / dim)
+    return result
 
 
 class Learned(PositionalEncoding, name="learned"):
@@ -86,46 +85,6 @@ class Normalized(PositionalEncoding, name="normalized"):
         return _add_to_half(x, positions / positions.amax(1, keepdim=True).clamp(min=1))
 
 
-class Rotary(PositionalEncoding, name="rotary"):
-    """RoPE: rotates queries and keys, so their dot product depends on the offset (Su et al. 2021).
-
-    At position p, features (2i, 2i+1) of a head of width d rotate by the angle p / base^(2i/d).
-    """
-
-    class Options(PositionalEncoding.Options):
-        base: float = option(10_000.0, "The longest wavelength is about 2π times this.", gt=1)
-
-    options: Options
-
-    def __init__(self, options: Options, site: PositionSite) -> None:
-        super().__init__(options, site)
-        heads = _require_heads(self, site)
-        if site.head_dim is None:
-            raise options.refuse(
-                None,
-                "rotary positions need dot-product self-attention. Set `self_attention` to one "
-                "such as `multi_head`, or choose `alibi`.",
-            )
-        if site.head_dim % 2:
-            raise options.refuse(
-                None,
-                f"rotary positions rotate features in pairs, and a head has {site.head_dim}. "
-                f"Make `dim` a multiple of {2 * heads}.",
-            )
-
-    def rotate(self, x: Tensor, positions: Tensor) -> Tensor:
-        angles = _angles(positions, x.size(-1), self.options.base).unsqueeze(1)
-        cos, sin = angles.cos(), angles.sin()
-        pairs = x.unflatten(-1, (-1, 2))
-        if x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling():
-            # On a CPU, one complex multiplication is far faster than six strided operations.
-            points = torch.view_as_complex(pairs.clone(memory_format=torch.contiguous_format))
-            return torch.view_as_real(points * torch.complex(cos, sin)).flatten(-2)
-        even, odd = pairs.unbind(-1)
-        rotated = torch.stack([even * cos - odd * sin, even * sin + odd * cos], dim=-1)
-        return rotated.flatten(-2).to(x.dtype)
-
-
 class Alibi(PositionalEncoding, name="alibi"):
     """ALiBi: a fixed penalty on attention scores that grows with distance (Press et al. 2022).
 
@@ -136,7 +95,7 @@ class Alibi(PositionalEncoding, name="alibi"):
 
     def __init__(self, options: "Alibi.Options", site: PositionSite) -> None:
         super().__init__(options, site)
-        self.heads = _require_heads(self, site)
+        self.heads = require_heads(self, site)
         # Heads beyond a power of 2 take every other slope of the next power, as the authors' do.
         self.power = 1 << (self.heads.bit_length() - 1)
 
@@ -174,7 +133,7 @@ class Relative(PositionalEncoding, name="relative"):
                 f"the first {self.exact} distances have a bucket each, which leaves none for the "
                 f"other buckets. Make it more than {self.exact}, or use fewer `buckets`.",
             )
-        self.table = nn.Embedding(options.buckets, _require_heads(self, site))
+        self.table = nn.Embedding(options.buckets, require_heads(self, site))
         nn.init.normal_(self.table.weight, std=0.3)
 
     def bias(self, queries: Tensor, keys: Tensor) -> Tensor:
@@ -201,7 +160,7 @@ def _add_to_half(x: Tensor, numbers: Tensor) -> Tensor:
     return x + (numbers.unsqueeze(-1) * even).to(x.dtype)
 
 
-def _require_heads(encoding: PositionalEncoding, site: PositionSite) -> int:
+def require_heads(encoding: PositionalEncoding, site: PositionSite) -> int:
     """Return the number of self-attention heads, and reject a stack that has none."""
     if site.heads is None:
         raise encoding.options.refuse(

@@ -57,6 +57,8 @@ class Attention(Part, nn.Module, kind="attention"):
         heads: H, the number of heads.
         head_dim: K, if scores are dot products of queries and keys that were passed to
             `positions.rotate`. None otherwise, which rules out rotary positions.
+        window: if set, `SelfAttention` masks the keys at this distance from a query or more, and
+            drops them from the KV cache. Cached keys then come in no particular order.
     """
 
     stateful: ClassVar[bool] = False
@@ -75,6 +77,7 @@ class Attention(Part, nn.Module, kind="attention"):
         self.output_dim = site.source_dim
         self.heads = 1
         self.head_dim: int | None = None
+        self.window: int | None = None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_compiling() or not (hooks := WEIGHT_HOOKS.get().get(self)):

@@ -36,6 +36,10 @@ class PositionalEncoding(Part, nn.Module, kind="position"):
     limit: int | None = None
     """The maximum number of positions, or None if there is no limit."""
 
+    score_scale = 1.0
+    """A factor on the scores of an attention that rotates only part of each head, as `latent` does.
+    `rotate` cannot scale the other part."""
+
     def __init__(self, options: "PositionalEncoding.Options", site: PositionSite) -> None:
         super().__init__(options)
 

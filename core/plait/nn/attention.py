@@ -47,6 +47,8 @@ class SelfAttention(nn.Module):
         state = state or State(continues=False)
         keys, values = self.attention.project(Memory(x, mask[:, -1, -x.size(1) :]), positions)
         kv = KeyValues(state.append("keys", keys, dim=2), state.append("values", values, dim=2))
+        if window := self.attention.window:
+            mask = mask & ((positions.queries[:, :, None] - positions.keys[:, None]).abs() < window)
         context: Tensor = self.attention(x, kv, mask, positions, state.child("attention"))[0]
         return context
 
