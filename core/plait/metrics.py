@@ -41,7 +41,10 @@ class MetricAccumulator:
         return dict(result)
 
     def means(self, totals: Mapping[str, float] | None = None) -> dict[str, float]:
-        """Return the weighted `loss` and each objective's metrics, from `totals` or its own."""
+        """Return the weighted `loss` and each objective's metrics, from `totals` or its own.
+
+        Auxiliary losses are given by name and are no part of `loss`, so that models compare by it.
+        """
         totals = totals or self.totals()
         metrics = {"loss": 0.0}
         for name, term in self.terms.items():
@@ -53,6 +56,10 @@ class MetricAccumulator:
             if len(self.terms) > 1:
                 metrics[f"{name}.loss"] = loss
             metrics |= {self._label(name, key): value for key, value in term.report(means).items()}
+        for key, total in totals.items():
+            name, _, metric = key.partition("/")
+            if name not in self.terms and metric == "unweighted":
+                metrics[f"{name}.loss"] = total / max(totals[f"{name}/count"], 1)
         return metrics
 
     def directions(self) -> dict[str, bool]:

@@ -28,6 +28,7 @@ from plait.interfaces import (
     option,
 )
 from plait.interfaces.stack import Stack
+from plait.nn.auxiliary import AuxiliaryTerm, collecting, find_terms
 from plait.nn.cuda_graphs import with_cuda_graphs
 from plait.ops.linear import linear, projection
 
@@ -130,6 +131,22 @@ class Model(nn.Module):
     def terms(self) -> dict[str, Objective]:
         """The `objectives`, as a typed dict."""
         return cast("dict[str, Objective]", dict(self.objectives))
+
+    def auxiliary_terms(self) -> dict[str, AuxiliaryTerm]:
+        """Return the layers' auxiliary losses by name. The model behind `features` has no say."""
+        decoding = (self.target_embedding, self.decoder)
+        terms = find_terms(
+            {
+                child: "target" if child in decoding else self.input_side
+                for child in self.children()
+                if child is not self.features
+            }
+        )
+        if shared := terms.keys() & self.objectives.keys():
+            raise PlaitError(
+                f"the auxiliary loss {min(shared)} has an objective's name. Rename it."
+            )
+        return terms
 
     def embedding_of(self, side: str) -> Embedding:
         own = self.target_embedding if side == "target" else None
@@ -287,7 +304,20 @@ class Model(nn.Module):
         """Return each objective's summed loss on a prepared batch, from one shared forward pass.
 
         The decoder continues from `state`, and `encoded` replaces the encoder's output, if given.
+        In training mode, the layers' auxiliary losses follow the objectives', already weighted.
         """
+        if not (auxiliary := self.auxiliary_terms()):
+            return self._objective_losses(batch, state, encoded)
+        with collecting() as reports:
+            losses = self._objective_losses(batch, state, encoded)
+        for name, term in auxiliary.items():
+            if (loss := term.loss(reports, batch)) is not None:
+                losses[name] = loss
+        return losses
+
+    def _objective_losses(
+        self, batch: Batch, state: State | None, encoded: Memory | None
+    ) -> dict[str, Loss]:
         encoded, decoded = encoded or self.encode(batch), None
         if self.decoder is not None:
             decoded = self.decode(batch, state or self.decoder.start(encoded, continues=False))
@@ -301,13 +331,16 @@ class Model(nn.Module):
         return self.weigh(self(batch), self.counts(batch))
 
     def counts(self, *batches: Batch) -> dict[str, int]:
-        return {name: sum(map(term.count, batches)) for name, term in self.terms.items()}
+        """Return what each summed loss of these prepared batches is divided by."""
+        terms = self.terms | self.auxiliary_terms()
+        return {name: sum(map(term.count, batches)) for name, term in terms.items()}
 
     def weigh(self, losses: Mapping[str, Loss], counts: Mapping[str, int]) -> Tensor:
         """Return Σ weight × summed loss / count. A micro-batch passes its whole update's counts."""
+        weights = {name: term.options.weight for name, term in self.terms.items()}
         shares = [
-            losses[name].total * (term.options.weight / max(counts[name], 1))
-            for name, term in self.terms.items()
+            loss.total * (weights.get(name, 1.0) / max(counts[name], 1))
+            for name, loss in losses.items()
         ]
         return torch.stack(shares).sum()
 

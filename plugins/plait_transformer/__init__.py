@@ -3,12 +3,14 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_transformer.feed_forward import Dense, NoFeedForward
+from plait_transformer.moe import MixtureOfExperts
 from plait_transformer.norms import LayerNorm, RmsNorm
 from plait_transformer.transformer import TransformerDecoder, TransformerEncoder
 
 __all__ = [
     "Dense",
     "LayerNorm",
+    "MixtureOfExperts",
     "NoFeedForward",
     "RmsNorm",
     "TransformerDecoder",
@@ -18,4 +20,12 @@ __all__ = [
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [TransformerEncoder, TransformerDecoder, Dense, NoFeedForward, LayerNorm, RmsNorm]
+    return [
+        TransformerEncoder,
+        TransformerDecoder,
+        Dense,
+        MixtureOfExperts,
+        NoFeedForward,
+        LayerNorm,
+        RmsNorm,
+    ]

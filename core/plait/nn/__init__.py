@@ -1,6 +1,7 @@
 """Building blocks for writing encoders, decoders, attentions and objectives."""
 
 from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, record_attention
+from plait.nn.auxiliary import AuxiliaryLoss
 from plait.nn.layers import Bridge, causal_windows, centred_windows
 from plait.nn.loss import head_loss, sampled_logits
 from plait.ops.cross_entropy import cross_entropy
@@ -10,6 +11,7 @@ from plait.ops.hardware import allows_custom_backward, has_bf16, is_batched
 from plait.ops.linear import Linear, projection
 
 __all__ = [
+    "AuxiliaryLoss",
     "Bridge",
     "CrossAttention",
     "Dropout",
