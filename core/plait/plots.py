@@ -56,14 +56,15 @@ def attention(
             f"this model has no {kind} attention. Choose a `kind` from: {', '.join(kinds)}."
         )
     maps = [each for each in recorded if each["kind"] == kind]
+    by_layer = {each["layer"]: each["weights"] for each in maps}
     if layer is None:
         heads = np.concatenate([each["weights"] for each in maps])
         panels = {f"Mean of all {len(heads)} heads" if len(heads) > 1 else "": heads.mean(0)}
-    elif 1 <= layer <= len(maps):
-        weights = maps[layer - 1]["weights"]
+    elif weights := by_layer.get(layer):
         panels = {f"Layer {layer}, head {n}": np.array(each) for n, each in enumerate(weights, 1)}
     else:
-        raise PlaitError(f"there is no layer {layer}. Choose from 1 to {len(maps)}.")
+        choices = ", ".join(map(str, by_layer))
+        raise PlaitError(f"there is no layer {layer} with {kind} attention. Choose from {choices}.")
 
     queries, keys = maps[0]["queries"], maps[0]["keys"]
     columns = math.ceil(math.sqrt(len(panels)))

@@ -41,10 +41,12 @@ SUPPORTED = {
             **_any("norm_eps", "input_norm", "position", "self_attention", "attention"),
             "activation": tuple(ACTIVATIONS),
             "norm": ("pre", "post"),
-            "norm_type": ("layer", "rms"),
+            "norm_type": ANY,
             "residual": (True,),
         }
     },
+    "feed_forward": {"dense": _any("hidden_dim")},
+    "norm": {"layer": {}, "rms": {}},
     "attention": {"multi_head": _any("heads", "head_dim", "bias", "scale", "dropout")},
     "position": {
         "none": {},
@@ -84,7 +86,7 @@ def _unsupported_options(options: Options, path: str) -> Iterator[str]:
         return
     for name, value in options:
         allowed = types[given["type"]].get(name, (type(options).model_fields[name].default,))
-        if allowed is not ANY and value not in allowed:
+        if allowed is not ANY and given[name] not in allowed:
             wanted = " or ".join(map(_format_value, allowed))
             yield f"{path}.{name} is {_format_value(given[name])}, not {wanted}"
         elif isinstance(value, Options):
@@ -104,6 +106,10 @@ def _unsupported_combinations(model: Model) -> Iterator[str]:
 
 
 def _format_value(value: Any) -> str:
+    if isinstance(value, dict) and "type" in value:
+        return str(value["type"])
+    if isinstance(value, list):
+        return "set" if value else "empty"
     return "null" if value is None else str(value).lower()
 
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from plait.data.inference import attention_maps
 from plait.errors import PlaitError
 from plait.interfaces import Attention, Batch, Task
 from plait.nn import record_attention
@@ -67,14 +68,8 @@ def _self_attention(run: Run, batch: Batch, kind: str, side: str) -> list[dict[s
         else:
             model.encode(batch)
     tokens = run.tokenizers[side].pieces(batch[side][0][mask].tolist())
-    layers = [
-        (name, weights[0][:, mask][:, :, mask].tolist())
+    unpadded = {
+        name: [each[:1, :, mask][..., mask] for each in calls if each.shape[2:] == (len(mask),) * 2]
         for name, calls in recorded.items()
-        for weights in calls
-        if weights.shape[2:] == (len(mask), len(mask))
-    ]
-    labels = {"kind": kind, "queries": tokens, "keys": tokens}
-    return [
-        labels | {"layer": layer, "module": name, "weights": weights}
-        for layer, (name, weights) in enumerate(layers, 1)
-    ]
+    }
+    return [each.to_dict() for each in attention_maps(unpadded, lambda _: (kind, tokens, tokens))]

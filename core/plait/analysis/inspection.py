@@ -1,6 +1,6 @@
-"""The model summary that `plait inspect` prints: modules, tensor shapes and parameter counts."""
+"""The model summary that `plait inspect` prints: modules, shapes, parameters and costs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from plait import builders, loading
+from plait.analysis.costs import Costs
 from plait.config.config import Config
 from plait.config.layering import Overrides
 from plait.config.nodes import STAGE
@@ -20,6 +21,7 @@ from plait.run import Recipe, Run
 BATCH_SIZE = 2
 LENGTHS = {"source": 7, "target": 5}
 """The dummy batch's sizes all differ, so that each is easy to recognise in a shape."""
+COST_LENGTH = 128
 
 Shapes = list[list[int]]
 
@@ -33,6 +35,7 @@ class ModuleSummary:
         tied: the names under which its tied parameters were counted.
         inputs, outputs: the tensor shapes of its first call. Empty if `forward` was never called.
         calls: the number of calls. A recurrent decoder calls some modules once for each token.
+        flops, state_bytes: as in `ModelSummary`, for it and its children.
     """
 
     name: str
@@ -42,6 +45,8 @@ class ModuleSummary:
     inputs: Shapes = field(default_factory=list)
     outputs: Shapes = field(default_factory=list)
     calls: int = 0
+    flops: int = 0
+    state_bytes: int = 0
     children: list["ModuleSummary"] = field(default_factory=list)
 
 
@@ -53,6 +58,8 @@ class ModelSummary:
         backbone: the parameters of the embeddings, stacks and pooling, without the task's heads.
         parts: the parameters of each top-level module.
         batch, lengths: the size of the dummy batch that the shapes come from.
+        flops: the forward FLOPs per token, in a sequence of `cost_length` tokens on each side.
+        state_bytes: the size of one hypothesis's decoding state at the end of that sequence.
     """
 
     parameters: int
@@ -63,15 +70,17 @@ class ModelSummary:
     labels_assumed: bool
     batch: int
     lengths: dict[str, int]
+    flops: int
+    state_bytes: int
+    cost_length: int
     modules: list[ModuleSummary]
 
     def text(self) -> str:
-        rows = [("module", "in", "out", "parameters", ""), *_rows(self.modules, None)]
-        name, inputs, outputs, count = (max(len(row[n]) for row in rows) for n in range(4))
-        lines = [
-            f"{a:<{name}}  {b:<{inputs}}  {c:<{outputs}}  {d:>{count}}  {notes}"
-            for a, b, c, d, notes in rows
-        ]
+        header = ("module", "in", "out", "parameters", "FLOPs/token", "state bytes", "")
+        rows = [header, *_rows(self.modules, None)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        formats = [f"{side}{width}" for side, width in zip("<<<>>><", widths, strict=True)]
+        lines = ["  ".join(map(format, row, formats)) for row in rows]
         totals = self.parts | {"total": self.parameters}
         if 0 < self.backbone < self.parameters:
             totals["backbone (embeddings, stacks, pooling)"] = self.backbone
@@ -87,6 +96,12 @@ class ModelSummary:
     def _notes(self) -> Iterator[str]:
         if self.lengths:
             yield f"Shapes are for a batch of {self.batch}, with {_by_side(self.lengths)} tokens."
+        if self.flops:
+            state = f", and the decoding state is {self.state_bytes:,} bytes"
+            yield (
+                f"At {self.cost_length:,} tokens, a forward pass takes {self.flops:,} FLOPs a token"
+                f"{state if self.state_bytes else ''}."
+            )
         sizes = _by_side(self.vocabulary)
         yield (
             f"The vocabulary is assumed to have {sizes} tokens, since no corpus was read."
@@ -97,14 +112,18 @@ class ModelSummary:
             yield "The number of labels is assumed too, unless the recipe lists them."
 
 
-def inspect(subject: str, overrides: Overrides = ()) -> ModelSummary:
-    """Summarise the model of a run folder, or of a recipe without reading its corpus."""
+def inspect(subject: str, overrides: Overrides = (), length: int = COST_LENGTH) -> ModelSummary:
+    """Summarise the model of a run folder, or of a recipe without reading its corpus.
+
+    Costs are measured on `length` tokens, or on as many as the model's positions allow.
+    """
     if trained := loading.is_run(subject):
         run, assumed = Run(loading.load(subject, overrides)), False
     else:
         run, assumed = _build_untrained(Recipe.load(subject, overrides).config.last_stage)
     model = run.model
-    root, lengths = _trace_modules(model.eval()), _dummy_lengths(model)
+    costs = measure_costs(model.eval(), length)
+    root, lengths = _trace_modules(model, costs), _dummy_lengths(model)
     return ModelSummary(
         parameters=root.parameters,
         backbone=sum(each.numel() for each in backbone_modules(model).parameters()),
@@ -114,8 +133,20 @@ def inspect(subject: str, overrides: Overrides = ()) -> ModelSummary:
         labels_assumed=not trained and type(run.task).learn is not Task.learn,
         batch=BATCH_SIZE,
         lengths=lengths,
+        flops=root.flops,
+        state_bytes=root.state_bytes,
+        cost_length=costs.length,
         modules=root.children,
     )
+
+
+def measure_costs(model: Model, length: int) -> Costs:
+    """Run one dummy sequence through a model in eval mode, and return its modules' costs."""
+    stacks = filter(None, (model.encoder, model.decoder))
+    costs = Costs(model, min([length, *(each.limit for each in stacks if each.limit)]))
+    with costs.measuring():
+        _dummy_forward(model, dict.fromkeys(model.sides(), costs.length), 1, continues=True)
+    return costs
 
 
 def backbone_modules(model: Model) -> nn.Module:
@@ -148,7 +179,7 @@ def _dummy_lengths(model: Model) -> dict[str, int]:
     }
 
 
-def _trace_modules(model: Model) -> ModuleSummary:
+def _trace_modules(model: Model, costs: Costs) -> ModuleSummary:
     """Run a dummy batch through a model in eval mode, and record each module's shapes."""
     calls: dict[nn.Module, list[tuple[Shapes, Shapes]]] = {each: [] for each in model.modules()}
 
@@ -164,12 +195,13 @@ def _trace_modules(model: Model) -> ModuleSummary:
     with ExitStack() as hooks, torch.no_grad():
         for module in calls:
             hooks.enter_context(module.register_forward_hook(record, with_kwargs=True))
-        _dummy_forward(model, called=lambda module: any(calls[each] for each in module.modules()))
+        _dummy_forward(model, _dummy_lengths(model), BATCH_SIZE, continues=False)
     counted: dict[nn.Parameter, str] = {}
     listed: set[nn.Module] = set()
 
     def summarise(path: tuple[str, ...], module: nn.Module) -> ModuleSummary:
         summary = ModuleSummary(path[-1] if path else "model", type(module).__name__)
+        summary.flops, summary.state_bytes = costs.flops(module), costs.state_bytes(module)
         if calls[module]:
             (summary.inputs, summary.outputs), summary.calls = calls[module][0], len(calls[module])
         for name, parameter in module.named_parameters(recurse=False):
@@ -188,18 +220,15 @@ def _trace_modules(model: Model) -> ModuleSummary:
     return summarise((), model)
 
 
-def _dummy_forward(model: Model, called: Callable[[nn.Module], bool]) -> None:
+def _dummy_forward(model: Model, lengths: dict[str, int], rows: int, *, continues: bool) -> None:
     device = next(model.parameters(), torch.empty(0)).device
     batch = collate(
-        {
-            side: [[model.vocabularies[side].eos] * length] * BATCH_SIZE
-            for side, length in _dummy_lengths(model).items()
-        }
+        {side: [[model.vocabularies[side].eos] * length] * rows for side, length in lengths.items()}
     )
     batch = {name: tensor.to(device) for name, tensor in batch.items()}
     encoded, decoded = model.encode(batch), None
     if model.decoder is not None:
-        decoded = model.decode(batch, model.decoder.start(encoded, continues=False))
+        decoded = model.decode(batch, model.decoder.start(encoded, continues=continues))
     if (memory := decoded or encoded) is None:
         if model.embedding is not None:
             model.embedding(batch, "source")
@@ -207,15 +236,19 @@ def _dummy_forward(model: Model, called: Callable[[nn.Module], bool]) -> None:
 
     # Tasks do not declare how to call their heads. Try each loss, then a direct call.
     # A head that accepts neither is listed without shapes.
-    for term in model.terms.values():
-        if labels := term.trial_labels(batch):
-            first = {name: each * (each.dtype == torch.bool) for name, each in labels.items()}
-            with suppress(Exception):  # every label is 0, which is valid for any head
-                term.loss(Outputs(encoded, decoded, model.heads), batch | first)
-    for head in model.heads.values():
-        if not called(head):
-            with suppress(Exception):
-                head(memory if isinstance(head, Pooling) else memory.states)
+    called: set[nn.Module] = set()
+    with ExitStack() as hooks:
+        for each in model.heads.modules():
+            hooks.enter_context(each.register_forward_hook(lambda module, *_: called.add(module)))
+        for term in model.terms.values():
+            if labels := term.trial_labels(batch):
+                first = {name: each * (each.dtype == torch.bool) for name, each in labels.items()}
+                with suppress(Exception):  # every label is 0, which is valid for any head
+                    term.loss(Outputs(encoded, decoded, model.heads), batch | first)
+        for head in model.heads.values():
+            if called.isdisjoint(head.modules()):
+                with suppress(Exception):
+                    head(memory if isinstance(head, Pooling) else memory.states)
 
 
 def _shapes(value: object) -> Iterator[list[int]]:
@@ -234,9 +267,7 @@ def _by_side(counts: dict[str, int]) -> str:
     return " and ".join(f"{count:,}" + f" {side}" * named for side, count in counts.items())
 
 
-def _rows(
-    modules: list[ModuleSummary], indent: str | None
-) -> Iterator[tuple[str, str, str, str, str]]:
+def _rows(modules: list[ModuleSummary], indent: str | None) -> Iterator[tuple[str, ...]]:
     for module in modules:
         prefix, child_prefix = ("└ ", "  ") if module is modules[-1] else ("├ ", "│ ")
         notes = [f"tied to {name}" for name in module.tied]
@@ -245,7 +276,7 @@ def _rows(
             f"{'' if indent is None else indent + prefix}{module.name} ({module.type})",
             _first_shape(module.inputs),
             _first_shape(module.outputs),
-            f"{module.parameters:,}" if module.parameters else "",
+            *(f"{n:,}" if n else "" for n in (module.parameters, module.flops, module.state_bytes)),
             ", ".join(notes),
         )
         yield from _rows(module.children, "" if indent is None else indent + child_prefix)

@@ -65,12 +65,15 @@ def inspect(
         str, typer.Argument(metavar="RECIPE|RUN", help="A YAML file, a built-in recipe or a run.")
     ],
     overrides: OverridesArgument = None,
+    length: Annotated[
+        int, typer.Option(help="The tokens at which costs are measured.", min=1, max=65536)
+    ] = 128,
     json: JsonOption = False,
 ) -> None:
-    """Print the module tree, with tensor shapes and parameter counts. No corpus is read."""
+    """Print the module tree, with shapes, parameters, FLOPs and state sizes. No corpus is read."""
     from plait.analysis import inspection
 
-    summary = inspection.inspect(subject, overrides or ())
+    summary = inspection.inspect(subject, overrides or (), length)
     if json:
         print_json(asdict(summary))
     else:

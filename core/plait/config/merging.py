@@ -65,9 +65,21 @@ def assign(
         raise new.origin.error(f"{'.'.join(above)} is a single value, with no {name!r} in it.")
     if key == ("type",) and slot and slot.options and slot.options.part:
         return _retype(base, new, slot, above)
+    if slot and slot.options and issubclass(slot.options, Overlay):
+        return _assign_as_written(base, key, new)
     options = options_at(base, slot)
     child = assign(base.value.get(name), key[1:], new, _slot(options, name), here)
     return _set(base, name, child, new.origin, options)
+
+
+def _assign_as_written(base: Node | None, key: Key, new: Node) -> Node:
+    """Set a value in an `Overlay`, which must keep a `null` in order to reset an option."""
+    if not key:
+        return new
+    if base is None or not isinstance(base.value, dict):
+        named = {"type": base} if base and isinstance(base.value, str) else {}
+        base = Node(named, new.origin)
+    return base.with_child(key[0], _assign_as_written(base.value.get(key[0]), key[1:], new))
 
 
 def options_at(node: Node, slot: Slot | None) -> type[Options] | None:

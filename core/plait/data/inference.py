@@ -79,13 +79,27 @@ def attention_maps(
     """Label the weights that `plait.nn.record_attention` recorded for a batch of one example.
 
     `axes(module_name)` returns that attention's kind, its query tokens and its key tokens. Layers
-    are numbered from 1 within each kind. Attention over anything but these tokens is skipped.
+    are numbered from 1. Attention over anything but these tokens is skipped.
     """
     maps: list[AttentionMap] = []
     for name, passes in recorded.items():
         kind, queries, keys = axes(name)
         for weights in passes:
             if weights.shape[2:] == (len(queries), len(keys)):
-                layer = 1 + sum(each.kind == kind for each in maps)
-                maps.append(AttentionMap(kind, layer, name, queries, keys, weights[0].cpu()))
-    return maps
+                maps.append(AttentionMap(kind, 0, name, queries, keys, weights[0].cpu()))
+    numbers = {
+        kind: iter(_layer_numbers([each.module for each in maps if each.kind == kind]))
+        for kind in {each.kind for each in maps}
+    }
+    return [each._replace(layer=next(numbers[each.kind])) for each in maps]
+
+
+def _layer_numbers(modules: list[str]) -> Sequence[int]:
+    """Number attentions by the index in their names, since a hybrid has layers without any.
+
+    If that does not tell them apart, as when a layer is used twice, they are counted in order.
+    """
+    indices = [next(filter(str.isdecimal, name.split(".")), "") for name in modules]
+    if all(indices) and len(set(indices)) == len(indices):
+        return [int(each) + 1 for each in indices]
+    return range(1, len(modules) + 1)

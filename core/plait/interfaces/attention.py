@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
+from plait.interfaces.cost import ReportsCost
 from plait.interfaces.memory import Memory
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
@@ -47,7 +48,7 @@ class KeyValues(NamedTuple):
     """[N, H, S, V]"""
 
 
-class Attention(Part, nn.Module, kind="attention"):
+class Attention(Part, ReportsCost, nn.Module, kind="attention"):
     """Maps each query to a context vector. For a new score function, see `ScoredAttention`.
 
     Stacks use it through `plait.nn.SelfAttention` and `CrossAttention`, which do the caching.

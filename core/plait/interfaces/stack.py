@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from plait.errors import PlaitError
 from plait.interfaces.attention import Attention
+from plait.interfaces.cost import ReportsCost
 from plait.interfaces.memory import Memory
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
 from plait.interfaces.state import State
@@ -17,7 +18,7 @@ from plait.registry.options import option, slots
 from plait.registry.part import Part
 
 
-class Stack(Part, nn.Module):
+class Stack(Part, ReportsCost, nn.Module):
     """Layers over a sequence of vectors. Padding is always on the right.
 
     Attributes:

@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
+from plait.interfaces.cost import ReportsCost
 from plait.interfaces.position import Positions
 from plait.interfaces.state import State
 from plait.registry.part import Part
@@ -27,7 +28,7 @@ class MixerSite:
     norm_eps: float = 1e-5
 
 
-class Mixer(Part, nn.Module, kind="mixer"):
+class Mixer(Part, ReportsCost, nn.Module, kind="mixer"):
     """Mixes information between tokens, in the place of a block's self-attention.
 
     The block adds the norm, dropout and the residual connection.
@@ -65,7 +66,7 @@ class FeedForwardSite:
     bias: bool = True
 
 
-class FeedForward(Part, nn.Module, kind="feed_forward"):
+class FeedForward(Part, ReportsCost, nn.Module, kind="feed_forward"):
     """Transforms each token by itself. The block adds the norm, dropout and residual connection.
 
     Attributes:
@@ -87,7 +88,7 @@ class FeedForward(Part, nn.Module, kind="feed_forward"):
         """
 
 
-class Norm(Part, nn.Module, kind="norm"):
+class Norm(Part, ReportsCost, nn.Module, kind="norm"):
     """Normalises each token's vector by itself. `eps` is the stack's `norm_eps`."""
 
     class Options(Part.Options):
