@@ -76,8 +76,10 @@ class TransformerDecoder(Decoder, name="transformer"):
 
     def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
         x, positions = self.enter(x, mask, state)
-        # The causal mask grows with the text, so a stack of other mixers does without it.
-        attention_mask = causal_mask(mask, state) if self.self_attends else mask
+        # The whole causal mask grows with the text. Windows need only the new tokens' part of it,
+        # and other mixers need none.
+        history = state if self.attends_globally else State(continues=False)
+        attention_mask = causal_mask(mask, history) if self.self_attends else mask
         outputs = []
         for index, layer in enumerate(self.layers):
             x = layer(x, mask, attention_mask, positions, state.child(index))

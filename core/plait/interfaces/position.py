@@ -62,13 +62,16 @@ class Positions:
 
     Attributes:
         queries: [N, T], the positions of the queries.
-        keys: [N, S], the positions of all keys, cached ones included.
+        keys: [N, S], the positions of all keys, cached ones included. If every self-attention of
+            a stack has a window, each keeps its own, and the stack gives only the new tokens'.
         encoding: the stack's positional encoding in self-attention; None in cross-attention.
+        mask: [N, T], False where a query is padding. `Stack.enter` sets it.
     """
 
     queries: Tensor
     keys: Tensor
     encoding: PositionalEncoding | None = None
+    mask: Tensor | None = None
 
     def rotate(self, x: Tensor) -> Tensor:
         """Rotate the queries [N, H, T, K], or the keys of the same tokens."""

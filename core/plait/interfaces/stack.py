@@ -27,6 +27,8 @@ class Stack(Part, ReportsCost, nn.Module):
         input_norm: an optional module that `enter` applies between positions and dropout.
         dropout: a dropout module with the `dropout` option's rate, which the layers can also use.
         self_attends: whether any of its layers has self-attention.
+        attends_globally: whether any of those has no window, and so needs every token's position
+            and the whole causal mask.
         endless: True if it has neither self-attention nor a positional encoding. Such a decoder's
             state has a fixed size, so it can be carried through a text of any length.
     """
@@ -63,9 +65,9 @@ class Stack(Part, ReportsCost, nn.Module):
         It comes last because rotary and bias encodings must match the layers' self-attention.
         """
         self.position = PositionalEncoding.build(self.options.position, self.position_site(self))
-        self.self_attends = any(
-            isinstance(m, Attention) and not m.site.cross for m in self.modules()
-        )
+        attentions = [m for m in self.modules() if isinstance(m, Attention) and not m.site.cross]
+        self.self_attends = bool(attentions)
+        self.attends_globally = any(each.window is None for each in attentions)
         self.endless = not self.self_attends and self.position.name == "none"
 
     def position_site(self, module: nn.Module) -> PositionSite:
@@ -95,7 +97,7 @@ class Stack(Part, ReportsCost, nn.Module):
             own.per_hypothesis["seen"] = counts[:, -1:]
         queries = (counts - 1).clamp(min=0)
         keys = queries
-        if state is not None and (self.self_attends or self.limit):
+        if state is not None and (self.attends_globally or self.limit):
             keys = own.append("keys", queries, dim=1)
         # The cheap test comes first, since reading `counts` synchronises with a GPU.
         if self.limit and keys.size(1) > self.limit and (longest := int(counts.max())) > self.limit:
@@ -106,7 +108,7 @@ class Stack(Part, ReportsCost, nn.Module):
             )
         x = self.position.embed(self.entry(x), queries)
         x = self.dropout(x if self.input_norm is None else self.input_norm(x))
-        return x, Positions(queries, keys, self.position)
+        return x, Positions(queries, keys, self.position, mask)
 
 
 class Encoder(Stack, kind="encoder"):

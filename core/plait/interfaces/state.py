@@ -24,7 +24,7 @@ class State:
             skip whatever work only serves the next call.
         per_hypothesis: tensors whose first dimension is N, such as a recurrent state.
         per_source: tensors whose first dimension is B, such as the projected source.
-        buffers: the sequences that `append` grows, by name.
+        buffers: the sequences that `append` grows, and any sliding windows, by name.
         children: the states of submodules, by name.
     """
 
@@ -143,3 +143,54 @@ class SequenceBuffer:
         shape[self.dim] = capacity
         self.storage = sequence.new_empty(shape)
         self.filled().copy_(sequence)
+
+
+class RingBuffer(SequenceBuffer):
+    """The last `window` tokens of each row. The token at position p is in slot p mod `window`.
+
+    Padding takes no slot, so rows of unequal length each keep a whole window. The buffer grows with
+    the text until it has `window` slots, and a slot that was never written holds zeros.
+    """
+
+    def __init__(self, first: Tensor, dim: int, window: int) -> None:
+        super().__init__(first, dim)
+        self.window = window
+
+    def positions(self, seen: Tensor) -> Tensor:
+        """Return each slot's position [N, S] after `seen` [N, 1] tokens, negative if empty."""
+        slots = torch.arange(self.length, device=seen.device)
+        return seen - 1 - (seen - 1 - slots) % self.window
+
+    def write(self, new: Tensor, before: Tensor, after: Tensor) -> None:
+        """Store the tokens of `new` that take each row's count from `before` to `after` [N, 1]."""
+        self.grow(new.size(self.dim))
+        if new.size(self.dim) == 1 and not torch.is_grad_enabled():
+            # Padding rewrites the last token's slot with what it holds.
+            slots = self._along((after - 1).clamp(min=0) % self.window).expand_as(new)
+            old = self.storage.gather(self.dim, slots)
+            self.storage.scatter_(self.dim, slots, new.where(self._along(after > before), old))
+        else:
+            index = self._along(self.positions(after) - before)
+            fresh = new.take_along_dim(index.clamp(min=0), self.dim)
+            self.storage = fresh.where(index >= 0, self.filled())
+
+    def grow(self, added: int) -> None:
+        """Add empty slots for `added` more tokens, up to the window."""
+        length = min(self.length + added, self.window)
+        if length > self.storage.size(self.dim):
+            self.reallocate(self.filled(), 2 * length)
+        self.length = length
+
+    def reorder(self, rows: Tensor) -> None:
+        self.storage = self.storage.index_select(0, rows)
+
+    def reallocate(self, sequence: Tensor, capacity: int) -> None:
+        shape = list(sequence.shape)
+        shape[self.dim] = min(capacity, self.window) - self.length
+        self.storage = torch.cat([sequence, sequence.new_zeros(shape)], self.dim)
+
+    def _along(self, x: Tensor) -> Tensor:
+        """Reshape x [N, S] so that it broadcasts against the storage."""
+        shape = [len(x)] + [1] * (self.storage.dim() - 1)
+        shape[self.dim] = x.size(1)
+        return x.view(shape)

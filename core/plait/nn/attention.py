@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 from plait.interfaces.attention import WEIGHT_HOOKS, Attention, AttentionSite, KeyValues
 from plait.interfaces.memory import Memory
 from plait.interfaces.position import Positions
-from plait.interfaces.state import State
+from plait.interfaces.state import RingBuffer, State
 from plait.ops.functional import per_hypothesis
 
 
@@ -43,14 +44,69 @@ class SelfAttention(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor, positions: Positions, state: State | None = None
     ) -> Tensor:
-        """Attend from x [N, T, D] to itself and the cache, where mask [N, T or 1, S] is True."""
+        """Attend from x [N, T, D] to itself and the cache, where mask [N, T or 1, S] is True.
+
+        With a window, only the mask's last T columns are read, so it may leave out cached tokens.
+        """
         state = state or State(continues=False)
-        keys, values = self.attention.project(Memory(x, mask[:, -1, -x.size(1) :]), positions)
-        kv = KeyValues(state.append("keys", keys, dim=2), state.append("values", values, dim=2))
+        real = mask[:, -1, -x.size(1) :] if positions.mask is None else positions.mask
+        kv = self.attention.project(Memory(x, real), positions)
         if window := self.attention.window:
-            mask = mask & ((positions.queries[:, :, None] - positions.keys[:, None]).abs() < window)
+            kv, mask, positions = _slide_window(kv, mask, real, positions, state, window)
+        else:
+            keys, values = kv
+            kv = KeyValues(state.append("keys", keys, dim=2), state.append("values", values, dim=2))
         context: Tensor = self.attention(x, kv, mask, positions, state.child("attention"))[0]
         return context
+
+
+@dataclass(frozen=True)
+class _WindowPositions(Positions):
+    """The positions of a call whose keys are a window's slots, rather than all tokens in order."""
+
+    seen: Tensor = field(kw_only=True)
+    """[N, 1], the number of tokens before this call."""
+
+
+def _slide_window(
+    new: KeyValues, mask: Tensor, real: Tensor, positions: Positions, state: State, window: int
+) -> tuple[KeyValues, Tensor, Positions]:
+    """Cache the new tokens, and return the keys and values in reach, their mask and positions."""
+    kv, count, queries = new, real.size(1), positions.queries
+    mask, continued = mask[..., -count:], "seen" in state.per_hypothesis
+    if continued or state.continues:
+        added = real.sum(1, keepdim=True)
+        before = state.per_hypothesis["seen"] if continued else torch.zeros_like(added)
+        after = state.per_hypothesis["seen"] = before + added
+        rings = [_ring(state, name, each, window) for name, each in new._asdict().items()]
+        if continued and count > 1:  # read first: late tokens overwrite slots that early ones need
+            cached = rings[0].positions(before)
+            pairs = zip(rings, new, strict=True)
+            kv = KeyValues(*(torch.cat([ring.filled(), each], dim=2) for ring, each in pairs))
+            mask = torch.cat([(cached >= 0).unsqueeze(1).expand(-1, mask.size(1), -1), mask], dim=2)
+            keys = torch.cat([cached.clamp(min=0), queries], dim=1)
+        for ring, each in zip(rings, new, strict=True):
+            ring.write(each, before, after)
+        if continued and count == 1:
+            cached = rings[0].positions(after)
+            kv = KeyValues(*(ring.filled() for ring in rings))
+            mask, keys = (cached >= 0).unsqueeze(1), cached.clamp(min=0)
+    if continued:
+        positions = _WindowPositions(queries, keys, positions.encoding, real, seen=before)
+    elif positions.mask is None:  # otherwise keep the stack's, whose bias the layers share
+        positions = replace(positions, mask=real)
+    if count > 1 and (continued or count > window):
+        ahead, behind = queries.unsqueeze(2) + window, queries.unsqueeze(2) - window
+        mask = mask & (positions.keys.unsqueeze(1) > behind) & (positions.keys.unsqueeze(1) < ahead)
+    return kv, mask, positions
+
+
+def _ring(state: State, name: str, like: Tensor, window: int) -> RingBuffer:
+    if name not in state.buffers:
+        state.buffers[name] = RingBuffer(like[:, :, :0], 2, window)
+    ring = state.buffers[name]
+    assert isinstance(ring, RingBuffer)
+    return ring
 
 
 class CrossAttention(nn.Module):
@@ -112,15 +168,26 @@ def record_attention(module: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
     """Collect the weights of each attention in `module`, by module name, in order of first use.
 
     Each pass over a sequence adds one tensor [N, H, T, S] to an attention's list, even if the
-    queries came one token at a time. Do not use it during a search, which reorders rows. An
-    attention that ignores its queries or returns no weights is left out. Only the calling thread is
-    recorded.
+    queries came one token at a time or a window dropped old keys. Do not use it during a search,
+    which reorders rows. An attention that ignores its queries or returns no weights is left out.
+    Only the calling thread is recorded.
     """
     found: dict[str, list[Tensor]] = {}
+    masks: dict[str, Tensor] = {}  # for each window, which tokens so far are not padding
 
     def record(name: str, weights: Tensor, positions: Positions) -> None:
         passes, weights = found.setdefault(name, []), weights.detach().float()
-        if passes and positions.queries[:, 0].any():  # this call continues the same sequence
+        continues = bool(positions.queries[:, 0].any())  # the same sequence as the last call
+        if isinstance(positions, _WindowPositions):
+            assert positions.mask is not None
+            continues, seen = True, positions.seen
+            if not passes:  # the recording began in the middle of the sequence
+                masks[name] = torch.arange(int(seen.max()), device=seen.device) < seen
+            masks[name] = torch.cat([masks[name], positions.mask], dim=1)
+            weights = _spread(weights, positions.keys, masks[name])
+        elif positions.mask is not None:
+            masks[name] = positions.mask
+        if passes and continues:
             earlier = passes.pop()
             earlier = nn.functional.pad(earlier, (0, weights.size(3) - earlier.size(3)))
             weights = torch.cat([earlier, weights], dim=2)
@@ -135,6 +202,13 @@ def record_attention(module: nn.Module) -> Iterator[dict[str, list[Tensor]]]:
         yield found
     finally:
         WEIGHT_HOOKS.reset(token)
+
+
+def _spread(weights: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
+    """Move weights on the positions `keys` [N, W] to the columns of all tokens, mask [N, S]."""
+    columns = torch.searchsorted(mask.cumsum(1), keys + 1).clamp(max=mask.size(1) - 1)
+    spread = weights.new_zeros(*weights.shape[:3], mask.size(1))
+    return spread.scatter_add(3, columns[:, None, None].expand_as(weights), weights)
 
 
 def _outermost(module: nn.Module) -> Iterator[tuple[str, Attention]]:

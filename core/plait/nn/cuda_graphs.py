@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from plait.interfaces.batch import Batch
 from plait.interfaces.search import Scorer
-from plait.interfaces.state import SequenceBuffer, State
+from plait.interfaces.state import RingBuffer, SequenceBuffer, State
 from plait.messages import notice
 
 Graph = Callable[[], Tensor]
@@ -205,6 +205,8 @@ class StaticCache:
         """Take one step on `tokens` and write the new state in place, so a replay continues it."""
         try:
             log_probs = step(self.tokens, self.mask, self.state)
+            if any(_shapes(s.per_hypothesis) != _shapes(own) for s, own in self._tensors):
+                raise RuntimeError("a part's state changes its shape from step to step")
             pairs = [(t, s.per_hypothesis[n]) for s, own in self._tensors for n, t in own.items()]
             # A new tensor may be a view of another static one, so clone all before writing any.
             for static, new in [(static, new.clone()) for static, new in pairs]:
@@ -227,8 +229,8 @@ class StaticCache:
         """Return an ordinary state that holds only the live hypotheses."""
         for state in self.state.walk():
             for name, buffer in state.buffers.items():
-                filled = buffer.storage.narrow(buffer.dim, 0, buffer.length + self.used)
-                state.buffers[name] = SequenceBuffer(filled, buffer.dim)
+                assert isinstance(buffer, _StaticBuffer | _StaticRing)
+                state.buffers[name] = buffer.to_dynamic(self.used)
         self.state.reorder(self.rows, self.rows[:: self.beam_size] // self.beam_size)
         return self.state
 
@@ -245,11 +247,37 @@ class _StaticBuffer(SequenceBuffer):
         self.next += 1
         return self.storage
 
+    def to_dynamic(self, steps: int) -> SequenceBuffer:
+        return SequenceBuffer(self.storage.narrow(self.dim, 0, self.length + steps), self.dim)
+
+
+class _StaticRing(RingBuffer):
+    """A sliding window that already has every slot that `capacity` more tokens can need."""
+
+    def __init__(self, ring: RingBuffer, capacity: int) -> None:
+        super().__init__(ring.filled(), ring.dim, ring.window)
+        self.reallocate(self.storage, self.length + capacity)
+        self.length = self.storage.size(self.dim)
+
+    def grow(self, added: int) -> None:
+        pass
+
+    def to_dynamic(self, steps: int) -> SequenceBuffer:
+        return RingBuffer(self.storage, self.dim, self.window)
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: each.shape for name, each in tensors.items()}
+
 
 def _static_copy(state: State, capacity: int) -> State:
     copy = State(state.memory)
     copy.per_source = dict(state.per_source)
     copy.per_hypothesis = {name: each.clone() for name, each in state.per_hypothesis.items()}
-    copy.buffers = {name: _StaticBuffer(each, capacity) for name, each in state.buffers.items()}
+    for name, each in state.buffers.items():
+        if isinstance(each, RingBuffer):
+            copy.buffers[name] = _StaticRing(each, capacity)
+        else:
+            copy.buffers[name] = _StaticBuffer(each, capacity)
     copy.children = {name: _static_copy(each, capacity) for name, each in state.children.items()}
     return copy

@@ -57,11 +57,18 @@ RELATIVE = {"type": "transformer", "layers": 1, "position": "relative"}
 LIMITED = {"type": "transformer", "layers": 1, "position": {"type": "learned", "length": 12}}
 
 
+def attending(position, *attentions):
+    pattern = [{"self_attention": each} for each in attentions]
+    return {"type": "transformer", "layers": len(pattern), "position": position, "pattern": pattern}
+
+
 @pytest.mark.parametrize(
     ("decoder", "search", "sourced"),
     [
         (RELATIVE, Beam.Options(size=3), True),
         (LIMITED, Beam.Options(size=3), False),
+        (attending("alibi", {"window": 4, "kv_heads": 2}), Beam.Options(size=3), True),
+        (attending("rotary", {"window": 9}, {"type": "latent"}), Beam.Options(size=2), False),
         ("lstm", Greedy.Options(), True),
         ({"type": "conv", "layers": 1}, Greedy.Options(), False),
     ],
