@@ -17,7 +17,10 @@ app = typer.Typer(help="Create a plugin, or check its parts.", no_args_is_help=T
 def new(
     name: Annotated[str, typer.Argument(help="The folder to write, and the package's name.")],
     kind: Annotated[
-        str, typer.Option(help="attention, encoder, decoder, position or objective.")
+        str,
+        typer.Option(
+            help="attention, mixer, feed_forward, norm, position, encoder, decoder or objective."
+        ),
     ] = "attention",
 ) -> None:
     """Write an installable package with one working part and its conformance test."""

@@ -37,7 +37,9 @@ class SelfAttention(nn.Module):
             raise options.refuse(
                 None,
                 f"{self.attention.name} attention keeps a record of one fixed source, so it can "
-                "only be a decoder's `attention`. Choose another for self-attention.",
+                "only be a decoder's `attention`. Choose another for self-attention. To mix a "
+                "sequence with a recurrent state, write a `plait.interfaces.Mixer`, and name it "
+                "as the transformer's `mixer`.",
             )
         self.output_dim = self.attention.output_dim
 

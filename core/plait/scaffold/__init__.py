@@ -21,6 +21,9 @@ USES = {
     "decoder": "model.decoder={}",
     "position": "model.encoder.position={}",
     "objective": '"objectives=[next_token,{}]"',
+    "mixer": "model.decoder.mixer={}",
+    "feed_forward": "model.decoder.feed_forward={}",
+    "norm": "model.decoder.norm_type={}",
 }
 """For each kind that has a template, the override that uses such a part in a recipe."""
 

@@ -1,8 +1,9 @@
 """Fixtures that build a part in one setting and make sample batches for it."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from plait.interfaces import Batch, Decoder, Encoder, Memory, Objective, Options, State, Vocabulary
 from plait.interfaces.stack import Stack
 from plait.model import Model, ModelOptions
+from plait.nn import Dropout
 from plait.testing.checks import Results
 
 Lengths = Sequence[int]
@@ -66,6 +68,8 @@ class StackFixture(Fixture):
     stack: Stack.Options
     input_dim: int
     source_dim: int | None = None
+    training: bool = field(default=False, kw_only=True)
+    """Whether each full pass runs on a copy of the module in training mode, without dropout."""
 
     def construct(self) -> Stack:
         if isinstance(self.stack, Decoder.Options):
@@ -89,6 +93,7 @@ class StackFixture(Fixture):
         return module.start(self.memory(batch), continues=continues)
 
     def call(self, module: nn.Module, batch: Batch) -> Memory:
+        module = training_copy(module) if self.training else module
         state = [self.start(module, batch, continues=False)] if isinstance(module, Decoder) else []
         memory: Memory = module(batch["input"], batch["input.mask"], *state)
         return memory
@@ -102,6 +107,33 @@ class StackFixture(Fixture):
     def run_unpadded(self, module: nn.Module, batch: Batch) -> Results:
         results, real = self.run(module, batch), batch["input.mask"]
         return {name: each[real] if each.dim() == 3 else each for name, each in results.items()}
+
+    def is_deterministic(self) -> bool:
+        """Return whether a pass draws no random numbers, so that two passes can be compared."""
+        module, batch = self.build(), self.sample()
+        before = torch.get_rng_state()
+        self.run(module, batch)
+        return torch.equal(before, torch.get_rng_state())
+
+
+@dataclass(frozen=True)
+class SublayerFixture(StackFixture):
+    """A mixer, a feed-forward network or a norm, as the only layer of a probe."""
+
+    site: tuple[object, ...] = field(kw_only=True)
+    """The arguments of the part's constructor that follow its options."""
+
+    @property
+    def causal(self) -> bool:
+        return isinstance(self.stack, Decoder.Options)
+
+    def construct(self) -> Stack:
+        assert self.options.part is not None
+        part = self.options.part.build(self.options, *self.site)
+        return (Decoder if self.causal else Encoder).build(self.stack, self.input_dim, part)
+
+    def run(self, module: nn.Module, batch: Batch) -> Results:
+        return {"the output": self.call(module, batch).states}
 
 
 @dataclass(frozen=True)
@@ -159,6 +191,15 @@ class ObjectiveFixture(Fixture):
         if side == "target":
             ids[:, 0] = vocabulary.bos
         return {side: ids * mask, f"{side}.mask": mask}
+
+
+def training_copy(module: nn.Module) -> nn.Module:
+    """Return a copy in training mode, with its dropout modules turned off."""
+    module = copy.deepcopy(module).train()
+    for each in module.modules():
+        if isinstance(each, Dropout | nn.Dropout):
+            each.eval()
+    return module
 
 
 def _mask(lengths: Lengths) -> Tensor:

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from plait import checkpoint
 from plait.config.nodes import Origin
 from plait.config.yaml_io import parse, to_yaml
-from plait.interfaces import Batch, Decoder, Options
+from plait.interfaces import Batch, Decoder, FeedForward, Options
 from plait.nn import has_bf16
 from plait.nn.building import on_meta_device
 from plait.testing.checks import Results, checks, require, require_finite, require_same
@@ -109,7 +109,12 @@ def empty(fixture: Fixture) -> None:
 def gradients(fixture: Fixture) -> None:
     module = fixture.build()
     part, (_, inputs) = fixture.find_part(module), backward(fixture, module, fixture.sample())
-    trained = {f"`{name}`": each for name, each in part.named_parameters() if each.requires_grad}
+    idle = set(_idle_expert_parameters(part))
+    trained = {
+        f"`{name}`": each
+        for name, each in part.named_parameters()
+        if each.requires_grad and each not in idle
+    }
     # A scalar that shifts all of a softmax's scores is harmless, and its gradient may be 0.
     unused = [
         name
@@ -118,6 +123,21 @@ def gradients(fixture: Fixture) -> None:
     ]
     require(not unused, f"no gradient reaches {', '.join(unused)}")
     require_finite(gradients_of(part, inputs), "on ordinary input")
+
+
+def _idle_expert_parameters(part: nn.Module) -> Iterator[Tensor]:
+    """Yield the parameters of experts that got no token, from lists in which some did."""
+    networks = (each for each in part.modules() if isinstance(each, FeedForward))
+    for experts in (each for network in networks for each in network.modules()):
+        if isinstance(experts, nn.ModuleList | nn.ModuleDict):
+            members = [list(each.parameters()) for each in experts.children()]
+            idle = [
+                each
+                for each in members
+                if not any(x.grad is not None and x.grad.any() for x in each)
+            ]
+            if len(idle) < len(members):
+                yield from (parameter for each in idle for parameter in each)
 
 
 @checks(
@@ -154,10 +174,23 @@ def bf16(fixture: Fixture) -> None:
     for given in (batch, batch | {name: batch[name].bfloat16() for name in float_keys(batch)}):
         with _autocast():
             found = _infer(fixture, module, given)
+        if any(isinstance(each, FeedForward) for each in module.modules()):
+            found = _without_worst_tokens(expected, found)
         require_same(expected, found, "in mixed precision", tolerance=0.25)
     with _autocast():
         results, inputs = backward(fixture, module, batch)
     require_finite(results | gradients_of(fixture.find_part(module), inputs), "in mixed precision")
+
+
+def _without_worst_tokens(expected: Results, found: Results) -> Results:
+    """Excuse the worst quarter of the tokens, since rounding may change a router's choice."""
+    require_finite(found, "in mixed precision")
+    excused = {}
+    for name, before in expected.items():
+        after = found[name].to(before)
+        worst = (after - before).abs().amax(1).topk(len(before) // 4).indices
+        excused[name] = after.index_copy(0, worst, before[worst])
+    return excused
 
 
 @checks(

@@ -10,8 +10,11 @@ from plait.interfaces import (
     Decoder,
     Embedding,
     Encoder,
+    FeedForward,
     KeyValues,
     Memory,
+    Mixer,
+    Norm,
     Options,
     PositionalEncoding,
     Positions,
@@ -22,6 +25,9 @@ from plait.interfaces import (
     option,
 )
 from plait.nn import CrossAttention, SelfAttention, causal_mask, last_real, masked_softmax
+from plait.testing.checks import require_shape
+
+Sublayer = Mixer | FeedForward | Norm
 
 
 class ProbeOptions(Options):
@@ -78,6 +84,47 @@ class ProbeDecoder(Decoder, name="probe"):
             pieces.append(self.cross(x, positions.queries, mask, state.child("cross")))
         states = torch.cat(pieces, dim=-1)
         return Memory(states, mask, summary=last_real(states, mask))
+
+
+class SublayerEncoder(Encoder, name="probe"):
+    """One part of a block, with no residual connection to hide an error in it."""
+
+    def __init__(self, options: Encoder.Options, input_dim: int, part: Sublayer) -> None:
+        super().__init__(options, input_dim)
+        self.part = part
+        self.add_position()
+
+    def forward(self, x: Tensor, mask: Tensor) -> Memory:
+        x, positions = self.enter(x, mask)
+        return Memory(_apply(self.part, x, mask, positions, State(continues=False)), mask)
+
+
+class SublayerDecoder(Decoder, name="probe"):
+    """One mixer, with no residual connection to hide an error in it."""
+
+    def __init__(self, options: Decoder.Options, input_dim: int, part: Sublayer) -> None:
+        super().__init__(options, input_dim)
+        self.part = part
+        self.add_position()
+
+    def forward(self, x: Tensor, mask: Tensor, state: State) -> Memory:
+        x, positions = self.enter(x, mask, state)
+        return Memory(_apply(self.part, x, mask, positions, state.child(0)), mask)
+
+
+def _apply(part: Sublayer, x: Tensor, mask: Tensor, positions: Positions, state: State) -> Tensor:
+    """Call a part as a block does, and check the shape of its output."""
+    output: Tensor
+    if isinstance(part, Norm):
+        output, width = part(x), {"dim": x.size(2)}
+    elif isinstance(part, Mixer):
+        output, width = part(x, mask, positions, state), {"output_dim": part.output_dim}
+    elif part.output_dim:
+        output, width = part(x, mask), {"output_dim": part.output_dim}
+    else:
+        return x  # a block leaves this sublayer out
+    require_shape("the output", output, N=x.size(0), T=x.size(1), **width)
+    return output
 
 
 class ProbeHeads(Attention, name="probe"):

@@ -9,11 +9,11 @@ import torch
 from pydantic import ValidationError
 
 from plait.errors import OptionError, PlaitError, explain, suggest
-from plait.interfaces import Options, Part
+from plait.interfaces import FeedForwardSite, MixerSite, Options, Part
 from plait.model import ModelOptions
-from plait.testing import attention, general, objective, position, stacks
+from plait.testing import attention, general, objective, position, stacks, sublayers
 from plait.testing.checks import Check, CheckFailed
-from plait.testing.fixtures import Fixture, ObjectiveFixture, StackFixture
+from plait.testing.fixtures import Fixture, ObjectiveFixture, StackFixture, SublayerFixture
 from plait.testing.probes import (
     ProbeDecoder,
     ProbeEmbedding,
@@ -21,6 +21,8 @@ from plait.testing.probes import (
     ProbeHeads,
     ProbePosition,
     ProbeScore,
+    SublayerDecoder,
+    SublayerEncoder,
 )
 
 
@@ -240,6 +242,42 @@ def _position(options: Options) -> Plan:
             yield _in_stack(fixture, position.shapes, position.effect, position.length)
 
 
+def _in_block(
+    setting: str, options: Options, probe: Any, site: tuple[object, ...], *own: Check
+) -> tuple[Fixture, list[Check]]:
+    fixture = SublayerFixture(setting, options, probe.Options(dropout=0), DIM, site=site)
+    return fixture, [sublayers.shapes, general.repeating, *own, *COMMON_CHECKS]
+
+
+def _mixer(options: Options) -> Plan:
+    mixer: Any = options.part
+    passes = [stacks.padding, stacks.neighbours]
+    causal = [*passes, sublayers.future]
+    own = [*causal, sublayers.state, sublayers.stepping, sublayers.reordering, sublayers.long]
+    own.append(sublayers.in_training(*causal))
+    yield _in_block("as a causal mixer", options, SublayerDecoder, (MixerSite(DIM),), *own)
+    if mixer.bidirectional:  # otherwise an encoder is built from two causal ones
+        own = [*passes, sublayers.directions, sublayers.long, sublayers.in_training(*passes)]
+        site = MixerSite(DIM, causal=False)
+        yield _in_block("in an encoder", options, SublayerEncoder, (site,), *own)
+
+
+def _tokenwise(setting: str, options: Options, *site: object) -> tuple[Fixture, list[Check]]:
+    passes = [sublayers.token_padding, sublayers.tokenwise]
+    training = sublayers.in_training(*passes)
+    return _in_block(setting, options, SublayerEncoder, site, *passes, training)
+
+
+def _feed_forward(options: Options) -> Plan:
+    yield _tokenwise("in a default stack", options, FeedForwardSite(DIM))
+    swiglu = FeedForwardSite(DIM, "silu", gated=True, bias=False)
+    yield _tokenwise("in a gated stack without biases", options, swiglu)
+
+
+def _norm(options: Options) -> Plan:
+    yield _tokenwise("in a stack", options, DIM, 1e-5)
+
+
 def _objective(options: Options) -> Plan:
     encoder = PROBES["an encoder"](dim=DIM, self_attention=ProbeHeads.Options(), dropout=0)
     alone = PROBES["a decoder"](dim=SOURCE_DIM, dropout=0)
@@ -264,4 +302,7 @@ PLANS: dict[str, Callable[[Options], Plan]] = {
     "attention": _attention,
     "position": _position,
     "objective": _objective,
+    "mixer": _mixer,
+    "feed_forward": _feed_forward,
+    "norm": _norm,
 }

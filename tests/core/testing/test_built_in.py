@@ -1,4 +1,4 @@
-"""Every built-in part of the five kinds passes the kit."""
+"""Every built-in part of a kind that the kit covers passes it."""
 
 import pytest
 
