@@ -5,14 +5,22 @@ from plait.interfaces import Part
 from plait_recurrent.cell_mixers import GruMixer, LstmMixer
 from plait_recurrent.decoders import GruDecoder, LstmDecoder, ProjectedLstmDecoder, RnnDecoder
 from plait_recurrent.encoders import GruEncoder, LstmEncoder, RnnEncoder, TwoWayEncoder
+from plait_recurrent.gated_deltanet import GatedDeltaNet
+from plait_recurrent.linear_attention import LinearAttention
+from plait_recurrent.mamba2 import Mamba2
+from plait_recurrent.min_gru import MinGru
 
 __all__ = [
+    "GatedDeltaNet",
     "GruDecoder",
     "GruEncoder",
     "GruMixer",
+    "LinearAttention",
     "LstmDecoder",
     "LstmEncoder",
     "LstmMixer",
+    "Mamba2",
+    "MinGru",
     "ProjectedLstmDecoder",
     "RnnDecoder",
     "RnnEncoder",
@@ -23,12 +31,6 @@ __all__ = [
 @hookimpl
 def plait_parts() -> list[type[Part]]:
     encoders: list[type[Part]] = [RnnEncoder, GruEncoder, LstmEncoder, TwoWayEncoder]
-    return [
-        *encoders,
-        RnnDecoder,
-        GruDecoder,
-        LstmDecoder,
-        ProjectedLstmDecoder,
-        GruMixer,
-        LstmMixer,
-    ]
+    decoders: list[type[Part]] = [RnnDecoder, GruDecoder, LstmDecoder, ProjectedLstmDecoder]
+    chunked: list[type[Part]] = [LinearAttention, GatedDeltaNet, Mamba2, MinGru]
+    return [*encoders, *decoders, GruMixer, LstmMixer, *chunked]

@@ -42,7 +42,7 @@ class Cell(nn.Module):
         # Rounding errors accumulate over time steps, so the recurrence runs without autocast.
         dtype = self.weights[0].dtype
         x, before = x.to(dtype), before.to(dtype)
-        with _no_autocast(x.device):
+        with no_autocast(x.device):
             padded = state.continues and x.size(1) > 1
             outputs, after = self.scan(x, before, mask if padded else None)
         state.per_hypothesis["carry"] = update_unless_padding(before, after, mask, state)
@@ -79,7 +79,7 @@ def update_unless_padding(before: Tensor, after: Tensor, mask: Tensor, state: St
     return torch.where(mask[:, 0].view(-1, *[1] * (after.dim() - 1)), after, before)
 
 
-def _no_autocast(device: torch.device) -> AbstractContextManager[object]:
+def no_autocast(device: torch.device) -> AbstractContextManager[object]:
     if torch.amp.autocast_mode.is_autocast_available(device.type):
         return torch.autocast(device.type, enabled=False)
     return nullcontext()

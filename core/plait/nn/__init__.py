@@ -2,7 +2,7 @@
 
 from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, record_attention
 from plait.nn.auxiliary import AuxiliaryLoss
-from plait.nn.layers import Bridge, causal_windows, centred_windows
+from plait.nn.layers import Bridge, causal_windows, centred_windows, prepend_past
 from plait.nn.loss import head_loss, sampled_logits
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
@@ -28,6 +28,7 @@ __all__ = [
     "last_real",
     "masked_softmax",
     "per_hypothesis",
+    "prepend_past",
     "projection",
     "record_attention",
     "sampled_logits",

@@ -27,6 +27,11 @@ def causal_windows(x: Tensor, mask: Tensor, size: int, state: State) -> Tensor:
 
     The start of a sentence is padded with zeros. `state` keeps the last tokens for the next call.
     """
+    return _concatenate_windows(prepend_past(x, mask, size, state), size)
+
+
+def prepend_past(x: Tensor, mask: Tensor, size: int, state: State) -> Tensor:
+    """Put the `size` − 1 tokens that came before x [N, T, D] in front of it, or zeros at first."""
     past = state.per_hypothesis.get("window")
     if past is None:
         past = x.new_zeros(x.size(0), size - 1, x.size(-1))
@@ -34,7 +39,7 @@ def causal_windows(x: Tensor, mask: Tensor, size: int, state: State) -> Tensor:
     if state.continues:
         last = mask.sum(1, keepdim=True) + torch.arange(size - 1, device=x.device)
         state.per_hypothesis["window"] = tokens.gather(1, last.unsqueeze(-1).expand_as(past))
-    return _concatenate_windows(tokens, size)
+    return tokens
 
 
 def _concatenate_windows(tokens: Tensor, size: int) -> Tensor:
