@@ -40,7 +40,7 @@ class Costs:
     def __init__(self, model: nn.Module, length: int) -> None:
         self.model, self.length = model, length
         self._own_flops: Counter[nn.Module] = Counter()
-        self._states: dict[nn.Module, State] = {}
+        self._owners: dict[State, nn.Module] = {}  # the last module that was given each state
 
     @contextmanager
     def measuring(self) -> Iterator[None]:
@@ -57,7 +57,7 @@ class Costs:
             running.append(module)
             for each in (*args, *kwargs.values()):
                 if isinstance(each, State) and each.continues:
-                    self._states.setdefault(module, each)
+                    self._owners[each] = module
 
         def leave(*_: object) -> None:
             charge()
@@ -92,8 +92,13 @@ class Costs:
         return self._measured(module) + sum(corrections)
 
     def _measured(self, module: nn.Module) -> int:
-        roots = [self._states[each] for each in module.modules() if each in self._states]
-        return sum(map(_own_bytes, {state for root in roots for state in root.walk()}))
+        inside = set(module.modules())
+        return sum(self._owned(state) for state, owner in self._owners.items() if owner in inside)
+
+    def _owned(self, state: State) -> int:
+        """Return the bytes of a state, and of its descendants that no module was given."""
+        unclaimed = (each for each in state.children.values() if each not in self._owners)
+        return _own_bytes(state) + sum(map(self._owned, unclaimed))
 
 
 def _own_bytes(state: State) -> int:

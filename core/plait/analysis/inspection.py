@@ -130,7 +130,7 @@ def inspect(subject: str, overrides: Overrides = (), length: int = COST_LENGTH) 
         parts={part.name: part.parameters for part in root.children if part.parameters},
         vocabulary={side: model.vocabularies[side].size for side in lengths or ["target"]},
         vocabulary_assumed=assumed,
-        labels_assumed=not trained and type(run.task).learn is not Task.learn,
+        labels_assumed=not trained and type(run.task).learn is not Task.learn and not model.writes,
         batch=BATCH_SIZE,
         lengths=lengths,
         flops=root.flops,

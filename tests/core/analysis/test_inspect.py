@@ -55,7 +55,7 @@ def test_the_text_says_what_is_tied_and_what_is_assumed(cli, file):
     assert "tied to target_embedding.vectors.weight" in text
     assert "assumed to have 300 source and 400 target tokens" in text
     [line] = [line for line in text.splitlines() if line.startswith("encoder (GruEncoder)")]
-    assert " ".join(line.split()) == "encoder (GruEncoder) [2, 7, 8] [2, 7, 16] 864"
+    assert " ".join(line.split()) == "encoder (GruEncoder) [2, 7, 8] [2, 7, 16] 864 1,536"
 
 
 def test_a_runs_parameter_count_is_torchs(cli, trained):

@@ -163,9 +163,8 @@ def test_ctranslate2_refuses_a_layer_by_name(stack, tmp_path, options, named):
 def inspected(cli, stack, tmp_path):
     def inspected(decoder, length):
         sections = {"task": "language_model", "model": {"dim": 16, "decoder": decoder}}
-        (file := tmp_path / "lm.yaml").write_text(json.dumps({"extends": "lm/gpt"} | sections))
-        changes = ["model.decoder=null", f"model.decoder={json.dumps(decoder)}"]
-        result = cli("inspect", file, *changes, "--json", "--length", length)
+        (file := tmp_path / "lm.yaml").write_text(json.dumps(sections))
+        result = cli("inspect", file, "--json", "--length", length)
         assert result.exit_code == 0, result.output
         return next(m for m in json.loads(result.stdout)["modules"] if m["name"] == "decoder")
 
