@@ -13,6 +13,7 @@ from plait_classify.poolings import (
     MaxPooling,
     MeanPooling,
     SummaryPooling,
+    TransformedPooling,
 )
 from plait_classify.targets import Label
 
@@ -28,10 +29,12 @@ __all__ = [
     "MaxPooling",
     "MeanPooling",
     "SummaryPooling",
+    "TransformedPooling",
 ]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
-    return [Classify, Fill, Embed, Label, *poolings, AttentionPooling, ConcatenatedPooling]
+    composite = [ConcatenatedPooling, TransformedPooling]
+    return [Classify, Fill, Embed, Label, *poolings, AttentionPooling, *composite]

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces import Memory, Pooling, option
-from plait.nn import Linear, last_real, masked_softmax
+from plait.nn import Linear, Transform, TransformOptions, last_real, masked_softmax
 
 
 class SummaryPooling(Pooling, name="summary"):
@@ -102,3 +102,23 @@ class ConcatenatedPooling(Pooling, name="concatenated"):
 
     def forward(self, memory: Memory) -> Tensor:
         return torch.cat([each(memory) for each in self.poolings], dim=-1)
+
+
+class TransformedPooling(Pooling, name="transformed"):
+    """Another pooling, then a dense layer and a norm, as in ModernBERT (Warner et al. 2024).
+
+    v = LayerNorm(activation(W pool(h) + b))
+    """
+
+    class Options(TransformOptions, Pooling.Options):
+        of: Pooling.Options = option("mean", "The pooling to transform.")
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.pooling = Pooling.build(options.of, input_dim)
+        self.output_dim = self.pooling.output_dim
+        self.transform = Transform(options, self.output_dim)
+
+    def forward(self, memory: Memory) -> Tensor:
+        vectors: Tensor = self.transform(self.pooling(memory))
+        return vectors

@@ -276,6 +276,11 @@ class CTranslate2Exporter(Exporter, name="ctranslate2"):
 def _source_tokens(model: Model, tokens: dict[str, list[str]]) -> list[str]:
     """Return the source tokens, using the target's end and unknown tokens as CTranslate2 needs."""
     source, target = model.vocabularies["source"], model.vocabularies["target"]
+    if source.prefix is not None or target.prefix is not None:
+        raise PlaitError(
+            "this export cannot express `tokenizer.prefix`, which starts each of BART's texts. "
+            "Export with `--to hf`, and convert that folder with `ct2-transformers-converter`."
+        )
     renamed = list(tokens["source"])
     for source_id, target_id in [(source.eos, target.eos), (source.unk, target.unk)]:
         if source_id is not None and target_id is not None:

@@ -21,7 +21,7 @@ from plait.interfaces import (
     Tokenizer,
     option,
 )
-from plait.nn import Linear, cross_entropy
+from plait.nn import Transform, TransformOptions, cross_entropy
 
 
 class EncoderLanguageModel(Objective):
@@ -66,19 +66,6 @@ class EncoderLanguageModel(Objective):
         return int((batch[f"{self.name}.labels"] >= 0).sum())  # the label -100 is ignored
 
 
-class Transform(nn.Module):
-    """LayerNorm(GELU(W h + b)), which BERT puts before its output layer."""
-
-    def __init__(self, dim: int, epsilon: float) -> None:
-        super().__init__()
-        self.dense = Linear(dim, dim)
-        self.norm = nn.LayerNorm(dim, epsilon)
-
-    def forward(self, states: Tensor) -> Tensor:
-        transformed: Tensor = self.norm(nn.functional.gelu(self.dense(states)))
-        return transformed
-
-
 class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
     """Masked language modelling: predicts randomly selected tokens (Devlin et al. 2019).
 
@@ -100,6 +87,11 @@ class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
         )
         whole_words: bool = option(False, "Whole-word masking: select a word's tokens together.")
         head_start: bool = option(False, "Initialise a BERT's heads to attend to nearby tokens.")
+        transform: TransformOptions | None = option(
+            None,
+            "The dense layer, activation and norm before the output layer. If not set, it has "
+            "GELU, the epsilon of the encoder's layer norms, and biases if they have them.",
+        )
 
     options: Options
 
@@ -110,9 +102,8 @@ class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
                 "replaced", "`masked` and `replaced` add up to more than 1. Lower one."
             )
         encoder = self.encoder_of(model)
-        # A checkpoint's layer norms share one ε.
-        epsilon = next((m.eps for m in encoder.modules() if _is_layer_norm(m)), 1e-5)
-        model.heads["transform"] = Transform(encoder.output_dim, epsilon)
+        transform = options.transform or _default_transform(encoder)
+        model.heads["transform"] = Transform(transform, encoder.output_dim)
         self.add_head(model, encoder.output_dim)
         if options.head_start:
             _initialize_local_heads(encoder, options)
@@ -243,6 +234,13 @@ def _initialize_local_heads(encoder: Encoder, options: Objective.Options) -> Non
 def _heads(layer: Attention, name: str, size: int) -> list[Tensor]:
     """Scale down a projection's weights in place, and return a view [K, D] for each head."""
     return list(layer.get_parameter(f"{name}.weight").detach().mul_(0.3).split(size))
+
+
+def _default_transform(encoder: Encoder) -> TransformOptions:
+    """Return BERT's transform, or ModernBERT's if the encoder's `layer` norms have no bias."""
+    norm = next(filter(_is_layer_norm, encoder.modules()), None)
+    bias = not isinstance(norm, Norm) or norm.bias is not None
+    return TransformOptions(bias=bias, norm_bias=bias, norm_eps=1e-5 if norm is None else norm.eps)
 
 
 def _is_layer_norm(module: nn.Module) -> TypeGuard[nn.LayerNorm | Norm]:

@@ -6,6 +6,7 @@ from plait_positions.encodings import (
     Alibi,
     Index,
     Learned,
+    LearnedRelative,
     NoPosition,
     Normalized,
     Relative,
@@ -17,6 +18,7 @@ __all__ = [
     "Alibi",
     "Index",
     "Learned",
+    "LearnedRelative",
     "NoPosition",
     "Normalized",
     "Relative",
@@ -42,4 +44,5 @@ def plait_parts() -> list[type[Part]]:
         RotaryYarn,
         Alibi,
         Relative,
+        LearnedRelative,
     ]

@@ -151,6 +151,13 @@ class Relative(PositionalEncoding, name="relative"):
         return buckets if self.causal else buckets + self.per_side * (offsets > 0)
 
 
+class LearnedRelative(Learned, Relative, name="learned_relative"):
+    """`learned` positions in the input and a `relative` bias, as in MPNet (Song et al. 2020)."""
+
+    class Options(Learned.Options, Relative.Options):
+        pass
+
+
 def _add_to_half(x: Tensor, numbers: Tensor) -> Tensor:
     """Add numbers [N, T] to every other feature of x [N, T, D].
 

@@ -96,7 +96,7 @@ class Beam(Search, name="beam"):
             past = torch.cat(
                 [prompt_tokens[sentences].repeat_interleave(width, 0), sequences.flatten(0, 1)], 1
             )
-            scores = penalize_repetition(log_probs, past, self.options)
+            scores = penalize_repetition(log_probs, past, vocabulary, self.options)
             scores = apply_bans(scores, past, step, at_limit, vocabulary, self.options)
             if self.options.renormalize:
                 scores = scores.log_softmax(1)

@@ -18,6 +18,9 @@ class BanOptions(Options):
     banned: list[Annotated[list[NonNegativeInt], Field(min_length=1)]] = option(
         [], "Sequences of token ids that are never generated, such as [[7], [12, 40]]."
     )
+    first_token: int | None = option(
+        None, "The id of a token that every output must start with, as BART's <s>.", ge=0
+    )
 
 
 def suppress_control_tokens(log_probs: Tensor, vocabulary: Vocabulary, at_limit: Tensor) -> Tensor:
@@ -38,7 +41,9 @@ def apply_bans(
     vocabulary: Vocabulary,
     options: BanOptions,
 ) -> Tensor:
-    """Apply `min_tokens` and `banned` to scores [N, V], given each row's past [N, L]."""
+    """Apply `first_token`, `min_tokens` and `banned` to scores [N, V], given the past [N, L]."""
+    if step == 0 and options.first_token is not None:
+        return _force(options.first_token, scores, at_limit, vocabulary)
     if step >= options.min_tokens and not options.banned:
         return scores
     if (largest := max(map(max, options.banned), default=0)) >= scores.size(1):
@@ -57,6 +62,18 @@ def apply_bans(
     eos = vocabulary.eos
     restricted[:, eos] = torch.where(at_limit, scores[:, eos], restricted[:, eos].clamp(min=FLOOR))
     return restricted
+
+
+def _force(token: int, scores: Tensor, at_limit: Tensor, vocabulary: Vocabulary) -> Tensor:
+    """Give `token` all the probability in scores [N, V], except in the rows that must end."""
+    if token >= scores.size(1) or token in vocabulary.control:
+        raise PlaitError(
+            f"`search.first_token` is {token}, which is a special token or not one of the model's "
+            f"{scores.size(1):,} tokens. Choose another id, or remove it."
+        )
+    forced = torch.full_like(scores, -torch.inf)
+    forced[:, token] = 0
+    return torch.where(at_limit.unsqueeze(1), scores, forced)
 
 
 def is_end(tokens: Tensor, vocabulary: Vocabulary) -> Tensor:
@@ -78,6 +95,11 @@ class RepetitionOptions(Options):
         1.0, "Multiplies the log-probability of a token that already occurs in the text.", ge=1
     )
     no_repeat: int = option(0, "No n-gram of this size may occur twice. 0 turns this off.", ge=0)
+    penalize_end: bool = option(
+        False,
+        "Apply `repetition_penalty` to the end token too, as transformers does if a decoder starts "
+        "with that token, like BART's.",
+    )
 
 
 def prompt_history(prompt: Tensor, mask: Tensor, vocabulary: Vocabulary) -> Tensor:
@@ -87,10 +109,13 @@ def prompt_history(prompt: Tensor, mask: Tensor, vocabulary: Vocabulary) -> Tens
     return prompt.masked_fill(~text, NO_TOKEN).gather(1, order)
 
 
-def penalize_repetition(log_probs: Tensor, past: Tensor, options: RepetitionOptions) -> Tensor:
+def penalize_repetition(
+    log_probs: Tensor, past: Tensor, vocabulary: Vocabulary, options: RepetitionOptions
+) -> Tensor:
     """Lower log_probs [N, V] where they would repeat each row's past [N, L]."""
     if options.repetition_penalty > 1:  # Keskar et al. 2019
         seen = _token_mask(past, log_probs.size(1))
+        seen[:, vocabulary.eos] |= options.penalize_end
         penalty = options.repetition_penalty  # a logit can be positive, and is then divided
         log_probs = torch.where(seen, (log_probs * penalty).minimum(log_probs / penalty), log_probs)
     if 0 < options.no_repeat <= past.size(1):  # Paulus et al. 2018

@@ -93,7 +93,7 @@ class Stepwise(Search):
             at_limit = max_lengths[rows // num_samples] <= step
             normalizer = scores.logsumexp(1) if on_logits else 0
             scores = suppress_control_tokens(scores, vocabulary, at_limit)
-            adjusted = penalize_repetition(scores, past, options)
+            adjusted = penalize_repetition(scores, past, vocabulary, options)
             adjusted = apply_bans(adjusted, past, step, at_limit, vocabulary, options)
             rng_keys = torch.stack([rows % num_samples, seeds[rows // num_samples]], dim=1)
             chosen = self.choose(adjusted, past, rng_keys)

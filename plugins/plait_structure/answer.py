@@ -19,7 +19,7 @@ from plait.interfaces import (
     Task,
     option,
 )
-from plait.nn import Linear
+from plait.nn import TransformedLinear, TransformOptions
 from plait_structure.answers import compare, detect_languages, gold_answers
 from plait_structure.encoding import Passage, PassageEncoder, require_forward
 from plait_structure.entities import percent
@@ -42,6 +42,7 @@ class Answer(Task, name="answer"):
     inputs = ("question", "context")
     together = ("context",)
     defaults = {"tokenizer": "bpe", "objectives": ["span"]}
+    fixed = ("transform",)
 
     class Options(Task.Options):
         window: int = option(
@@ -61,6 +62,9 @@ class Answer(Task, name="answer"):
             "auto",
             "The normalisation for comparing answers: SQuAD's, which is for English, or MLQA's, "
             "for the context's language. `auto` uses SQuAD's for English only.",
+        )
+        transform: TransformOptions | None = option(
+            None, "A dense layer and a norm before the output layer. `{}` gives ModernBERT's."
         )
 
     options: Options
@@ -89,7 +93,7 @@ class Answer(Task, name="answer"):
         return {"source": f"{row['question']} {row['context']}"}
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"span": Linear(model.sole_stack().output_dim, 2)}
+        return {"span": TransformedLinear(model.sole_stack().output_dim, 2, self.options.transform)}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
 from plait.interfaces import Assessment, Example, Row, RunContext, option
-from plait.nn import Linear
+from plait.nn import TransformedLinear, TransformOptions
 from plait_structure.encoding import Word
 from plait_structure.entities import (
     OUTSIDE,
@@ -47,10 +47,15 @@ class Tag(WordTask, name="tag"):
     defaults = {"tokenizer": "bpe", "objectives": ["tags"]}
     _selects_by_f1 = False
 
+    fixed = (*WordTask.fixed, "transform")
+
     class Options(WordTask.Options):
         entities: bool | None = option(
             None,
             "Whether the tags mark entities, scored by `f1`. Inferred from the labels if not set.",
+        )
+        transform: TransformOptions | None = option(
+            None, "A dense layer and a norm before the output layer. `{}` gives ModernBERT's."
         )
 
     options: Options
@@ -141,7 +146,8 @@ class Tag(WordTask, name="tag"):
         return True
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
-        return {"tags": Linear(model.sole_stack().output_dim, len(self.labels))}
+        width = model.sole_stack().output_dim
+        return {"tags": TransformedLinear(width, len(self.labels), self.options.transform)}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool

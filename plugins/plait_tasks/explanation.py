@@ -75,7 +75,8 @@ def explanation(
         return {name: [] for name in FIELDS}
     model = run.model
     assert model.decoder is not None
-    source_input, target_input = source.frame(source_ids), target.frame(output_ids)
+    source_input = source.frame(source_ids)
+    target_input = [target.vocabulary.bos, *output_ids, target.vocabulary.eos]
     batch = collate({"source": [source_input], "target": [target_input[:-1]]})
     batch = {name: tensor.to(run.device) for name, tensor in batch.items()}
     with record_attention(model) as recorded:
@@ -99,9 +100,11 @@ def explanation(
     maps = attention_maps(recorded, axes)
     cross = [each.weights for each in maps if each.kind == "cross"]
 
-    before, after = Words(source.tokenizer, source_ids, text), Words(target.tokenizer, output_ids)
-    # The `eos` tokens are not words, so their row and column are left out.
-    links = align(before, after, torch.cat(cross).mean(0)[:-1, :-1]) if cross else []
+    # The `prefix` and `eos` tokens are not words, so their rows and columns are left out.
+    row, column = int(output_ids[:1] == [target.vocabulary.prefix]), len(source.prefix)
+    before = Words(source.tokenizer, source_ids, text)
+    after = Words(target.tokenizer, output_ids[row:])
+    links = align(before, after, torch.cat(cross).mean(0)[row:-1, column:-1]) if cross else []
     return {
         "input_tokens": inputs,
         "output_tokens": outputs[1:],

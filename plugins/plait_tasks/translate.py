@@ -36,6 +36,10 @@ class Side:
     """The `source` or `target` side of a run: its tokenizer and its length limit.
 
     A position table sets the limit. For a stack without one, the limit is `max_tokens`.
+
+    Attributes:
+        prefix: the vocabulary's `prefix` token in a list, if it has one.
+        max_tokens: the most tokens of text, without the special tokens.
     """
 
     def __init__(self, run: RunContext, name: str, max_tokens: int) -> None:
@@ -45,7 +49,9 @@ class Side:
         self.tokenizer = run.tokenizers[name]
         self.vocabulary = run.model.vocabularies[name]
         self.has_position_table = stack.limit is not None
-        self.max_tokens = stack.limit - 1 if stack.limit else max_tokens  # 1 for a special token
+        self.prefix = [] if self.vocabulary.prefix is None else [self.vocabulary.prefix]
+        # One position is for a source's `eos`, or a target's `bos`.
+        self.max_tokens = stack.limit - 1 - len(self.prefix) if stack.limit else max_tokens
 
     def encode(self, texts: Sequence[str]) -> tuple[list[list[int]], list[bool]]:
         """Return each text's ids, truncated to the limit, and whether each exceeded it."""
@@ -59,9 +65,9 @@ class Side:
         return [ids[: self.max_tokens] for ids in sequences], too_long
 
     def frame(self, ids: list[int]) -> list[int]:
-        """Add the special tokens: `eos` to either side, and `bos` to a target."""
+        """Add the special tokens: any `prefix` and `eos` to either side, and `bos` to a target."""
         start = [self.vocabulary.bos] if self.name == "target" else []
-        return [*start, *ids, self.vocabulary.eos]
+        return [*start, *self.prefix, *ids, self.vocabulary.eos]
 
 
 def same_language(one: str | None, other: str | None) -> bool:
@@ -185,7 +191,8 @@ class Translate(Task, name="translate"):
         return [dropped.get(number, example) for number, example in enumerate(examples)]
 
     def frame(self, run: RunContext, ids: Sequence[int]) -> tuple[list[int], int]:
-        return self._sides(run)[0].frame(list(ids)), 0
+        source, _ = self._sides(run)
+        return source.frame(list(ids)), len(source.prefix)
 
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["target"] - 1  # the start token is not predicted
@@ -237,7 +244,7 @@ class Translate(Task, name="translate"):
             if inputs[number].strip():
                 sources[number] = source.frame(ids)
                 allowed = int(options.output_ratio * len(ids)) + options.output_extra
-                max_lengths[number] = min(allowed, target.max_tokens)
+                max_lengths[number] = min(allowed, target.max_tokens + len(target.prefix))
         found = generate(run, inputs, sources, max_lengths)
         records = []
         for number, text in enumerate(inputs):
@@ -284,7 +291,8 @@ class Translate(Task, name="translate"):
 
 def _report_truncated(side: Side, truncated: list[bool]) -> None:
     if count := sum(truncated):
+        positions = side.max_tokens + 1 + len(side.prefix)
         notice(
-            f"{count:,} {side.name} text(s) exceed the model's limit of {side.max_tokens + 1:,} "
+            f"{count:,} {side.name} text(s) exceed the model's limit of {positions:,} "
             "positions, and are truncated."
         )

@@ -14,13 +14,13 @@ from plait_tokenizers.special_tokens import COMMON_NAMES, MASKS, parse_templates
 Json = dict[str, Any]
 FILES = ("tokenizer.json", "vocab.txt", "merges.txt")
 """A folder with any one of these files holds a Hugging Face tokenizer."""
-VOCAB_ONLY_CLASSES = ("Bert", "DistilBert", "Electra", "GPT2", "Roberta")
+VOCAB_ONLY_CLASSES = ("Bart", "Bert", "DistilBert", "Electra", "GPT2", "MPNet", "Roberta")
 """The tokenizer classes that their vocabulary files describe completely."""
 GENERIC_CLASSES = ("PreTrained", "TokenizersBackend")
 """The classes that run a tokenizer.json as it is, whatever tokenizer_config.json says."""
 POST_PROCESSORS = {
     **dict.fromkeys(["Bert", "DistilBert", "Electra"], "BertProcessing"),
-    **dict.fromkeys(["Roberta", "XLMRoberta"], "RobertaProcessing"),
+    **dict.fromkeys(["Bart", "MPNet", "Roberta", "XLMRoberta"], "RobertaProcessing"),
 }
 """The classes that put the configured `cls_token` and `sep_token` around a text."""
 ROLES = {
@@ -45,13 +45,15 @@ def read(folder: Path) -> tuple[Json, Json]:
         config |= _read_json(folder / "special_tokens_map.json")
     named_class = config.get("tokenizer_class") or model.get("tokenizer_class") or ""
     kind = named_class.removesuffix("Fast").removesuffix("Tokenizer")
+    if kind == "MPNet" or (not kind and model.get("model_type") == "mpnet"):
+        kind, config = "MPNet", {"cls_token": "<s>", "sep_token": "</s>"} | config
     tokenizer_json = _read_json(folder / "tokenizer.json")
     if not tokenizer_json and kind and kind not in VOCAB_ONLY_CLASSES:
         raise PlaitError(
             f"has no tokenizer.json, and its {named_class} splits text with custom code, which "
             "Plait does not support. Choose a checkpoint that has a tokenizer.json."
         )
-    tokenizer_json = tokenizer_json or _from_vocabulary(folder, config)
+    tokenizer_json = tokenizer_json or _from_vocabulary(folder, config, kind)
     _add_tokens(tokenizer_json, config, _read_json(folder / "added_tokens.json"))
     if kind not in GENERIC_CLASSES:
         _apply_config(tokenizer_json, config, kind)
@@ -185,9 +187,11 @@ def _token_ids(tokenizer_json: Json) -> dict[str, int]:
     return ids | {each["content"]: each["id"] for each in tokenizer_json.get("added_tokens") or []}
 
 
-def _from_vocabulary(folder: Path, config: Json) -> Json:
+def _from_vocabulary(folder: Path, config: Json, kind: str) -> Json:
     if (folder / "vocab.txt").is_file():
-        tokenizer_json = _read_wordpiece(folder, config)
+        tokenizer_json = _read_wordpiece(
+            folder, config, POST_PROCESSORS.get(kind, "BertProcessing")
+        )
     else:
         tokenizer_json = _read_bpe(folder)
     ids = tokenizer_json["model"]["vocab"]
@@ -195,7 +199,7 @@ def _from_vocabulary(folder: Path, config: Json) -> Json:
     return {"version": "1.0", "added_tokens": added} | tokenizer_json
 
 
-def _read_wordpiece(folder: Path, config: Json) -> Json:
+def _read_wordpiece(folder: Path, config: Json, processor: str) -> Json:
     ids = {token: id_ for id_, token in enumerate(_read_lines(folder / "vocab.txt"))}
     unk, start, end = (
         _token_text(config.get(f"{role}_token")) or f"[{role.upper()}]"
@@ -205,7 +209,7 @@ def _read_wordpiece(folder: Path, config: Json) -> Json:
     return {
         "normalizer": {"type": "BertNormalizer", "strip_accents": None, **steps},
         "pre_tokenizer": {"type": "BertPreTokenizer"},
-        "post_processor": _post_processor("BertProcessing", start, end, ids),
+        "post_processor": _post_processor(processor, start, end, ids),
         "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
         "model": {
             "type": "WordPiece",

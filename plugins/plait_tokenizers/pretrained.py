@@ -65,7 +65,7 @@ class HuggingFaceTokenizer:
         self.templates = parse_templates(processor) if processor else None
         self._added = {token["id"] for token in added}
         self._visible = set(self._tokens) - {
-            getattr(self.vocabulary, role) for role in COMMON_NAMES
+            getattr(self.vocabulary, role) for role in (*COMMON_NAMES, "prefix")
         }
         self._visible -= {ids[token] for token in special} & set(self.vocabulary.stop)
 
@@ -202,6 +202,9 @@ class FileTokenizer(Tokenizer, name="file"):
 
     class Options(SpecialTokenOptions):
         path: File = option(..., "A tokenizer.json, a checkpoint's folder, or a run's tokenizer.")
+        prefix: int | None = option(
+            None, "The id of a token that starts each source and target, as BART's <s>.", ge=0
+        )
 
     options: Options
 

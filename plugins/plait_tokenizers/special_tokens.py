@@ -35,7 +35,7 @@ class SpecialTokenOptions(Tokenizer.Options):
     )
 
     def overrides(self) -> Overrides:
-        names = (*COMMON_NAMES, "stop", "size")
+        names = (*COMMON_NAMES, "stop", "size", "prefix")
         return {name: value for name, value in self if name in names and value is not None}
 
 
@@ -59,7 +59,12 @@ def build_vocabulary(
         unused = [id_ for id_ in found if id_ != unk and id_ not in roles.values()]
         roles[role] = unused[0] if unused else max(tokens) + 1
         tokens.setdefault(roles[role], COMMON_NAMES[role][0])
+    mask = next(
+        (ids[token] for token in (overrides.get("mask", ""), *MASKS) if token in special), None
+    )
     needed = max(tokens) + 1
+    if overrides.get("size") == mask == needed - 1:  # bart-large-cnn has no embedding for it
+        needed, mask = needed - 1, None
     size = int(overrides.get("size", needed))
     if size < needed:
         raise PlaitError(
@@ -69,10 +74,9 @@ def build_vocabulary(
     stop = tuple(overrides.get("stop", ()))
     if invalid := [id_ for id_ in stop if not 0 <= id_ < size]:
         raise PlaitError(f"the stop token {invalid[0]} is not in the vocabulary. Remove it.")
-    mask = next(
-        (ids[token] for token in (overrides.get("mask", ""), *MASKS) if token in special), None
-    )
-    return Vocabulary(size, **roles, unk=unk, mask=mask, stop=stop), tokens
+    if (prefix := overrides.get("prefix")) is not None and prefix not in tokens:
+        raise PlaitError(f"the prefix token {prefix} is not in the vocabulary. Remove `prefix`.")
+    return Vocabulary(size, **roles, unk=unk, mask=mask, stop=stop, prefix=prefix), tokens
 
 
 Template = list[int | str]

@@ -15,6 +15,9 @@ class Vocabulary:
     mask: int | None = None
     stop: tuple[int, ...] = ()
     """The tokens that end generation, if `eos` is not the only one."""
+    prefix: int | None = None
+    """A token that starts each of a translator's texts, as BART's <s> does. In a target it follows
+    `bos` and is generated like text, so it is not one of `control`. Decoding leaves it out."""
 
     @property
     def ends(self) -> tuple[int, ...]:

@@ -4,6 +4,7 @@ from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, recor
 from plait.nn.auxiliary import AuxiliaryLoss
 from plait.nn.layers import Bridge, causal_windows, centred_windows, prepend_past
 from plait.nn.loss import head_loss, sampled_logits
+from plait.nn.transform import Transform, TransformedLinear, TransformOptions
 from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis
@@ -17,6 +18,9 @@ __all__ = [
     "Dropout",
     "Linear",
     "SelfAttention",
+    "Transform",
+    "TransformOptions",
+    "TransformedLinear",
     "allows_custom_backward",
     "causal_mask",
     "causal_windows",
