@@ -36,7 +36,8 @@ def assert_same_model(run, name, texts):
         batch = collate({"target": ids})
     if model.encoder and model.decoder:
         targets = [[vocabulary.bos, *each] for each in ids[::-1]]
-        batch = collate({"source": [[*each, vocabulary.eos] for each in ids], "target": targets})
+        sources = [run.task.frame(run, each)[0] for each in ids]
+        batch = collate({"source": sources, "target": targets})
         inputs["decoder_input_ids"] = batch["target"]
     read = "source" if model.encoder else "target"
     assert torch.equal(batch[f"{read}.mask"], inputs["attention_mask"].bool())

@@ -2,6 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_hub.bart import Bart
 from plait_hub.bert import Bert, DistilBert, Roberta, XlmRoberta
 from plait_hub.converter import Converter, GenerativeConverter, Head
 from plait_hub.exporter import HubExporter
@@ -9,6 +10,8 @@ from plait_hub.gpt2 import Gpt2
 from plait_hub.importer import HubImporter
 from plait_hub.mappings import Choice, Link, Number, Setting, Transposed
 from plait_hub.marian import Marian
+from plait_hub.modernbert import ModernBert
+from plait_hub.mpnet import MPNet
 from plait_hub.t5 import T5
 
 __all__ = [
@@ -26,4 +29,17 @@ __all__ = [
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [HubImporter, HubExporter, Bert, DistilBert, Roberta, XlmRoberta, Gpt2, T5, Marian]
+    return [
+        HubImporter,
+        HubExporter,
+        Bert,
+        DistilBert,
+        Roberta,
+        XlmRoberta,
+        Gpt2,
+        T5,
+        Marian,
+        Bart,
+        MPNet,
+        ModernBert,
+    ]

@@ -5,6 +5,7 @@ from typing import Any
 
 from plait import PlaitError
 from plait.interfaces import RunContext
+from plait.nn import Transform, TransformOptions
 from plait_hub import sentence_transformers, tokenizer_config
 from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
 from plait_hub.converter import Converter, Head
@@ -16,6 +17,7 @@ from plait_hub.mappings import (
     Shifted,
     activation,
     attention,
+    format_value,
     only_value,
     within,
 )
@@ -53,10 +55,34 @@ class EncoderConverter(Converter):
         if task["type"] == "classify":
             task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
         if task["type"] in ("classify", "embed", "fill") and not task.get("max_length"):
-            length = tokenizer_config.max_length(checkpoint)
-            positions = self.model(self.read_config(checkpoint))["encoder"]["position"]["length"]
-            task["max_length"] = length if length and 2 < length < positions else None
+            task["max_length"] = self.max_length(checkpoint)
         return {"task": task}
+
+    def max_length(self, checkpoint: Checkpoint) -> int | None:
+        """Return the tokenizer's limit on a text, if that is below the position table's."""
+        length = tokenizer_config.max_length(checkpoint)
+        positions = self.model(self.read_config(checkpoint))["encoder"]["position"]["length"]
+        return length if length and 2 < length < positions else None
+
+    def transform(self, task: str, config: Config) -> dict[str, Any] | None:
+        """Return the options of the `Transform` in the family's head for a task, if it has one."""
+        if task != "fill":
+            return None
+        epsilon = self.model(config)["encoder"]["norm_eps"]
+        return {"activation": "gelu", "bias": True, "norm_bias": True, "norm_eps": epsilon}
+
+    def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
+        super().check(checkpoint, run)
+        if problem := self._other_transform(run, self.read_config(checkpoint)):
+            raise UnsupportedHead(checkpoint, problem)
+
+    def _other_transform(self, run: RunContext, config: Config) -> str | None:
+        """Describe how the run's head differs from the family's, if that has a `Transform`."""
+        theirs = self.transform(run.task.name, config) if run.task.name in self.heads else None
+        if theirs is None or theirs == head_transform(run):
+            return None
+        options = ", ".join(f"{name}: {format_value(value)}" for name, value in theirs.items())
+        return f"this {self.name}'s head for {run.task.name} needs the `transform` {{{options}}}."
 
     def config(self, run: RunContext, places: FlatOptions) -> Config:
         config, options = super().config(run, places), run.task.options.dump()
@@ -77,9 +103,19 @@ class EncoderConverter(Converter):
                 f"`task.subword` is {options['subword']}, but transformers tags a word by its "
                 "first token. Train without it."
             )
+        if problem := self._other_transform(run, config):
+            raise PlaitError(f"{problem} Train with that.")
         if run.task.name != "embed" or encoder is None:
             return {}
         return sentence_transformers.files(options, encoder.dim, encoder.limit)
+
+
+def head_transform(run: RunContext) -> dict[str, Any] | None:
+    """Return the options of the `Transform` in the run's heads, if there is one."""
+    for module in run.model.heads.modules():
+        if isinstance(module, Transform):
+            return {name: getattr(module.options, name) for name in TransformOptions.model_fields}
+    return None
 
 
 def _labels(checkpoint: Checkpoint) -> list[str]:

@@ -91,6 +91,8 @@ class Converter(Part, kind="converter"):
     """The head for each task. The first is used if a checkpoint names no architecture."""
     constants: ClassVar[tuple[str, ...]] = ()
     """The name suffixes of stored tensors that transformers neither trains nor reads."""
+    zero_if_absent: ClassVar[tuple[str, ...]] = ()
+    """The names of tensors that transformers fills with zeros if a checkpoint lacks them."""
     tokenizer_model: ClassVar[str] = ""
     """The usual model type in the family's tokenizer.json. It breaks ties when exporting."""
 
@@ -282,12 +284,13 @@ class GenerativeConverter(Converter):
             )
         tokenizer = run.tokenizers["source"]
         generic = tokenizer_config.class_stem(checkpoint) in ("PreTrained", "TokenizersBackend")
-        ended = tokenizer.frame([0]) == ([0, tokenizer.vocabulary.eos], [0, None])
-        if self.translates and generic and not ended:
+        prefix, eos = tokenizer.vocabulary.prefix, tokenizer.vocabulary.eos
+        framed = tokenizer.frame([-1])[0] == ([-1, eos] if prefix is None else [prefix, -1, eos])
+        if self.translates and (generic or prefix is not None) and not framed:
             raise UnsupportedHead(
                 checkpoint,
                 "the `post_processor` of its tokenizer.json differs from Plait's, which only "
-                "appends the end token to a source.",
+                "appends the end token to a source, and for BART starts it with `bos_token_id`.",
             )
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:

@@ -172,6 +172,8 @@ def _tokenizer_files(run: RunContext, config: Config) -> Files:
     else:
         adds_bos = run.task.options.dump().get("begin_prompts")
         single = ["A", ids["eos"]] if run.model.encoder else [*[ids["bos"]] * bool(adds_bos), "A"]
+        if run.model.encoder and tokenizer.vocabulary.prefix is not None:
+            single.insert(0, tokenizer.vocabulary.prefix)
         pair = [*single, *("B" if each == "A" else each for each in single)]
         settings |= {"add_bos_token": True} if adds_bos else {}
     second = len(single) if segmented else len(pair)

@@ -31,11 +31,10 @@ FIXED = {
     "guidance_scale": 1,
     "penalty_alpha": 0,
     "token_healing": False,
-    "force_bos_token_to_be_generated": False,
     **dict.fromkeys(
         sorted(
             names(
-                """forced_bos_token_id forced_decoder_ids begin_suppress_tokens sequence_bias
+                """forced_decoder_ids begin_suppress_tokens sequence_bias
                 exponential_decay_length_penalty stop_strings max_time constraints force_words_ids
                 dola_layers watermarking_config assistant_ensemble_weight"""
             )
@@ -43,7 +42,8 @@ FIXED = {
     ),
 }
 FIXED_IN_SAMPLING = {"typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0, "top_h": None}
-ALL = SUPPORTED | IGNORED | FIXED.keys() | FIXED_IN_SAMPLING.keys()
+FIXED_WITHOUT_ENCODER = {"forced_bos_token_id": None, "force_bos_token_to_be_generated": False}
+ALL = SUPPORTED.union(IGNORED, FIXED, FIXED_IN_SAMPLING, FIXED_WITHOUT_ENCODER)
 
 DEFAULT_MAX_LENGTH = 20
 """The default of transformers. Many files repeat it, so it is treated as unset."""
@@ -53,6 +53,7 @@ RENAMED = {
     "n_best": "num_return_sequences",
     "no_repeat": "no_repeat_ngram_size",
     "min_tokens": "min_new_tokens",
+    "first_token": "forced_bos_token_id",
     "renormalize": "renormalize_logits",
 }
 """Plait's search options that have another name in transformers."""
@@ -74,12 +75,15 @@ class GenerationConfig:
             self.file, content = CONFIG, {k: v for k, v in checkpoint.config.items() if k in ALL}
         self._given = {name: value for name, value in content.items() if value is not None}
         fixed = FIXED | (FIXED_IN_SAMPLING if self._given.get("do_sample") else {})
+        fixed |= {} if encoder_decoder else FIXED_WITHOUT_ENCODER
         self.problems = Fields(ALL, fixed).check(checkpoint, self.file, content)
         self.ends = self._ids("eos_token_id") or _as_list(checkpoint.config.get("eos_token_id"))
         self.start = self._given.get(
             "decoder_start_token_id" if encoder_decoder else "bos_token_id"
         )
         self.search = self._search() | self._rules(encoder_decoder)
+        if encoder_decoder:
+            self.search |= self._start_rules()
         self.new_tokens, self.total_tokens = self._length_limit(encoder_decoder)
 
     def _search(self) -> dict[str, Any]:
@@ -129,6 +133,19 @@ class GenerationConfig:
         banned += [[id_] for id_ in self._ids("suppress_tokens")]
         least = self._number("min_new_tokens", max(shortest - 1, 0), 0)
         return {"min_tokens": least, "banned": banned}
+
+    def _start_rules(self) -> dict[str, Any]:
+        """Return the search options that follow from how a translator's output starts."""
+        first = self._given.get("forced_bos_token_id")
+        # transformers reads this older field only among those that came from config.json.
+        from_config = self.file == CONFIG or self._given.get("_from_model_config")
+        if from_config and self._given.get("force_bos_token_to_be_generated"):
+            first = self._given["forced_bos_token_id"] = self._given.get("bos_token_id", 0)
+        special = [self.start, self._given.get("pad_token_id"), *self.ends]
+        if first is not None and (first in special or not _are_ids([first])):
+            self._add_problem("forced_bos_token_id", "an id other than start, end and padding")
+            first = None
+        return {"first_token": first, "penalize_end": self.start in self.ends}
 
     def _length_limit(self, encoder_decoder: bool) -> tuple[int | None, int | None]:
         forced = self._ids("forced_eos_token_id")  # It takes the last position.
@@ -189,6 +206,18 @@ def from_run(run: RunContext) -> Config:
     if kind == "beam":
         search["early_stopping"] = search["early_stopping"] or False
     vocabulary, banned = run.model.vocabularies["target"], search.pop("banned")
+    translates = run.model.encoder is not None
+    if search["first_token"] is not None and not translates:
+        raise PlaitError(
+            "transformers cannot force a language model's `search.first_token`. Export with "
+            "`--set search.first_token=null`."
+        )
+    starts_with_end = translates and vocabulary.bos == vocabulary.eos
+    if search.pop("penalize_end") != starts_with_end and search["repetition_penalty"] > 1:
+        raise PlaitError(
+            "transformers penalises the end token exactly if the decoder starts with it. Export "
+            f"with `--set search.penalize_end={str(starts_with_end).lower()}`."
+        )
     suppressed = vocabulary.control - {vocabulary.eos, *vocabulary.stop}
     fields = {RENAMED.get(name, name): value for name, value in search.items()} | {
         "do_sample": kind == "sample",

@@ -112,6 +112,8 @@ class HubImporter(Importer, name="hf"):
                         "together."
                     )
                 used.update(present)
+            elif not sources.keys().isdisjoint(converter.zero_if_absent):
+                weights[ours] = torch.zeros_like(wanted[ours], device="cpu")
             else:
                 missing[ours] = next(iter(sources), ours)
         unused = [

@@ -89,6 +89,7 @@ class Marian(GenerativeConverter, name="marian"):
     ]
     heads = {"translate": Head(["MarianMTModel"], [Row("heads.tokens.bias", "final_logits_bias")])}
     constants = ("embed_positions.weight",)
+    zero_if_absent = ("final_logits_bias",)
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         sections = super().task(checkpoint)

@@ -181,7 +181,8 @@ def test_an_alias_in_config_json_is_applied(saved):
         (GPT2, GENERATION, {"min_length": 9}),
         (GPT2, GENERATION, {"stop_strings": ["x"]}),
         (GPT2, GENERATION, {"repetition_penalty": 0.5}),
-        (T5, GENERATION, {"forced_bos_token_id": 5}),
+        (GPT2, GENERATION, {"forced_bos_token_id": 5}),
+        (T5, GENERATION, {"forced_bos_token_id": 1}),
         (T5, GENERATION, {"encoder_no_repeat_ngram_size": 3}),
         (T5, GENERATION, {"bad_words_ids": [5]}),
         (T5, "config.json", {"dense_act_fn": "mish"}),
@@ -200,7 +201,7 @@ def test_an_unsupported_field_is_refused_by_name(saved, architecture, file, fiel
 
 
 def test_a_generation_field_that_is_refused_leaves_the_backbone(saved):
-    update((folder := saved(T5)) / GENERATION, forced_bos_token_id=5)
+    update((folder := saved(T5)) / GENERATION, encoder_no_repeat_ngram_size=3)
     assert len(plait.load(folder, {"task": "embed"}).predict(["dogs"])[0].split()) == 16
 
 

@@ -1,5 +1,7 @@
 """Plait against transformers, on real checkpoints."""
 
+import json
+
 import pytest
 
 import plait
@@ -112,3 +114,59 @@ def test_answers_are_those_of_the_model(peer):
         outputs = model(inputs["input_ids"])
         first, last = (inputs.token_to_chars(int(each.argmax())) for each in outputs[:2])
         assert answer == context[first.start : last.end]
+
+
+def test_modernbert_fills_a_mask_as_the_pipeline_does(peer):
+    name, text = "answerdotai/ModernBERT-base", "The capital of France is [MASK]."
+    run = plait.load(f"hf:{name}")
+    texts = [*TEXTS[:2], "A text that is longer than the window of a local layer. " * 6]
+    print(f"{name}: relative error {peer.assert_same_model(run, name, texts):.1e}")
+    [[ours]] = [record["masks"] for record in run.predict([text], details=True)]
+    theirs = peer.transformers.pipeline("fill-mask", name, device="cpu")(text)
+    assert ours[0]["token"] == "Paris"
+    assert [each["id"] for each in ours] == [each["token"] for each in theirs]
+    shares = pytest.approx([each["score"] for each in theirs], abs=1e-4)
+    assert [each["probability"] for each in ours] == shares
+
+
+def test_modernbert_fine_tunes(tmp_path):
+    rows = ["text,label", "A witty film.,good", "Dull.,bad", "I loved it.,good", "A mess.,bad"]
+    (tmp_path / "rows.csv").write_text("\n".join(rows))
+    sections = {
+        "task": {"type": "classify", "pooling": "transformed"},
+        "data": {"train": {"type": "csv", "path": str(tmp_path / "rows.csv")}},
+        "init": {"from": "hf:answerdotai/ModernBERT-base", "parts": ["embedding", "encoder"]},
+        "train": {"steps": 6, "log_every": 1, "optimizer": {"lr": 5e-5}},
+    }
+    plait.train(plait.Recipe.from_dict(sections), tmp_path / "run")
+    events = map(json.loads, (tmp_path / "run/metrics.jsonl").read_text().splitlines())
+    losses = [each["loss"] for each in events if each["event"] == "train"]
+    print(f"losses: {losses}")
+    assert losses[-1] < losses[0] / 2
+
+
+def test_mpnet_vectors_are_those_of_sentence_transformers():
+    from sentence_transformers import SentenceTransformer
+
+    name = "sentence-transformers/all-mpnet-base-v2"
+    texts = [*TEXTS, "The farthest words of this text share a bucket. " * 15]
+    ours = [each["vector"] for each in plait.load(f"hf:{name}").predict(texts, details=True)]
+    error = abs(SentenceTransformer(name, device="cpu").encode(texts) - ours).max()
+    print(f"{name}: largest difference {error:.1e}")
+    assert error < 1e-5
+
+
+def test_bart_gives_the_summary_of_transformers(peer):
+    name = "facebook/bart-large-cnn"
+    text = (
+        "The town council voted on Tuesday to rebuild the old stone bridge, which floods closed in "
+        "March. The work will cost two million pounds and take a year. Until then, a free ferry "
+        "will cross the river every hour. Shop owners, who have lost a third of their trade, "
+        "welcomed the decision, but some residents fear higher taxes."
+    )
+    [ours] = plait.load(f"hf:{name}").predict([text])
+    model = peer.transformers.AutoModelForSeq2SeqLM.from_pretrained(name)
+    tokenizer = peer.AutoTokenizer.from_pretrained(name)
+    [ids] = model.generate(**tokenizer(text, return_tensors="pt"))
+    print(ours)
+    assert ours == tokenizer.decode(ids, skip_special_tokens=True)

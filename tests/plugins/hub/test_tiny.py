@@ -310,7 +310,7 @@ def test_shards_pickles_and_old_names_hold_the_same_weights(saved):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"model_type": "mpnet"}, "model type 'mpnet' is not supported"),
+        ({"model_type": "xlnet"}, "model type 'xlnet' is not supported"),
         ({"position_embedding_type": "relative_key"}, "`position_embedding_type` is relative_key"),
         ({"hidden_act": "mish", "is_decoder": True}, "`hidden_act` is mish.*`is_decoder` is true"),
         ({"quantization_config": {"bits": 4}}, "`quantization_config`"),

@@ -1,0 +1,289 @@
+"""The converter for ModernBERT."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+
+from plait import PlaitError
+from plait.interfaces import RunContext
+from plait_hub import tokenizer_config
+from plait_hub.bert import LABELS, TAGS, TOP_LAYER, EncoderConverter, head_transform
+from plait_hub.checkpoint import Checkpoint, Config, names, unsupported
+from plait_hub.converter import Head
+from plait_hub.mappings import (
+    Choice,
+    FlatOptions,
+    Link,
+    Number,
+    activation,
+    flatten,
+    within,
+)
+
+GLOBAL, LOCAL = "full_attention", "sliding_attention"
+ROPE_BASES = {GLOBAL: ("global_rope_theta", 160_000.0), LOCAL: ("local_rope_theta", 10_000.0)}
+"""For each type of layer, the key that holds its rotary base before transformers 5, and the
+default."""
+POSITIONS = 8192
+POOLINGS = {"cls": {"type": "first", "dense": None}, "mean": {"type": "mean"}}
+
+
+@dataclass(frozen=True)
+class Fused(Link):
+    """The projection at `index` among `count` of equal width, which are stored as one."""
+
+    index: int
+    count: int
+
+    def read(self, theirs: Tensor) -> Tensor:
+        return theirs.tensor_split(self.count)[self.index].clone()
+
+    def write(self, ours: Tensor, earlier: Tensor | None) -> Tensor:
+        rows = (self.index * len(ours), (self.count - 1 - self.index) * len(ours))
+        padded = functional.pad(ours, (0, 0) * (ours.dim() - 1) + rows)
+        return padded if earlier is None else earlier + padded
+
+
+def _fused(ours: str, parts: str, theirs: str) -> list[Link]:
+    listed = parts.split()
+    return [Fused(ours + name, theirs, index, len(listed)) for index, name in enumerate(listed)]
+
+
+def _switch(default: bool, place: str | None = None) -> Choice:
+    return Choice(default, {on: {place: on} if place else {} for on in (default, not default)})
+
+
+def _transform(ours: str) -> list[Link]:
+    return within(f"{ours}.transform.", "head.", Link("dense", "dense"), Link("norm", "norm"))
+
+
+class ModernBert(EncoderConverter, name="modernbert"):
+    """A pre-norm encoder with rotary positions, GEGLU and mostly local attention.
+
+    By default, every third layer attends to the whole text (Warner et al. 2024).
+    """
+
+    always = {
+        "embedding.type": "lookup",
+        "embedding.scale": False,
+        "encoder.type": "transformer",
+        "encoder.input_norm": True,
+        "encoder.first_norm": False,
+        "encoder.gated": True,
+        "encoder.position.type": "rotary",
+        "encoder.position.interleaved": False,
+    }
+    settings = {
+        "hidden_size": Number(768, "dim"),
+        "num_hidden_layers": Number(22, "encoder.layers"),
+        "num_attention_heads": Number(12, "encoder.self_attention.heads"),
+        "intermediate_size": Number(1152, "encoder.feed_forward"),
+        "hidden_activation": activation("gelu", "encoder.activation"),
+        "norm_eps": Number(1e-5, "encoder.norm_eps"),
+        "norm_bias": Choice(
+            False,
+            {
+                False: {"encoder.norm_type.type": "layer", "encoder.norm_type.bias": False},
+                True: {"encoder.norm_type": "layer"},
+            },
+        ),
+        "attention_bias": _switch(False, "encoder.self_attention.bias"),
+        "mlp_bias": _switch(False, "encoder.bias"),
+        "decoder_bias": _switch(True, "output_bias"),
+        "embedding_dropout": Number(0.0, "encoder.dropout"),
+        "attention_dropout": Number(0.0, "encoder.self_attention.dropout"),
+        "tie_word_embeddings": Choice(True, {True: {"tie": "auto"}, False: {"tie": "none"}}),
+        # These set the options of the head, and not those of `model`.
+        "classifier_activation": activation("gelu"),
+        "classifier_bias": _switch(False),
+        "classifier_pooling": Choice("cls", {name: {} for name in POOLINGS}),
+    }
+    fixed_fields = {"is_causal": False, "causal_mask": False, "head_dim": None}
+    known_fields = names(
+        """layer_types global_attn_every_n_layers local_attention sliding_window rope_parameters
+        rope_scaling global_rope_theta local_rope_theta max_position_embeddings cls_token_id
+        mlp_dropout initializer_cutoff_factor deterministic_flash_attn reference_compile
+        sparse_prediction sparse_pred_ignore_index repad_logits_with_grad layer_norm_eps
+        position_embedding_type is_decoder is_encoder_decoder"""
+    )
+    prefix = "model."
+    body = [
+        Link("embedding.vectors", "embeddings.tok_embeddings"),
+        Link("encoder.input_norm", "embeddings.norm"),
+        *within(
+            "encoder.layers.#.",
+            "layers.#.",
+            Link("self_attention.norm", "attn_norm"),
+            *_fused("self_attention.body.attention.", "query key value", "attn.Wqkv"),
+            Link("self_attention.body.attention.output", "attn.Wo"),
+            Link("feed_forward.norm", "mlp_norm"),
+            *_fused("feed_forward.body.", "expand gated", "mlp.Wi"),
+            Link("feed_forward.body.contract", "mlp.Wo"),
+        ),
+        Link("encoder.norm", "final_norm"),
+    ]
+    heads = {
+        "embed": Head(["ModernBertModel"], options=TOP_LAYER),
+        "fill": Head(
+            ["ModernBertForMaskedLM"], [*_transform("heads"), Link("heads.tokens", "decoder")]
+        ),
+        "classify": Head(
+            ["ModernBertForSequenceClassification"],
+            [*_transform("heads.pooling"), LABELS],
+            {"pooling.type": "transformed"},
+        ),
+        "tag": Head(["ModernBertForTokenClassification"], [*_transform("heads.tags"), TAGS]),
+        "answer": Head(
+            ["ModernBertForQuestionAnswering"],
+            [*_transform("heads.span"), Link("heads.span", "classifier")],
+        ),
+    }
+    tokenizer_model = "BPE"
+
+    def completed(self, config: Config) -> Config:
+        given = {key: value for key, value in config.items() if value is not None}
+        if type(half := given.get("sliding_window")) is int:
+            given["local_attention"] = 2 * half
+        defaults = {key: setting.default for key, setting in self.settings.items()}
+        defaults |= {"local_attention": 128, "global_attn_every_n_layers": 3}
+        if "local_rope_theta" in config:  # In transformers 4, null means the global base.
+            defaults["local_rope_theta"] = given.get(*ROPE_BASES[GLOBAL])
+        return defaults | {"max_position_embeddings": POSITIONS} | given
+
+    def unsupported(self, config: Config) -> list[str]:
+        problems = super().unsupported(config) + [
+            unsupported(key, config[key], "a positive integer")
+            for key in ("local_attention", "global_attn_every_n_layers", "max_position_embeddings")
+            if key in config and not (type(config[key]) is int and config[key] > 0)
+        ]
+        types, layers = config.get("layer_types"), config["num_hidden_layers"]
+        if types is not None and not (
+            isinstance(types, list)
+            and len(types) == layers
+            and all(each in (GLOBAL, LOCAL) for each in types)
+        ):
+            problems.append(
+                unsupported("layer_types", types, f"{GLOBAL} or {LOCAL} for each layer")
+            )
+        by_type = config.get("rope_parameters") or {}
+        if not (isinstance(by_type, dict) and by_type.keys() <= {GLOBAL, LOCAL}):
+            return [*problems, unsupported("rope_parameters", by_type, "given by type of layer")]
+        ropes = {f"rope_parameters.{kind}": each for kind, each in by_type.items()}
+        return problems + [
+            unsupported(key, rope, "the default `rope_type`, with only a `rope_theta`")
+            for key, rope in (ropes | {"rope_scaling": config.get("rope_scaling")}).items()
+            if rope and not _is_plain_rope(rope)
+        ]
+
+    def model(self, config: Config) -> dict[str, Any]:
+        model, every = super().model(config), config.get("global_attn_every_n_layers", 3)
+        encoder = model["encoder"]
+        layers = int(encoder["layers"])
+        types = config.get("layer_types") or [
+            LOCAL if index % every else GLOBAL for index in range(min(every, layers))
+        ]
+        local = {
+            # Their window spans both sides, and includes the tokens at its edges.
+            "self_attention": {"window": config["local_attention"] // 2 + 1},
+            "position": {"base": _rope_base(config, LOCAL)},
+        }
+        cycle = _shortest_cycle(types)
+        if GLOBAL in cycle:
+            encoder["position"]["base"] = _rope_base(config, GLOBAL)
+        else:
+            for name, options in local.items():
+                encoder[name] |= options
+        if len(cycle) > 1:
+            encoder["pattern"] = [local if each == LOCAL else {} for each in cycle]
+        return model
+
+    def max_length(self, checkpoint: Checkpoint) -> int | None:
+        # Rotary positions set no limit, so the task must.
+        positions: int = self.read_config(checkpoint)["max_position_embeddings"]
+        length = tokenizer_config.max_length(checkpoint)
+        return length if length and 2 < length < positions else positions
+
+    def transform(self, task: str, config: Config) -> dict[str, Any] | None:
+        if task == "embed":
+            return None
+        return activation("gelu", "activation").read(config["classifier_activation"]) | {
+            "bias": config["classifier_bias"],
+            "norm_bias": config["norm_bias"],
+            "norm_eps": config["norm_eps"],
+        }
+
+    def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        sections, config = super().task(checkpoint), self.read_config(checkpoint)
+        task = sections["task"]
+        transform = self.transform(task["type"], config) or {}
+        if task["type"] == "fill":
+            sections["objectives"] = [{"type": "mlm", "transform": transform}]
+        elif task["type"] == "classify":
+            task["pooling"] |= transform | {"of": POOLINGS[config["classifier_pooling"]]}
+        elif transform:
+            task["transform"] = transform
+        return sections
+
+    def config(self, run: RunContext, places: FlatOptions) -> Config:
+        config, task = super().config(run, places), run.task.options.dump()
+        if transform := head_transform(run):
+            config["classifier_activation"] = activation("gelu", "activation").write(transform)
+            config["classifier_bias"] = transform["bias"]
+        if (task.get("pooling") or {}).get("of") == POOLINGS["mean"]:
+            config["classifier_pooling"] = "mean"
+        config["cls_token_id"] = config["bos_token_id"]
+        config["sep_token_id"] = config["eos_token_id"]
+        config["max_position_embeddings"] = max(task.get("max_length") or 0, POSITIONS)
+        return config | _attention_fields(places, config["num_hidden_layers"])
+
+    def files(self, run: RunContext, config: Config) -> dict[str, Any]:
+        pooling = run.task.options.dump().get("pooling")
+        if run.task.name == "classify" and pooling["of"] not in POOLINGS.values():
+            raise PlaitError(
+                "ModernBERT has no such `task.pooling.of`. Train with mean, or with first and no "
+                "`dense`."
+            )
+        return super().files(run, config)
+
+
+def _is_plain_rope(rope: object) -> bool:
+    return isinstance(rope, dict) and all(
+        key == "rope_theta" or (key in ("rope_type", "type") and value == "default")
+        for key, value in rope.items()
+    )
+
+
+def _rope_base(config: Config, kind: str) -> Any:
+    own = (config.get("rope_parameters") or {}).get(kind) or {}
+    rope = own | (config.get("rope_scaling") or {})
+    return rope.get("rope_theta", config.get(*ROPE_BASES[kind]))
+
+
+def _shortest_cycle(types: list[str]) -> list[str]:
+    """Return the shortest start of `types` that gives all of it when repeated."""
+    return next(types[:n] for n in range(1, len(types) + 1) if types[n:] == types[:-n])
+
+
+def _attention_fields(places: FlatOptions, layers: int) -> Config:
+    """Return each layer's type, the window and the rotary bases, for transformers 4 and 5."""
+    fields: Config = {"local_attention": 128, **dict(ROPE_BASES.values())}
+    cycle = []
+    for entry in places.get("encoder.pattern") or [{}]:
+        layer = places | flatten(entry, "encoder.")
+        window = layer.get("encoder.self_attention.window")
+        cycle.append(LOCAL if window else GLOBAL)
+        key, default = ROPE_BASES[cycle[-1]]
+        fields[key] = layer.get("encoder.position.base", default)
+        if window:
+            fields["local_attention"] = max(2 * (window - 1), 1)
+    if cycle == [GLOBAL, *[LOCAL] * (len(cycle) - 1)]:
+        fields["global_attn_every_n_layers"] = len(cycle)
+    return fields | {
+        "layer_types": [cycle[index % len(cycle)] for index in range(layers)],
+        "rope_parameters": {
+            kind: {"rope_type": "default", "rope_theta": fields[key]}
+            for kind, (key, _) in ROPE_BASES.items()
+        },
+    }
