@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from plait import builders, checkpoint, evaluate
+from plait.chat import Conversation
 from plait.config.config import Config
 from plait.data.cache import digest
 from plait.data.corpus import SPLITS
@@ -169,6 +170,12 @@ class Components:
         answer = self.task.explain if explain else self.task.predict
         with self.recipe.locating_errors(), self.inference():
             return self._without_nan(answer(self, _as_list(inputs)))
+
+    def answers(self, conversations: list[Conversation], *, explain: bool = False) -> list[Record]:
+        """Return the task's record for each conversation, with no notice about truncation."""
+        self.refuse_nan_weights()
+        with self.recipe.locating_errors(), self.inference():
+            return self._without_nan(self.task.chat(self, conversations, explain=explain))
 
     def score(self, texts: Iterable[str]) -> list[Record]:
         with self.inference():

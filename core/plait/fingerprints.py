@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from plait import chat
 from plait.config.differences import settings
 from plait.data.cache import digest
 from plait.data.lines import hash_file
@@ -68,7 +69,8 @@ def _tokens(tokenizer: Tokenizer) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save(Path(scratch))
         files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
-        return [hash_file(file) for file in files]
+        # A chat template has no effect on training or on scores.
+        return [hash_file(file) for file in files if file.name != chat.SAVED_FILE]
 
 
 def other_release(stored: Parts, current: Parts) -> str | None:

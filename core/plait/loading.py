@@ -153,7 +153,7 @@ def _import(importer: Importer, overrides: Overrides, backbone_only: bool) -> Co
 
 def _open(folder: RunFolder, overrides: Overrides) -> Components:
     manifest, size = _trained_manifest(folder), folder.size()
-    stored = folder.config(manifest)
+    stored = _without_default_limits(folder.config(manifest))
     if stored.options.precision == "fp16" and not torch.accelerator.is_available():
         stored = stored.override({"precision": "auto"})
     backbone = _backbone_config(stored, overrides)
@@ -184,6 +184,18 @@ def _open(folder: RunFolder, overrides: Overrides) -> Components:
     if edited := edited_parts(manifest.parts, parts_used(config.options)):
         notice(f"The source of {', '.join(edited)} has been edited since this run was trained.")
     return run
+
+
+def _without_default_limits(stored: Config) -> Config:
+    """Unset the task's `alternatives` that are at their defaults.
+
+    A stored recipe lists every option. This lets a task tell a limit that was chosen from one that
+    was not.
+    """
+    task = stored.options.task
+    fields = type(task).model_fields
+    unset = [name for name in task.alternatives if getattr(task, name) == fields[name].default]
+    return stored.override({f"task.{name}": None for name in unset}) if unset else stored
 
 
 def _backbone_config(stored: Config, overrides: Overrides) -> Config | None:

@@ -1,14 +1,15 @@
 """`plait.Recipe` and `plait.Run`: thin facades over a config and its components."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, overload
 
 import torch
 
 from plait import data_summary, loading, prepare, saving
-from plait.components import Components
+from plait.chat import Conversation, Message
+from plait.components import Components, note_truncated
 from plait.config.config import Config
 from plait.config.layering import Overrides
 from plait.config.options import RecipeOptions
@@ -158,6 +159,27 @@ class Run:
         scores, attention weights and word alignments too.
         """
         return self.components.predict(inputs, details=details, explain=explain)
+
+    def chat(
+        self,
+        inputs: Iterable[str | Sequence[Message]],
+        *,
+        system: str | None = None,
+        details: bool = False,
+        explain: bool = False,
+    ) -> list[Any]:
+        """Return the assistant's answer to each input, prompted by the model's chat template.
+
+        An input is a user's text, or a list of messages that each have a `role` and a `content`. A
+        `system` message is put before each. `details` and `explain` are as in `predict`.
+        """
+        given = None if isinstance(inputs, str | Mapping) else list(inputs)
+        if given is None or any(isinstance(each, Mapping) and "role" in each for each in given):
+            raise PlaitError("this takes a list of texts or conversations. Put this in brackets.")
+        conversations = [Conversation.of(each, system) for each in given]
+        records = self.components.answers(conversations, explain=explain)
+        note_truncated(sum(bool(each.get("truncated")) for each in records), len(records))
+        return records if details or explain else [record["output"] for record in records]
 
     def score(self, texts: Iterable[str]) -> list[dict[str, Any]]:
         """Return a language model's `log_probability` of each text, and of each of its `tokens`."""

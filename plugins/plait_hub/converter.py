@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from plait.chat import ANSWER_TOKENS
 from plait.interfaces import Part, RunContext
 from plait_hub import generation_config, tokenizer_config
 from plait_hub.checkpoint import (
@@ -252,7 +253,9 @@ class GenerativeConverter(Converter):
         task, generation = super().task(checkpoint)["task"], self.generation(checkpoint)
         limit = generation.new_tokens
         if not self.translates:
-            task["new_tokens"] = CONTINUATION_TOKENS if limit is None else limit
+            chats = tokenizer_config.has_chat_template(checkpoint)
+            default = ANSWER_TOKENS if chats else CONTINUATION_TOKENS
+            task["new_tokens"] = default if limit is None else limit
             if generation.total_tokens is not None:
                 task["total_tokens"] = generation.total_tokens
                 del task["new_tokens"]
@@ -306,6 +309,9 @@ class GenerativeConverter(Converter):
         if options.get("total_tokens"):
             return {"max_length": options["total_tokens"]}
         if not self.translates:
+            chosen = "new_tokens" in run.task.options.model_fields_set
+            if run.tokenizers["target"].chat_template and not chosen:
+                return {"max_new_tokens": ANSWER_TOKENS}
             return {"max_new_tokens": max(options["new_tokens"], 1)}
         # transformers has one limit for all sources, so use that of the longest training source.
         limit = int(options["output_ratio"] * options["max_length"]) + options["output_extra"]

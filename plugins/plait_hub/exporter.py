@@ -166,6 +166,9 @@ def _tokenizer_files(run: RunContext, config: Config) -> Files:
         **{f"{role}_token": names[id_] for role, id_ in ids.items() if id_ is not None},
         **({"model_max_length": min(limits)} if limits else {}),
     }
+    if template := tokenizer.chat_template:  # It must find the tokens that it was written for.
+        del settings["bos_token"]
+        settings |= {**template.tokens, "chat_template": template.source}
     single: list[int | str]
     if run.model.decoder is None:
         single, pair = _template(tokenizer, [0]), _template(tokenizer, [0], [0])

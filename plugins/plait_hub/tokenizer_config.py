@@ -2,14 +2,16 @@
 
 from typing import Any
 
+from plait import PlaitError, notice
 from plait_hub.checkpoint import Checkpoint, Config, Fields, names, unsupported, unsupported_message
 
 FILE = "tokenizer_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
 SUPPORTED = names(
     """tokenizer_class added_tokens_decoder additional_special_tokens extra_special_tokens
     split_special_tokens do_lower_case strip_accents tokenize_chinese_chars add_prefix_space
     model_max_length max_len truncation_side model_input_names clean_up_tokenization_spaces
-    separate_vocabs"""
+    separate_vocabs chat_template"""
 )
 IGNORED = names(
     """name_or_path special_tokens_map_file tokenizer_file vocab_file merges_file target_vocab_file
@@ -17,7 +19,7 @@ IGNORED = names(
     local_files_only files_loaded processor_class use_fast from_slow legacy verbose errors
     trim_offsets extra_ids model_specific_special_tokens do_basic_tokenize never_split
     max_length stride truncation_strategy padding_side pad_to_multiple_of pad_token_type_id
-    padding truncation chat_template response_template response_schema"""
+    padding truncation response_template response_schema"""
 )
 """Paths and metadata, fields that transformers no longer reads, and opt-in call defaults."""
 FIXED = {
@@ -50,6 +52,16 @@ def read(checkpoint: Checkpoint) -> Config:
 def class_stem(checkpoint: Checkpoint) -> str:
     """Return the tokenizer's class without its suffix, such as Bert, or "" if none is named."""
     return _class_name(checkpoint).removesuffix("Fast").removesuffix("Tokenizer")
+
+
+def has_chat_template(checkpoint: Checkpoint) -> bool:
+    """Return whether there is a chat template, and fetch its file for the tokenizer to read."""
+    try:
+        file = checkpoint.find_alternative(CHAT_TEMPLATE)
+    except PlaitError:  # A checkpoint whose other files are cached must open with no network.
+        notice(f"The Hub cannot be reached, so any {CHAT_TEMPLATE} there is not used.")
+        file = None
+    return bool(file or checkpoint.fields(FILE).get("chat_template"))
 
 
 def max_length(checkpoint: Checkpoint) -> int | None:

@@ -1,4 +1,4 @@
-"""Generates continuations of prompts, in batches or as a stream."""
+"""Generates continuations of prompts and answers to conversations, in batches or as a stream."""
 
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from plait import PlaitError, notice
+from plait.chat import ANSWER_TOKENS
 from plait.data import map_batches
 from plait.errors import InputError
-from plait.interfaces import Batch, Hypothesis, RunContext, Search
+from plait.interfaces import Batch, Conversation, Hypothesis, RunContext, Search
 
 if TYPE_CHECKING:
     from plait_lm.task import LanguageModel
@@ -31,16 +32,15 @@ class Prompt:
         self.generates = bool(text.strip()) or options.continue_empty
         max_length = options.max_input_length
         too_long = len(text) > MAX_CHARACTERS_PER_TOKEN * max_length
-        [self.text_ids] = self.tokenizer.encode(["" if too_long else text])
+        self.text_ids = [] if too_long else self._encode(options)
         if too_long or len(self.text_ids) > max_length:
             raise InputError(
                 f"the prompt {text[:30]!r}… exceeds the limit of {max_length:,} tokens. Shorten "
                 "it, or raise `task.max_input_length`.",
                 text,
             )
-        add_bos = options.begin_prompts or not self.text_ids
-        self.ids = [self.tokenizer.vocabulary.bos] * add_bos + self.text_ids
-        self.max_new_tokens = options.new_tokens
+        self.ids = self._start(run, options) + self.text_ids
+        self.max_new_tokens = self._new_tokens(options)
         if options.total_tokens is not None:
             self.max_new_tokens = options.total_tokens - len(self.ids)
             if self.max_new_tokens < 1 and self.generates:
@@ -61,7 +61,24 @@ class Prompt:
         # Sampling is seeded by a prompt's tokens. Stored runs seed an empty one by its limit.
         self.seed = 0 if self.text_ids else self.max_new_tokens
 
-    def report_position_limit(self, written: int) -> None:
+    def _encode(self, options: "LanguageModel.Options") -> list[int]:
+        return self.tokenizer.encode([self.text])[0]
+
+    def _start(self, run: RunContext, options: "LanguageModel.Options") -> list[int]:
+        if self.text_ids and not options.begin_prompts:
+            return []
+        if self.tokenizer.chat_template and run.model.decoder:  # The scorer leaves `bos` as it is.
+            return run.task.frame(run, [])[0]
+        return [self.tokenizer.vocabulary.bos]
+
+    def _new_tokens(self, options: "LanguageModel.Options") -> int:
+        return options.new_tokens
+
+    def output(self, tokens: list[int]) -> str:
+        """Return what is printed for these generated tokens."""
+        return _one_line(self.text + (self.continuation(tokens) if tokens else ""))
+
+    def report_limit(self, written: int) -> None:
         if self.capped_by_positions and written >= self.max_new_tokens:
             limit = len(self.ids) + self.max_new_tokens
             notice(f"A text was cut off at the model's limit of {limit:,} positions.")
@@ -82,7 +99,7 @@ class Prompt:
             self.max_new_tokens if self.generates else 1,
         )
         return {
-            "output": _one_line(self.text + added),
+            "output": self.output(hypothesis.tokens),
             "continuation": added,
             "score": hypothesis.score,
             "log_probability": hypothesis.log_probability,
@@ -90,16 +107,59 @@ class Prompt:
         }
 
 
+class ChatPrompt(Prompt):
+    """A conversation, as its chat template writes it. The output is the answer alone."""
+
+    def __init__(
+        self, run: RunContext, options: "LanguageModel.Options", conversation: Conversation
+    ) -> None:
+        if run.tokenizers["target"].chat_template is None:
+            raise PlaitError(
+                "this model has no chat template, so it cannot chat. Predict without `--chat` to "
+                "continue a text, or choose an instruction-tuned checkpoint, which has a "
+                "chat_template.jinja or a `chat_template` in its tokenizer_config.json."
+            )
+        self.messages = conversation.messages
+        super().__init__(run, options, conversation.text)
+
+    def _encode(self, options: "LanguageModel.Options") -> list[int]:
+        return self.tokenizer.encode_chat(self.messages, options.chat_template)
+
+    def _start(self, run: RunContext, options: "LanguageModel.Options") -> list[int]:
+        """Add nothing, since a template writes the start token itself if the model needs one."""
+        if not self.text_ids and self.generates:
+            assert self.tokenizer.chat_template is not None
+            raise PlaitError(
+                "its chat template writes nothing for this conversation. Check its roles.",
+                file=self.tokenizer.chat_template.file,
+            )
+        return []
+
+    def _new_tokens(self, options: "LanguageModel.Options") -> int:
+        return options.new_tokens if "new_tokens" in options.model_fields_set else ANSWER_TOKENS
+
+    def continuation(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode_answer(tokens)
+
+    def output(self, tokens: list[int]) -> str:
+        return self.continuation(tokens)
+
+    def report_limit(self, written: int) -> None:
+        super().report_limit(written)
+        if self.generates and not self.capped_by_positions and written >= self.max_new_tokens:
+            notice("An answer was cut off at the limit on length. Raise `task.new_tokens`.")
+
+
 def generate(
-    run: RunContext, options: "LanguageModel.Options", texts: Sequence[str], window: int | None
+    run: RunContext, options: "LanguageModel.Options", prompts: Sequence[Prompt], window: int | None
 ) -> list[tuple[dict[str, Any], list[int]]]:
-    """Return each text's record, and the ids of its prompt and best continuation.
+    """Return each prompt's record, and its ids followed by those of its best continuation.
 
     A prompt longer than the model's `window` counts as truncated, since its start is not read.
     """
     search = run.search
     assert search is not None
-    prompts, scorer = [Prompt(run, options, text) for text in texts], run.scorer()
+    scorer = run.scorer()
     examples = {n: {"target": prompt.ids} for n, prompt in enumerate(prompts) if prompt.generates}
     # Generated tokens take memory too, so a batch holds fewer short prompts than would fit.
     longest = max((len(prompt.ids) for prompt in prompts), default=1)
@@ -117,18 +177,18 @@ def generate(
     for number, prompt in enumerate(prompts):
         hypotheses = found.get(number, [EMPTY])
         ranked = [prompt.record(each) for each in hypotheses]
-        prompt.report_position_limit(len(hypotheses[0].tokens))
+        prompt.report_limit(len(hypotheses[0].tokens))
         truncated = prompt.generates and window is not None and len(prompt.text_ids) > window
         record = {"input": prompt.text, **ranked[0], "truncated": truncated, "hypotheses": ranked}
         results.append((record, prompt.ids + hypotheses[0].tokens))
     return results
 
 
-def stream(run: RunContext, options: "LanguageModel.Options", text: str) -> Iterator[str]:
-    """Yield the prompt, and then its continuation in pieces as they are generated."""
+def stream(run: RunContext, prompt: Prompt) -> Iterator[str]:
+    """Yield a prompt's output in pieces, as they are generated."""
     assert run.search is not None
-    prompt, scorer = Prompt(run, options, text), run.scorer()
-    yield (shown := _one_line(text))
+    scorer = run.scorer()
+    yield (shown := prompt.output([]))
     if not prompt.generates:
         return
     ids = torch.tensor([prompt.ids], device=run.device)
@@ -137,13 +197,13 @@ def stream(run: RunContext, options: "LanguageModel.Options", text: str) -> Iter
     state = Search.seed_rows(scorer.start({}), [prompt.seed], run.device)
     for token in run.search.stream(scorer, state, ids, prompt.max_new_tokens):
         written.append(token)
-        whole = _one_line(text + prompt.continuation(written))
+        whole = prompt.output(written)
         complete = whole.rstrip("\N{REPLACEMENT CHARACTER}")  # a character may be incomplete
         if len(complete) > len(shown):
             yield complete[len(shown) :]
             shown = complete
     yield whole[len(shown) :]
-    prompt.report_position_limit(len(written))
+    prompt.report_limit(len(written))
 
 
 def _one_line(text: str) -> str:

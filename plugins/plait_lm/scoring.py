@@ -95,9 +95,15 @@ Scores = tuple[int, int, NDArray[np.float32]]
 
 
 class DecoderScorer(Scorer):
-    """A decoder as a language model, for scoring and for generation."""
+    """A decoder as a language model, for scoring and for generation.
 
-    def __init__(self, model: Model, windowing: Windowing, batch_tokens: int) -> None:
+    In a prompt, `bos` stands for the token that precedes a line, unless `keeps_bos` is set.
+    """
+
+    def __init__(
+        self, model: Model, windowing: Windowing, batch_tokens: int, *, keeps_bos: bool = False
+    ) -> None:
+        self.start_token = windowing.vocabulary.bos if keeps_bos else windowing.start
         self.model, self.windowing, self.batch_tokens = model, windowing, batch_tokens
         self.vocabulary = windowing.vocabulary
         stepper = model.scorer()
@@ -114,7 +120,7 @@ class DecoderScorer(Scorer):
         return self.stepper.logits(self._with_start(tokens), mask, state)
 
     def _with_start(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens == self.vocabulary.bos, self.windowing.start)
+        return tokens.masked_fill(tokens == self.vocabulary.bos, self.start_token)
 
     def score(self, lines: Sequence[Sequence[int]], *, apart: bool = False) -> list[Tensor]:
         if not lines:

@@ -14,6 +14,7 @@ from plait import Model, PlaitError, notice
 from plait.data import attention_maps
 from plait.interfaces import (
     Assessment,
+    Conversation,
     Example,
     Row,
     RunContext,
@@ -23,6 +24,7 @@ from plait.interfaces import (
 )
 from plait.nn import record_attention
 from plait_lm import generation
+from plait_lm.generation import ChatPrompt, Prompt
 from plait_lm.scoring import DecoderScorer, Windowing
 
 
@@ -52,7 +54,12 @@ class LanguageModel(Task, name="language_model"):
         stride: int | None = option(
             None, "The stride of the sliding window in scoring. Defaults to half of `length`.", ge=1
         )
-        new_tokens: int = option(50, "The most tokens added to a prompt.", ge=0, le=1_000_000)
+        new_tokens: int = option(
+            50,
+            "The most tokens added to a prompt. If it is not set, a chat answer may have 1,024.",
+            ge=0,
+            le=1_000_000,
+        )
         total_tokens: int | None = option(
             None,
             "The most tokens in a prompt and its continuation, in place of `new_tokens`.",
@@ -61,6 +68,9 @@ class LanguageModel(Task, name="language_model"):
         max_input_length: int = option(100_000, "A prompt with more tokens is refused.", ge=1)
         begin_prompts: bool = option(True, "Put the start token before a prompt.")
         continue_empty: bool = option(False, "Generate from an empty prompt too.")
+        chat_template: str = option(
+            "default", "Which chat template to use, if there are several.", neutral=True
+        )
         alternatives = ("new_tokens", "total_tokens")
 
     options: Options
@@ -99,7 +109,10 @@ class LanguageModel(Task, name="language_model"):
     def scorer(self, run: RunContext) -> Scorer:
         if run.model.predictor is not None:
             return run.model.predictor
-        return DecoderScorer(run.model, self._windowing(run.model), self.options.batch_tokens)
+        # A chat template may begin each turn with `bos`, which must reach the model unchanged.
+        keeps_bos = run.tokenizers["target"].chat_template is not None
+        windowing, batch_tokens = self._windowing(run.model), self.options.batch_tokens
+        return DecoderScorer(run.model, windowing, batch_tokens, keeps_bos=keeps_bos)
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
@@ -122,7 +135,20 @@ class LanguageModel(Task, name="language_model"):
         return [record for record, _ in self._continue(run, inputs)]
 
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
-        return generation.stream(run, self.options, self._strip_markers(text))
+        return generation.stream(run, Prompt(run, self.options, self._strip_markers(text)))
+
+    def chat(
+        self, run: RunContext, conversations: Sequence[Conversation], *, explain: bool = False
+    ) -> list[dict[str, Any]]:
+        prompts = [ChatPrompt(run, self.options, each) for each in conversations]
+        window = self._window(run.model)
+        return [
+            record | (explanation(run, ids, window) if explain else {})
+            for record, ids in generation.generate(run, self.options, prompts, window)
+        ]
+
+    def stream_chat(self, run: RunContext, conversation: Conversation) -> Iterator[str]:
+        return generation.stream(run, ChatPrompt(run, self.options, conversation))
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
@@ -176,7 +202,7 @@ class LanguageModel(Task, name="language_model"):
     def _continue(
         self, run: RunContext, texts: Sequence[str]
     ) -> list[tuple[dict[str, Any], list[int]]]:
-        prompts = [self._strip_markers(text) for text in texts]
+        prompts = [Prompt(run, self.options, self._strip_markers(text)) for text in texts]
         found = generation.generate(run, self.options, prompts, self._window(run.model))
         pairs = zip(texts, found, strict=True)
         return [(record | {"input": text}, ids) for text, (record, ids) in pairs]

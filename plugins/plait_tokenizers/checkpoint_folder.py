@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from plait import PlaitError
+from plait.interfaces import ChatTemplate
 from plait_tokenizers.base import added_token
 from plait_tokenizers.special_tokens import COMMON_NAMES, MASKS, parse_templates
 
@@ -87,6 +88,20 @@ def markers(tokenizer_json: Json, config: Json) -> list[str]:
         for token in tokenizer_json.get("added_tokens") or []
         if token.get("special") and token["content"] not in standard and token["id"] not in pair
     ]
+
+
+def chat_template(folder: Path, config: Json, defaults: dict[str, str]) -> ChatTemplate | None:
+    """Return the folder's chat template, if any. `defaults` are for tokens that `config` omits."""
+    file, source = folder / "tokenizer_config.json", config.get("chat_template")
+    files = {each.stem: each for each in sorted(folder.glob("additional_chat_templates/*.jinja"))}
+    if (default := folder / "chat_template.jinja").is_file():
+        files = {"default": default} | files
+    if files:  # They replace the templates in tokenizer_config.json.
+        file = next(iter(files.values()))
+        source = [{"name": name, "template": _read_text(each)} for name, each in files.items()]
+    named = {key: _token_text(token) for key, token in config.items() if key.endswith("_token")}
+    tokens = {key: token for key, token in (defaults | named).items() if token}
+    return ChatTemplate(source, tokens, file) if source else None
 
 
 def truncation_side(tokenizer_json: Json, config: Json) -> Literal["right", "left"]:
@@ -243,6 +258,13 @@ def _post_processor(kind: str, start: str, end: str, ids: dict[str, int]) -> Jso
 def _read_lines(file: Path) -> list[str]:
     # Not `splitlines`: Chinese BERT has U+2028 as a token.
     return file.read_text("utf-8-sig").removesuffix("\n").split("\n")
+
+
+def _read_text(file: Path) -> str:
+    try:
+        return file.read_text("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise PlaitError(f"its {file.name} is not UTF-8. Save it in that encoding.") from error
 
 
 def _read_json(file: Path) -> Json:

@@ -7,11 +7,13 @@ import re
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from plait import PlaitError
-from plait.interfaces import File, Tokenizer, Vocabulary, option
+from plait.chat import Message
+from plait.interfaces import ChatTemplate, File, Tokenizer, Vocabulary, option
 from plait_tokenizers import checkpoint_folder
 from plait_tokenizers.base import (
     STATE_FILE,
@@ -80,14 +82,16 @@ class HuggingFaceTokenizer:
         self._byte_level = "ByteLevel" in str(tokenizer_json.get("decoder"))
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = [check_unicode(text) for text in texts]
-        try:
-            return self._backend.encode(texts)
-        except Exception as error:  # The library raises a plain Exception.
-            raise PlaitError(
-                f"The tokenizer file cannot encode this text ({error}). "
-                "Use one that has an unknown token or falls back to bytes."
-            ) from error
+        return _encode(self._backend, texts)
+
+    @cached_property
+    def chat_encoder(self) -> "ChatEncoder":
+        return ChatEncoder(self.as_tokenizer_json())
+
+    def standard_tokens(self) -> dict[str, str]:
+        """Return the start and end tokens, under the names that a chat template has for them."""
+        bos, eos = self.vocabulary.bos, self.vocabulary.eos
+        return {"bos_token": self._tokens[bos], "eos_token": self._tokens[eos]}
 
     def decode(self, sequences: Sequence[Sequence[int]]) -> list[str]:
         texts = (self._backend.decode([i for i in ids if i in self._visible]) for ids in sequences)
@@ -144,6 +148,54 @@ class HuggingFaceTokenizer:
     def _restore_token(self, alias: re.Match[str]) -> str:
         id_ = int(alias[1])
         return "<unk>" if id_ == self.vocabulary.unk else self._tokens[id_]
+
+
+class ChatEncoder:
+    """Encodes a conversation, in which only the template's own text can be a special token.
+
+    Special tokens in the messages are hidden behind placeholders while the template runs. Those in
+    its output then get random names, which are the only ones that the backend knows them by.
+    """
+
+    def __init__(self, tokenizer_json: dict[str, Any]) -> None:
+        added = tokenizer_json["added_tokens"]
+        self.special = {each["id"]: each["content"] for each in added if each.get("special")}
+        # Digits pass unchanged through filters such as `upper` and `tojson`.
+        self._nonce = str(uuid.uuid4().int)
+        self._placeholders = {
+            token: f"{self._nonce}{id_:010}" for id_, token in self.special.items()
+        }
+        prefix = uuid.uuid4().hex
+        self._aliases = {token: f"{prefix}x{id_}x" for id_, token in self.special.items()}
+        longest_first = sorted(self._aliases, key=len, reverse=True)
+        self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._backend = Backend(_rename_tokens(tokenizer_json, self._aliases))
+
+    def encode(self, template: ChatTemplate, messages: Sequence[Message], name: str) -> list[int]:
+        text = template.render(self._hide(list(messages)), name)
+        text = self._pattern.sub(lambda found: self._aliases[found[0]], text)
+        text = re.sub(
+            rf"{self._nonce}(\d{{10}})", lambda found: self.special.get(int(found[1]), ""), text
+        )
+        return _encode(self._backend, [text])[0]
+
+    def _hide(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._pattern.sub(lambda found: self._placeholders[found[0]], value)
+        if isinstance(value, Mapping):
+            return {self._hide(key): self._hide(each) for key, each in value.items()}
+        return list(map(self._hide, value)) if isinstance(value, list | tuple) else value
+
+
+def _encode(backend: Backend, texts: Sequence[str]) -> list[list[int]]:
+    texts = [check_unicode(text) for text in texts]
+    try:
+        return backend.encode(texts)
+    except Exception as error:  # The library raises a plain Exception.
+        raise PlaitError(
+            f"The tokenizer file cannot encode this text ({error}). "
+            "Use one that has an unknown token or falls back to bytes."
+        ) from error
 
 
 def _rename_tokens(tokenizer_json: dict[str, Any], aliases: Mapping[str, str]) -> dict[str, Any]:
@@ -253,6 +305,8 @@ class FileTokenizer(Tokenizer, name="file"):
             if self.truncation_side != "right":
                 content["truncation_side"] = self.truncation_side
             write_state(folder, content)
+            if self.chat_template is not None:
+                self.chat_template.save(folder)
         else:
             inner.save(folder)
 
@@ -267,6 +321,7 @@ class FileTokenizer(Tokenizer, name="file"):
                 saved["tokenizer"], saved["named"], saved.get("markers", ())
             )
             self.truncation_side = saved.get("truncation_side", "right")
+            self.chat_template = ChatTemplate.load(folder)
         else:
             raise PlaitError(
                 f"holds a {saved['type']} tokenizer, which `file` cannot read. Load it with "
@@ -301,6 +356,17 @@ class FileTokenizer(Tokenizer, name="file"):
             fill_template(single, first) if second is None else fill_template(pair, first, second)
         )
 
+    def encode_chat(self, messages: Sequence[Message], template: str = "default") -> list[int]:
+        inner = self._inner
+        if isinstance(inner, LearnedTokenizer) or self.chat_template is None:
+            return super().encode_chat(messages, template)
+        return inner.chat_encoder.encode(self.chat_template, messages, template)
+
+    def decode_answer(self, ids: Sequence[int]) -> str:
+        inner = self._inner
+        special = inner.chat_encoder.special if isinstance(inner, HuggingFaceTokenizer) else {}
+        return super().decode_answer([id_ for id_ in ids if id_ not in special])
+
     def as_tokenizer_json(self) -> dict[str, Any]:
         return self._inner.as_tokenizer_json()
 
@@ -322,6 +388,9 @@ class FileTokenizer(Tokenizer, name="file"):
                 content, overrides, checkpoint_folder.markers(content, settings)
             )
             self.truncation_side = checkpoint_folder.truncation_side(content, settings)
+            if path.is_dir():
+                tokens = self._loaded.standard_tokens()
+                self.chat_template = checkpoint_folder.chat_template(path, settings, tokens)
         except PlaitError as error:
             raise PlaitError(str(error), file=path) from error
         except OSError as error:

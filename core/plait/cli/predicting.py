@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
@@ -14,10 +15,13 @@ from plait.errors import InputError
 from plait.terminal import tolerant
 
 if TYPE_CHECKING:
+    from plait.chat import Conversation
     from plait.cli.tables import Input
 
 Prediction = tuple[list[str], dict[str, Any]]
 """An input row's cells, and the prediction record for it."""
+ChatReader = Callable[[str], "Conversation"]
+"""Makes a conversation of one input."""
 
 CHUNK_LINES = 2000
 EXPLAIN_CHUNK_LINES = 32
@@ -46,6 +50,20 @@ def predict(
         bool,
         typer.Option(
             "--explain", help="With --json, add token scores, attention and word alignments."
+        ),
+    ] = False,
+    chat: Annotated[
+        bool,
+        typer.Option("--chat", help="Answer each input as a user's turn, by the chat template."),
+    ] = False,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="With --chat, a system message.")
+    ] = None,
+    messages: Annotated[
+        bool,
+        typer.Option(
+            "--messages",
+            help="With --chat, each input is a JSON list of messages, as in a .jsonl --input.",
         ),
     ] = False,
     column: Annotated[
@@ -77,6 +95,9 @@ def predict(
     kind, array = tables.format_of(input), out is not None and out.suffix.lower() == ".npy"
     if explain and not json:
         raise plait.PlaitError("--explain adds to the JSON records. Add --json.")
+    if (system is not None or messages) and not chat:
+        raise plait.PlaitError("--system and --messages describe a conversation. Add --chat.")
+    reader = _chat_reader(system, messages, input) if chat else None
     if (column or no_header or sheet) and not kind:
         raise plait.PlaitError(
             "--column, --no-header and --sheet need a .csv, .tsv or .xlsx file as --input."
@@ -99,10 +120,10 @@ def predict(
     size = _chunk_size(texts, input, EXPLAIN_CHUNK_LINES if explain else CHUNK_LINES)
     if not (found or out or json) and sys.stdout.isatty() and (size == 1 or len(texts or ()) == 1):
         for row in table.rows:
-            _stream(loaded, row.text)
+            _stream(loaded, row.text, reader)
         return
 
-    predictions = _predictions(loaded, table.rows, name, size, explain)
+    predictions = _predictions(loaded, table.rows, name, size, explain, reader)
     if json and (array or tables.format_of(out)):  # the records are printed as well
         predictions = _printed(predictions, tolerant(sys.stdout))
     if out and array:
@@ -112,7 +133,7 @@ def predict(
     else:
         with writing.printing_to(out):
             for _, record in predictions:
-                _print(record, json)
+                _print(record, json, one_line=chat and len(texts or ()) != 1)
 
 
 def score(
@@ -152,10 +173,19 @@ def _load(
     return loaded
 
 
-def _stream(run: "plait.Run", text: str) -> None:
+def _chat_reader(system: str | None, messages: bool, file: str | None) -> ChatReader:
+    from plait.chat import Conversation
+    from plait.data.lines import uncompressed_name
+
+    is_json = messages or uncompressed_name(file or "").lower().endswith(".jsonl")
+    return partial(Conversation.from_json if is_json else Conversation.of, system=system)
+
+
+def _stream(run: "plait.Run", text: str, reader: ChatReader | None) -> None:
     run.components.refuse_nan_weights()
     with run.components.inference():
-        for piece in run.task.stream(run, text):
+        pieces = run.task.stream_chat(run, reader(text)) if reader else run.task.stream(run, text)
+        for piece in pieces:
             print(piece, end="", flush=True)
     print()
 
@@ -170,7 +200,12 @@ def _check_out(out: Path) -> None:
 
 
 def _predictions(
-    run: "plait.Run", rows: Iterator["Input"], file: str | None, size: int, explain: bool
+    run: "plait.Run",
+    rows: Iterator["Input"],
+    file: str | None,
+    size: int,
+    explain: bool,
+    reader: ChatReader | None,
 ) -> Iterator[Prediction]:
     from plait.components import note_truncated
     from plait.data.lines import chunks
@@ -179,7 +214,10 @@ def _predictions(
     for chunk in chunks(rows, size):
         cells, texts, lines = zip(*chunk, strict=True)
         try:
-            records = run.components.records(texts, explain=explain)
+            if reader:
+                records = run.components.answers(list(map(reader, texts)), explain=explain)
+            else:
+                records = run.components.records(texts, explain=explain)
         except InputError as error:
             line = lines[texts.index(error.text)] if file and error.text in texts else None
             raise plait.PlaitError(str(error), file=file, line=line) from error
@@ -190,13 +228,13 @@ def _predictions(
     note_truncated(truncated, total)
 
 
-def _print(record: dict[str, Any], json: bool) -> None:
+def _print(record: dict[str, Any], json: bool, *, one_line: bool) -> None:
     if json:
         print_json(record)
         return
     if len(record.get("hypotheses", ())) > 1:
         plait.notice("Only the best hypothesis is printed. --json gives them all.")
-    print(record["output"])
+    print(" ".join(record["output"].splitlines()) if one_line else record["output"])
 
 
 def _printed(predictions: Iterator[Prediction], stream: TextIO) -> Iterator[Prediction]:

@@ -1,5 +1,6 @@
 """The kinds of part, and the types that pass between them."""
 
+from plait.chat import ChatTemplate, Conversation
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
 from plait.interfaces.batch import Batch, Example, Row, collate
 from plait.interfaces.combination import Combination
@@ -31,7 +32,9 @@ __all__ = [
     "Attention",
     "AttentionSite",
     "Batch",
+    "ChatTemplate",
     "Combination",
+    "Conversation",
     "Decoder",
     "Embedding",
     "Encoder",

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from plait.chat import Conversation
 from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
 from plait.interfaces.context import RunContext
@@ -197,6 +198,19 @@ class Task(Part, kind="task"):
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
         """Yield the `output` for one input, in pieces as it is generated."""
         yield self.predict(run, [text])[0]["output"]
+
+    def chat(
+        self, run: RunContext, conversations: Sequence[Conversation], *, explain: bool = False
+    ) -> list[dict[str, Any]]:
+        """Return one JSON record per conversation. Its `output` is the assistant's answer."""
+        raise PlaitError(
+            f"the task {self.name} cannot chat. Use a language model that has a chat template, or "
+            "predict without `--chat`."
+        )
+
+    def stream_chat(self, run: RunContext, conversation: Conversation) -> Iterator[str]:
+        """Yield the answer to one conversation, in pieces as it is generated."""
+        yield self.chat(run, [conversation])[0]["output"]
 
     def likelihoods(self, run: RunContext, texts: Sequence[str]) -> list[dict[str, Any]]:
         """Score each text alone, and return its `log_probability` and that of its `tokens`."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
+from plait.chat import ChatTemplate, Message
 from plait.errors import PlaitError
 from plait.interfaces.vocabulary import Vocabulary
 from plait.registry.part import Part
@@ -18,10 +19,12 @@ class Tokenizer(Part, kind="tokenizer"):
     Attributes:
         backward: True if `encode` returns tokens in reverse order, and `decode` expects that.
         truncation_side: the side from which a task truncates a text that is too long.
+        chat_template: a pretrained tokenizer's template for conversations, or None.
     """
 
     backward = False
     truncation_side: Literal["right", "left"] = "right"
+    chat_template: ChatTemplate | None = None
 
     @abstractmethod
     def fit(self, texts: Iterable[str]) -> None:
@@ -79,6 +82,17 @@ class Tokenizer(Part, kind="tokenizer"):
         if second is None:
             return ids, sequence_ids
         return [*ids, *second, eos], [*sequence_ids, *[1] * len(second), None]
+
+    def encode_chat(self, messages: Sequence[Message], template: str = "default") -> list[int]:
+        """Return the whole prompt for the assistant's next turn, by the chat template of that name.
+
+        Only the template writes special tokens. One that is typed in a message is treated as text.
+        """
+        raise PlaitError(f"the tokenizer {self.name} has no chat template.")
+
+    def decode_answer(self, ids: Sequence[int]) -> str:
+        """Return the text of an assistant's turn, without any special token."""
+        return self.decode([ids])[0]
 
     def adopt(self, tokens: Sequence[str]) -> None:
         """Use these tokens, in order after the special tokens, instead of learning a vocabulary."""
