@@ -13,6 +13,7 @@ import plait
 from plait.interfaces import Search
 from plait.nn import cuda_graphs
 from plait.nn.cuda_graphs import CudaGraphs
+from plait.registry.catalog import registry
 from plait_search import Beam, Greedy
 
 
@@ -55,6 +56,10 @@ def built(recipe, decoder):
 
 RELATIVE = {"type": "transformer", "layers": 1, "position": "relative"}
 LIMITED = {"type": "transformer", "layers": 1, "position": {"type": "learned", "length": 12}}
+MIXERS = [
+    {"type": "transformer", "layers": 1, "position": "none", "mixer": name}
+    for name in registry().parts("mixer")
+]
 
 
 def attending(position, *attentions):
@@ -69,6 +74,7 @@ def attending(position, *attentions):
         (LIMITED, Beam.Options(size=3), False),
         (attending("alibi", {"window": 4, "kv_heads": 2}), Beam.Options(size=3), True),
         (attending("rotary", {"window": 9}, {"type": "latent"}), Beam.Options(size=2), False),
+        *((each, Beam.Options(size=2), False) for each in MIXERS),
         ("lstm", Greedy.Options(), True),
         ({"type": "conv", "layers": 1}, Greedy.Options(), False),
     ],
@@ -101,3 +107,17 @@ def test_a_part_that_cannot_be_captured_in_a_cuda_graph_runs_eagerly(recipe, fau
         replayed = decode(model, model.scorer(), search)
     assert replayed == decode(model, model.scorer(), search)
     assert said in caplog.text
+
+
+def test_a_state_that_grows_outside_a_buffer_disables_cuda_graphs(recipe, caplog):
+    def remember(layer, given, x):
+        kept = given[-1].per_hypothesis
+        kept["past"] = torch.cat([kept.get("past", x[:, :0]), x], dim=1)
+
+    model, graphs = built(recipe, {"type": "transformer", "layers": 1}), CudaGraphs(trace)
+    model.decoder.layers[0].register_forward_hook(remember)
+    search = Search.build(Greedy.Options())
+    with graphs.applied(model):
+        replayed = decode(model, model.scorer(), search)
+    assert replayed == decode(model, model.scorer(), search)
+    assert "state changes its shape" in caplog.text
