@@ -139,6 +139,30 @@ def test_uneven_batches_and_five_rows_to_score(pair, troubled, tmp_path):
     assert shared.predict([*sources, "zwei"]) == alone.predict([*sources, "zwei"])
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_auxiliary_losses_and_idle_experts_on_two_ranks(pair, recipe, tmp_path, optimizer):
+    """Few tokens leave most experts idle, and the long pair leaves one process with no example."""
+    sources = ["eins zwei", "drei", "vier", "acht"]
+    data = pairs(tmp_path, "train", sources, ["two one", "three", "four", "a " * 20])
+    moe = {"type": "moe", "experts": 12, "top_k": 1, "hidden_dim": 4, "balance_weight": 0.5}
+    changes = {
+        "model.encoder.feed_forward": moe,
+        "model.decoder.feed_forward": moe,
+        "model.encoder.self_attention.bias": False,  # Adam would magnify a key bias's rounding
+        "model.decoder.self_attention.bias": False,
+        "model.decoder.attention.bias": False,
+        "train.batch_tokens": 12,
+        "train.log_every": 1,
+        "train.optimizer": {"type": optimizer, "lr": 0.01, "weight_decay": 0.1},
+    }
+    recipe = recipe.override(QUICK | SHORT_ANSWERS | NO_DROPOUT | data | changes)
+    alone, shared = plait.train(recipe, tmp_path / "1"), pair.train(recipe, tmp_path / "2")
+    assert_same(shared, alone)
+    for name in ("source.load_balance.loss", "target.load_balance.loss", "gradient_norm"):
+        assert len(logged(alone, name)) == 6
+        assert logged(shared, name) == pytest.approx(logged(alone, name), rel=1e-4)
+
+
 def test_processes_are_micro_batches_with_the_same_masks_and_dropout(pair, corpus, tmp_path):
     """A pipeline: a BERT, and then a classifier with a frozen part, whose layers thaw in turn."""
     (tmp_path / "labels.tsv").write_text("label\ttext\n" + "a\tone two\nb\tfive\n" * 8)
