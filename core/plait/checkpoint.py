@@ -6,7 +6,7 @@ It also holds the version of everything that Plait stores, and the migrations fr
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from plait.errors import PlaitError, explain, listed
 from plait.files import PARTIAL, atomic, remove
 from plait.messages import notice
+from plait.nn.building import replace_tensors
 
 FORMAT = 2
 """The format version. Increase it when an earlier release would misread what is stored.
@@ -119,6 +120,57 @@ def mismatches(weights: Mapping[str, Tensor], model: nn.Module) -> list[str]:
 
 def load_into(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> None:
     """Copy `weights` into the model. Errors name `file`."""
+    _check_weights(model, weights, file)
+    for name in _unsized(model):
+        model.get_buffer(name).resize_(weights[name].shape)
+    model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
+
+
+def move_into(
+    model: nn.Module,
+    weights: dict[str, Tensor],
+    file: object,
+    device: torch.device,
+    half: torch.dtype | None = None,
+) -> None:
+    """Make `weights` the model's own tensors, with its parameters in the type `half` if given.
+
+    The dict is emptied on the way, so that a tensor that has to be converted is freed at once.
+    """
+    _check_weights(model, weights, file)
+    storages: set[int] = set()
+
+    def take(name: str, old: Tensor) -> Tensor:
+        is_weight = isinstance(old, nn.Parameter) and old.is_floating_point()
+        new = weights.pop(name).detach().to(device, half if half and is_weight else old.dtype)
+        storage = new.untyped_storage()
+        # A slice of a fused matrix, or a second use of one tensor, needs memory of its own.
+        whole = new.is_contiguous() and storage.nbytes() == new.nbytes
+        if not whole or storage.data_ptr() in storages:
+            new = new.clone(memory_format=torch.contiguous_format)
+        storages.add(new.untyped_storage().data_ptr())
+        return new
+
+    replace_tensors(model, take)
+
+
+def half_type(tensors: Iterable[Tensor]) -> torch.dtype | None:
+    """Return bfloat16 or float16 if most of these values have that type, and otherwise None."""
+    values = Counter[torch.dtype]()
+    for tensor in tensors:
+        values[tensor.dtype] += tensor.numel()
+    halves = (torch.bfloat16, torch.float16)
+    return next((each for each in halves if 2 * values[each] > values.total()), None)
+
+
+def cast_parameters(model: nn.Module, dtype: torch.dtype) -> None:
+    """Convert the floating-point parameters in place. Buffers keep their precision."""
+    for parameter in model.parameters():
+        if parameter.is_floating_point():
+            parameter.data = parameter.data.to(dtype)
+
+
+def _check_weights(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> None:
     if wrong := mismatches(weights, model):
         raise PlaitError(
             f"these weights do not fit the model: {listed(wrong, '; ')}. "
@@ -126,9 +178,6 @@ def load_into(model: nn.Module, weights: Mapping[str, Tensor], file: object) -> 
             file=file,
         )
     refuse_nan(weights, file)
-    for name in _unsized(model):
-        model.get_buffer(name).resize_(weights[name].shape)
-    model.load_state_dict(weights, strict=False)  # a tied tensor's second name is absent
 
 
 def _unsized(model: nn.Module) -> list[str]:

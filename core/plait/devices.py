@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from plait.checkpoint import half_type
 from plait.config.options import RecipeOptions
 from plait.errors import PlaitError
 from plait.interfaces import Batch
@@ -29,6 +30,7 @@ class Placement:
 
     def __init__(self, options: RecipeOptions) -> None:
         self.device = _device(options)
+        self.keeps_stored_type = options.weights_dtype == "stored"
         self.inference_type = _TYPES.get(options.precision, torch.float32)
         self.training_type = _TYPES.get(options.precision) or _fastest_type(self.device)
         check_precision(options, self.device.type)
@@ -82,7 +84,10 @@ class Placement:
     def inference(self, model: Model) -> Iterator[None]:
         """Turn gradients off, and use the fastest kernels for weights that do not change."""
         with torch.no_grad(), self.autocast(training=False), ExitStack() as settings:
-            if self.prepacking:
+            if self.keeps_stored_type and (half := half_type(model.parameters())):
+                # Some parts compute in float32, and pass the result on to a linear layer.
+                settings.enter_context(torch.autocast(self.device.type, half))
+            elif self.prepacking:
                 settings.enter_context(self.prepacking.applied(model))
             if self.cuda_graphs:
                 settings.enter_context(torch.cuda.device(self.device))
@@ -106,6 +111,12 @@ class Placement:
 
 
 def check_precision(options: RecipeOptions, device: str) -> None:
+    if options.weights_dtype == "stored" and options.precision != "auto":
+        raise options.refuse(
+            "weights_dtype",
+            f"stored computes in the weights' own type, not in {options.precision}. Remove it, or "
+            "set `precision=auto`.",
+        )
     if options.precision == "fp16" and device == "cpu":
         raise options.refuse("precision", "fp16 needs a GPU as the `device`. Use auto.")
     if options.precision == "int8" and device not in ("cpu", "auto"):

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from plait import builders, checkpoint
 from plait.components import Components
@@ -19,7 +20,7 @@ from plait.fingerprints import edited_parts, parts_used
 from plait.interfaces import Features, Importer, Task, Vocabulary
 from plait.messages import notice
 from plait.model import Model
-from plait.nn.building import SkipInit, on_meta_device, size_limit
+from plait.nn.building import SkipInit, build_for_loading, on_meta_device, size_limit
 from plait.registry.catalog import registry
 from plait.run_folder import PIPELINE, Manifest, RunFolder, last_stage
 
@@ -57,10 +58,13 @@ def initialize_model(run: Components) -> None:
     """Give components whose tokenizers are fitted a model with its initial weights."""
     backbone = None
     if run.recipe.options.features is not None:
-        placed = {"device": str(run.device), "precision": "auto"}
-        backbone = load(run.recipe.features_source, placed, backbone_only=True)
+        backbone = load_backbone(run.recipe.features_source, str(run.device))
         backbone.model.requires_grad_(False)
     run.model = seeded_model(run, builders.vocabularies(run.tokenizers), backbone).to(run.device)
+    _complete_model(run)
+
+
+def _complete_model(run: Components) -> None:
     run.model.read_vocabularies(run.tokenizers)
     if run.combination is not None:  # an override may add one to a stored run
         with run.recipe.locating_errors():
@@ -110,6 +114,12 @@ def load(source: str, overrides: Overrides = (), *, backbone_only: bool = False)
     return run
 
 
+def load_backbone(source: str, device: str) -> Components:
+    """Open a run for another one to use, with float32 weights."""
+    placed = {"device": device, "precision": "auto", "weights_dtype": "float32"}
+    return load(source, placed, backbone_only=True)
+
+
 def config_of(source: str) -> Config:
     """Return a run's recipe, without reading its weights."""
     if importer := importer_of(source):
@@ -138,6 +148,7 @@ def importer_of(source: str) -> Importer | None:
     return chosen and Importer.build(chosen.Options(), source)
 
 
+@torch.inference_mode(False)
 def _import(importer: Importer, overrides: Overrides, backbone_only: bool) -> Components:
     # Nothing was trained for a task here, so any task that the weights can serve may be named.
     stored = Config.from_dict(importer.recipe(), importer.source, config_of)
@@ -145,10 +156,43 @@ def _import(importer: Importer, overrides: Overrides, backbone_only: bool) -> Co
     run = Components(_overridden(stored, overrides, importer.source, any_task=True))
     importer.prepare(run)
     with size_limit(importer.stored_bytes(), importer.source):
-        initialize_model(run)
-    weights = importer.body(run) if backbone_only else importer.weights(run)
-    checkpoint.load_into(run.model, weights, importer.source)
+        empty = _empty_model(run) if importer.loads_on_meta else None
+    if empty is None:
+        with size_limit(importer.stored_bytes(), importer.source):
+            initialize_model(run)
+    else:
+        run.model = empty
+    weights = dict(importer.body(run) if backbone_only else importer.weights(run))
+    if empty is None:
+        _copy_weights(run, weights, importer.source)
+    else:
+        half = _stored_type(run, weights)
+        checkpoint.move_into(run.model, weights, importer.source, run.device, half)
+        run.model.to(run.device)  # for constants that were not made on the meta device
+        _complete_model(run)
     return run
+
+
+def _empty_model(run: Components) -> Model | None:
+    """Return the model on the meta device, or None if it has tensors that only building gives."""
+    if run.recipe.options.features is not None:
+        return None
+    _ = run.placement  # A wrong `device` is refused before any weights are read.
+    vocabularies = builders.vocabularies(run.tokenizers)
+    return build_for_loading(lambda: seeded_model(run, vocabularies, None))
+
+
+def _stored_type(run: Components, weights: Mapping[str, Tensor]) -> torch.dtype | None:
+    """Return the 16-bit type that `weights` have, if the recipe asks to keep it."""
+    keeps = run.recipe.options.weights_dtype == "stored"
+    return checkpoint.half_type(weights.values()) if keeps else None
+
+
+@torch.inference_mode(False)
+def _copy_weights(run: Components, weights: Mapping[str, Tensor], file: object) -> None:
+    if half := _stored_type(run, weights):
+        checkpoint.cast_parameters(run.model, half)
+    checkpoint.load_into(run.model, weights, file)
 
 
 def _open(folder: RunFolder, overrides: Overrides) -> Components:
@@ -166,7 +210,7 @@ def _open(folder: RunFolder, overrides: Overrides) -> Components:
     weights = checkpoint.load_tensors(folder.weights_file)[0]
     if backbone:
         weights = {key: weights[key] for key in checkpoint.weights_of(run.model) if key in weights}
-    checkpoint.load_into(run.model, weights, folder.weights_file)
+    _copy_weights(run, weights, folder.weights_file)
     if backbone:
         return run
 

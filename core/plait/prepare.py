@@ -61,6 +61,12 @@ def untrained_stages(config: Config) -> list[str]:
 def require_trainable(run: Components) -> None:
     options = run.recipe.options
     with run.recipe.locating_errors():
+        if options.weights_dtype == "stored":
+            raise options.refuse(
+                "weights_dtype",
+                "training needs float32 weights, since small updates are lost in 16 bits. Remove "
+                "it. For mixed precision, set `precision: bf16`.",
+            )
         if options.data.train is None:
             raise options.refuse(
                 "data", "is required, so add it: a shipped corpus's name, or at least `train`."

@@ -33,9 +33,7 @@ class Pretrained:
 
     @cached_property
     def parent(self) -> Components:
-        return loading.load(
-            self.options.source, {"device": "cpu", "precision": "auto"}, backbone_only=True
-        )
+        return loading.load_backbone(self.options.source, "cpu")
 
     def load_tokenizers(self) -> None:
         if self.parent.folder is not None:

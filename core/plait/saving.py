@@ -145,8 +145,13 @@ def _in_eval_mode(run: Components) -> Iterator[None]:
     """Run the model with no dropout and in float32, whatever the recipe's `precision`."""
     was_training = run.model.training
     run.model.eval()
+    half = checkpoint.half_type(run.model.parameters()) if run.placement.keeps_stored_type else None
+    if half:
+        checkpoint.cast_parameters(run.model, torch.float32)  # which loses nothing
     try:
         with torch.no_grad():
             yield
     finally:
         run.model.train(was_training)
+        if half:
+            checkpoint.cast_parameters(run.model, half)

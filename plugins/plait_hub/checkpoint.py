@@ -229,7 +229,8 @@ def _load_tensors(file: Path) -> dict[str, Tensor]:
 
     try:
         if file.suffix == ".safetensors":
-            return load_file(file)
+            # The model keeps these tensors, so they must not be mapped to a file that may change.
+            return load_file(file, backend="pread")
         # Most Marian models are only available as pickles. `weights_only` stops these running code.
         _check_zip_size(file)
         return dict(torch.load(file, map_location="cpu", weights_only=True))

@@ -27,6 +27,8 @@ LEGACY_NAMES = {"gamma": "weight", "beta": "bias"}
 class HubImporter(Importer, name="hf"):
     """A transformers checkpoint: hf:NAME on the Hugging Face Hub, or a folder."""
 
+    loads_on_meta = True
+
     def __init__(self, options: "HubImporter.Options", source: str) -> None:
         super().__init__(options, source)
         self.checkpoint = Checkpoint(source)

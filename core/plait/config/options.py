@@ -51,6 +51,11 @@ class RecipeOptions(Options):
         "auto trains in mixed precision where the hardware has it, and scores in float32. int8 "
         "trains as auto does, and scores and predicts with 8-bit weights, on a CPU.",
     )
+    weights_dtype: Literal["float32", "stored"] = option(
+        "float32",
+        "The type of a loaded model's weights. stored keeps a checkpoint's bf16 or fp16, which "
+        "halves the memory, and predicts and scores in that type. It cannot be trained.",
+    )
     cuda_graphs: bool = option(False, "On a GPU, decode with CUDA graphs.", neutral=True)
 
 

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
@@ -13,6 +13,10 @@ from plait.registry.part import Part
 
 class Importer(Part, kind="importer"):
     """Turns `source`, a file or a name such as `hf:NAME`, into a recipe and its weights."""
+
+    loads_on_meta: ClassVar[bool] = False
+    """Whether `weights` reads only the names and shapes of `run.model`, which may then be on the
+    meta device. The model takes the returned tensors as its own, without copying them."""
 
     def __init__(self, options: Part.Options, source: str) -> None:
         super().__init__(options)

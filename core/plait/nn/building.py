@@ -1,15 +1,20 @@
 """Modes for constructing modules: without initialising, without memory, or within a size limit."""
 
+import gc
 import math
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from plait.errors import PlaitError
+
+Module = TypeVar("Module", bound=nn.Module)
 
 _IN_PLACE_OPS = frozenset(
     ["normal_", "uniform_", "kaiming_uniform_", "add_", "sub_", "mul_", "div_", "clamp_", "erfinv_"]
@@ -38,6 +43,52 @@ def on_meta_device() -> Iterator[None]:
     """Build modules for their shapes alone, with no memory for their weights."""
     with torch.device("meta"), SkipInit():
         yield
+
+
+def build_for_loading(build: Callable[[], Module]) -> Module | None:
+    """Build on the meta device, or return None if a state dict could not complete the result.
+
+    That is so if any other tensor outlives the constructor, such as a non-persistent buffer or a
+    parameter that is also kept in a plain list.
+    """
+    with on_meta_device(), _RecordTensors() as record:
+        module = build()
+    made = [*record.made, *map(weakref.ref, module.state_dict(keep_vars=True).values())]
+    replace_tensors(module, lambda _, old: torch.empty(old.shape, dtype=old.dtype, device="meta"))
+
+    def any_left() -> bool:
+        return any((tensor := each()) is not None and tensor.is_meta for each in made)
+
+    if any_left():
+        gc.collect()
+    return None if any_left() else module
+
+
+def replace_tensors(module: nn.Module, new: Callable[[str, Tensor], Tensor]) -> None:
+    """Replace each tensor of the state dict with `new(its first name, it)`. Ties are kept."""
+    old = module.state_dict(keep_vars=True)
+    made: dict[int, Tensor] = {}
+    for name, tensor in old.items():
+        if id(tensor) not in made:
+            value, is_parameter = new(name, tensor), isinstance(tensor, nn.Parameter)
+            made[id(tensor)] = nn.Parameter(value, tensor.requires_grad) if is_parameter else value
+    for name, tensor in old.items():
+        owner, _, attribute = name.rpartition(".")
+        setattr(module.get_submodule(owner), attribute, made[id(tensor)])
+
+
+class _RecordTensors(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.made: list[weakref.ref[Tensor]] = []
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **kwargs or {})
+        results = result if isinstance(result, tuple | list) else [result]
+        self.made += [weakref.ref(each) for each in results if isinstance(each, Tensor)]
+        return result
 
 
 # The limit is generous, since a valid run must always load: a tied table is built before tying,

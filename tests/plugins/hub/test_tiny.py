@@ -18,6 +18,7 @@ import plait
 from peer import assert_same_model, greedy_texts, open_peer
 from plait import PlaitError
 from plait_hub import Bert, Head, Link
+from plait_transformer.block import Block
 
 TEXTS = ["The dog chases the café's cats.", "dogs", "a cat and a dog sat on the mat"]
 LETTERS = sorted(set("".join(TEXTS) + "e") - {" "})
@@ -390,3 +391,122 @@ def test_a_name_is_read_from_the_cache_and_a_404_means_no_such_file(saved, monke
         assert plait.load("hf:some/model").predict(TEXTS) == plait.load(folder).predict(TEXTS)
     assert len(asked) == len(set(asked))
     assert not any((folder / name).exists() for name in asked)
+
+
+STORED = {"weights_dtype": "stored"}
+
+
+def halved(folder, dtype):
+    file = folder / "model.safetensors"
+    save_file({name: each.to(dtype) for name, each in load_file(file).items()}, file)
+    return folder
+
+
+def dtypes(run):
+    return {each.dtype for each in run.model.parameters()}
+
+
+def after_building_a_block(monkeypatch, action):
+    build = Block.__init__
+
+    def init(self, *args, **kwargs):
+        build(self, *args, **kwargs)
+        action(self)
+
+    monkeypatch.setattr(Block, "__init__", init)
+
+
+@pytest.mark.parametrize("architecture", ["GPT2LMHeadModel", "MarianMTModel", "BertForMaskedLM"])
+def test_meta_loading_gives_each_weight_its_own_memory(saved, architecture, monkeypatch):
+    folder, devices = saved(architecture), set()
+    after_building_a_block(monkeypatch, lambda block: devices.add(next(block.parameters()).device))
+    with torch.inference_mode():
+        model = plait.load(folder).model
+    assert devices == {torch.device("meta")}
+    weights = list(model.parameters())
+    assert model.heads["tokens"].weight is model.embedding_of("target").table
+    assert len({each.untyped_storage().data_ptr() for each in weights}) == len(weights)
+    assert all(each.is_contiguous() and each.requires_grad for each in weights)
+    assert not any(each.is_inference() for each in weights)
+    before, file = [each.clone() for each in weights], folder / "model.safetensors"
+    with file.open("r+b") as opened:
+        opened.write(bytes(file.stat().st_size))
+    assert all(map(torch.equal, before, weights))
+
+
+@pytest.mark.parametrize("kind", ["buffer", "closure", "list"])
+def test_meta_loading_keeps_a_plugins_tensors_that_are_not_stored(saved, monkeypatch, kind):
+    def add(block):
+        table = torch.arange(3.0) * 2
+        if kind == "buffer":
+            block.register_buffer("table", table, persistent=False)
+            block.right = lambda: block.table.tolist() == [0, 2, 4]
+        elif kind == "closure":
+            block.right = lambda: table.tolist() == [0, 2, 4]
+        else:
+            own = list(block.parameters())
+            block.right = lambda: own[0] is next(block.parameters())
+
+    folder = saved("GPT2LMHeadModel")
+    expected = plait.load(folder).score(TEXTS)
+    after_building_a_block(monkeypatch, add)
+    run = plait.load(folder)
+    assert all(block.right() for block in run.model.decoder.layers)
+    assert run.score(TEXTS) == expected
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_language_model_scores_and_is_saved_in_its_stored_dtype(saved, dtype, tmp_path, cli):
+    folder = halved(saved("GPT2LMHeadModel"), dtype)
+    full, run = plait.load(folder), plait.load(folder, STORED | {"task.new_tokens": 3})
+    assert dtypes(full) == {torch.float32} and dtypes(run) == {dtype}
+    expected, scores = ([x["log_probability"] for x in each.score(TEXTS)] for each in (full, run))
+    assert scores == pytest.approx(expected, rel=0.02)
+    printed = cli("score", folder, *TEXTS, "--set", "weights_dtype=stored").stdout
+    assert list(map(float, printed.split())) == pytest.approx(scores)
+    assert run.predict(TEXTS, explain=True)[1]["output"].startswith(TEXTS[1])
+
+    run.save(tmp_path / "run")
+    again = plait.load(tmp_path / "run")
+    assert dtypes(again) == {dtype} and again.score(TEXTS) == run.score(TEXTS)
+    run.export("hf", tmp_path / "out")
+    assert dtypes(run) == {dtype}
+    assert plait.load(tmp_path / "out").score(TEXTS) == full.score(TEXTS)
+    data = {"train": [{"text": f"a cat {n}"} for n in range(20)]}
+    recipe = {"task": "language_model", "init": {"from": str(tmp_path / "run")}, "data": data}
+    child = plait.build(plait.Recipe.from_dict(recipe))
+    assert torch.equal(child.model.embedding.table, full.model.embedding.table)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "text", "options"),
+    [
+        ("BertModel", "a cat", {}),
+        ("BertForMaskedLM", "a [MASK]", {}),
+        ("BertForSequenceClassification", "a cat", {}),
+        ("BertForTokenClassification", "a cat", {}),
+        ("BertForQuestionAnswering", "a dog\ta cat", {}),
+        ("T5ForConditionalGeneration", "a cat", {"task.output_extra": 2}),
+        ("MarianMTModel", "a cat", {"task.output_extra": 2, "search": "beam"}),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_task_predicts_in_the_stored_dtype(saved, architecture, text, options):
+    folder = halved(saved(architecture), torch.float16)
+    run = plait.load(folder, STORED | options)
+    assert dtypes(run) == {torch.float16}
+    [ours], [expected] = run.predict([text]), plait.load(folder, options).predict([text])
+    if architecture == "BertModel":
+        ours, expected = ([*map(float, each.split())] for each in (ours, expected))
+        expected = pytest.approx(expected, abs=0.02)
+    assert ours == expected
+
+
+def test_the_stored_dtype_refuses_training_and_another_precision(saved, tmp_path):
+    folder = saved("GPT2LMHeadModel")
+    assert dtypes(plait.load(folder, STORED)) == {torch.float32}
+    run = plait.load(halved(folder, torch.bfloat16), STORED)
+    with pytest.raises(PlaitError, match="training needs float32 weights"):
+        plait.train(run, tmp_path / "run")
+    with pytest.raises(PlaitError, match="not in int8"):
+        plait.load(folder, STORED | {"precision": "int8"})
