@@ -8,8 +8,12 @@ from plait_hub.converter import Converter, GenerativeConverter, Head
 from plait_hub.exporter import HubExporter
 from plait_hub.gpt2 import Gpt2
 from plait_hub.importer import HubImporter
+from plait_hub.language_model import LanguageModelConverter
+from plait_hub.llama import Llama, Ministral, Mistral, Qwen2, Qwen3
+from plait_hub.mamba2 import Mamba2
 from plait_hub.mappings import Choice, Link, Number, Setting, Transposed
 from plait_hub.marian import Marian
+from plait_hub.mixtral import Mixtral
 from plait_hub.modernbert import ModernBert
 from plait_hub.mpnet import MPNet
 from plait_hub.t5 import T5
@@ -20,7 +24,9 @@ __all__ = [
     "Converter",
     "GenerativeConverter",
     "Head",
+    "LanguageModelConverter",
     "Link",
+    "Llama",
     "Number",
     "Setting",
     "Transposed",
@@ -37,6 +43,13 @@ def plait_parts() -> list[type[Part]]:
         Roberta,
         XlmRoberta,
         Gpt2,
+        Llama,
+        Mistral,
+        Ministral,
+        Mixtral,
+        Qwen2,
+        Qwen3,
+        Mamba2,
         T5,
         Marian,
         Bart,

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+from torch import Tensor
+
 from plait.chat import ANSWER_TOKENS
 from plait.interfaces import Part, RunContext
 from plait_hub import generation_config, tokenizer_config
@@ -82,7 +84,7 @@ class Converter(Part, kind="converter"):
     """The family's keys that Plait supports at one value only, and does not export."""
     known_fields: ClassVar[Collection[str]] = ()
     """The family's other keys that the converter reads, or that cannot change the output."""
-    controls: ClassVar[Mapping[str, tuple[str, int]]] = {}
+    controls: ClassVar[Mapping[str, tuple[str, int | None]]] = {}
     """For pad, bos or eos, the key that holds the token's id, and that key's default."""
     prefix: ClassVar[str] = ""
     """The prefix of the backbone's weight names in a checkpoint that has a head."""
@@ -206,9 +208,17 @@ class Converter(Part, kind="converter"):
         size = run.model.vocabularies["source"].size
         return {"model_type": self.name, "vocab_size": size, **settings, **ids}
 
+    def export_problems(self, run: RunContext, config: Config) -> list[str]:
+        """Describe what keeps a run from being exported, apart from its `model` options."""
+        return []
+
     def architecture(self, run: RunContext) -> str:
         """Return the transformers class that the run is exported as."""
         return self.heads[run.task.name].architectures[0]
+
+    def extra_tensors(self, config: Config) -> dict[str, Tensor]:
+        """Return any tensors to export that the run's model does not have, by name."""
+        return {}
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         """Return any other JSON files to export, by name."""

@@ -13,7 +13,8 @@ from plait.interfaces import Exporter, RunContext, Tokenizer
 from plait_hub.checkpoint import CONFIG, SAFETENSORS, Config
 from plait_hub.converter import Converter
 from plait_hub.importer import summarize, unique_tensors
-from plait_hub.mappings import FlatOptions, Link, find_links, flatten, format_value
+from plait_hub.mappings import Link, find_links, flatten, format_value
+from plait_hub.model_options import NO_EFFECT, canonical, differences
 
 
 class HubExporter(Exporter, name="hf"):
@@ -29,7 +30,7 @@ class HubExporter(Exporter, name="hf"):
             )
         converter = _choose_converter(run, _tokenizer_model_type(run))
         head = converter.heads[run.task.name]
-        config = converter.config(run, _model_options(run))
+        config = converter.config(run, canonical(run.model.options, run))
         config["architectures"] = [converter.architecture(run)]
         files = {
             CONFIG: config,
@@ -37,6 +38,7 @@ class HubExporter(Exporter, name="hf"):
             **_tokenizer_files(run, config),
         }
         tensors = _tensors(run, converter.links(run.task.name, config))
+        tensors |= converter.extra_tensors(config)
         if not head.links:
             tensors = {name.removeprefix(converter.prefix): each for name, each in tensors.items()}
         files[SAFETENSORS] = save(tensors, {"format": "pt"})
@@ -63,10 +65,6 @@ def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
     return theirs
 
 
-def _model_options(run: RunContext) -> FlatOptions:
-    return _resolve_defaults(flatten(run.model.options.dump()), run)
-
-
 def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
     """Return the converter whose model family can express the run."""
     known = Converter.known().values()
@@ -82,10 +80,9 @@ def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
         found, key=lambda each: (len(found[each]), each.tokenizer_model != tokenizer_model)
     )
     if found[closest]:
-        types = [each for each in found[closest] if each.split()[0].endswith(".type")]
         raise PlaitError(
             f"no transformers architecture can express this run. The nearest is {closest.name}, "
-            f"but {'; '.join(types or found[closest])}. Train with those options, or start from "
+            f"but {'; '.join(found[closest])}. Train with those options, or start from "
             "one of its checkpoints with `init`."
         )
     return closest
@@ -93,43 +90,21 @@ def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
 
 def _mismatches(converter: Converter, run: RunContext) -> list[str]:
     """Describe the options that change on a round trip through the family's config.json."""
-    ours = _model_options(run)
+    ours, head = canonical(run.model.options, run), converter.heads[run.task.name]
     config = converter.config(run, ours)
     round_trip = type(run.model.options).model_validate(converter.model(config))
-    theirs = _resolve_defaults(flatten(round_trip.dump()), run)
-    unsupported = converter.unsupported(config) + converter.heads[run.task.name].unmet(
-        round_trip.dump()
-    )
     task = flatten(run.task.options.dump())
-    pairs = {f"model.{name}": (ours.get(name), theirs.get(name)) for name in ours | theirs}
-    for name, value in converter.heads[run.task.name].options.items():
-        pairs[f"task.{name}"] = task.get(name), value
-    return unsupported + [
-        f"{name} is {format_value(own)}, not {format_value(other)}"
-        for name, (own, other) in pairs.items()
-        if own != other and not name.endswith("dropout")  # Dropout only affects training.
+    return [
+        *differences(ours, canonical(round_trip, run)),
+        *converter.unsupported(config),
+        *converter.export_problems(run, config),
+        *head.unmet(round_trip.dump()),
+        *(
+            f"task.{name} is {format_value(task.get(name))}, not {format_value(value)}"
+            for name, value in head.options.items()
+            if task.get(name) != value and not name.endswith(NO_EFFECT)
+        ),
     ]
-
-
-def _resolve_defaults(options: FlatOptions, run: RunContext) -> FlatOptions:
-    """Fill in default sizes and tying, so that equal models have equal options."""
-    default_dim = options["dim"]
-    options["dim"] = options["embedding.dim"] = options.get("embedding.dim") or default_dim
-    for stack in "encoder", "decoder":
-        if options.get(f"{stack}.type") != "transformer":
-            continue
-        dim = options[f"{stack}.dim"] = options[f"{stack}.dim"] or default_dim
-        options[f"{stack}.feed_forward"] = options[f"{stack}.feed_forward"] or 4 * dim
-        for site in f"{stack}.self_attention", f"{stack}.attention":
-            if options.get(f"{site}.type") == "multi_head" and not options[f"{site}.head_dim"]:
-                options[f"{site}.head_dim"] = dim // options[f"{site}.heads"]
-    model = run.model
-    joint = model.encoder and model.decoder and len(set(run.tokenizers.values())) == 1
-    same = {"all": "auto"} if joint else {"all": "auto", "output": "auto", "inputs": "none"}
-    options["tie"] = same.get(options["tie"], options["tie"])
-    if "tokens" not in model.heads:
-        del options["tie"], options["output_bias"]
-    return options
 
 
 Files = dict[str, Any]

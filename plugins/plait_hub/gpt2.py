@@ -3,9 +3,9 @@
 from typing import Any
 
 from plait.interfaces import RunContext
-from plait_hub import sentence_transformers, tokenizer_config
-from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
-from plait_hub.converter import GenerativeConverter, Head
+from plait_hub.checkpoint import Checkpoint, Config, names
+from plait_hub.converter import Head
+from plait_hub.language_model import LanguageModelConverter
 from plait_hub.mappings import (
     Choice,
     FlatOptions,
@@ -19,7 +19,7 @@ from plait_hub.mappings import (
 )
 
 
-class Gpt2(GenerativeConverter, name="gpt2"):
+class Gpt2(LanguageModelConverter, name="gpt2"):
     """A pre-norm decoder with learned positions (Radford et al. 2019)."""
 
     always = {
@@ -57,6 +57,7 @@ class Gpt2(GenerativeConverter, name="gpt2"):
         summary_first_dropout"""
     )
     controls = {"bos": ("bos_token_id", 50256), "eos": ("eos_token_id", 50256)}
+    context_length = ("n_positions", 1024)
     prefix = "transformer."
     body = [
         Link("embedding.vectors", "wte"),
@@ -84,56 +85,11 @@ class Gpt2(GenerativeConverter, name="gpt2"):
         return config | {"n_inner": config.get("n_inner") or 4 * config.get("n_embd", 768)}
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
-        sections, config = super().task(checkpoint), self.read_config(checkpoint)
-        ids, (adds_bos, _) = self.vocabulary(config), _added_to_prompt(checkpoint)
-        sections["task"] |= {
-            "context": "sentence" if adds_bos and ids["bos"] != ids["eos"] else "running",
-            "length": config.get("n_positions", self.settings["n_positions"].default),
-            "begin_prompts": adds_bos,
-        }
-        return sections | {"objectives": ["next_token"]}  # This holds for any task.
-
-    def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
-        super().check(checkpoint, run)
-        headless = checkpoint.config.get("architectures") == ["GPT2Model"]
-        if run.task.name not in self.heads:
-            return
-        if headless and checkpoint.find(sentence_transformers.MODULES):
-            problem = (
-                f"its {sentence_transformers.MODULES} makes it a sentence-transformers model, "
-                "which Plait supports only for BERT and its relatives."
-            )
-        elif _added_to_prompt(checkpoint)[1]:
-            problem = (
-                "its tokenizer ends each prompt with a special token (`add_eos_token`, or the "
-                "`post_processor` of tokenizer.json), which Plait does not."
-            )
-        elif self.cleans_up_spaces(checkpoint):
-            problem = "Plait does not support `clean_up_tokenization_spaces` in a language model."
-        else:
-            return
-        raise UnsupportedHead(checkpoint, problem)
-
-    def vocabulary(self, config: Config) -> dict[str, Any]:
-        named, pad = super().vocabulary(config), config.get("pad_token_id")
-        return named | {"pad": named["eos"] if pad is None else pad}
+        sections = super().task(checkpoint)
+        if not sections["task"]["begin_prompts"]:  # GPT-2 has only an end token between texts.
+            sections["task"]["context"] = "running"
+        return sections
 
     def config(self, run: RunContext, places: FlatOptions) -> Config:
         config = super().config(run, places)
-        config["embd_pdrop"] = config["resid_pdrop"]
-        # The end token also starts the next line.
-        if run.task.options.dump()["context"] == "running":
-            config["bos_token_id"] = config["eos_token_id"]
-        return config
-
-
-def _added_to_prompt(checkpoint: Checkpoint) -> tuple[bool, bool]:
-    """Return whether the tokenizer puts a special token before a prompt, and one after it."""
-    if not checkpoint.find_alternative("tokenizer.json"):
-        config = tokenizer_config.read(checkpoint)
-        return bool(config.get("add_bos_token")), bool(config.get("add_eos_token"))
-    processor = tokenizer_config.post_processor(checkpoint)
-    if "single" not in processor:  # It is BERT's or RoBERTa's post-processor, or there is none.
-        return bool(processor), bool(processor)
-    first, last = ({"Sequence", "seq"}.isdisjoint(processor["single"][place]) for place in (0, -1))
-    return first, last
+        return config | {"embd_pdrop": config["resid_pdrop"]}

@@ -74,6 +74,11 @@ def only_value(value: Any) -> Choice:
     return Choice(value, {value: {}})
 
 
+def flag(default: bool, *places: str) -> Choice:
+    """Return the setting for a boolean key, whose value is given to these options."""
+    return Choice(default, {each: dict.fromkeys(places, each) for each in (True, False)})
+
+
 def activation(default: str, *places: str) -> Choice:
     names = {"gelu": "gelu", "relu": "relu", "swish": "silu", "silu": "silu"}
     names |= dict.fromkeys(["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], "gelu_tanh")
@@ -102,6 +107,15 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> FlatOptions:
         path = prefix + name
         places |= flatten(value, f"{path}.") if isinstance(value, dict) else {path: value}
     return places
+
+
+def options_by_layer(places: FlatOptions, stack: str) -> list[FlatOptions]:
+    """Return each layer's options in an export, or nothing if the stack is not a Transformer."""
+    if places.get(f"{stack}.type") != "transformer":
+        return []
+    prefix = f"{stack}."
+    own = {key.removeprefix(prefix): each for key, each in places.items() if key.startswith(prefix)}
+    return [own | changes for changes in own["pattern"] or [{}] * own["layers"]]
 
 
 def format_value(value: object) -> str:

@@ -19,7 +19,8 @@ IGNORED = names(
     local_files_only files_loaded processor_class use_fast from_slow legacy verbose errors
     trim_offsets extra_ids model_specific_special_tokens do_basic_tokenize never_split
     max_length stride truncation_strategy padding_side pad_to_multiple_of pad_token_type_id
-    padding truncation response_template response_schema"""
+    padding truncation response_template response_schema vocab_size
+    use_default_system_prompt spaces_between_special_tokens"""
 )
 """Paths and metadata, fields that transformers no longer reads, and opt-in call defaults."""
 FIXED = {
@@ -31,7 +32,7 @@ FIXED = {
 }
 CLASSES = names(
     """PreTrained TokenizersBackend Albert Bart Bert Camembert Deberta DebertaV2 DistilBert Electra
-    GPT2 GPTNeoX Herbert Llama Longformer Marian MobileBert MPNet MT5 Roberta T5 XLMRoberta"""
+    GPT2 GPTNeoX Herbert Llama Longformer Marian MobileBert MPNet MT5 Qwen2 Roberta T5 XLMRoberta"""
 )
 """The tokenizer classes that their files describe completely, as do all that end in Fast."""
 

@@ -9,13 +9,24 @@ from typing import Any, Literal
 
 from plait import PlaitError
 from plait.interfaces import ChatTemplate
+from plait_tokenizers import decoder_classes
 from plait_tokenizers.base import added_token
 from plait_tokenizers.special_tokens import COMMON_NAMES, MASKS, parse_templates
 
 Json = dict[str, Any]
 FILES = ("tokenizer.json", "vocab.txt", "merges.txt")
 """A folder with any one of these files holds a Hugging Face tokenizer."""
-VOCAB_ONLY_CLASSES = ("Bart", "Bert", "DistilBert", "Electra", "GPT2", "MPNet", "Roberta")
+VOCAB_ONLY_CLASSES = (
+    "Bart",
+    "Bert",
+    "DistilBert",
+    "Electra",
+    "GPT2",
+    "GPTNeoX",
+    "Qwen2",
+    "MPNet",
+    "Roberta",
+)
 """The tokenizer classes that their vocabulary files describe completely."""
 GENERIC_CLASSES = ("PreTrained", "TokenizersBackend")
 """The classes that run a tokenizer.json as it is, whatever tokenizer_config.json says."""
@@ -55,10 +66,14 @@ def read(folder: Path) -> tuple[Json, Json]:
             "Plait does not support. Choose a checkpoint that has a tokenizer.json."
         )
     tokenizer_json = tokenizer_json or _from_vocabulary(folder, config, kind)
+    model_type = str(model.get("model_type"))
+    if model_type in decoder_classes.MODEL_TYPES:
+        kind = decoder_classes.choose(model_type, kind, tokenizer_json)
+        decoder_classes.apply(kind, tokenizer_json, config)
     _add_tokens(tokenizer_json, config, _read_json(folder / "added_tokens.json"))
     if kind not in GENERIC_CLASSES:
         _apply_config(tokenizer_json, config, kind)
-    adds_no_tokens = kind in GENERIC_CLASSES or model.get("model_type") == "gpt2"
+    adds_no_tokens = kind in GENERIC_CLASSES or model_type in ("gpt2", *decoder_classes.MODEL_TYPES)
     if model and adds_no_tokens and not tokenizer_json.get("post_processor"):
         tokenizer_json["post_processor"] = {"type": "Sequence", "processors": []}
     if _read_json(folder / "sentence_bert_config.json").get("do_lower_case"):

@@ -170,3 +170,23 @@ def test_bart_gives_the_summary_of_transformers(peer):
     [ids] = model.generate(**tokenizer(text, return_tensors="pt"))
     print(ours)
     assert ours == tokenizer.decode(ids, skip_special_tokens=True)
+
+
+def test_smollm2_gives_the_same_log_probabilities_and_greedy_text(peer):
+    import torch
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    run = plait.load(f"hf:{name}", {"task.new_tokens": 20})
+    tokenizer = peer.AutoTokenizer.from_pretrained(name)
+    model = peer.transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    texts = [*TEXTS, "Pay  12345 now:\n\n 3"]
+    assert run.tokenizers["source"].encode(texts) == tokenizer(texts)["input_ids"]
+    inputs = tokenizer(TEXTS[0], return_tensors="pt")
+    with torch.no_grad():
+        ours = peer.outputs(run, peer.collate({"target": inputs["input_ids"].tolist()}))
+        error = (ours.log_softmax(-1) - model(**inputs).logits.log_softmax(-1)).abs().max()
+    print(f"{name}: log-probabilities differ by {error:.1e}")
+    assert error < 1e-3
+    [ids] = model.generate(**inputs, max_new_tokens=20)
+    [record] = run.predict(TEXTS[:1], details=True)
+    assert TEXTS[0] + record["continuation"] == tokenizer.decode(ids, skip_special_tokens=True)
