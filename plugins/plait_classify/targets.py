@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
 from plait.nn import Dropout, Linear
+from plait.ops.linear import linear
 from plait_classify.poolings import MeanPooling
 
 Array = NDArray[np.float64]
@@ -42,7 +43,8 @@ class LabelHead(Linear):
         if self.out_features > 1:
             return super().forward(self.dropout(input))
         with torch.autocast(input.device.type, enabled=False):  # regression needs float32
-            return self.unit * super().forward(self.dropout(input).float())
+            weight, bias = self.weight.float(), self.bias.float()
+            return self.unit * linear(self.dropout(input).float(), weight, bias)
 
 
 class SigmoidHead(LabelHead):

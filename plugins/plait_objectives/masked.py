@@ -52,11 +52,14 @@ class EncoderLanguageModel(Objective):
 
     def add_head(self, model: Model, width: int) -> None:
         head = model.heads["tokens"] = model.token_head(width, "source")
-        self._biases = [each for name, each in head.named_parameters() if name == "bias"]
+        self._heads = [head]  # In a list, so that it does not become this module's child too.
 
     def survey(self, batches: Iterable[Batch]) -> None:
         """Initialise a new output bias to the tokens' log frequencies, which are slow to learn."""
-        for bias in (each.detach() for each in self._biases if not each.any()):
+        biases = [
+            p for head in self._heads for name, p in head.named_parameters() if name == "bias"
+        ]
+        for bias in (each.detach() for each in biases if not each.any()):
             counts = torch.ones(len(bias), dtype=torch.int64)
             for batch in batches:
                 counts += batch["source"][batch["source.mask"]].bincount(minlength=len(bias))

@@ -502,6 +502,12 @@ def test_every_task_predicts_in_the_stored_dtype(saved, architecture, text, opti
     assert ours == expected
 
 
+def test_regression_predicts_in_the_stored_dtype(saved):
+    folder = halved(saved("BertForSequenceClassification", num_labels=1), torch.bfloat16)
+    [ours], [expected] = (plait.load(folder, each).predict(["a cat"]) for each in (STORED, {}))
+    assert float(ours) == pytest.approx(float(expected), abs=0.1)
+
+
 def test_the_stored_dtype_refuses_training_and_another_precision(saved, tmp_path):
     folder = saved("GPT2LMHeadModel")
     assert dtypes(plait.load(folder, STORED)) == {torch.float32}
