@@ -48,6 +48,12 @@ class MixtureOfExperts(FeedForward, name="moe"):
         self.load_balance = AuxiliaryLoss("load_balance", options.balance_weight, per="sequence")
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
+        # Each expert's load changes with every batch, and would be compiled again and again.
+        mix = torch.compiler.disable(self._mix) if torch.compiler.is_compiling() else self._mix
+        mixed: Tensor = mix(x, mask)
+        return mixed
+
+    def _mix(self, x: Tensor, mask: Tensor) -> Tensor:
         tokens = x[mask]
         logits = self.router(tokens)
         probabilities = logits.softmax(-1, dtype=torch.promote_types(logits.dtype, torch.float32))
