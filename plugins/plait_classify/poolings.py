@@ -16,11 +16,8 @@ class SummaryPooling(Pooling, name="summary"):
         return memory.summary
 
 
-class FirstPooling(Pooling, name="first"):
-    """The first token's state, as in BERT (Devlin et al. 2019).
-
-    v = h₁, or with `dense`, v = f(W h₁ + b)
-    """
+class TokenPooling(Pooling):
+    """The base of poolings that take one token's state, and may pass it through a dense layer."""
 
     class Options(Pooling.Options):
         dense: Literal["tanh", "relu"] | None = option(
@@ -32,16 +29,27 @@ class FirstPooling(Pooling, name="first"):
         self.dense = Linear(input_dim, input_dim) if options.dense else nn.Identity()
         self.activation = {"tanh": nn.Tanh, "relu": nn.ReLU, None: nn.Identity}[options.dense]()
 
+
+class FirstPooling(TokenPooling, name="first"):
+    """The first token's state, as in BERT (Devlin et al. 2019).
+
+    v = h₁, or with `dense`, v = f(W h₁ + b)
+    """
+
     def forward(self, memory: Memory) -> Tensor:
         vectors: Tensor = self.activation(self.dense(memory.states[:, 0] * memory.mask[:, :1]))
         return vectors
 
 
-class LastPooling(Pooling, name="last"):
-    """The last token's state, as in GPT (Radford et al. 2018): v = hₙ."""
+class LastPooling(TokenPooling, name="last"):
+    """The last token's state, as in GPT (Radford et al. 2018) and BART.
+
+    v = hₙ, or with `dense`, v = f(W hₙ + b)
+    """
 
     def forward(self, memory: Memory) -> Tensor:
-        return last_real(memory.states, memory.mask)
+        vectors: Tensor = self.activation(self.dense(last_real(memory.states, memory.mask)))
+        return vectors
 
 
 class MeanPooling(Pooling, name="mean"):

@@ -1,7 +1,7 @@
 """Converters for the encoder-only families: BERT, DistilBERT, RoBERTa and XLM-R."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 from plait import PlaitError
 from plait.interfaces import RunContext
@@ -44,13 +44,15 @@ class EncoderConverter(Converter):
 
     fixed_fields = {"is_causal": False}
     constants = ("position_ids", "token_type_ids")
+    default_labels: ClassVar[int] = 2
+    """The number of labels if config.json gives none."""
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         task = super().task(checkpoint)["task"]
         if task["type"] in ("embed", "fill") and (own := sentence_transformers.read(checkpoint)):
             task = {"type": "embed", **own}
         if task["type"] in ("classify", "tag"):
-            labels = _labels(checkpoint)
+            labels = _labels(checkpoint, self.default_labels)
             task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
         if task["type"] == "classify":
             task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
@@ -61,8 +63,12 @@ class EncoderConverter(Converter):
     def max_length(self, checkpoint: Checkpoint) -> int | None:
         """Return the tokenizer's limit on a text, if that is below the position table's."""
         length = tokenizer_config.max_length(checkpoint)
-        positions = self.model(self.read_config(checkpoint))["encoder"]["position"]["length"]
+        positions = self.positions(self.read_config(checkpoint))
         return length if length and 2 < length < positions else None
+
+    def positions(self, config: Config) -> int:
+        """Return the number of tokens that the model can read."""
+        return int(self.model(config)["encoder"]["position"]["length"])
 
     def transform(self, task: str, config: Config) -> dict[str, Any] | None:
         """Return the options of the `Transform` in the family's head for a task, if it has one."""
@@ -118,7 +124,7 @@ def head_transform(run: RunContext) -> dict[str, Any] | None:
     return None
 
 
-def _labels(checkpoint: Checkpoint) -> list[str]:
+def _labels(checkpoint: Checkpoint, default: int) -> list[str]:
     config = checkpoint.config
     if config.get("problem_type") == "multi_label_classification":
         raise UnsupportedHead(
@@ -126,7 +132,7 @@ def _labels(checkpoint: Checkpoint) -> list[str]:
             "`problem_type` is multi_label_classification, but Plait predicts one label per text.",
         )
     named = config.get("id2label") or {}
-    count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
+    count = len(named) or config.get("num_labels") or config.get("_num_labels") or default
     if config.get("problem_type") == "regression" and count > 1:
         raise UnsupportedHead(
             checkpoint,

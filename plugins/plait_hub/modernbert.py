@@ -8,7 +8,6 @@ from torch.nn import functional
 
 from plait import PlaitError
 from plait.interfaces import RunContext
-from plait_hub import tokenizer_config
 from plait_hub.bert import LABELS, TAGS, TOP_LAYER, EncoderConverter, head_transform
 from plait_hub.checkpoint import Checkpoint, Config, names, unsupported
 from plait_hub.converter import Head
@@ -199,11 +198,12 @@ class ModernBert(EncoderConverter, name="modernbert"):
             encoder["pattern"] = [local if each == LOCAL else {} for each in cycle]
         return model
 
+    def positions(self, config: Config) -> int:
+        return int(config["max_position_embeddings"])
+
     def max_length(self, checkpoint: Checkpoint) -> int | None:
         # Rotary positions set no limit, so the task must.
-        positions: int = self.read_config(checkpoint)["max_position_embeddings"]
-        length = tokenizer_config.max_length(checkpoint)
-        return length if length and 2 < length < positions else positions
+        return super().max_length(checkpoint) or self.positions(self.read_config(checkpoint))
 
     def transform(self, task: str, config: Config) -> dict[str, Any] | None:
         if task == "embed":

@@ -34,7 +34,7 @@ SIZES = {
     "mpnet": BERT | {"max_position_embeddings": 200},
     "modernbert": BERT
     | {"num_hidden_layers": 4, "local_attention": 6, "cls_token_id": 0, "sep_token_id": 2},
-    "bart": MARIAN | {"d_model": 16, "max_position_embeddings": 90},
+    "bart": MARIAN | {"d_model": 16, "max_position_embeddings": 100},
 }
 GLOBAL, LOCAL = "full_attention", "sliding_attention"
 ODD = {
@@ -107,6 +107,9 @@ def assert_same_log_probabilities(run, folder):
         ("ModernBertModel", {"layer_types": [LOCAL] * 4}),
         (BART, {}),
         (BART, ODD_BART),
+        ("BartForSequenceClassification", {}),
+        ("BartForSequenceClassification", ODD_BART | {"id2label": {0: "no", 1: "yes"}}),
+        ("BartForQuestionAnswering", {}),
     ],
     ids=lambda each: each if isinstance(each, str) else "-".join(list(each)[:1]),
 )
@@ -254,4 +257,4 @@ def test_bart_is_fine_tuned_on_the_ids_of_transformers_and_explained(saved, tmp_
         short, long = run.task.explain(run, ["a dog", "dog " * 100])
     assert short["input_tokens"] == ["<s>", "a", "▁", "dog", "</s>"]
     assert short["output_tokens"][0] == "<s>" and "<s>" not in short["output"]
-    assert long["truncated"] and len(long["input_tokens"]) == 90
+    assert long["truncated"] and len(long["input_tokens"]) == 100

@@ -34,6 +34,7 @@ def peer():
         "distilbert/distilbert-base-uncased",
         "FacebookAI/roberta-base",
         "FacebookAI/xlm-roberta-base",
+        "facebook/bart-large-mnli",
         "openai-community/gpt2",
         "google-t5/t5-small",
         "google/flan-t5-small",
