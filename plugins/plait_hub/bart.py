@@ -73,7 +73,6 @@ class Bart(GenerativeConverter, EncoderConverter, name="bart"):
         ),
         **ONE_STACK,
     }
-    default_labels = 3
     zero_if_absent = Marian.zero_if_absent
     tokenizer_model = "BPE"
 

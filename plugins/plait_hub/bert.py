@@ -1,7 +1,7 @@
 """Converters for the encoder-only families: BERT, DistilBERT, RoBERTa and XLM-R."""
 
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any
 
 from plait import PlaitError
 from plait.interfaces import RunContext
@@ -44,15 +44,13 @@ class EncoderConverter(Converter):
 
     fixed_fields = {"is_causal": False}
     constants = ("position_ids", "token_type_ids")
-    default_labels: ClassVar[int] = 2
-    """The number of labels if config.json gives none."""
 
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         task = super().task(checkpoint)["task"]
         if task["type"] in ("embed", "fill") and (own := sentence_transformers.read(checkpoint)):
             task = {"type": "embed", **own}
         if task["type"] in ("classify", "tag"):
-            labels = _labels(checkpoint, self.default_labels)
+            labels = _labels(checkpoint)
             task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
         if task["type"] == "classify":
             task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
@@ -124,7 +122,7 @@ def head_transform(run: RunContext) -> dict[str, Any] | None:
     return None
 
 
-def _labels(checkpoint: Checkpoint, default: int) -> list[str]:
+def _labels(checkpoint: Checkpoint) -> list[str]:
     config = checkpoint.config
     if config.get("problem_type") == "multi_label_classification":
         raise UnsupportedHead(
@@ -132,7 +130,7 @@ def _labels(checkpoint: Checkpoint, default: int) -> list[str]:
             "`problem_type` is multi_label_classification, but Plait predicts one label per text.",
         )
     named = config.get("id2label") or {}
-    count = len(named) or config.get("num_labels") or config.get("_num_labels") or default
+    count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
     if config.get("problem_type") == "regression" and count > 1:
         raise UnsupportedHead(
             checkpoint,

@@ -1,6 +1,7 @@
 """The converter for ModernBERT."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from torch import Tensor
@@ -8,6 +9,7 @@ from torch.nn import functional
 
 from plait import PlaitError
 from plait.interfaces import RunContext
+from plait_hub import rope
 from plait_hub.bert import LABELS, TAGS, TOP_LAYER, EncoderConverter, head_transform
 from plait_hub.checkpoint import Checkpoint, Config, names, unsupported
 from plait_hub.converter import Head
@@ -17,7 +19,8 @@ from plait_hub.mappings import (
     Link,
     Number,
     activation,
-    flatten,
+    flag,
+    options_by_layer,
     within,
 )
 
@@ -48,10 +51,6 @@ class Fused(Link):
 def _fused(ours: str, parts: str, theirs: str) -> list[Link]:
     listed = parts.split()
     return [Fused(ours + name, theirs, index, len(listed)) for index, name in enumerate(listed)]
-
-
-def _switch(default: bool, place: str | None = None) -> Choice:
-    return Choice(default, {on: {place: on} if place else {} for on in (default, not default)})
 
 
 def _transform(ours: str) -> list[Link]:
@@ -88,15 +87,15 @@ class ModernBert(EncoderConverter, name="modernbert"):
                 True: {"encoder.norm_type": "layer"},
             },
         ),
-        "attention_bias": _switch(False, "encoder.self_attention.bias"),
-        "mlp_bias": _switch(False, "encoder.bias"),
-        "decoder_bias": _switch(True, "output_bias"),
+        "attention_bias": flag(False, "encoder.self_attention.bias"),
+        "mlp_bias": flag(False, "encoder.bias"),
+        "decoder_bias": flag(True, "output_bias"),
         "embedding_dropout": Number(0.0, "encoder.dropout"),
         "attention_dropout": Number(0.0, "encoder.self_attention.dropout"),
         "tie_word_embeddings": Choice(True, {True: {"tie": "auto"}, False: {"tie": "none"}}),
         # These set the options of the head, and not those of `model`.
         "classifier_activation": activation("gelu"),
-        "classifier_bias": _switch(False),
+        "classifier_bias": flag(False),
         "classifier_pooling": Choice("cls", {name: {} for name in POOLINGS}),
     }
     fixed_fields = {"is_causal": False, "causal_mask": False, "head_dim": None}
@@ -167,14 +166,14 @@ class ModernBert(EncoderConverter, name="modernbert"):
                 unsupported("layer_types", types, f"{GLOBAL} or {LOCAL} for each layer")
             )
         by_type = config.get("rope_parameters") or {}
-        if not (isinstance(by_type, dict) and by_type.keys() <= {GLOBAL, LOCAL}):
+        if not isinstance(by_type, dict) or not all(
+            kind in ROPE_BASES and isinstance(each, dict | None) for kind, each in by_type.items()
+        ):
             return [*problems, unsupported("rope_parameters", by_type, "given by type of layer")]
-        ropes = {f"rope_parameters.{kind}": each for kind, each in by_type.items()}
-        return problems + [
-            unsupported(key, rope, "the default `rope_type`, with only a `rope_theta`")
-            for key, rope in (ropes | {"rope_scaling": config.get("rope_scaling")}).items()
-            if rope and not _is_plain_rope(rope)
-        ]
+        if not isinstance(config.get("rope_scaling", {}), dict):
+            return [*problems, unsupported("rope_scaling", config["rope_scaling"], "an object")]
+        ropes = (rope.problems(config, _rope_parameters(config, kind)) for kind in ROPE_BASES)
+        return problems + list(dict.fromkeys(chain(*ropes)))
 
     def model(self, config: Config) -> dict[str, Any]:
         model, every = super().model(config), config.get("global_attn_every_n_layers", 3)
@@ -183,19 +182,17 @@ class ModernBert(EncoderConverter, name="modernbert"):
         types = config.get("layer_types") or [
             LOCAL if index % every else GLOBAL for index in range(min(every, layers))
         ]
-        local = {
-            # Their window spans both sides, and includes the tokens at its edges.
-            "self_attention": {"window": config["local_attention"] // 2 + 1},
-            "position": {"base": _rope_base(config, LOCAL)},
-        }
+        own = {kind: {"position": rope.read(_rope_parameters(config, kind))} for kind in ROPE_BASES}
+        # Their window spans both sides, and includes the tokens at its edges.
+        own[LOCAL]["self_attention"] = {"window": config["local_attention"] // 2 + 1}
         cycle = _shortest_cycle(types)
-        if GLOBAL in cycle:
-            encoder["position"]["base"] = _rope_base(config, GLOBAL)
-        else:
-            for name, options in local.items():
+        if len(cycle) == 1:
+            for name, options in own[cycle[0]].items():
                 encoder[name] |= options
-        if len(cycle) > 1:
-            encoder["pattern"] = [local if each == LOCAL else {} for each in cycle]
+            return model
+        if own[GLOBAL]["position"]["type"] == "rotary":  # Local layers would inherit a scaling.
+            encoder["position"] = own[GLOBAL].pop("position")
+        encoder["pattern"] = [own[kind] for kind in cycle]
         return model
 
     def positions(self, config: Config) -> int:
@@ -236,7 +233,7 @@ class ModernBert(EncoderConverter, name="modernbert"):
         config["cls_token_id"] = config["bos_token_id"]
         config["sep_token_id"] = config["eos_token_id"]
         config["max_position_embeddings"] = max(task.get("max_length") or 0, POSITIONS)
-        return config | _attention_fields(places, config["num_hidden_layers"])
+        return config | _attention_fields(places)
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
         pooling = run.task.options.dump().get("pooling")
@@ -248,17 +245,11 @@ class ModernBert(EncoderConverter, name="modernbert"):
         return super().files(run, config)
 
 
-def _is_plain_rope(rope: object) -> bool:
-    return isinstance(rope, dict) and all(
-        key == "rope_theta" or (key in ("rope_type", "type") and value == "default")
-        for key, value in rope.items()
-    )
-
-
-def _rope_base(config: Config, kind: str) -> Any:
-    own = (config.get("rope_parameters") or {}).get(kind) or {}
-    rope = own | (config.get("rope_scaling") or {})
-    return rope.get("rope_theta", config.get(*ROPE_BASES[kind]))
+def _rope_parameters(config: Config, kind: str) -> Config:
+    """Return the rotary settings of one type of layer. `rope_scaling` applies to both types."""
+    own = (config.get("rope_parameters") or {}).get(kind) or {"rope_type": "default"}
+    given = {"rope_parameters": own | config.get("rope_scaling", {})}
+    return rope.parameters(given, config.get(*ROPE_BASES[kind]), config["max_position_embeddings"])
 
 
 def _shortest_cycle(types: list[str]) -> list[str]:
@@ -266,24 +257,19 @@ def _shortest_cycle(types: list[str]) -> list[str]:
     return next(types[:n] for n in range(1, len(types) + 1) if types[n:] == types[:-n])
 
 
-def _attention_fields(places: FlatOptions, layers: int) -> Config:
-    """Return each layer's type, the window and the rotary bases, for transformers 4 and 5."""
-    fields: Config = {"local_attention": 128, **dict(ROPE_BASES.values())}
-    cycle = []
-    for entry in places.get("encoder.pattern") or [{}]:
-        layer = places | flatten(entry, "encoder.")
-        window = layer.get("encoder.self_attention.window")
-        cycle.append(LOCAL if window else GLOBAL)
-        key, default = ROPE_BASES[cycle[-1]]
-        fields[key] = layer.get("encoder.position.base", default)
-        if window:
-            fields["local_attention"] = max(2 * (window - 1), 1)
-    if cycle == [GLOBAL, *[LOCAL] * (len(cycle) - 1)]:
-        fields["global_attn_every_n_layers"] = len(cycle)
-    return fields | {
-        "layer_types": [cycle[index % len(cycle)] for index in range(layers)],
-        "rope_parameters": {
-            kind: {"rope_type": "default", "rope_theta": fields[key]}
-            for kind, (key, _) in ROPE_BASES.items()
-        },
+def _attention_fields(places: FlatOptions) -> Config:
+    """Return each layer's type, the window and the rotary settings, for transformers 4 and 5."""
+    fields: Config = {"local_attention": 128}
+    ropes = {
+        kind: {"rope_type": "default", "rope_theta": base} for kind, (_, base) in ROPE_BASES.items()
     }
+    types = []
+    for layer in options_by_layer(places, "encoder"):
+        if window := layer.get("self_attention.window"):
+            fields["local_attention"] = max(2 * (window - 1), 1)
+        types.append(LOCAL if window else GLOBAL)
+        ropes[types[-1]] = rope.write(layer, "position.")["rope_parameters"]
+    if types[:1] == [GLOBAL] and GLOBAL not in (cycle := _shortest_cycle(types))[1:]:
+        fields["global_attn_every_n_layers"] = len(cycle)
+    bases = {key: ropes[kind]["rope_theta"] for kind, (key, _) in ROPE_BASES.items()}
+    return fields | bases | {"layer_types": types or None, "rope_parameters": ropes}

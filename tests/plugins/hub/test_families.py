@@ -50,6 +50,7 @@ ODD = {
     "global_rope_theta": 50.0,
     "local_rope_theta": 7.0,
 }
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 20}
 ODD_BART = {"scale_embedding": True, "activation_function": "relu", "decoder_layers": 1}
 ODD_BART |= {"decoder_attention_heads": 4, "encoder_ffn_dim": 10}
 
@@ -105,6 +106,8 @@ def assert_same_log_probabilities(run, folder):
         ("MPNetForMaskedLM", {"hidden_act": "relu", "layer_norm_eps": 0.1}),
         ("ModernBertModel", {"global_attn_every_n_layers": 1}),
         ("ModernBertModel", {"layer_types": [LOCAL] * 4}),
+        ("ModernBertModel", {"rope_scaling": {"rope_type": "linear", "factor": 3.0}}),
+        ("ModernBertModel", {"rope_parameters": {GLOBAL: YARN, LOCAL: {"rope_type": "default"}}}),
         (BART, {}),
         (BART, ODD_BART),
         ("BartForSequenceClassification", {}),
