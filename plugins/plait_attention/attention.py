@@ -280,7 +280,7 @@ def attend(
 
 def _regroup(x: Tensor, heads: int) -> Tensor:
     """Reshape x [N, H, T, K] to [N, heads, H T / heads, K]."""
-    return x if x.size(1) == heads else x.reshape(len(x), heads, -1, x.size(-1))
+    return x if x.size(1) == heads else x.reshape(x.size(0), heads, -1, x.size(-1))
 
 
 def _prefers_matmul(queries: Tensor, keys: Tensor) -> bool:

@@ -148,10 +148,10 @@ class Bidirectional(nn.Module):
     def forward(self, x: Tensor, mask: Tensor, positions: Positions, state: State) -> Tensor:
         steps = torch.arange(x.size(1), device=x.device)
         order = torch.where(mask, mask.sum(1, keepdim=True) - 1 - steps, steps).unsqueeze(-1)
-        flipped = x.take_along_dim(order, 1)  # padding stays on the right
+        flipped = x.gather(1, order.expand_as(x))  # padding stays on the right
         backward: Tensor = self.right_to_left(flipped, mask, positions, state.child("backward"))
         forward: Tensor = self.left_to_right(x, mask, positions, state.child("forward"))
-        return forward + backward.take_along_dim(order, 1)
+        return forward + backward.gather(1, order.expand_as(backward))
 
 
 def build_norm(options: BlockOptions, dim: int, *, enabled: bool) -> nn.Module:

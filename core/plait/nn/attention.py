@@ -97,7 +97,8 @@ def _slide_window(
         positions = _WindowPositions(queries, keys, positions.encoding, real, seen=before)
     elif positions.mask is None:  # otherwise keep the stack's, whose bias the layers share
         positions = replace(positions, mask=real)
-    if count > 1 and (continued or count > window):
+    # Under export the length is symbolic, and must not be compared.
+    if torch.compiler.is_compiling() or (count > 1 and (continued or count > window)):
         ahead, behind = queries.unsqueeze(2) + window, queries.unsqueeze(2) - window
         mask = mask & (positions.keys.unsqueeze(1) > behind) & (positions.keys.unsqueeze(1) < ahead)
     return kv, mask, positions

@@ -1,6 +1,7 @@
 """Blocks, patterns of layers, and what the rest of Plait makes of a hybrid."""
 
 import json
+from contextlib import nullcontext
 
 import jsonschema
 import pytest
@@ -191,3 +192,23 @@ def test_a_mixers_costs_are_measured_unless_it_reports_them(inspected):
     reported = inspected(block | {"mixer": "reporting"}, 10)
     assert reported["flops"] == 10_000_000
     assert reported["state_bytes"] == short["state_bytes"] - 17 * 4 + 7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "refused"),
+    [
+        ({"mixer": "gru"}, None),
+        ({"self_attention": {"window": 20, "kv_heads": 2}, "position": "rotary"}, None),
+        ({"mixer": "min_gru"}, "^the mixer min_gru cannot"),
+        ({"feed_forward": "moe"}, "^the feed_forward moe cannot"),
+    ],
+)
+def test_onnx_exports_a_block_or_refuses_it_by_name(tmp_path, options, refused):
+    (file := tmp_path / "a.txt").write_text("a one two\nb three four\n" * 20)
+    data = dict.fromkeys(["train", "valid"], {"type": "labelled", "path": file})
+    model = {"dim": 16, "encoder": {"type": "transformer", "layers": 1, **options}}
+    run = plait.build(plait.Recipe.from_dict({"task": "classify", "data": data, "model": model}))
+    with pytest.raises(PlaitError, match=refused) if refused else nullcontext():
+        run.export("onnx", tmp_path / "out")  # which compares its outputs with Plait's
+    assert (tmp_path / "out").exists() == (not refused)
