@@ -82,7 +82,8 @@ class MixtureOfExperts(FeedForward, name="moe"):
             for expert, group, load in zip(self.experts, groups, loads, strict=True)
             if load or run_idle
         ]
-        return torch.cat(outputs).index_select(0, order.argsort()).unflatten(0, chosen.shape)
+        unsorted = torch.cat(outputs).index_select(0, order.argsort())
+        return unsorted.view(*chosen.shape, tokens.size(1))
 
 
 def _imbalance(probabilities: Tensor, chosen: Tensor, mask: Tensor) -> Tensor:
