@@ -15,7 +15,6 @@ import torch
 from torch import Tensor
 
 from plait import builders, checkpoint, evaluate
-from plait.chat import Conversation
 from plait.config.config import Config
 from plait.data.cache import digest
 from plait.data.corpus import SPLITS
@@ -25,6 +24,7 @@ from plait.devices import Placement, explaining_out_of_memory
 from plait.errors import PlaitError, suggest
 from plait.evaluate import Overlap, Predictions, Scores
 from plait.interfaces import Batch, Combination, Event, Row, Scorer, Search, Trainer
+from plait.interfaces.chat import Conversation
 from plait.messages import notice
 from plait.metrics import MetricsLog, describe_event
 from plait.model import Model

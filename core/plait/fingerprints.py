@@ -9,11 +9,10 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from plait import chat
 from plait.config.differences import settings
 from plait.data.cache import digest
 from plait.data.lines import hash_file
-from plait.interfaces import Options, Part, Tokenizer
+from plait.interfaces import Options, Part, Tokenizer, chat
 from plait.registry.catalog import PLAIT, registry
 from plait.registry.options import FILE, Overlay, files_in, slots
 from plait.run_folder import last_stage

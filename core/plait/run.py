@@ -8,13 +8,13 @@ from typing import Any, Literal, overload
 import torch
 
 from plait import data_summary, loading, prepare, saving
-from plait.chat import Conversation, Message
 from plait.components import Components, note_truncated
 from plait.config.config import Config
 from plait.config.layering import Overrides
 from plait.config.options import RecipeOptions
 from plait.errors import PlaitError
 from plait.interfaces import Batch, Combination, Row, Scorer, Search, Task, Tokenizer
+from plait.interfaces.chat import Conversation, Message
 from plait.model import Model
 
 

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from plait import Model
 from plait.interfaces import Batch, Loss, Objective, Outputs, option
 from plait.nn import Dropout, Linear
-from plait.ops.linear import linear
 from plait_classify.poolings import MeanPooling
 
 Array = NDArray[np.float64]
@@ -44,7 +43,7 @@ class LabelHead(Linear):
             return super().forward(self.dropout(input))
         with torch.autocast(input.device.type, enabled=False):  # regression needs float32
             weight, bias = self.weight.float(), self.bias.float()
-            return self.unit * linear(self.dropout(input).float(), weight, bias)
+            return self.unit * nn.functional.linear(self.dropout(input).float(), weight, bias)
 
 
 class SigmoidHead(LabelHead):

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from plait.chat import ANSWER_TOKENS
-from plait.interfaces import Part, RunContext
+from plait.interfaces import ChatTemplate, Part, RunContext
 from plait_hub import generation_config, tokenizer_config
 from plait_hub.checkpoint import (
     CONFIG,
@@ -264,7 +263,7 @@ class GenerativeConverter(Converter):
         limit = generation.new_tokens
         if not self.translates:
             chats = tokenizer_config.has_chat_template(checkpoint)
-            default = ANSWER_TOKENS if chats else CONTINUATION_TOKENS
+            default = ChatTemplate.answer_tokens if chats else CONTINUATION_TOKENS
             task["new_tokens"] = default if limit is None else limit
             if generation.total_tokens is not None:
                 task["total_tokens"] = generation.total_tokens
@@ -321,7 +320,7 @@ class GenerativeConverter(Converter):
         if not self.translates:
             chosen = "new_tokens" in run.task.options.model_fields_set
             if run.tokenizers["target"].chat_template and not chosen:
-                return {"max_new_tokens": ANSWER_TOKENS}
+                return {"max_new_tokens": ChatTemplate.answer_tokens}
             return {"max_new_tokens": max(options["new_tokens"], 1)}
         # transformers has one limit for all sources, so use that of the longest training source.
         limit = int(options["output_ratio"] * options["max_length"]) + options["output_extra"]

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from plait import PlaitError, notice
-from plait.chat import ANSWER_TOKENS
 from plait.data import map_batches
 from plait.errors import InputError
-from plait.interfaces import Batch, Conversation, Hypothesis, RunContext, Search
+from plait.interfaces import Batch, ChatTemplate, Conversation, Hypothesis, RunContext, Search
 
 if TYPE_CHECKING:
     from plait_lm.task import LanguageModel
@@ -136,7 +135,11 @@ class ChatPrompt(Prompt):
         return []
 
     def _new_tokens(self, options: "LanguageModel.Options") -> int:
-        return options.new_tokens if "new_tokens" in options.model_fields_set else ANSWER_TOKENS
+        return (
+            options.new_tokens
+            if "new_tokens" in options.model_fields_set
+            else ChatTemplate.answer_tokens
+        )
 
     def continuation(self, tokens: list[int]) -> str:
         return self.tokenizer.decode_answer(tokens)

@@ -12,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from plait import PlaitError
-from plait.chat import Message
-from plait.interfaces import ChatTemplate, File, Tokenizer, Vocabulary, option
+from plait.interfaces import ChatTemplate, File, Message, Tokenizer, Vocabulary, option
 from plait_tokenizers import checkpoint_folder
 from plait_tokenizers.base import (
     STATE_FILE,

@@ -15,8 +15,8 @@ from plait.errors import InputError
 from plait.terminal import tolerant
 
 if TYPE_CHECKING:
-    from plait.chat import Conversation
     from plait.cli.tables import Input
+    from plait.interfaces.chat import Conversation
 
 Prediction = tuple[list[str], dict[str, Any]]
 """An input row's cells, and the prediction record for it."""
@@ -174,8 +174,8 @@ def _load(
 
 
 def _chat_reader(system: str | None, messages: bool, file: str | None) -> ChatReader:
-    from plait.chat import Conversation
     from plait.data.lines import uncompressed_name
+    from plait.interfaces.chat import Conversation
 
     is_json = messages or uncompressed_name(file or "").lower().endswith(".jsonl")
     return partial(Conversation.from_json if is_json else Conversation.of, system=system)

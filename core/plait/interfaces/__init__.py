@@ -1,8 +1,8 @@
 """The kinds of part, and the types that pass between them."""
 
-from plait.chat import ChatTemplate, Conversation
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
 from plait.interfaces.batch import Batch, Example, Row, collate
+from plait.interfaces.chat import ChatTemplate, Conversation, Message
 from plait.interfaces.combination import Combination
 from plait.interfaces.context import RunContext, TrainingContext
 from plait.interfaces.conversion import Exporter, Importer
@@ -52,6 +52,7 @@ __all__ = [
     "Listener",
     "Loss",
     "Memory",
+    "Message",
     "Metric",
     "Mixer",
     "MixerSite",

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
-from plait.chat import Conversation
 from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
+from plait.interfaces.chat import Conversation
 from plait.interfaces.context import RunContext
 from plait.interfaces.search import Scorer
 from plait.registry.options import option

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
-from plait.chat import ChatTemplate, Message
 from plait.errors import PlaitError
+from plait.interfaces.chat import ChatTemplate, Message
 from plait.interfaces.vocabulary import Vocabulary
 from plait.registry.part import Part
 

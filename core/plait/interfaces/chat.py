@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from plait.errors import InputError, PlaitError, explain
 
@@ -22,8 +22,6 @@ Message = Mapping[str, Any]
 
 SAVED_FILE = "plait-chat-template.json"
 """The file in a stored tokenizer's folder that holds its chat template."""
-ANSWER_TOKENS = 1024
-"""The default limit on the length of an answer."""
 SPARE_CHARACTERS = 1_000_000
 """A template may write this many characters, and four more for each one in the conversation."""
 MAX_BITS = 4096
@@ -93,6 +91,9 @@ class ChatTemplate:
         tokens: the special tokens that it may use, by name, such as `bos_token`.
         file: where it was read from.
     """
+
+    answer_tokens: ClassVar[int] = 1024
+    """The default limit on the length of an answer."""
 
     source: Any
     tokens: Mapping[str, str]
