@@ -7,6 +7,10 @@ The shapes name N rows, T tokens, H heads, keys of width K and values of width V
 split into chunks of C, and chunked tensors have the chunks' index first.
 """
 
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -16,11 +20,30 @@ from plait_recurrent.cells import no_autocast
 MIN_LOG_DECAY = -30.0
 """A smaller decay is lost in rounding anyway, and leads to subnormal numbers, which are slow."""
 
+Scan = TypeVar("Scan", bound=Callable[..., tuple[Tensor, Tensor]])
+
 
 def at_least_float32(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
+def _scan(function: Scan) -> Scan:
+    """Run a scan without autocast, and outside `torch.compile`.
+
+    The compiler would unroll the loop over chunks, and start again for each number of them.
+    """
+
+    @wraps(function)
+    def wrapped(first: Tensor, *rest: Any) -> Any:
+        # `disable` imports the compiler, which takes seconds, so it is no decorator here.
+        run = torch.compiler.disable(function) if torch.compiler.is_dynamo_compiling() else function
+        with no_autocast(first.device):
+            return run(first, *rest)
+
+    return cast(Scan, wrapped)
+
+
+@_scan
 def linear_scan(
     queries: Tensor, keys: Tensor, values: Tensor, state: Tensor | None, chunk_size: int
 ) -> tuple[Tensor, Tensor]:
@@ -31,18 +54,18 @@ def linear_scan(
     rows, length, heads, key_dim = keys.shape
     if state is None:
         state = values.new_zeros(rows, heads, key_dim, values.size(-1))
-    with no_autocast(values.device):
-        if length == 1:
-            state = torch.addcmul(state, keys[:, 0, :, :, None], values[:, 0, :, None])
-            return (queries.transpose(1, 2) @ state).transpose(1, 2), state
-        queries, keys, values = (_chunk(each, chunk_size) for each in (queries, keys, values))
-        states = [state]
-        for update in (keys.mT @ values).unbind():
-            states.append(states[-1] + update)
-        outputs = (queries @ keys.mT).tril() @ values + queries @ torch.stack(states[:-1])
-        return _unchunk(outputs, length), states[-1]
+    if length == 1:
+        state = torch.addcmul(state, keys[:, 0, :, :, None], values[:, 0, :, None])
+        return (queries.transpose(1, 2) @ state).transpose(1, 2), state
+    queries, keys, values = (_chunk(each, chunk_size) for each in (queries, keys, values))
+    states = [state]
+    for update in (keys.mT @ values).unbind():
+        states.append(states[-1] + update)
+    outputs = (queries @ keys.mT).tril() @ values + queries @ torch.stack(states[:-1])
+    return _unchunk(outputs, length), states[-1]
 
 
+@_scan
 def decay_scan(
     queries: Tensor,
     keys: Tensor,
@@ -60,29 +83,29 @@ def decay_scan(
     head_shape = values.shape[-2:]
     if state is None:
         state = values.new_zeros(rows, groups, key_dim, *head_shape)
-    with no_autocast(values.device):
-        if length == 1:
-            state = state * log_decay[:, 0, :, None, :, None].exp()
-            state = torch.addcmul(state, keys[:, 0, :, :, None, None], values[:, 0, :, None])
-            output = queries.transpose(1, 2) @ state.flatten(-2)
-            return output.reshape(values.shape), state
-        queries, keys, values, log_decay = (
-            _chunk(each, chunk_size) for each in (queries, keys, values, log_decay)
-        )
-        between, from_start, to_end, whole = _decays(log_decay.mT)
-        weights = (queries @ keys.mT).tril().unsqueeze(-3) * between
-        within = (weights @ values.transpose(-2, -3)).transpose(-2, -3)
+    if length == 1:
+        state = state * log_decay[:, 0, :, None, :, None].exp()
+        state = torch.addcmul(state, keys[:, 0, :, :, None, None], values[:, 0, :, None])
+        output = queries.transpose(1, 2) @ state.flatten(-2)
+        return output.reshape(values.shape), state
+    queries, keys, values, log_decay = (
+        _chunk(each, chunk_size) for each in (queries, keys, values, log_decay)
+    )
+    between, from_start, to_end, whole = _decays(log_decay.mT)
+    weights = (queries @ keys.mT).tril().unsqueeze(-3) * between
+    within = (weights @ values.transpose(-2, -3)).transpose(-2, -3)
 
-        updates = keys.mT @ (values * to_end.mT.unsqueeze(-1)).flatten(-2)
-        states = [state]
-        steps = zip(updates.unflatten(-1, head_shape), whole[..., None, :, None], strict=True)
-        for update, decay in steps:
-            states.append(torch.addcmul(update, states[-1], decay))
-        carried = (queries @ torch.stack(states[:-1]).flatten(-2)).unflatten(-1, head_shape)
-        outputs = torch.addcmul(within, carried, from_start.mT.unsqueeze(-1))
-        return _unchunk(outputs, length), states[-1]
+    updates = keys.mT @ (values * to_end.mT.unsqueeze(-1)).flatten(-2)
+    states = [state]
+    steps = zip(updates.unflatten(-1, head_shape), whole[..., None, :, None], strict=True)
+    for update, decay in steps:
+        states.append(torch.addcmul(update, states[-1], decay))
+    carried = (queries @ torch.stack(states[:-1]).flatten(-2)).unflatten(-1, head_shape)
+    outputs = torch.addcmul(within, carried, from_start.mT.unsqueeze(-1))
+    return _unchunk(outputs, length), states[-1]
 
 
+@_scan
 def delta_scan(
     queries: Tensor,
     keys: Tensor,
@@ -99,39 +122,39 @@ def delta_scan(
     rows, length, heads, key_dim = keys.shape
     if state is None:
         state = values.new_zeros(rows, heads, key_dim, values.size(-1))
-    with no_autocast(values.device):
-        if length == 1:
-            query, key, value = (each.transpose(1, 2) for each in (queries, keys, values))
-            state = state * log_decay[:, 0, :, None, None].exp()
-            state = torch.addcmul(state, key.mT, beta[:, 0, :, None, None] * (value - key @ state))
-            return (query @ state).transpose(1, 2), state
-        queries, keys, values, log_decay, beta = (
-            _chunk(each, chunk_size) for each in (queries, keys, values, log_decay, beta)
-        )
-        between, from_start, to_end, whole = _decays(log_decay)
-        # Each u depends on the earlier ones in its chunk, which is a triangular system. Decay only
-        # rescales the entries of its inverse, so the system is solved without it.
-        inverse = torch.linalg.solve_triangular(
-            (keys @ keys.mT) * beta.unsqueeze(-1),
-            torch.diag_embed(beta),
-            upper=False,
-            unitriangular=True,
-        )
-        written = (inverse * between) @ values
-        erased = (inverse @ keys) * from_start.unsqueeze(-1)
+    if length == 1:
+        query, key, value = (each.transpose(1, 2) for each in (queries, keys, values))
+        state = state * log_decay[:, 0, :, None, None].exp()
+        state = torch.addcmul(state, key.mT, beta[:, 0, :, None, None] * (value - key @ state))
+        return (query @ state).transpose(1, 2), state
+    queries, keys, values, log_decay, beta = (
+        _chunk(each, chunk_size) for each in (queries, keys, values, log_decay, beta)
+    )
+    between, from_start, to_end, whole = _decays(log_decay)
+    # Each u depends on the earlier ones in its chunk, which is a triangular system. Decay only
+    # rescales the entries of its inverse, so the system is solved without it.
+    inverse = torch.linalg.solve_triangular(
+        (keys @ keys.mT) * beta.unsqueeze(-1),
+        torch.diag_embed(beta),
+        upper=False,
+        unitriangular=True,
+    )
+    written = (inverse * between) @ values
+    erased = (inverse @ keys) * from_start.unsqueeze(-1)
 
-        states, corrections = [state], []
-        steps = zip(written, erased, keys * to_end.unsqueeze(-1), whole, strict=True)
-        for write, erase, key, decay in steps:
-            corrections.append(write - erase @ states[-1])
-            update = key.mT @ corrections[-1]
-            states.append(torch.addcmul(update, states[-1], decay[..., None, None]))
-        within = ((queries @ keys.mT).tril() * between) @ torch.stack(corrections)
-        carried = queries @ torch.stack(states[:-1])
-        outputs = torch.addcmul(within, carried, from_start.unsqueeze(-1))
-        return _unchunk(outputs, length), states[-1]
+    states, corrections = [state], []
+    steps = zip(written, erased, keys * to_end.unsqueeze(-1), whole, strict=True)
+    for write, erase, key, decay in steps:
+        corrections.append(write - erase @ states[-1])
+        update = key.mT @ corrections[-1]
+        states.append(torch.addcmul(update, states[-1], decay[..., None, None]))
+    within = ((queries @ keys.mT).tril() * between) @ torch.stack(corrections)
+    carried = queries @ torch.stack(states[:-1])
+    outputs = torch.addcmul(within, carried, from_start.unsqueeze(-1))
+    return _unchunk(outputs, length), states[-1]
 
 
+@_scan
 def elementwise_scan(decay: Tensor, inputs: Tensor, state: Tensor | None) -> tuple[Tensor, Tensor]:
     """hₜ = aₜ ⊙ hₜ₋₁ + bₜ, for a, b and the outputs [N, T, D], and the state [N, D].
 
