@@ -12,6 +12,7 @@ from plait.interfaces import Batch, Decoder, Encoder, Memory, Objective, Options
 from plait.interfaces.stack import Stack
 from plait.model import Model, ModelOptions
 from plait.nn import Dropout
+from plait.nn.auxiliary import collecting, find_terms
 from plait.testing.checks import Results
 
 Lengths = Sequence[int]
@@ -43,6 +44,10 @@ class Fixture(ABC):
     def run_unpadded(self, module: nn.Module, batch: Batch) -> Results:
         """Return the outputs of `run`, without the positions that are padding."""
         return self.run(module, batch)
+
+    def run_training(self, module: nn.Module, batch: Batch) -> Results:
+        """Return everything that a training pass takes gradients of."""
+        return self.run(module.train(), batch)
 
     def empty_batch(self) -> Batch:
         """Return the smallest batch that is all padding."""
@@ -107,6 +112,14 @@ class StackFixture(Fixture):
     def run_unpadded(self, module: nn.Module, batch: Batch) -> Results:
         results, real = self.run(module, batch), batch["input.mask"]
         return {name: each[real] if each.dim() == 3 else each for name, each in results.items()}
+
+    def run_training(self, module: nn.Module, batch: Batch) -> Results:
+        with collecting() as reports:
+            results = super().run_training(module, batch)
+        for name, term in find_terms({module: "input"}).items():
+            if (loss := term.loss(reports, batch)) is not None:
+                results[f"the auxiliary loss `{name}`"] = loss.metrics["unweighted"]
+        return results
 
     def is_deterministic(self) -> bool:
         """Return whether a pass draws no random numbers, so that two passes can be compared."""

@@ -18,14 +18,14 @@ from plait.interfaces import Batch, Decoder, FeedForward, Options
 from plait.nn import has_bf16
 from plait.nn.building import on_meta_device
 from plait.testing.checks import Results, checks, require, require_finite, require_same
-from plait.testing.fixtures import Fixture, StackFixture, float_keys
+from plait.testing.fixtures import Fixture, StackFixture, float_keys, with_noisy_padding
 
 
 def backward(fixture: Fixture, module: nn.Module, batch: Batch) -> tuple[Results, Batch]:
     """Run a training pass. Return the outputs, and the inputs with their gradients."""
     inputs = {name: batch[name].clone().requires_grad_() for name in float_keys(batch)}
-    results = fixture.run(
-        module.train(), batch | {name: each.clone() for name, each in inputs.items()}
+    results = fixture.run_training(
+        module, batch | {name: each.clone() for name, each in inputs.items()}
     )
     # Uneven weights, since the plain sum of a normalised vector is a constant.
     torch.stack([(x * torch.rand_like(x)).float().sum() for x in results.values()]).sum().backward()
@@ -107,8 +107,8 @@ def empty(fixture: Fixture) -> None:
     "graph. Build only what `forward` uses: unused parameters break distributed training.",
 )
 def gradients(fixture: Fixture) -> None:
-    module = fixture.build()
-    part, (_, inputs) = fixture.find_part(module), backward(fixture, module, fixture.sample())
+    module, batch = fixture.build(), with_noisy_padding(fixture.sample())
+    part, (_, inputs) = fixture.find_part(module), backward(fixture, module, batch)
     idle = set(_idle_expert_parameters(part))
     trained = {
         f"`{name}`": each

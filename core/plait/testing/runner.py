@@ -12,6 +12,7 @@ from plait.errors import OptionError, PlaitError, explain, suggest
 from plait.interfaces import FeedForwardSite, MixerSite, Options, Part
 from plait.model import ModelOptions
 from plait.testing import attention, general, objective, position, stacks, sublayers
+from plait.testing.auxiliary import auxiliary
 from plait.testing.checks import Check, CheckFailed
 from plait.testing.fixtures import Fixture, ObjectiveFixture, StackFixture, SublayerFixture
 from plait.testing.probes import (
@@ -199,7 +200,7 @@ def _in_stack(fixture: StackFixture, shapes: Check, *own: Check) -> tuple[Fixtur
     causal = [stacks.future] if stack.causal else []
     steps = [stacks.stepping, stacks.reordering] if stack.kind == "decoder" else []
     passes = [stacks.padding, stacks.neighbours, *causal, *steps]
-    return fixture, [shapes, general.repeating, *own, *passes, *COMMON_CHECKS]
+    return fixture, [shapes, general.repeating, *own, *passes, auxiliary, *COMMON_CHECKS]
 
 
 def _sized(options: Any) -> Any:
@@ -246,7 +247,7 @@ def _in_block(
     setting: str, options: Options, probe: Any, site: tuple[object, ...], *own: Check
 ) -> tuple[Fixture, list[Check]]:
     fixture = SublayerFixture(setting, options, probe.Options(dropout=0), DIM, site=site)
-    return fixture, [sublayers.shapes, general.repeating, *own, *COMMON_CHECKS]
+    return fixture, [sublayers.shapes, general.repeating, *own, auxiliary, *COMMON_CHECKS]
 
 
 def _mixer(options: Options) -> Plan:

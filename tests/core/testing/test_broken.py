@@ -9,14 +9,17 @@ from torch import nn
 from plait.interfaces import (
     Decoder,
     Encoder,
+    FeedForward,
     Loss,
     Memory,
+    Mixer,
+    Norm,
     Objective,
     PositionalEncoding,
     ScoredAttention,
     option,
 )
-from plait.nn import last_real, masked_softmax, per_hypothesis
+from plait.nn import AuxiliaryLoss, last_real, masked_softmax, per_hypothesis
 from plait.testing import ConformanceError, check
 from plait.testing.runner import PLANS
 
@@ -441,7 +444,284 @@ class NoShift(GoodObjective, name="broken"):
         return batch | {"labels": batch["target"], "chosen": batch["target.mask"]}
 
 
-GOOD = [GoodEncoder, GoodDecoder, GoodAttention, GoodObjective, GoodRandomObjective]
+class GoodMixer(Mixer, name="good"):
+    """A moving average with a learned decay, token by token."""
+
+    def __init__(self, options, site):
+        super().__init__(options, site)
+        self.linear = nn.Linear(site.dim, 2 * site.dim)
+
+    def gates(self, x, mask):
+        values, decays = self.linear(x).chunk(2, dim=-1)
+        return values, decays.sigmoid().masked_fill(~mask.unsqueeze(-1), 1)
+
+    def scan(self, values, decays, hidden):
+        outputs = []
+        for value, decay in zip(values.unbind(1), decays.unbind(1), strict=True):
+            outputs.append(hidden := decay * hidden + (1 - decay) * value)
+        return torch.stack(outputs, dim=1)
+
+    def load(self, state):
+        return state.per_hypothesis.get("hidden", 0)
+
+    def store(self, state, hidden):
+        state.per_hypothesis["hidden"] = hidden
+
+    def forward(self, x, mask, positions, state):
+        outputs = self.scan(*self.gates(x, mask), self.load(state))
+        self.store(state, outputs[:, -1])
+        return outputs
+
+
+class GoodBidirectional(GoodMixer, name="good"):
+    bidirectional = True
+
+    def forward(self, x, mask, positions, state):
+        outputs = super().forward(x, mask, positions, state)
+        return outputs if self.site.causal else outputs + self.summary_of(x, mask)
+
+    def summary_of(self, x, mask):
+        return (x * mask.unsqueeze(-1)).sum(1, keepdim=True).tanh()
+
+
+@breaks("shapes", "should be [N, T, output_dim] = [3, 7, 16]")
+class UndeclaredWidth(GoodMixer, name="broken"):
+    def forward(self, *arguments):
+        return super().forward(*arguments).repeat(1, 1, 2)
+
+
+@breaks("state", "the state `hidden` changed by", "stepping")
+class PaddingDecays(GoodMixer, name="broken"):
+    def gates(self, x, mask):
+        return super().gates(x, torch.ones_like(mask))
+
+
+@breaks("state", "[1, 3, 16], and should begin with N = 3", "reordering")
+class LayersFirst(GoodMixer, name="broken"):
+    def load(self, state):
+        return state.per_hypothesis.get("hidden", [0])[0]
+
+    def store(self, state, hidden):
+        super().store(state, hidden.unsqueeze(0))
+
+
+@breaks("stepping", "does not start from `state.per_hypothesis`", "reordering", "long")
+class StartsAfresh(GoodMixer, name="broken"):
+    def load(self, state):
+        return 0
+
+    def store(self, state, hidden):
+        pass
+
+
+@breaks("reordering", "the state is kept on the module")
+class StateOnModule(GoodMixer, name="broken"):
+    def load(self, state):
+        return self.hidden[0] if state.per_source else 0
+
+    def store(self, state, hidden):
+        self.hidden, state.per_source["started"] = [hidden.detach()], hidden.detach()
+
+
+@breaks("future", "masked with `tril`", "stepping", "reordering", "long", "training")
+class ReadsAhead(GoodBidirectional, name="broken"):
+    def forward(self, x, mask, positions, state):
+        return super().forward(x, mask, positions, state) + self.summary_of(x, mask)
+
+
+@breaks("neighbours", "a statistic is taken over the batch", "reordering", "long", "training")
+class ReadsOtherRows(GoodMixer, name="broken"):
+    def gates(self, x, mask):
+        return super().gates(x * len(x), mask)
+
+
+@breaks("padding", "In an encoder: the output changed by", "training")
+class EncodesPadding(GoodBidirectional, name="broken"):
+    def summary_of(self, x, mask):
+        return x.sum(1, keepdim=True).tanh()
+
+
+@breaks("directions", "no output depends on later tokens")
+class OnlyClaimsBothWays(GoodMixer, name="broken"):
+    bidirectional = True
+
+
+@breaks("long", "the state is lost or not decayed between chunks")
+class DropsStateBetweenChunks(GoodMixer, name="broken"):
+    def scan(self, values, decays, hidden):
+        chunks = zip(values.split(64, 1), decays.split(64, 1), strict=True)
+        return torch.cat([GoodMixer.scan(self, *chunk, hidden) for chunk in chunks], dim=1)
+
+
+@breaks("long", "contains NaN or infinity on 300 tokens")
+class DividesByDecays(GoodMixer, name="broken"):
+    def scan(self, values, decays, hidden):
+        products = decays.cumprod(1)
+        sums = ((1 - decays) * values / products).cumsum(1)
+        return products * (sums.transpose(0, 1) + hidden).transpose(0, 1)
+
+
+@breaks("training", "when later tokens changed")
+class LeaksInTraining(GoodBidirectional, name="broken"):
+    def forward(self, x, mask, positions, state):
+        outputs = super().forward(x, mask, positions, state)
+        return outputs + self.summary_of(x, mask) if self.training else outputs
+
+
+@breaks("gradients", "no gradient reaches the input")
+class DetachedMixer(GoodMixer, name="broken"):
+    def gates(self, x, mask):
+        return super().gates(x.detach(), mask)
+
+
+@breaks("bf16", "Cast with")
+class LerpsAcrossTypes(GoodMixer, name="broken"):
+    def gates(self, x, mask):
+        values, decays = super().gates(x, mask)
+        return values.lerp(x, 0.5), decays
+
+
+@breaks("validation", "Compute such numbers in plain Python")
+class ReadsItsScale(GoodMixer, name="broken"):
+    def __init__(self, options, site):
+        super().__init__(options, site)
+        self.scale = self.linear.weight.norm().item()
+
+
+@breaks("saving", "outside `state_dict()`")
+class UnsavedFeatures(GoodMixer, name="broken"):
+    def __init__(self, options, site):
+        super().__init__(options, site)
+        self.register_buffer("features", torch.randn(site.dim), persistent=False)
+
+    def gates(self, x, mask):
+        return super().gates(x * self.features, mask)
+
+
+class GoodRouter(FeedForward, name="good"):
+    """Has more experts than the kit has tokens, and a weight that only its auxiliary loss uses."""
+
+    per = "token"
+
+    def __init__(self, options, site):
+        super().__init__(options, site)
+        self.router = nn.Linear(site.dim, 20)
+        self.experts = nn.ModuleList(nn.Linear(site.dim, site.dim) for _ in range(20))
+        self.probe = nn.Linear(site.dim, 1)
+        self.penalty = AuxiliaryLoss("penalty", 0.1, per=self.per)
+
+    def route(self, x, mask):
+        return self.router(x).softmax(-1).max(-1, keepdim=True)
+
+    def report(self, values, mask):
+        self.penalty(values)
+
+    def forward(self, x, mask):
+        self.report(self.probe(x).squeeze(-1).square(), mask)
+        weights, chosen = self.route(x, mask)
+        used = chosen.unique().tolist()
+        return 10 * weights * sum(self.experts[each](x) * (chosen == each) for each in used)
+
+
+class GoodSequenceLoss(GoodRouter, name="good"):
+    per = "sequence"
+
+    def report(self, values, mask):
+        self.penalty((values * mask).sum(1) / mask.sum(1).clamp(min=1))
+
+
+class GoodNoisyRouter(GoodRouter, name="good"):
+    def forward(self, x, mask):
+        return super().forward(x + torch.randn_like(x) if self.training else x, mask)
+
+
+@breaks("tokenwise", "To mix tokens, write a `Mixer`", "training")
+class ShiftsTokens(GoodRouter, name="broken"):
+    def route(self, x, mask):
+        return super().route(x.cumsum(1), mask)
+
+
+@breaks("training", "a router's capacity")
+class DropsTokensInTraining(GoodRouter, name="broken"):
+    def route(self, x, mask):
+        weights, chosen = super().route(x, mask)
+        over_capacity = self.training & (mask.cumsum(1) > 4)
+        return weights * ~over_capacity.unsqueeze(-1), chosen
+
+
+@breaks("gradients", "no gradient reaches `router.weight`, `router.bias`.")
+class UntrainedRouter(GoodRouter, name="broken"):
+    def route(self, x, mask):
+        return [each.detach() for each in super().route(x, mask)]
+
+
+@breaks("auxiliary", "`penalty` changed by")
+class PenalisesPadding(GoodSequenceLoss, name="broken"):
+    def report(self, values, mask):
+        self.penalty(values.mean(1))
+
+
+@breaks("auxiliary", "when the batch was split")
+class PenalisesTheBatch(GoodRouter, name="broken"):
+    def report(self, values, mask):
+        self.penalty(values * (values * mask).sum() / mask.sum().clamp(min=1))
+
+
+@breaks("auxiliary", "Do not average over the batch", "empty", "gradients", "bf16", "device")
+class ReportsAScalar(GoodRouter, name="broken"):
+    def report(self, values, mask):
+        self.penalty(values.mean())
+
+
+@breaks("auxiliary", "`penalty` has no gradient", "gradients")
+class DetachedPenalty(GoodRouter, name="broken"):
+    def report(self, values, mask):
+        self.penalty(values.detach())
+
+
+@breaks("auxiliary", "is built, but not called in training", "gradients")
+class UncalledPenalty(GoodRouter, name="broken"):
+    def report(self, values, mask):
+        pass
+
+
+class GoodNorm(Norm, name="good"):
+    def forward(self, x):
+        return x / (x.square().mean(-1, keepdim=True) + self.eps).sqrt()
+
+
+@breaks("shapes", "Padding may be a vector of zeros")
+class NoEpsilon(Norm, name="broken"):
+    def forward(self, x):
+        return x / x.norm(dim=-1, keepdim=True)
+
+
+@breaks("shapes", "a norm takes any number of leading dimensions")
+class AssumesThreeDimensions(Norm, name="broken"):
+    def forward(self, x):
+        return x - x.mean(2, keepdim=True)
+
+
+@breaks("padding", "Reduce over the last dimension only", "tokenwise", "training")
+class NormalisesOverTime(GoodNorm, name="broken"):
+    def forward(self, x):
+        return super().forward(x - x.mean(-2, keepdim=True))
+
+
+@breaks("training", "as BatchNorm")
+class BatchNorm(Norm, name="broken"):
+    def __init__(self, options, dim, eps):
+        super().__init__(options, dim, eps)
+        self.norm = nn.BatchNorm1d(dim, eps)
+
+    def forward(self, x):
+        return self.norm(x.reshape(-1, self.dim)).view_as(x)
+
+
+GOOD = [
+    *(GoodEncoder, GoodDecoder, GoodAttention, GoodObjective, GoodRandomObjective),
+    *(GoodMixer, GoodBidirectional, GoodRouter, GoodSequenceLoss, GoodNoisyRouter, GoodNorm),
+]
 
 
 @pytest.mark.parametrize("part", GOOD)
@@ -464,3 +744,11 @@ def test_every_check_has_a_broken_part():
     plans = [checks for part in parts for _, checks in PLANS[part.kind](part.Options())]
     names = {"build"} | {each.name for checks in plans for each in checks}
     assert {case.values[1] for case in BROKEN} == names
+
+
+def test_a_stateful_self_attention_is_pointed_to_a_mixer(registry):
+    class Stateful(GoodAttention, name="stateful"):
+        stateful = True
+
+    with pytest.raises(ConformanceError, match=r"write a `plait\.interfaces\.Mixer`"):
+        check(registry.find("encoder", "transformer"), self_attention=Stateful.Options())
