@@ -5,6 +5,7 @@ import importlib
 import json
 import re
 import shlex
+import shutil
 import sys
 import tomllib
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 import plait
+from plait.interfaces import Mixer
 from plait.registry import plugins
 from plait.testing.runner import PLANS
 
@@ -48,13 +50,22 @@ class Reader:
 
     def type(self, line):
         program, *arguments = shlex.split(line, comments=True)
+        if program == "cp":
+            shutil.copy(*arguments)
+            return
         if program == "pip":  # test_package.py installs for real
             assert arguments[:2] == ["install", "-e"]
             self.installed = Path(arguments[2]).absolute()
             sys.path.insert(0, str(self.installed / "src"))
             return
+        if arguments[0] == "train":
+            arguments += BRIEF
         self.reload()
+        installed = list(self.registry.plugins)
         result = self.cli(*arguments)
+        self.registry.__init__()  # a process forgets its `--plugin` files when it ends
+        for plugin in installed:
+            self.registry.add(plugin)
         self.output = result.stdout
         assert result.exit_code == ("# exits with 1" in line), (line, result.output)
 
@@ -87,7 +98,11 @@ def test_the_plugin_tutorial_works(cli, registry, tmp_path, monkeypatch):
     finally:
         reader.forget()
 
-    for name in ("qrnn", "distance", "logarithmic", "windowed", "coverage"):
+    hybrid = cli("inspect", "runs/qrnn", "--plugin", "qrnn.py", "--json").stdout
+    assert re.findall(r"QrnnMixer|SelfAttention", hybrid)[-4:] == ["SelfAttention", "QrnnMixer"] * 2
+    assert "l1.loss" in (tmp_path / "runs/sparse/metrics.jsonl").read_text()
+    assert "norm_type: scale" in (tmp_path / "runs/scale/recipe.yaml").read_text()
+    for name in ("qrnn", "sparse", "distance", "logarithmic", "coverage"):
         run = tmp_path / "runs" / name
         assert f"type: {name}" in (run / "recipe.yaml").read_text()
         assert "type: beam" in (run / "recipe.yaml").read_text()
@@ -104,13 +119,15 @@ def test_examples_import_only_public_names(code):
             assert {alias.name for alias in node.names} <= set(public)
 
 
-def test_a_new_score_function_is_under_25_lines():
-    [code] = [text for _, text in BLOCKS if text.startswith("# distance.py")]
-    assert len(code.splitlines()) < 25
+@pytest.mark.parametrize(("file", "lines"), [("distance.py", 25), ("qrnn.py", 35)])
+def test_a_new_part_is_one_short_file(file, lines):
+    [code] = [text for kind, text in BLOCKS if kind == "python" and text.startswith(f"# {file}")]
+    assert len(code.splitlines()) < lines
 
 
 def test_the_table_lists_every_check(registry):
     parts = [next(iter(registry.parts(kind).values())) for kind in PLANS]
+    parts.append(type("BothWays", (Mixer,), {"bidirectional": True}, name="both_ways"))
     plans = [checks for part in parts for _, checks in PLANS[part.kind](part.Options())]
     listed = re.findall(r"^\| `(\w+)` \|", PAGE, flags=re.MULTILINE)
     assert set(listed) == {"build"} | {check.name for checks in plans for check in checks}
