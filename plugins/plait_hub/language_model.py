@@ -1,5 +1,6 @@
 """The base class of the converters for decoder-only language models."""
 
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from plait.interfaces import RunContext
@@ -87,6 +88,7 @@ class LanguageModelConverter(GenerativeConverter):
         return config
 
 
+@lru_cache(maxsize=1)  # Parsing a large tokenizer.json takes a while.
 def _added_to_prompt(checkpoint: Checkpoint) -> tuple[list[int | None], bool]:
     """Return the ids that the tokenizer puts before a prompt, and whether it puts any after it.
 
@@ -110,6 +112,7 @@ def _added_to_prompt(checkpoint: Checkpoint) -> tuple[list[int | None], bool]:
     return before, {"Sequence", "seq"}.isdisjoint(processor["single"][-1])
 
 
+@lru_cache(maxsize=1)
 def _unknown(checkpoint: Checkpoint) -> Any:
     """Return the id of the unknown token, which many Llama models also use for padding."""
     if not checkpoint.find_alternative("tokenizer.json"):

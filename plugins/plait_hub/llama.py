@@ -21,6 +21,7 @@ from plait_hub.mappings import (
     attention,
     flag,
     options_by_layer,
+    shortest_cycle,
     within,
 )
 
@@ -65,13 +66,15 @@ class LlamaLike(LanguageModelConverter):
         "is_encoder_decoder": False,
         "rope_interleaved": False,
         "attention_chunk_size": None,
-        "auto_map": None,
     }
     known_fields: ClassVar[Collection[str]] = rope.FIELDS | names(
         """max_position_embeddings sliding_window layer_types pretraining_tp is_decoder
         is_llama_config transformers.js_config"""
     )
-    controls = {"bos": ("bos_token_id", 1), "eos": ("eos_token_id", 2)}
+    controls: ClassVar[Mapping[str, tuple[str, int | None]]] = {
+        "bos": ("bos_token_id", 1),
+        "eos": ("eos_token_id", 2),
+    }
     context_length = ("max_position_embeddings", 2048)
     prefix = "model."
     body: ClassVar[Sequence[Link]] = [
@@ -139,7 +142,7 @@ class LlamaLike(LanguageModelConverter):
         model = super().model(config)
         decoder, window = model["decoder"], self.window(config)
         decoder["position"] = rope.read(self.rope_parameters(config))
-        windows = _period(
+        windows = shortest_cycle(
             [window if each == SLIDING else None for each in self.layer_types(config)]
         )
         if len(windows) > 1:
@@ -162,11 +165,6 @@ class LlamaLike(LanguageModelConverter):
     def window_fields(self, windows: list[int | None]) -> Config:
         """Return the keys of config.json that come nearest to giving the layers these windows."""
         return {}
-
-
-def _period(items: list[Any]) -> list[Any]:
-    """Return the shortest list that gives `items` when it is repeated."""
-    return next(items[:n] for n in range(1, len(items) + 1) if items[n:] == items[:-n])
 
 
 def _windows_by_layer(windows: list[int | None]) -> Config:

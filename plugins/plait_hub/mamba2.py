@@ -72,7 +72,7 @@ class Mamba2(LanguageModelConverter, name="mamba2"):
         "time_step_limit": TimeStepLimit(),
         "tie_word_embeddings": Choice(False, {True: {"tie": "auto"}, False: {"tie": "none"}}),
     }
-    fixed_fields = {"rms_norm": True, "is_encoder_decoder": False, "auto_map": None}
+    fixed_fields = {"rms_norm": True, "is_encoder_decoder": False}
     known_fields = names(
         """chunk_size residual_in_fp32 rescale_prenorm_residual time_step_rank time_step_min
         time_step_max time_step_floor time_step_scale time_step_init_scheme intermediate_size

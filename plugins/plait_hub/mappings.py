@@ -118,6 +118,11 @@ def options_by_layer(places: FlatOptions, stack: str) -> list[FlatOptions]:
     return [own | changes for changes in own["pattern"] or [{}] * own["layers"]]
 
 
+def shortest_cycle(items: list[Any]) -> list[Any]:
+    """Return the shortest start of `items` that gives all of it when repeated, for a `pattern`."""
+    return next(items[:n] for n in range(1, len(items) + 1) if items[n:] == items[:-n])
+
+
 def format_value(value: object) -> str:
     """Format a value as JSON and YAML write it."""
     return "null" if value is None else str(value).lower() if type(value) is bool else str(value)

@@ -6,6 +6,8 @@ from plait.interfaces import RunContext
 from plait_hub.mappings import FlatOptions, flatten, format_value, options_by_layer
 
 STACKS = ("encoder", "decoder")
+INHERITED = ("activation", "gated", "bias")
+"""The options that a feed-forward network takes from its stack."""
 NO_EFFECT = ("dropout", "balance_weight", "initial_time_step", "chunk_size")
 """The endings of the names of options that affect only training or speed."""
 
@@ -75,7 +77,7 @@ def _layer(options: Any, default_dim: int, built: Any, number: int) -> FlatOptio
     network = layer.pop("feed_forward")
     if not isinstance(network, dict):
         network = {"type": network} if isinstance(network, str) else _dense(network)
-    for name in "activation", "gated", "bias":
+    for name in INHERITED:
         if network["type"] == "none":
             del layer[name]
         elif (own := network.pop(name, None)) is not None:
@@ -121,6 +123,8 @@ def _differing(ours: FlatOptions, theirs: FlatOptions) -> list[str]:
     for name in sorted((each for each in names if each.endswith(".type")), key=len):
         part = name.removesuffix(".type")
         replaced = [part, part.replace("mixer", "self_attention")]
+        if part.endswith("feed_forward") and "none" in (ours.get(name), theirs.get(name)):
+            replaced += [part.replace("feed_forward", each) for each in INHERITED]
         names = [
             each
             for each in names

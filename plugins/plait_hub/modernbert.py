@@ -21,6 +21,7 @@ from plait_hub.mappings import (
     activation,
     flag,
     options_by_layer,
+    shortest_cycle,
     within,
 )
 
@@ -185,7 +186,7 @@ class ModernBert(EncoderConverter, name="modernbert"):
         own = {kind: {"position": rope.read(_rope_parameters(config, kind))} for kind in ROPE_BASES}
         # Their window spans both sides, and includes the tokens at its edges.
         own[LOCAL]["self_attention"] = {"window": config["local_attention"] // 2 + 1}
-        cycle = _shortest_cycle(types)
+        cycle = shortest_cycle(types)
         if len(cycle) == 1:
             for name, options in own[cycle[0]].items():
                 encoder[name] |= options
@@ -252,11 +253,6 @@ def _rope_parameters(config: Config, kind: str) -> Config:
     return rope.parameters(given, config.get(*ROPE_BASES[kind]), config["max_position_embeddings"])
 
 
-def _shortest_cycle(types: list[str]) -> list[str]:
-    """Return the shortest start of `types` that gives all of it when repeated."""
-    return next(types[:n] for n in range(1, len(types) + 1) if types[n:] == types[:-n])
-
-
 def _attention_fields(places: FlatOptions) -> Config:
     """Return each layer's type, the window and the rotary settings, for transformers 4 and 5."""
     fields: Config = {"local_attention": 128}
@@ -269,7 +265,7 @@ def _attention_fields(places: FlatOptions) -> Config:
             fields["local_attention"] = max(2 * (window - 1), 1)
         types.append(LOCAL if window else GLOBAL)
         ropes[types[-1]] = rope.write(layer, "position.")["rope_parameters"]
-    if types[:1] == [GLOBAL] and GLOBAL not in (cycle := _shortest_cycle(types))[1:]:
+    if types[:1] == [GLOBAL] and GLOBAL not in (cycle := shortest_cycle(types))[1:]:
         fields["global_attn_every_n_layers"] = len(cycle)
     bases = {key: ropes[kind]["rope_theta"] for kind, (key, _) in ROPE_BASES.items()}
     return fields | bases | {"layer_types": types or None, "rope_parameters": ropes}

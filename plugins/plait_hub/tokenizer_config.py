@@ -11,12 +11,12 @@ SUPPORTED = names(
     """tokenizer_class added_tokens_decoder additional_special_tokens extra_special_tokens
     split_special_tokens do_lower_case strip_accents tokenize_chinese_chars add_prefix_space
     model_max_length max_len truncation_side model_input_names clean_up_tokenization_spaces
-    separate_vocabs chat_template"""
+    separate_vocabs legacy chat_template"""
 )
 IGNORED = names(
     """name_or_path special_tokens_map_file tokenizer_file vocab_file merges_file target_vocab_file
     full_tokenizer_file source_spm target_spm source_lang target_lang init_inputs backend is_local
-    local_files_only files_loaded processor_class use_fast from_slow legacy verbose errors
+    local_files_only files_loaded processor_class use_fast from_slow verbose errors
     trim_offsets extra_ids model_specific_special_tokens do_basic_tokenize never_split
     max_length stride truncation_strategy padding_side pad_to_multiple_of pad_token_type_id
     padding truncation response_template response_schema vocab_size

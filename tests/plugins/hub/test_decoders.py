@@ -14,6 +14,7 @@ import plait
 from peer import greedy_texts, outputs
 from plait import PlaitError
 from plait.interfaces import collate
+from plait_hub import Choice, Head, Link, Llama
 
 TEXTS = ["The dog chases the cafe\u0301's cats.", " dogs  12 cats\n\n 3", "猫 and a dog sat"]
 ATTENTION = {"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 3}
@@ -290,3 +291,32 @@ def test_export_refuses_a_layer_by_name(decoder, named, tmp_path):
     with pytest.raises(PlaitError, match=named):
         plait.build(from_scratch(tmp_path, decoder)).export("hf", tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_export_refuses_every_other_mixer_and_decoder_by_name(registry, tmp_path):
+    others = [("mixer", MAMBA2 | {"mixer": name}, name) for name in registry.parts("mixer")]
+    others += [("decoder", name, name) for name in ("lstm", "conv")]
+    for kind, decoder, name in others:
+        if name != "mamba2":
+            with pytest.raises(PlaitError, match=f"{kind}.type is {name}, not"):
+                plait.build(from_scratch(tmp_path, decoder)).export("hf", tmp_path / "out")
+
+
+def test_a_converter_plugin_adds_a_family_of_decoders(saved, registry, tmp_path):
+    folder = saved("llama", {"hidden_act": "relu"})
+    before = plait.load(folder).score(TEXTS)
+    edit(folder, "hidden_act", model_type="guanaco", architectures=["Guanaco"], squared=False)
+
+    @plait.register
+    class Guanaco(Llama, name="guanaco"):
+        settings = {key: each for key, each in Llama.settings.items() if key != "hidden_act"}
+        settings["squared"] = Choice(
+            True, {True: {"decoder.activation": "relu2"}, False: {"decoder.activation": "relu"}}
+        )
+        heads = {"language_model": Head(["Guanaco"], [Link("heads.tokens", "lm_head")])}
+
+    assert plait.load(folder).score(TEXTS) == before
+    edit(folder, squared=True)
+    (run := plait.load(folder)).export("hf", out := tmp_path / "out")
+    assert json.loads((out / "config.json").read_text())["model_type"] == "guanaco"
+    assert plait.load(out).score(TEXTS) == run.score(TEXTS) != before

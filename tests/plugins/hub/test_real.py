@@ -187,7 +187,7 @@ def test_smollm2_gives_the_same_log_probabilities_and_greedy_text(peer):
         ours = peer.outputs(run, peer.collate({"target": inputs["input_ids"].tolist()}))
         error = (ours.log_softmax(-1) - model(**inputs).logits.log_softmax(-1)).abs().max()
     print(f"{name}: log-probabilities differ by {error:.1e}")
-    assert error < 1e-3
+    assert error < 1e-4
     [ids] = model.generate(**inputs, max_new_tokens=20)
     [record] = run.predict(TEXTS[:1], details=True)
     assert TEXTS[0] + record["continuation"] == tokenizer.decode(ids, skip_special_tokens=True)
