@@ -177,7 +177,7 @@ def _place(error: Exception) -> str:
 @lru_cache(maxsize=8)
 def _compiled(source: str) -> "jinja2.Template":
     """Compile a template in a sandbox, with the settings and functions that transformers has."""
-    from jinja2 import ext, nodes, parser, sandbox, utils
+    from jinja2 import exceptions, ext, nodes, parser, sandbox, utils
 
     class Generation(ext.Extension):
         """`{% generation %}` marks the assistant's text for training, and changes no output."""
@@ -201,7 +201,7 @@ def _compiled(source: str) -> "jinja2.Template":
 
         def __setitem__(self, name: str, value: Any) -> None:
             if str(name).startswith("_"):
-                raise sandbox.SecurityError(f"a namespace may not have the attribute {name!r}")
+                raise exceptions.SecurityError(f"a namespace may not have the attribute {name!r}")
             super().__setitem__(name, value)
 
     def namespace(*args: Any, **kwargs: Any) -> Namespace:
