@@ -184,7 +184,7 @@ def _chunk(x: Tensor, chunk_size: int) -> Tensor:
     chunks = -(-x.size(1) // chunk_size)
     if missing := -x.size(1) % chunks:
         x = functional.pad(x, (0, 0) * (x.dim() - 2) + (0, missing))
-    return x.unflatten(1, (chunks, -1)).movedim((1, 2), (0, 3)).contiguous()
+    return torch.unflatten(x, 1, (chunks, -1)).movedim((1, 2), (0, 3)).contiguous()
 
 
 def _unchunk(x: Tensor, length: int) -> Tensor:
