@@ -82,6 +82,8 @@ def flag(default: bool, *places: str) -> Choice:
 def activation(default: str, *places: str) -> Choice:
     names = {"gelu": "gelu", "relu": "relu", "swish": "silu", "silu": "silu"}
     names |= dict.fromkeys(["gelu_new", "gelu_pytorch_tanh", "gelu_fast"], "gelu_tanh")
+    if any(place.startswith(("encoder.", "decoder.")) for place in places):
+        names["relu2"] = "relu2"  # A task's head does not offer it.
     return Choice(default, {key: dict.fromkeys(places, ours) for key, ours in names.items()})
 
 

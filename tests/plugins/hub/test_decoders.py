@@ -1,6 +1,7 @@
 """Llama, its relatives and Mamba-2 against transformers, on tiny random checkpoints."""
 
 import json
+import random
 
 import pytest
 import tokenizers
@@ -303,20 +304,49 @@ def test_export_refuses_every_other_mixer_and_decoder_by_name(registry, tmp_path
 
 
 def test_a_converter_plugin_adds_a_family_of_decoders(saved, registry, tmp_path):
-    folder = saved("llama", {"hidden_act": "relu"})
-    before = plait.load(folder).score(TEXTS)
-    edit(folder, "hidden_act", model_type="guanaco", architectures=["Guanaco"], squared=False)
+    before = plait.load(folder := saved("llama")).score(TEXTS)
+    edit(folder, model_type="guanaco", architectures=["Guanaco"])
 
     @plait.register
     class Guanaco(Llama, name="guanaco"):
-        settings = {key: each for key, each in Llama.settings.items() if key != "hidden_act"}
-        settings["squared"] = Choice(
-            True, {True: {"decoder.activation": "relu2"}, False: {"decoder.activation": "relu"}}
-        )
+        scaling = Choice(False, {each: {"embedding.scale": each} for each in (True, False)})
+        settings = Llama.settings | {"scale_embedding": scaling}
         heads = {"language_model": Head(["Guanaco"], [Link("heads.tokens", "lm_head")])}
 
     assert plait.load(folder).score(TEXTS) == before
-    edit(folder, squared=True)
+    edit(folder, scale_embedding=True)
     (run := plait.load(folder)).export("hf", out := tmp_path / "out")
     assert json.loads((out / "config.json").read_text())["model_type"] == "guanaco"
     assert plait.load(out).score(TEXTS) == run.score(TEXTS) != before
+
+
+def test_qwen_opens_with_only_a_vocabulary_and_merges(saved):
+    folder = saved("qwen2", {}, {"kind": "Qwen2Tokenizer"})
+    tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json")).model.save(str(folder))
+    (folder / "tokenizer.json").unlink()
+    assert_same(plait.load(folder), folder)
+
+
+@pytest.mark.parametrize("family", ["llama", "ministral", "qwen2", "qwen3", "mixtral"])
+def test_random_settings_match_after_import_and_export(saved, family, tmp_path):
+    choose = random.Random(family).choice
+    heads = choose([1, 2, 4] if family == "llama" else [1, 3, 4])
+    choices = {
+        "num_attention_heads": [heads],
+        "num_key_value_heads": [1, heads],
+        "head_dim": [2, 6, 12],
+        "num_hidden_layers": [1, 2, 4],
+        "hidden_act": ["relu2", "gelu_new", "swish"],
+        "tie_word_embeddings": [True, False],
+        "rope_parameters": [LLAMA3, YARN | {"mscale": 0.7, "mscale_all_dim": 1.2}],
+        "bos_token_id": [None, 1, 2],
+        "eos_token_id": [2, [2, 5]],
+        "sliding_window": {"llama": [None], "ministral": [1, 3]}.get(family, [None, 1, 3]),
+    }
+    if family.startswith("qwen"):
+        choices |= {"use_sliding_window": [True], "max_window_layers": [0, 1, 9]}
+    settings = {key: choose(values) for key, values in choices.items()}
+    folder = saved(family, settings, {"bos": choose([True, False])})
+    assert_same(run := plait.load(folder), folder)
+    run.export("hf", tmp_path / "out")
+    assert_same(run, tmp_path / "out")
