@@ -134,6 +134,7 @@ CHECKPOINTS = {
     "google-bert/bert-base-chinese": ("BertForMaskedLM", BERT),
     "google-bert/bert-base-uncased": ("BertForMaskedLM", BERT),
     "google-t5/t5-small": ("T5ForConditionalGeneration", T5 | {"decoder_start_token_id": 0}),
+    "HuggingFaceTB/SmolLM2-135M-Instruct": ("GPT2LMHeadModel", GPT2),
     "openai-community/gpt2": ("GPT2LMHeadModel", GPT2),
     "sentence-transformers/all-MiniLM-L6-v2": ("BertModel", MINILM),
 }
@@ -160,6 +161,8 @@ def write_checkpoint(folder, architecture, sizes):
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS[2:], "the", *letters, *HANZI]
         tokens += [f"##{letter}" for letter in letters]
         write_lines(folder / "vocab.txt", tokens)
+    if folder.name.endswith("-Instruct"):
+        write_lines(folder / "chat_template.jinja", ["{{ messages[-1].content }}"])
     torch.manual_seed(0)
     kind(kind.config_class(vocab_size=len(tokens), **sizes)).save_pretrained(folder)
 
