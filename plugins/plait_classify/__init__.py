@@ -36,5 +36,5 @@ __all__ = [
 @hookimpl
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
-    composite = [ConcatenatedPooling, TransformedPooling]
+    composite: list[type[Part]] = [ConcatenatedPooling, TransformedPooling]
     return [Classify, Fill, Embed, Label, *poolings, AttentionPooling, *composite]

@@ -7,7 +7,15 @@ from plait.interfaces import RunContext
 from plait_hub.bert import SPAN, EncoderConverter
 from plait_hub.checkpoint import Checkpoint, Config, UnsupportedHead, names
 from plait_hub.converter import GenerativeConverter, Head
-from plait_hub.mappings import FlatOptions, Link, Number, Shifted, in_both_stacks, only_value
+from plait_hub.mappings import (
+    FlatOptions,
+    Link,
+    Number,
+    Shifted,
+    flatten,
+    in_both_stacks,
+    only_value,
+)
 from plait_hub.marian import Marian
 
 POSITION_OFFSET = 2
@@ -108,10 +116,7 @@ class Bart(GenerativeConverter, EncoderConverter, name="bart"):
         vocabulary = run.model.vocabularies["target"]
         own: Config = {"bos_token_id": vocabulary.prefix, "forced_eos_token_id": None}
         if run.task.name in ONE_STACK:
-            inner = [
-                key for key in places if key.startswith(("encoder.encoder.", "encoder.decoder."))
-            ]
-            places = places | {key.removeprefix("encoder."): places[key] for key in inner}
+            places = places | _inner_stacks(run)
             own["architectures"] = [self.architecture(run)]
             own["decoder_start_token_id"] = vocabulary.eos
         return super().config(run, places) | own
@@ -136,3 +141,17 @@ class Bart(GenerativeConverter, EncoderConverter, name="bart"):
 def _has_one_stack(config: Config) -> bool:
     [architecture, *_] = config.get("architectures") or [None]
     return any(architecture in head.architectures for head in ONE_STACK.values())
+
+
+def _inner_stacks(run: RunContext) -> FlatOptions:
+    """Return the options of an `encoder_decoder`'s Transformers, named as in a translator."""
+    outer = run.model.options.dump()["encoder"] or {}
+    stacks = {
+        name: dict(stack)
+        for name in ("encoder", "decoder")
+        if isinstance(stack := outer.get(name), dict) and stack["type"] == "transformer"
+    }
+    for stack in stacks.values():
+        if not isinstance(stack["feed_forward"], int):  # config.json can only hold a width.
+            del stack["feed_forward"]
+    return flatten(stacks)

@@ -71,8 +71,6 @@ class ModernBert(EncoderConverter, name="modernbert"):
         "encoder.input_norm": True,
         "encoder.first_norm": False,
         "encoder.gated": True,
-        "encoder.position.type": "rotary",
-        "encoder.position.interleaved": False,
     }
     settings = {
         "hidden_size": Number(768, "dim"),
@@ -179,6 +177,7 @@ class ModernBert(EncoderConverter, name="modernbert"):
     def model(self, config: Config) -> dict[str, Any]:
         model, every = super().model(config), config.get("global_attn_every_n_layers", 3)
         encoder = model["encoder"]
+        encoder["position"] = {"type": "rotary", "interleaved": False}
         layers = int(encoder["layers"])
         types = config.get("layer_types") or [
             LOCAL if index % every else GLOBAL for index in range(min(every, layers))
@@ -237,8 +236,8 @@ class ModernBert(EncoderConverter, name="modernbert"):
         return config | _attention_fields(places)
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
-        pooling = run.task.options.dump().get("pooling")
-        if run.task.name == "classify" and pooling["of"] not in POOLINGS.values():
+        options = run.task.options.dump()
+        if run.task.name == "classify" and options["pooling"]["of"] not in POOLINGS.values():
             raise PlaitError(
                 "ModernBERT has no such `task.pooling.of`. Train with mean, or with first and no "
                 "`dense`."

@@ -1,9 +1,9 @@
 """An encoder and a decoder that both read the input, which is how BART classifies a text."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from plait.interfaces import Decoder, Encoder, Memory, option
+from plait.interfaces import Decoder, Encoder, Memory, PositionSite, option
 from plait.nn import last_real
 
 
@@ -20,16 +20,19 @@ class EncoderDecoder(Encoder, name="encoder_decoder"):
 
     def __init__(self, options: Options, input_dim: int) -> None:
         super().__init__(options, input_dim)
-        if options.position.dump()["type"] != "none":
-            raise options.refuse("position", "set it on this stack's `encoder` and `decoder`.")
         self.encoder = Encoder.build(options.encoder, self.dim)
         self.decoder = Decoder.build(options.decoder, self.dim, self.encoder.output_dim)
         self.output_dim = self.decoder.output_dim
         self.add_position()
 
+    def position_site(self, module: nn.Module) -> PositionSite:
+        # Each inner stack has its own `position`, so this one's can only be added to the input.
+        return PositionSite(self.dim)
+
     @property
     def limit(self) -> int | None:
-        return min(filter(None, (self.encoder.limit, self.decoder.limit)), default=None)
+        limits = self.position.limit, self.encoder.limit, self.decoder.limit
+        return min(filter(None, limits), default=None)
 
     def forward(self, x: Tensor, mask: Tensor) -> Memory:
         x, _ = self.enter(x, mask)

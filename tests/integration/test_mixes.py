@@ -73,7 +73,10 @@ def test_every_attention_as_self_attention(recipe, batch, attention):
 def test_every_position_runs_or_is_refused_with_its_reason(recipe, batch, kind, stack, position):
     parts = {f"model.{kind}.type": stack, f"model.{kind}.position": position}
     reason = None
-    if position in ("rotary", "alibi", "relative") and stack != "transformer":
+    if (
+        position.startswith(("rotary", "alibi", "relative", "learned_relative"))
+        and stack != "transformer"
+    ):
         reason = "self-attention"
     elif position == "normalized" and kind == "decoder":
         reason = "length"
