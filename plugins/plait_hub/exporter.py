@@ -91,11 +91,11 @@ def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
 def _mismatches(converter: Converter, run: RunContext) -> list[str]:
     """Describe the options that change on a round trip through the family's config.json."""
     ours, head = canonical(run.model.options, run), converter.heads[run.task.name]
-    # Another type of part may have an option of the same name, with values that do not fit.
+    # Another type of sublayer may have an option of the same name, with values that do not fit.
     foreign = tuple(
         name.removesuffix("type")
         for name, value in converter.always.items()
-        if name.endswith(".type") and ours.get(name) != value
+        if name.endswith((".mixer.type", ".feed_forward.type")) and ours.get(name) != value
     )
     config = converter.config(run, {k: v for k, v in ours.items() if not k.startswith(foreign)})
     round_trip = type(run.model.options).model_validate(converter.model(config))
