@@ -206,7 +206,7 @@ def test_a_mixers_costs_are_measured_unless_it_reports_them(inspected):
 )
 def test_onnx_exports_a_block_or_refuses_it_by_name(tmp_path, options, refused):
     (file := tmp_path / "a.txt").write_text("a one two\nb three four\n" * 20)
-    data = dict.fromkeys(["train", "valid"], {"type": "labelled", "path": file})
+    data = {key: {"type": "labelled", "path": file} for key in ["train", "valid"]}
     model = {"dim": 16, "encoder": {"type": "transformer", "layers": 1, **options}}
     run = plait.build(plait.Recipe.from_dict({"task": "classify", "data": data, "model": model}))
     with pytest.raises(PlaitError, match=refused) if refused else nullcontext():
