@@ -1,5 +1,7 @@
-"""A split as token ids in a `datasets.Dataset`, and the loader that serves it to training."""
+"""A split as token ids in a `datasets` table, and the loader that serves it to training."""
 
+import mmap
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ from plait.messages import notice
 
 EXAMPLES, LENGTHS = "examples.arrow", "lengths"
 WRITER_BATCH = 4096
+RESIDENT_BYTES = 16 << 20
 
 Indices = NDArray[np.integer[Any]]
 Lengths = Mapping[str, NDArray[np.int32]]
@@ -67,19 +70,37 @@ class TokenizedDataset:
 
     def batch(self, indices: Sequence[int] | Indices) -> Batch:
         """Return the examples at `indices`, in that order, padded."""
-        table = self._dataset.data.fast_gather(np.asarray(indices)).combine_chunks()
+        table = self._table.fast_gather(np.asarray(indices)).combine_chunks()
         columns = {}
         for name in table.column_names:
             column = table[name].chunk(0)
             ends = column.value_lengths().to_numpy().cumsum()
             columns[name] = np.split(column.flatten().to_numpy(), ends[:-1])
-        return collate(columns)
+        batch = collate(columns)
+        self._release_pages()
+        return batch
 
     @cached_property
-    def _dataset(self) -> Any:
-        import datasets
+    def _table(self) -> Any:
+        """Open the file as `datasets` does, but through a mapping whose pages can be released."""
+        import pyarrow as pa
+        from datasets.table import Table
 
-        return datasets.Dataset.from_file(str(self._folder / EXAMPLES))
+        batches = []
+        for batch in pa.ipc.open_stream(pa.py_buffer(self._mapping)):
+            batches.append(batch)
+            self._release_pages()
+        return Table(pa.Table.from_batches(batches))
+
+    @cached_property
+    def _mapping(self) -> mmap.mmap:
+        with (self._folder / EXAMPLES).open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+    def _release_pages(self) -> None:
+        """Keep a large file out of resident memory, which random reads would soon fill with it."""
+        if len(self._mapping) > RESIDENT_BYTES and sys.platform != "win32":
+            self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def tokenize_split(

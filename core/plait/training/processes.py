@@ -4,6 +4,7 @@ import atexit
 import json
 import os
 import pkgutil
+import secrets
 import signal
 import socket
 import sys
@@ -54,7 +55,11 @@ def joined_torchrun() -> Iterator[Ranks]:
     """Join torchrun's other processes. The default group stays, as the script's own would."""
     with communicating():
         if not dist.is_initialized():
-            dist.init_process_group("gloo", timeout=PREPARATION_TIMEOUT)
+            store, rank, size = next(dist.rendezvous("env://", timeout=PREPARATION_TIMEOUT))
+            store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
+            dist.init_process_group(
+                "gloo", store=store, rank=rank, world_size=size, timeout=PREPARATION_TIMEOUT
+            )
             atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
         group = dist.new_group(backend="gloo", timeout=PREPARATION_TIMEOUT)
     token = _torchrun.set(ranks := Ranks(group))
@@ -63,6 +68,24 @@ def joined_torchrun() -> Iterator[Ranks]:
     finally:
         _torchrun.reset(token)
     dist.destroy_process_group(group)
+
+
+def _name_of_attempt(store: dist.Store, rank: int, size: int) -> str:
+    """Agree on a new name, under which these processes can exchange their addresses.
+
+    torchrun's store outlives a restart, and still holds the addresses of the dead processes. Its
+    count of restarts will not do, since that can differ between machines.
+    """
+    own = secrets.token_hex()
+    if rank:
+        store.set(f"request/{rank}", own)
+        store.add(name := store.get(f"reply/{own}").decode(), 1)
+        return name
+    while store.add(own, 0) < size - 1:
+        for other in range(1, size):
+            store.set(f"reply/{store.get(f'request/{other}').decode()}", own)
+        time.sleep(0.05)
+    return own
 
 
 def mention_idle_cores(processes: int) -> None:

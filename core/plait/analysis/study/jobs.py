@@ -18,7 +18,7 @@ from plait.config.options import RecipeOptions
 from plait.data.cache import digest
 from plait.errors import PlaitError, explain
 from plait.evaluate import batch_losses
-from plait.files import atomic, write_text
+from plait.files import PARTIAL, atomic, write_text
 from plait.fingerprints import cache_key, files_used, parts_used
 from plait.interfaces import Options
 from plait.run_folder import LOCK, RunFolder
@@ -65,7 +65,8 @@ class Job:
             *([self.losses_file] if self.by_loss else []),
         ]
         whole = all(file.is_file() and not self.folder.changed(file) for file in needed)
-        return self.split in self.folder.scores() and whole
+        cut_short = any(self.path.glob(f".*{PARTIAL}"))  # killed while recording its checksums
+        return self.split in self.folder.scores() and whole and not cut_short
 
     def needs_training(self) -> bool:
         manifest = self.folder.manifest()
