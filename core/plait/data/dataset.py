@@ -2,7 +2,7 @@
 
 import mmap
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from plait.data.batching import SPELLINGS, plan_batches, plan_streams
+from plait.data.batching import POOL, SPELLINGS, plan_batches, plan_streams
 from plait.data.cache import Info, cached_with_info
 from plait.data.lines import chunks
 from plait.data.splits import Split
@@ -25,6 +25,8 @@ from plait.messages import notice
 EXAMPLES, LENGTHS = "examples.arrow", "lengths"
 WRITER_BATCH = 4096
 RESIDENT_BYTES = 16 << 20
+ROWS_PER_READ = 16
+"""A file larger than RESIDENT_BYTES is read this many examples at a time, and then paged out."""
 
 Indices = NDArray[np.integer[Any]]
 Lengths = Mapping[str, NDArray[np.int32]]
@@ -46,11 +48,15 @@ class TokenizedDataset:
     ) -> None:
         self._folder, self._info, self.in_streams = folder, info, in_streams
         self.dropped: dict[str, int] = info["dropped"]
-        lengths = self.lengths
-        self.sizes = np.array(count_tokens(lengths))
-        widths = reduce(np.maximum, (v for k, v in lengths.items() if not k.endswith(SPELLINGS)))
-        self._widths = widths.astype(np.min_scalar_type(widths.max()))
-        self.truncated = int(np.count_nonzero(lengths.get("truncated", 0)))
+        self.sizes = np.empty(count := len(self.lengths[info["columns"][0]]), np.int32)
+        widths, self.truncated = [], 0
+        for start in range(0, count, POOL):  # a new mapping each time, which is then released
+            own = {name: each[start : start + POOL] for name, each in self.lengths.items()}
+            self.sizes[start : start + POOL] = count_tokens(own)
+            longest = reduce(np.maximum, (v for k, v in own.items() if not k.endswith(SPELLINGS)))
+            widths.append(longest.astype(np.min_scalar_type(longest.max())))
+            self.truncated += int(np.count_nonzero(own.get("truncated", 0)))
+        self._widths = np.concatenate(widths)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -70,15 +76,15 @@ class TokenizedDataset:
 
     def batch(self, indices: Sequence[int] | Indices) -> Batch:
         """Return the examples at `indices`, in that order, padded."""
-        table = self._table.fast_gather(np.asarray(indices)).combine_chunks()
-        columns = {}
-        for name in table.column_names:
-            column = table[name].chunk(0)
-            ends = column.value_lengths().to_numpy().cumsum()
-            columns[name] = np.split(column.flatten().to_numpy(), ends[:-1])
-        batch = collate(columns)
-        self._release_pages()
-        return batch
+        columns: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
+        for part in chunks(indices, ROWS_PER_READ if self._is_large else len(indices)):
+            table = self._table.fast_gather(np.asarray(part)).combine_chunks()
+            for name in table.column_names:
+                column = table[name].chunk(0)
+                ends = column.value_lengths().to_numpy().cumsum()
+                columns[name] += np.split(column.flatten().to_numpy(), ends[:-1])
+            self._release_pages()
+        return collate(columns)
 
     @cached_property
     def _table(self) -> Any:
@@ -97,9 +103,13 @@ class TokenizedDataset:
         with (self._folder / EXAMPLES).open("rb") as file:
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
+    @property
+    def _is_large(self) -> bool:
+        return len(self._mapping) > RESIDENT_BYTES
+
     def _release_pages(self) -> None:
         """Keep a large file out of resident memory, which random reads would soon fill with it."""
-        if len(self._mapping) > RESIDENT_BYTES and sys.platform != "win32":
+        if self._is_large and sys.platform != "win32":
             self._mapping.madvise(mmap.MADV_DONTNEED)
 
 
