@@ -17,6 +17,7 @@ class Trouble(Objective, name="trouble"):
 
     class Options(Objective.Options):
         switch: str = option("", "Where `arm` writes. The recipe stays the same either way.")
+        only_long: bool = option(False, "Give a constant loss for a batch with no long target.")
 
     def __init__(self, options, model):
         super().__init__(options, model)
@@ -27,6 +28,8 @@ class Trouble(Objective, name="trouble"):
         return len(batch["source"])
 
     def loss(self, outputs, batch):
+        if self.options.only_long and batch["target.mask"].size(1) <= 15:
+            return Loss(torch.zeros(()))
         loss = outputs.encoder.summary.square().sum() / 100
         loss = loss + sum(self.seldom.sum() for row in batch["target.mask"] if row.sum() > 15)
         self.calls += self.training

@@ -154,9 +154,10 @@ def build_model(
     model_class = PredictorModel if options.model.predictor else Model
     model = model_class(options.model, vocabularies, features)
     model.heads.update(task.heads(model))
+    model.task_heads = list(model.heads)
     model.writes |= model.decoder is not None and "tokens" in model.heads
     if options.search and not model.writes:
-        raise options.refuse("search", f"the task {task.name} writes no text. Remove it.")
+        raise options.refuse("search", f"the task {task.name} generates no text. Remove it.")
     model.add_objectives(options.objectives)
     weighted = [name for name, each in model.named_modules() if name and list(each.parameters())]
     for name in options.freeze:

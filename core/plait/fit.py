@@ -171,6 +171,8 @@ def _refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest)
     ]
     if not found and len({stored.tokenizers, current.tokenizers} - {None}) > 1:
         found.append("the tokenizer's vocabulary has changed")
+    if stored.edited:
+        found.append("its weights were replaced by `run.save()`")
     if current.start and current.start != stored.start:
         found.append("it started from other weights (seed torch before building parts by hand)")
     _refuse(folder, found)

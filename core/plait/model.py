@@ -66,6 +66,7 @@ class Model(nn.Module):
         features: another run's vectors, which are concatenated to the embedding, or None.
         predictor: a non-neural language model that replaces all of those, or None.
         heads: the task's output layers, by name. `tokens` scores the decoder's next token.
+        task_heads: the names of the heads that the task added. Objectives added the others.
         objectives: the terms of the loss, by name.
         writes: whether it generates text.
         vocabularies: by side. Both sides hold the same object when they share a tokenizer.
@@ -90,6 +91,7 @@ class Model(nn.Module):
         self.frozen: list[str] = []
         self._build_network(features)
         self.heads = nn.ModuleDict()
+        self.task_heads: list[str] = []
         self.objectives = nn.ModuleDict()
 
     def _build_network(self, features: Features | None) -> None:
@@ -269,11 +271,25 @@ class Model(nn.Module):
         """
         poolings = [each for each in self.heads.values() if isinstance(each, Pooling)]
         names = [name for name, each in self.heads.items() if each not in poolings]
-        if (name := head or next(iter(names), None)) not in names:
+        name = head or next((each for each in self.task_heads if each in names), "tokens")
+        if name not in names:
             raise PlaitError(f"this model has no output layer {name!r}. {suggest(name, names)}")
         if target is None and self.encoder and self.decoder:
             raise PlaitError("this model's logits are its decoder's. Give `target` too.")
+        two_sided = name == "tokens" and self.encoder and self.encoder.unmixed and not self.decoder
+        if two_sided or type(self.heads[name]).forward is nn.Module.forward:
+            raise PlaitError(
+                f"the head {name!r} reads several tokens' states at once, so it has no logits for "
+                "each token. Use `hidden_states`."
+            )
         memory = self.hidden_states(ids, mask, target, target_mask)
+        if name == "tokens" and self.decoder is None:  # a masked LM transforms its states first
+            rows, places = torch.ones_like(memory.mask).nonzero(as_tuple=True)
+            for term in self.terms.values():
+                if (
+                    found := term.guess(Outputs(memory, None, self.heads), rows, places)
+                ) is not None:
+                    return found.unflatten(0, memory.mask.shape)
         pooled = poolings and name != "tokens"
         logits: Tensor = self.heads[name](poolings[0](memory) if pooled else memory.states)
         return logits

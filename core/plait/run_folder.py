@@ -34,6 +34,8 @@ class Manifest(BaseModel):
     format: int = FORMAT
     status: Literal["training", "finished"]
     diverged: bool = False
+    edited: bool = False
+    """Whether `run.save()` has replaced the weights that the recipe trained."""
     versions: dict[str, str]
     """The versions of Plait and torch when training began."""
     resumed_with: list[dict[str, str]] = []

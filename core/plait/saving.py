@@ -12,12 +12,13 @@ import torch
 
 from plait import builders, changes, checkpoint, loading
 from plait.components import Components
+from plait.config.differences import settings
 from plait.config.init import TOKENIZERS
 from plait.config.yaml_io import to_yaml
 from plait.data.lines import COMPRESSION_SUFFIXES
 from plait.errors import PlaitError
 from plait.files import PARTIAL, atomic, remove, write_text
-from plait.fingerprints import parts_used
+from plait.fingerprints import parts_used, vocabulary_hash
 from plait.interfaces import Exporter
 from plait.registry.catalog import PLAIT, registry
 from plait.run_folder import Manifest, RunFolder, locked
@@ -47,7 +48,16 @@ def _prepare_update(run: Components, folder: RunFolder, stored: Manifest) -> Non
             "has not finished training, and saving here would end that. Name another folder.",
             file=folder.path,
         )
-    old, new = folder.config(stored).to_dict(), run.recipe.to_dict()
+    config = folder.config(stored)
+    tokenizers = builders.build_tokenizers(config.options)
+    builders.load_tokenizers(tokenizers, folder.path)
+    if (
+        stored.data.get("train") != run.trained_on.get("train")
+        or settings(config.options.train) != settings(run.recipe.options.train)
+        or vocabulary_hash(tokenizers) != vocabulary_hash(run.tokenizers)
+    ):
+        raise PlaitError("now holds another run. Name another folder.", file=folder.path)
+    old, new = config.to_dict(), run.recipe.to_dict()
     if changed := [name for name in ("model", "objectives", "search") if old[name] != new[name]]:
         raise PlaitError(
             f"holds a run with another `{changed[0]}`, and only weights can be updated in place. "
@@ -61,6 +71,7 @@ def _prepare_update(run: Components, folder: RunFolder, stored: Manifest) -> Non
         with folder.writing(*outdated):
             for each in outdated:
                 remove(each)
+        folder.update_manifest(edited=True)
         run.scores = {}
 
 

@@ -74,8 +74,7 @@ class Layers(nn.Module):
     def top_hidden(self, state: State) -> Tensor:
         """Return the top layer's latest h: [N, 1, dim]."""
         index = len(self.cells) - 1
-        cell = self.cells[index]
-        assert isinstance(cell, Cell)
+        cell = next(each for each in self.cells[index].modules() if isinstance(each, Cell))
         return cell.hidden(state.child(index).per_hypothesis["carry"])
 
 

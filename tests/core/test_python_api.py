@@ -4,6 +4,7 @@ import copy
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import datasets
 import pytest
@@ -153,3 +154,62 @@ def test_training_changes_no_setting_of_its_callers_process(tmp_path):
         [sys.executable, "-c", GUEST], cwd=tmp_path, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
+
+
+def test_a_masked_language_models_logits_pass_through_its_transform(tmp_path):
+    (file := tmp_path / "a.txt").write_text("".join(f"one two {n}\n" for n in range(40)))
+    data = {"train": {"type": "text", "path": file}}
+    sections = {"task": "fill", "data": data, "tokenizer": "wordpiece", "objectives": ["mlm"]}
+    model = {"dim": 8, "encoder": {"type": "transformer", "layers": 1}}
+    model = plait.build(plait.Recipe.from_dict(sections | {"model": model})).model.eval()
+    ids = torch.tensor([[5, 6, 7], [7, 6, 5]])
+    expected = model.heads["tokens"](model.heads["transform"](model.hidden_states(ids).states))
+    torch.testing.assert_close(model.logits(ids), expected)
+
+
+def test_saving_in_place_spares_a_newer_run_and_ends_the_recipes_claim(tmp_path):
+    recipe = classifier({"records": RECORDS, "text": "body", "label": "queue"})
+    old = plait.train(recipe, tmp_path / "run")
+    shutil.rmtree(old.folder)
+    new = plait.train(other := recipe.override({"train.seed": 9}), tmp_path / "run")
+    with pytest.raises(plait.PlaitError, match="now holds another run"):
+        old.save()
+    new.model.embedding.table.data.zero_()
+    new.save()
+    with pytest.raises(plait.PlaitError, match=r"replaced by `run\.save"):
+        plait.train(other, new.folder)
+
+
+def test_records_in_memory_read_alike_in_every_split():
+    def records(labels):
+        return [{"text": f"text {n}", "label": label} for n, label in enumerate(labels)]
+
+    valid = datasets.Dataset.from_list(records([-1, 1, 2])).to_iterable_dataset().map(dict)
+    train = [*records([-2, -1, 1, 2]), {"text": float("nan"), "label": 1}]
+    run = plait.build(classifier(train).override({"data.valid": valid}))
+    assert [row["label"] for row in run.rows("valid")] == ["-1", "1", "2"]
+    with pytest.raises(plait.PlaitError, match="with_transform"):
+        classifier(datasets.Dataset.from_list(train[:2]).with_transform(dict))
+
+
+def test_mapping_a_runs_dataset_keeps_its_cache_entry():
+    recipe = classifier({"records": RECORDS, "text": "body", "label": "queue"})
+    mapped = plait.build(recipe).dataset("valid").map(lambda row: {"size": len(row["text"])})
+    plait.build(recipe).dataset("valid")
+    assert Path(mapped.cache_files[0]["filename"]).is_file()
+
+
+def test_a_recurrent_decoders_layers_can_be_wrapped(recipe):
+    class Wrapper(nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, *args):
+            return self.inner(*args)
+
+    model = plait.build(recipe.override({"model.decoder": "gru"})).model.eval()
+    ids, layers = torch.tensor([[5, 6, 2]]), model.layers()
+    before = model.logits(ids, target=ids)
+    model.replace_modules(lambda name, module: Wrapper(module) if name in layers else None)
+    torch.testing.assert_close(model.logits(ids, target=ids), before)

@@ -62,7 +62,8 @@ def _is_intact(folder: Path) -> bool:
 
 
 def _checksum(folder: Path) -> bytes:
-    files = sorted(each for each in folder.rglob("*") if each.is_file() and each.name != CHECKSUM)
+    unchecked = (CHECKSUM, "cache-", "tmp")  # `Dataset.map` writes the last two beside its input
+    files = sorted(f for f in folder.rglob("*") if f.is_file() and not f.name.startswith(unchecked))
     sums = [(file.name, _crc32(file, file.stat().st_ctime_ns)) for file in files]
     return digest(sums).encode()
 

@@ -4,6 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,9 @@ def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict
             options = dict(value) if isinstance(value, Mapping) else {"records": value}
             if _is_table(records := options.pop("records", None)):
                 path = _save(records, ".".join(key))
-                value = {"type": "hub", "path": str(path), "split": "train", **options}
+                # As in a CSV file, -1 means the same in every split: a label, if train has it.
+                saved = {"type": "hub", "path": str(path), "split": "train", "unlabelled": False}
+                value = saved | options
         elif isinstance(value, Mapping):
             value = with_files(value, key)
         result[name] = value
@@ -60,11 +63,14 @@ def _save(records: Any, key: str) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch, FILE)
         try:
-            dataset = _as_dataset(records)
-            with pq.ParquetWriter(file, dataset.features.arrow_schema) as writer:
-                for table in dataset.with_format("arrow").iter(batch_size=10_000):
+            dataset = _as_dataset(records, key)
+            tables = dataset.with_format("arrow").iter(batch_size=10_000)
+            first = next(tables)
+            schema = dataset.features.arrow_schema if dataset.features else first.schema
+            with pq.ParquetWriter(file, schema) as writer:
+                for table in chain([first], tables):
                     writer.write_table(table)
-        except (pa.ArrowException, TypeError, ValueError, AttributeError) as error:
+        except (pa.ArrowException, TypeError, ValueError, AttributeError, StopIteration) as error:
             raise PlaitError(
                 f"{key}: these records do not form a table ({explain(error)}). Give at least one "
                 "record, and values of one type in each column."
@@ -72,14 +78,16 @@ def _save(records: Any, key: str) -> Path:
         return cached(CACHE_KIND, hash_file(file), lambda new: _move(file, new))
 
 
-def _as_dataset(records: Any) -> Any:
+def _as_dataset(records: Any, key: str) -> Any:
     import datasets
     import pyarrow as pa
 
+    if isinstance(records, datasets.Dataset) and records.format["type"] == "custom":
+        raise PlaitError(f"{key}: Plait does not apply `with_transform`. Use `map` instead.")
     if isinstance(records, datasets.Dataset | datasets.IterableDataset):
         return records
     if isinstance(records, list | tuple):
-        return datasets.Dataset(pa.Table.from_struct_array(pa.array(records)))
+        return datasets.Dataset(pa.Table.from_struct_array(pa.array(records, from_pandas=True)))
     return datasets.Dataset(pa.table(records))
 
 

@@ -112,7 +112,7 @@ def launched(run: Components, count: int) -> Iterator[Ranks]:
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         store = dist.FileStore(str(Path(scratch, "store")), -1)  # type: ignore[attr-defined]
         store.set("parts", json.dumps(local_parts(run)))
-        worker = ("-P", "-m", "plait.training.worker", scratch, str(count))
+        worker = ("-P", "-m", "plait.training.worker", scratch, str(os.getpid()), str(count))
         variables = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
         with _keeping_signal_handlers():
             workers = start_processes(

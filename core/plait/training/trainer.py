@@ -294,6 +294,7 @@ class Trainer:
         trainable = self.ranks.size > 1 and [each.requires_grad for each in self.parameters]
         if trainable and any(trainable) and trainable != self._wrapped[0]:
             self._wrapped = (None, _WeightedLoss(self.model))  # frees the old wrapper's hooks
+            self._wrapped[1].anchor = nn.Parameter(self._zero())
             with communicating():
                 module = DistributedDataParallel(
                     self._wrapped[1],
@@ -459,11 +460,17 @@ class Trainer:
 
 
 class _WeightedLoss(nn.Module):
-    """The model, with the one tensor to differentiate among its outputs, where DDP can find it."""
+    """The model, with the one tensor to differentiate among its outputs, where DDP can find it.
+
+    Attributes:
+        anchor: under DDP, a constant zero that is added to the loss. Every rank then makes a
+            backward pass, even one whose batch gives a loss that depends on no weight.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.model = model
+        self.anchor: nn.Parameter | None = None
 
     def forward(
         self,
@@ -477,7 +484,8 @@ class _WeightedLoss(nn.Module):
             name: Loss(each.total.detach(), {k: x.detach() for k, x in each.metrics.items()})
             for name, each in losses.items()
         }
-        return self.model.weigh(losses, counts), detached
+        loss = self.model.weigh(losses, counts)
+        return loss if self.anchor is None else loss + self.anchor, detached
 
 
 class _Meter:

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,7 +17,15 @@ from plait.training import launch, processes
 from plait.training.trainer import Interrupted
 
 
-def main(scratch: str, size: int, rank: int) -> None:
+def _exit_with(parent: int) -> None:
+    """End this process once rank 0 has gone, wherever it is waiting."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def main(scratch: str, parent: int, size: int, rank: int) -> None:
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
     reuse_freed_memory()
     keep_few_kernels()
     store = dist.FileStore(str(Path(scratch, "store")), -1)  # type: ignore[attr-defined]
@@ -32,4 +42,4 @@ def main(scratch: str, size: int, rank: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]))
+    main(sys.argv[1], *map(int, sys.argv[2:]))

@@ -111,6 +111,14 @@ def test_two_torchrun_nodes(recipe, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_worker_ends_if_rank_0_died_before_it_joined(tmp_path):
+    gone = subprocess.Popen([sys.executable, "-c", ""])
+    gone.wait()
+    worker = [sys.executable, "-m", "plait.training.worker", tmp_path, str(gone.pid), "2", "1"]
+    assert subprocess.run(worker, timeout=200).returncode == 1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "processes", "status"), [("SIGINT", 3, 130), ("SIGKILL", 2, -9)])
 def test_started_processes_end_with_the_command(recipe, tmp_path, name, processes, status):
     endless = {"train.steps": 10**6, "train.validate_every": 10**6, "train.processes": processes}

@@ -117,6 +117,13 @@ def test_the_gradient_is_that_of_one_batch(pair, troubled, tmp_path):
     assert [line for line in said if "[c10d]" not in line] == []  # torch warns if there is no DNS
 
 
+def test_a_rank_whose_loss_is_constant_still_joins_the_update(pair, troubled, tmp_path):
+    data = pairs(tmp_path, "train", ["eins", "zwei"], ["one", "two " * 20])
+    recipe = troubled.override(data | {"objectives": [{"type": "trouble", "only_long": True}]})
+    alone = plait.train(recipe.override({"train.accumulate": 2}), tmp_path / "alone")
+    assert_same(pair.train(recipe, tmp_path / "run"), alone)
+
+
 def test_uneven_batches_and_five_rows_to_score(pair, troubled, tmp_path):
     """A long pair is a batch alone, so one process has nothing to do in that update."""
     sources, targets = (

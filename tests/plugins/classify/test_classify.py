@@ -53,7 +53,7 @@ def test_predictions_do_not_depend_on_the_batch(on_rows, kind, name):
         (["model.encoder=null"], "needs one"),
         (["model.encoder=null", "model.decoder=gru", "task.pooling=first"], "cannot see the text"),
         (["target_tokenizer=char"], "Remove `target_tokenizer`"),
-        (["search=beam"], "writes no text"),
+        (["search=beam"], "generates no text"),
         (["task.regression=true", "task.labels=[a, b]"], "has no classes"),
         (["task.regression=true", "objectives.0.label_smoothing=0.1"], "has no classes"),
         (["objectives=[next_token]"], "next_token needs"),
