@@ -113,6 +113,7 @@ DISTILBERT = {"dim": 8, "n_layers": 2, "n_heads": 2, "hidden_dim": 8}
 GPT2 = {"n_embd": 8, "n_layer": 1, "n_head": 2, "bos_token_id": 0, "eos_token_id": 0}
 T5 = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
 CHECKPOINTS = {
+    "answerdotai/ModernBERT-base": ("BertForMaskedLM", MINILM),
     "cross-encoder/ms-marco-MiniLM-L6-v2": (
         "BertForSequenceClassification",
         MINILM | {"num_labels": 1},

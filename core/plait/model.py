@@ -289,7 +289,7 @@ class Model(nn.Module):
                 if (
                     found := term.guess(Outputs(memory, None, self.heads), rows, places)
                 ) is not None:
-                    return found.unflatten(0, memory.mask.shape)
+                    return found.view(*memory.mask.shape, -1)
         pooled = poolings and name != "tokens"
         logits: Tensor = self.heads[name](poolings[0](memory) if pooled else memory.states)
         return logits

@@ -30,7 +30,7 @@ def _any(*names: str) -> dict[str, tuple[object, ...] | None]:
     return dict.fromkeys(names, ANY)
 
 
-SUPPORTED = {
+SUPPORTED: dict[str, dict[str, dict[str, tuple[object, ...] | None]]] = {
     "embedding": {
         "lookup": _any("dim", "scale", "token_dropout"),
         "segmented": _any("dim", "scale", "token_dropout", "segments"),

@@ -104,7 +104,7 @@ def _save(model: Any, file: Path, metadata: Files) -> None:
 
 def _parts(graph: TaskGraph) -> list[Part]:
     """Return the parts to suspect when none raised: the mixers, if there are any, or else all."""
-    parts = [each for each in graph.modules() if isinstance(each, Part)]
+    parts: list[Part] = [each for each in graph.modules() if isinstance(each, Part)]
     return [each for each in parts if each.kind == "mixer"] or parts
 
 

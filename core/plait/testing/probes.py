@@ -1,5 +1,7 @@
 """Probes: small, correct, unregistered parts that surround the part being checked."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
@@ -124,7 +126,7 @@ def _apply(part: Sublayer, x: Tensor, mask: Tensor, positions: Positions, state:
     else:
         return x  # a block leaves this sublayer out
     require_shape("the output", output, N=x.size(0), T=x.size(1), **width)
-    return output
+    return cast("Tensor", output)
 
 
 class ProbeHeads(Attention, name="probe"):

@@ -22,6 +22,7 @@ from unittest import mock
 
 import torch
 import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
 
 from plait import loading
 from plait.components import Components
@@ -55,8 +56,8 @@ def joined_torchrun() -> Iterator[Ranks]:
     """Join torchrun's other processes. The default group stays, as the script's own would."""
     with communicating():
         if not dist.is_initialized():
-            store, rank, size = next(dist.rendezvous("env://", timeout=PREPARATION_TIMEOUT))
-            store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)
+            store, rank, size = next(rendezvous("env://", timeout=PREPARATION_TIMEOUT))
+            store = dist.PrefixStore(_name_of_attempt(store, rank, size), store)  # type: ignore[attr-defined]
             dist.init_process_group(
                 "gloo", store=store, rank=rank, world_size=size, timeout=PREPARATION_TIMEOUT
             )
@@ -70,7 +71,7 @@ def joined_torchrun() -> Iterator[Ranks]:
     dist.destroy_process_group(group)
 
 
-def _name_of_attempt(store: dist.Store, rank: int, size: int) -> str:
+def _name_of_attempt(store: Any, rank: int, size: int) -> str:
     """Agree on a new name, under which these processes can exchange their addresses.
 
     torchrun's store outlives a restart, and still holds the addresses of the dead processes. Its
@@ -79,7 +80,8 @@ def _name_of_attempt(store: dist.Store, rank: int, size: int) -> str:
     own = secrets.token_hex()
     if rank:
         store.set(f"request/{rank}", own)
-        store.add(name := store.get(f"reply/{own}").decode(), 1)
+        name: str = store.get(f"reply/{own}").decode()
+        store.add(name, 1)
         return name
     while store.add(own, 0) < size - 1:
         for other in range(1, size):
