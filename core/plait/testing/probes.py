@@ -116,7 +116,6 @@ class SublayerDecoder(Decoder, name="probe"):
 
 def _apply(part: Sublayer, x: Tensor, mask: Tensor, positions: Positions, state: State) -> Tensor:
     """Call a part as a block does, and check the shape of its output."""
-    output: Tensor
     if isinstance(part, Norm):
         output, width = part(x), {"dim": x.size(2)}
     elif isinstance(part, Mixer):
