@@ -192,7 +192,9 @@ def shrink(recipe):
             caps |= {"feed_forward": 64} | ({"layers": 2} if large else {})
             if (own.get("dim") or 0) > 64:
                 own["dim"] = 48  # which every recipe's number of heads divides
-        own.update({name: min(own[name], cap) for name, cap in caps.items() if own.get(name)})
+        own.update(
+            {name: min(own[name], cap) for name, cap in caps.items() if type(own.get(name)) is int}
+        )
 
 
 def install(patch, folder):

@@ -65,7 +65,7 @@ class GatedDeltaNet(Mixer, name="gated_deltanet"):
     def forward(self, x: Tensor, mask: Tensor, positions: Positions, state: State) -> Tensor:
         projected = self.in_proj(x)
         mixed, gate, beta, step = at_least_float32(projected).split(self.widths, dim=-1)
-        mixed = functional.silu(self.conv1d(mixed, mask, state))
+        mixed = functional.silu(self.conv1d(mixed, mask, state.child("conv")))
         queries, keys, values = mixed.split(self.conv_widths, dim=-1)
         beta = beta.sigmoid() * (2 if self.options.negative_eigenvalues else 1)
         log_decay = -at_least_float32(self.A_log).exp() * functional.softplus(step + self.dt_bias)

@@ -79,7 +79,9 @@ class Mamba2(Mixer, name="mamba2"):
         options, by_group = self.options, (self.options.groups, -1)
         projected = self.in_proj(x)
         gate, mixed, step = at_least_float32(projected).split(self.widths, dim=-1)
-        mixed = getattr(functional, options.activation)(self.conv1d(mixed, mask, state))
+        mixed = getattr(functional, options.activation)(
+            self.conv1d(mixed, mask, state.child("conv"))
+        )
         values, keys, queries = (
             each.unflatten(-1, by_group) for each in mixed.split(self.conv_widths, dim=-1)
         )

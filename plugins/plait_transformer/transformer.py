@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from pydantic import WrapValidator
 from torch import Tensor, nn
 
+from plait import notice
 from plait.interfaces import (
     Attention,
     Decoder,
@@ -17,6 +18,7 @@ from plait.interfaces import (
 )
 from plait.nn import causal_mask, last_real
 from plait_transformer.block import Block, BlockOptions, build_norm
+from plait_transformer.feed_forward import NoFeedForward
 
 
 class PatternEntry(Overlay, BlockOptions):
@@ -99,7 +101,32 @@ def _options_by_layer(options: TransformerOptions) -> list[TransformerOptions]:
     return [cycle[index % len(cycle)] for index in range(options.layers)]
 
 
+def _check_options_are_read(options: TransformerOptions) -> None:
+    """Refuse a layer's own option that it would not read, and mention one of the stack's.
+
+    The stack's are allowed, since a study may swap a mixer into a recipe that sets them.
+    """
+    by_layer, defaults = _options_by_layer(options), BlockOptions()
+    for name, reason in (
+        ("self_attention", "a `mixer` takes its place. Set `mixer: null` where it should apply"),
+        *((each, "`feed_forward` is none") for each in ("activation", "gated", "bias")),
+    ):
+        for entry in options.pattern:
+            if name in dict(entry) and not _reads(entry.applied_to(options), name):
+                raise entry.refuse(name, f"has no effect, since {reason}.")
+        unread = not any(_reads(each, name) for each in by_layer)
+        if unread and options.dump()[name] != defaults.dump()[name]:
+            notice(f"The option `{name}` has no effect, since {reason}.")
+
+
+def _reads(layer: BlockOptions, name: str) -> bool:
+    if name == "self_attention":
+        return layer.mixer is None
+    return not isinstance(layer.feed_forward, NoFeedForward.Options)
+
+
 def _build_blocks(options: TransformerOptions, *widths: Any, **site: Any) -> nn.ModuleList:
+    _check_options_are_read(options)
     blocks = [Block(each, *widths, **site) for each in _options_by_layer(options)]
     if not options.first_norm:
         first = blocks[0].self_attention or blocks[0].mixer
@@ -127,6 +154,12 @@ def _add_layer_positions(
             block.position = PositionalEncoding.build(own.position, site)
         elif site.heads and site != shared and not _adds_to_input(own.position):
             block.position = PositionalEncoding.build(own.position, site)
+        elif site.heads not in (None, shared.heads) and _biases(own.position):
+            raise options.refuse("position", "needs the same number of `heads` in every layer.")
+
+
+def _biases(position: PositionalEncoding.Options) -> bool:
+    return getattr(position.part, "bias", None) is not PositionalEncoding.bias
 
 
 def _adds_to_input(position: PositionalEncoding.Options) -> bool:

@@ -139,3 +139,5 @@ def _nested_names(annotation):
             yield from _nested_names(each)
     elif inspect.isclass(annotation) and issubclass(annotation, BaseModel) and not annotation.part:
         yield from option_names(annotation)
+    elif getattr(annotation, "dumps_as_name", False):  # such as `norm_type: rms`
+        yield from registry().parts(annotation.part.kind)

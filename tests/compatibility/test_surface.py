@@ -9,7 +9,10 @@ import pytest
 from compatibility import surface
 from manual import PAGES, ROOT, blocks, spans
 
-FOREIGN = {"Auto", "TfidfVectorizer"}
+FOREIGN = {
+    *("Auto", "TfidfVectorizer", "Mamba2Mixer", "MiniMaxLightningAttention"),
+    *("Qwen3NextGatedDeltaNet", "RecurrentGemmaRglru"),
+}
 """The classes of other libraries that the manual names and Plait's source does not."""
 
 

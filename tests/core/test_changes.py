@@ -13,7 +13,7 @@ def feed_forward(run):
 
 
 def norm(run):
-    return next(each for each in run.model.modules() if isinstance(each, nn.LayerNorm))
+    return next(each for each in run.model.modules() if isinstance(each, plait.interfaces.Norm))
 
 
 def doubled(module, inputs, output):

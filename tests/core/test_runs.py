@@ -145,7 +145,7 @@ def test_a_run_loads_without_the_device_and_listeners_that_it_trained_with(copie
     text = (copied / "recipe.yaml").read_text()
     for here, there in [
         ("cpu", "cuda:3"),
-        ("float32", "fp16"),
+        ("precision: float32", "precision: fp16"),
         ("listeners: []", "listeners: [x]"),
     ]:
         assert here in text

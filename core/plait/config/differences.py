@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from plait.config.nodes import CORPUS, is_name
-from plait.registry.options import FILE, Options, slots
+from plait.registry.options import FILE, Options, Overlay, slots
 
 
 def settings(options: Options) -> dict[str, Any]:
@@ -22,10 +22,12 @@ def settings(options: Options) -> dict[str, Any]:
         if isinstance(value, Options):
             found |= {f"{name}.{key}": item for key, item in settings(value).items()}
         elif slot and slot.options and slot.many:
+            if value and issubclass(slot.options, Overlay):  # an entry may change nothing
+                found[f"{name}.entries"] = len(value)
             for index, nested in enumerate(value):
                 found |= {f"{name}.{index}.{key}": item for key, item in settings(nested).items()}
-        else:
-            found[name] = value
+        else:  # in an overlay, null differs from leaving the option out
+            found[name] = "null" if value is None and isinstance(options, Overlay) else value
     return found
 
 

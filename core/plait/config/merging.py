@@ -32,6 +32,7 @@ def merge(base: Node | None, new: Node, slot: Slot | None) -> Node | None:
     if not isinstance(new.value, dict):
         is_name = slot.options.part and isinstance(new.value, str)
         return Node({"type": new}, new.origin) if is_name else new
+    base = base and _number_as_part(base, slot)
     result = base if base and isinstance(base.value, dict) else replace(new, value={})
     if "type" in new.value and new.value["type"].value != _type_of(result, slot):
         result = replace(new, value={"type": new.value["type"]})
@@ -61,21 +62,39 @@ def assign(
             )
         item = assign(base.children[name], key[1:], new, slot and item_slot(slot), here)
         return replace(base, value=list(base.with_child(name, item).value.values()))
+    base = _number_as_part(base, slot)
     if not isinstance(base.value, dict):
         raise new.origin.error(f"{'.'.join(above)} is a single value, with no {name!r} in it.")
     if key == ("type",) and slot and slot.options and slot.options.part:
         return _retype(base, new, slot, above)
     if slot and slot.options and issubclass(slot.options, Overlay):
+        if name in base.children:
+            base = base.with_child(
+                name, _number_as_part(base.children[name], _slot(slot.options, name))
+            )
         return _assign_as_written(base, key, new)
     options = options_at(base, slot)
     child = assign(base.value.get(name), key[1:], new, _slot(options, name), here)
     return _set(base, name, child, new.origin, options)
 
 
+def _number_as_part(node: Node, slot: Slot | None) -> Node:
+    """Write `feed_forward: 512` as the part that it stands for, so that it can be edited."""
+    name = slot and slot.options and slot.options.number_option
+    return replace(node, value={name: node}) if name and type(node.value) is int else node
+
+
 def _assign_as_written(base: Node | None, key: Key, new: Node) -> Node:
     """Set a value in an `Overlay`, which must keep a `null` in order to reset an option."""
     if not key:
-        return new
+        if not (base and isinstance(base.value, dict) and isinstance(new.value, dict)):
+            return new
+        before, after = base.plain().get("type"), new.plain().get("type")
+        if after and after != before:
+            return new
+        for name, child in new.value.items():
+            base = _assign_as_written(base, (name,), child)
+        return base
     if base is None or not isinstance(base.value, dict):
         named = {"type": base} if base and isinstance(base.value, str) else {}
         base = Node(named, new.origin)

@@ -76,7 +76,10 @@ class FeedForward(Part, ReportsCost, nn.Module, kind="feed_forward"):
 
     default_name = "dense"
 
-    def __init__(self, options: "FeedForward.Options", site: FeedForwardSite) -> None:
+    class Options(Part.Options):
+        number_option = "hidden_dim"
+
+    def __init__(self, options: Options, site: FeedForwardSite) -> None:
         super().__init__(options)
         self.output_dim = site.dim
 

@@ -73,6 +73,8 @@ class Options(BaseModel):
     """Mutually exclusive options: setting one clears any other that was inherited."""
     dumps_as_name: ClassVar[bool] = False
     """Whether a stored recipe gives only the part's name while its options are the defaults."""
+    number_option: ClassVar[str | None] = None
+    """The option of the kind's default part that a bare number stands for, if one may be given."""
     _key: Key = PrivateAttr(())
 
     def refuse(self, name: str | None, reason: str) -> OptionError:
@@ -132,33 +134,63 @@ class Overlay(Options):
     unless it names another `type`, and `null` means the option's default.
     """
 
-    _given: tuple[str, ...] = PrivateAttr(())
+    _given: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _keep_given(cls, given: Any, handler: ModelWrapValidatorHandler[Any]) -> Any:
+        overlay = handler(given)
+        if isinstance(given, dict):
+            overlay._given = {name: _plain(each) for name, each in given.items()}
+        return overlay
 
     @classmethod
     def over_siblings(
         cls, given: Any, handler: ValidatorFunctionWrapHandler, info: ValidationInfo
     ) -> Any:
         """Validate `given`, as a pydantic wrap validator of a field declared after the others."""
+        given = given.dump() if isinstance(given, Overlay) else given
         if not isinstance(given, dict):
             return handler(given)
-        overlay = handler({k: _edited(info.data.get(k), each) for k, each in given.items()})
-        overlay._given = tuple(name for name in cls.model_fields if name in given)
+        declared = slots(cls)
+        overlay = handler(
+            {k: _edited(info.data.get(k), each, declared.get(k)) for k, each in given.items()}
+        )
+        overlay._given = {name: _plain(each) for name, each in given.items()}
         return overlay
 
     def applied_to(self, section: Section) -> Section:
         return section.model_copy(update=dict(self))
 
+    def dump(self) -> dict[str, Any]:
+        return dict(_restricted(super().dump(), self._given))
+
     def __iter__(self) -> Generator[tuple[str, Any], None, None]:
-        return ((name, getattr(self, name)) for name in self._given)
+        return ((name, getattr(self, name)) for name in slots(type(self)) if name in self._given)
 
 
-def _edited(base: object, given: object) -> object:
-    if not (isinstance(base, Options) and isinstance(given, dict)):
+def _edited(base: object, given: object, slot: Slot | None) -> object:
+    """Return what an overlay's value means, given the section's own value `base`."""
+    if slot is None or slot.options is None:
         return given
-    dumped = base.dump()
-    if given.get("type", dumped.get("type")) != dumped.get("type"):
+    if type(base) is int and slot.options.number_option:
+        base = slot.options.model_validate({slot.options.number_option: base})
+    edits = {"type": given} if isinstance(given, str) else given
+    if not (isinstance(base, Options) and isinstance(edits, dict)):
         return given
-    return dumped | {name: _edited(getattr(base, name, None), v) for name, v in given.items()}
+    dumped, declared = base.dump(), slots(type(base))
+    if edits.get("type", dumped.get("type")) != dumped.get("type"):
+        return given
+    return dumped | {
+        k: _edited(getattr(base, k, None), v, declared.get(k)) for k, v in edits.items()
+    }
+
+
+def _restricted(dumped: Any, given: Any) -> Any:
+    """Return the validated values of only those options that were given, at any depth."""
+    if isinstance(dumped, dict) and isinstance(given, dict):
+        return {name: _restricted(dumped.get(name), each) for name, each in given.items()}
+    return given if given is None or isinstance(dumped, dict) or isinstance(given, dict) else dumped
 
 
 @cache

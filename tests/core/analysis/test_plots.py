@@ -124,7 +124,7 @@ def test_the_plot_command_writes_each_kind(cli, trained, tmp_path):
         (["gradients", "runs/absent"], "no such folder"),
         (["receptive-field", "conv", "--length", 600], "only 512 positions"),
         (["positions", "none"], "has no effect"),
-        (["attention", "RUN", "eins", "--layer", 2], "Choose from 1 to 1"),
+        (["attention", "RUN", "eins", "--layer", 2], "cross attention. Choose from 1."),
         (["attention", "RUN", "eins", "--kind", "cros"], "Did you mean 'cross'?"),
         (["attention", "RUN", " "], "the text is empty"),
         (["positions", "alibi", "--out", "figure.txt"], ".png"),

@@ -11,8 +11,9 @@ from torch import nn
 import plait
 from plait import PlaitError, plots
 from plait.config.schema import recipe_schema
-from plait.fingerprints import non_default
+from plait.fingerprints import cache_key, non_default
 from plait.interfaces import Mixer
+from plait_transformer.transformer import PatternEntry, TransformerDecoder
 
 
 class RunningMean(Mixer, name="running_mean"):
@@ -212,3 +213,44 @@ def test_onnx_exports_a_block_or_refuses_it_by_name(tmp_path, options, refused):
     with pytest.raises(PlaitError, match=refused) if refused else nullcontext():
         run.export("onnx", tmp_path / "out")  # which compares its outputs with Plait's
     assert (tmp_path / "out").exists() == (not refused)
+
+
+def layers_of(recipe):
+    return plait.build(recipe).model.decoder.layers
+
+
+def test_patterns_that_differ_are_different_runs(stack):
+    patterns = [[{}], [{}, {}], [{}, {"mixer": None}], [{"mixer": None}], [{"mixer": None}, {}]]
+    keys = {cache_key(stack(**HYBRID | {"pattern": each}).options) for each in patterns}
+    assert len(keys) == len(patterns)
+
+
+def test_a_stored_pattern_still_follows_the_stack_and_can_be_edited(stack):
+    entries = [{"self_attention": {"window": 4}}, {"feed_forward": {"gated": True}}]
+    stored = plait.Recipe.from_dict(stack(layers=2, feed_forward=24, pattern=entries).to_dict())
+    assert stored.to_dict()["model"]["decoder"]["pattern"] == entries
+    changes = ["self_attention.heads=8", "pattern.0.self_attention={qk_norm: true}"]
+    first, second = layers_of(stored.override([f"model.decoder.{each}" for each in changes]))
+    options = first.self_attention.body.attention.options
+    assert (options.heads, options.window, options.qk_norm) == (8, 4, True)
+    assert second.feed_forward.body.gated.out_features == 24
+
+
+@pytest.mark.parametrize("change", [".type=moe", "={gated: true}", ".activation=relu2"])
+def test_a_width_survives_an_edit_of_the_feed_forward_network(stack, change):
+    [layer] = layers_of(
+        stack(layers=1, feed_forward=24).override([f"model.decoder.feed_forward{change}"])
+    )
+    assert layer.feed_forward.body.options.hidden_dim == 24
+
+
+def test_a_pattern_may_be_written_in_python():
+    options = TransformerDecoder.Options(pattern=[PatternEntry(), PatternEntry(mixer="gru")])
+    assert options.dump()["pattern"] == [{}, {"mixer": "gru"}]
+
+
+def test_an_option_that_no_layer_reads_is_named(stack, caplog):
+    with pytest.raises(PlaitError, match=r"pattern\.0\.self_attention: .*`mixer: null`"):
+        stack(mixer="gru", pattern=[{"self_attention": {"window": 4}}]).check()
+    stack(feed_forward="none", gated=True).check()
+    assert "`gated` has no effect" in caplog.text

@@ -7,6 +7,7 @@ task:
   abstain: false
   max_characters: 1000000
   scoring: auto
+  transform: null
 data:
   train:
     type: squad
@@ -74,6 +75,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -100,4 +102,5 @@ search: null
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -75,6 +75,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -101,4 +102,5 @@ search: null
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -73,4 +73,5 @@ search: null
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -44,7 +44,6 @@ model:
       base: 10000.0
       interleaved: true
     dropout: 0.1
-    layers: 1
     feed_forward: 8
     activation: relu
     gated: false
@@ -52,15 +51,24 @@ model:
     norm: pre
     norm_type: layer
     norm_eps: 1e-05
-    input_norm: false
     residual: true
+    mixer: null
     self_attention:
       type: multi_head
       heads: 4
       head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
       bias: true
+      output_bias: null
       scale: true
       dropout: 0.0
+    layers: 1
+    input_norm: false
+    first_norm: true
+    pattern: []
   decoder: null
   predictor: null
   tie: auto
@@ -78,6 +86,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -104,4 +113,5 @@ search: null
 combine: null
 device: auto
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -63,6 +63,7 @@ model:
   output_bias: true
 init: null
 features:
+  type: layers
   from: ../language_model
   layers: mix
   normalize: true
@@ -80,6 +81,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -106,4 +108,5 @@ search: null
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

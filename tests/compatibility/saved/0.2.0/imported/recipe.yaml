@@ -22,6 +22,7 @@ tokenizer:
   stop: null
   size: 10
   path: ../checkpoint
+  prefix: null
 target_tokenizer: null
 model:
   dim: 8
@@ -39,7 +40,6 @@ model:
       type: learned
       length: 16
     dropout: 0.1
-    layers: 1
     feed_forward: 8
     activation: gelu
     gated: false
@@ -47,15 +47,24 @@ model:
     norm: post
     norm_type: layer
     norm_eps: 1e-12
-    input_norm: true
     residual: true
+    mixer: null
     self_attention:
       type: multi_head
       heads: 2
       head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
       bias: true
+      output_bias: null
       scale: true
       dropout: 0.1
+    layers: 1
+    input_norm: true
+    first_norm: true
+    pattern: []
   decoder: null
   predictor: null
   tie: auto
@@ -71,6 +80,7 @@ objectives:
   replaced: 0.1
   whole_words: false
   head_start: false
+  transform: null
 train:
   type: gradient
   seed: 1
@@ -80,6 +90,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -106,4 +117,5 @@ search: null
 combine: null
 device: auto
 precision: auto
+weights_dtype: float32
 cuda_graphs: false

@@ -6,6 +6,7 @@ task:
   split: punctuation
   max_words: 20000
   entities: null
+  transform: null
 data:
   train:
     type: conllu
@@ -73,6 +74,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -99,4 +101,5 @@ search: null
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -112,6 +112,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -138,8 +139,10 @@ search:
   type: beam
   repetition_penalty: 1.0
   no_repeat: 0
+  penalize_end: false
   min_tokens: 0
   banned: []
+  first_token: null
   size: 5
   length_penalty: 1.0
   n_best: 1
@@ -149,4 +152,5 @@ search:
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -64,7 +64,6 @@ model:
       base: 10000.0
       interleaved: true
     dropout: 0.1
-    layers: 1
     feed_forward: 8
     activation: relu
     gated: false
@@ -72,15 +71,24 @@ model:
     norm: pre
     norm_type: layer
     norm_eps: 1e-05
-    input_norm: false
     residual: true
+    mixer: null
     self_attention:
       type: multi_head
       heads: 4
       head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
       bias: true
+      output_bias: null
       scale: true
       dropout: 0.0
+    layers: 1
+    input_norm: false
+    first_norm: true
+    pattern: []
   decoder:
     type: transformer
     dim: null
@@ -93,10 +101,14 @@ model:
       type: multi_head
       heads: 4
       head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
       bias: true
+      output_bias: null
       scale: true
       dropout: 0.0
-    layers: 1
     feed_forward: 8
     activation: relu
     gated: false
@@ -104,15 +116,24 @@ model:
     norm: pre
     norm_type: layer
     norm_eps: 1e-05
-    input_norm: false
     residual: true
+    mixer: null
     self_attention:
       type: multi_head
       heads: 4
       head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
       bias: true
+      output_bias: null
       scale: true
       dropout: 0.0
+    layers: 1
+    input_norm: false
+    first_norm: true
+    pattern: []
   predictor: null
   tie: auto
   output_bias: true
@@ -132,6 +153,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -158,8 +180,10 @@ search:
   type: beam
   repetition_penalty: 1.0
   no_repeat: 0
+  penalize_end: false
   min_tokens: 0
   banned: []
+  first_token: null
   size: 5
   length_penalty: 1.0
   n_best: 1
@@ -169,4 +193,5 @@ search:
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false

@@ -9,6 +9,7 @@ task:
   max_input_length: 100000
   begin_prompts: true
   continue_empty: false
+  chat_template: default
 data:
   train:
     type: text
@@ -85,6 +86,7 @@ train:
   batch_tokens: 4096
   accumulate: 1
   processes: null
+  timeout_minutes: 30.0
   recompute: false
   compile: false
   optimizer:
@@ -111,8 +113,10 @@ search:
   type: sample
   repetition_penalty: 1.0
   no_repeat: 0
+  penalize_end: false
   min_tokens: 0
   banned: []
+  first_token: null
   penalize: log_probs
   temperature: 1.0
   top_k: null
@@ -123,4 +127,5 @@ search:
 combine: null
 device: cpu
 precision: float32
+weights_dtype: float32
 cuda_graphs: false
