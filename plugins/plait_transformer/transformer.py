@@ -11,6 +11,7 @@ from plait.interfaces import (
     Decoder,
     Encoder,
     Memory,
+    Options,
     Overlay,
     PositionalEncoding,
     State,
@@ -106,7 +107,7 @@ def _check_options_are_read(options: TransformerOptions) -> None:
 
     The stack's are allowed, since a study may swap a mixer into a recipe that sets them.
     """
-    by_layer, defaults = _options_by_layer(options), BlockOptions()
+    by_layer = _options_by_layer(options)
     for name, reason in (
         ("self_attention", "a `mixer` takes its place. Set `mixer: null` where it should apply"),
         *((each, "`feed_forward` is none") for each in ("activation", "gated", "bias")),
@@ -114,9 +115,15 @@ def _check_options_are_read(options: TransformerOptions) -> None:
         for entry in options.pattern:
             if name in dict(entry) and not _reads(entry.applied_to(options), name):
                 raise entry.refuse(name, f"has no effect, since {reason}.")
-        unread = not any(_reads(each, name) for each in by_layer)
-        if unread and options.dump()[name] != defaults.dump()[name]:
+        if not (_is_default(options, name) or any(_reads(each, name) for each in by_layer)):
             notice(f"The option `{name}` has no effect, since {reason}.")
+
+
+def _is_default(options: Options, name: str) -> bool:
+    value, default = getattr(options, name), type(options).model_fields[name].default
+    if isinstance(value, Options) and value.part is not None:
+        return value.part.name == default and all(_is_default(value, each) for each, _ in value)
+    return bool(value == default)
 
 
 def _reads(layer: BlockOptions, name: str) -> bool:
@@ -170,9 +177,8 @@ def _input_and_final_norms(options: TransformerOptions, dim: int) -> tuple[nn.Mo
     """Return the norms of the input and the output. Only a pre-norm stack needs a final norm."""
     by_layer = _options_by_layer(options)
     if not options.input_norm and all(each.norm == "none" for each in by_layer):
-        given = options.dump()
         for name in ("norm_type", "norm_eps"):
-            if given[name] != TransformerOptions.model_fields[name].default:
+            if not _is_default(options, name):
                 raise options.refuse(name, "this stack has no norm. Set `norm`, or remove this.")
     first = build_norm(options, dim, enabled=options.input_norm)
     return first, build_norm(options, dim, enabled=by_layer[-1].norm == "pre")
