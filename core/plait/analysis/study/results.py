@@ -14,6 +14,19 @@ from plait.files import write_text
 FILE = "study.json"
 
 
+class Trial(BaseModel):
+    """One whole run of a hyperparameter search, scored on the validation split."""
+
+    values: dict[str, Any]
+    """The values that it tried, by dotted key."""
+    score: float | None = None
+    """None if it failed or diverged."""
+    reason: str | None = None
+    """Why it has no score."""
+    run: str
+    """Its folder, relative to the study's."""
+
+
 class ArmResult(BaseModel):
     """The result of one arm. A field is None if it could not be computed."""
 
@@ -26,6 +39,11 @@ class ArmResult(BaseModel):
     overrides: dict[str, Any] = {}
     differences: list[str] = []
     """The options that differ from the baseline's resolved recipe."""
+    matched: dict[str, Any] = {}
+    """The values that were solved for, so that the arm has the baseline's budget."""
+    tuned: dict[str, Any] = {}
+    """The values of the best trial, which every seed was trained with. Empty if it is untuned."""
+    trials: list[Trial] = []
     runs: list[str] = []
     """The folders of the finished runs, one for each seed, relative to the study's folder."""
     scores: list[float] = []
@@ -41,6 +59,8 @@ class ArmResult(BaseModel):
     groups: int | None = None
     """The independent groups, such as documents, that the `examples` were resampled in."""
     parameters: int | None = None
+    flops: int | None = None
+    """The floating-point operations of training one run, forward and backward."""
     train_seconds: float | None = None
     examples_per_second: float | None = None
 

@@ -1,0 +1,1 @@
+"""Adapters, which train a few new weights beside frozen ones."""
