@@ -243,7 +243,7 @@ class Components:
 
     def refuse_copy_of_train(self) -> None:
         """Raise if the test split is the training split, a sample of it, or contains it."""
-        if "test" not in self.corpus.carved and (overlap := self._overlap("test")).is_copy:
+        if not self.corpus.holds_out("test") and (overlap := self._overlap("test")).is_copy:
             with self.recipe.locating_errors():
                 raise self.recipe.options.data.refuse(
                     "test",
@@ -271,7 +271,7 @@ class Components:
 
     def _refuse_other_holdout(self, split: Split) -> None:
         before = self.trained_on
-        if split.name in self.corpus.carved and "train" in before:
+        if self.corpus.holds_out(split.name) and "train" in before:
             unchanged = before.get(split.name) == split.fingerprint
             if not unchanged and self.split("train").fingerprint != before["train"]:
                 raise PlaitError(

@@ -68,7 +68,7 @@ def _summarize(run: Components) -> dict[str, Any]:
     summary: dict[str, dict[str, Any]] = {
         name: {
             "records": len(split),
-            "carved": name in run.corpus.carved,
+            "carved": run.corpus.holds_out(name),
             **_repeats(inputs[name], None if name == "train" else inputs["train"]),
             **_counts(datasets.get(name)),
             "text": _text(run, split),

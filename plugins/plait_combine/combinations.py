@@ -182,7 +182,7 @@ def _leaked_split(run: RunContext, other: RunContext) -> str | None:
     ours, theirs = (each.recipe.to_dict()["data"] for each in (run, other))
     if ours["train"] != theirs["train"]:
         return None
-    from_train = {"valid": not ours["valid"], "test": ours["split"]["test"]}
+    from_train = {"valid": not ours["valid"], "test": ours["split"]["test"] or ours["folds"]}
     held_out = {text: name for name in from_train if from_train[name] for text in _texts(run, name)}
     learned = _texts(other, "train") if held_out else ()
     return next((held_out[text] for text in learned if text in held_out), None)

@@ -8,7 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import field_validator
 
-from plait.data.holdout import DOCUMENT, SPLITS, hold_out, hold_out_documents, records
+from plait.data.holdout import (
+    DOCUMENT,
+    SPLITS,
+    cut_into_folds,
+    hold_out,
+    hold_out_documents,
+    records,
+)
 from plait.data.in_memory import require_saved_records
 from plait.data.splits import Split, check_rows, read_split
 from plait.errors import PlaitError, suggest
@@ -41,6 +48,10 @@ class DataOptions(Options):
     valid: Format.Options | None = option(None, "The validation split. Held out if not given.")
     test: Format.Options | None = option(None, "The test split, which is scored at the end.")
     split: SplitOptions = option({}, "How missing splits are held out from train.")
+    folds: int | None = option(
+        None, "Cut train into this many folds, and make one of them the test split.", ge=2
+    )
+    fold: int | None = option(None, "The fold to test on, from 0. The first if not set.", ge=0)
     languages: dict[str, str] = option({}, "The language code of each field, where known.")
 
 
@@ -85,14 +96,21 @@ class Corpus:
                     "If this corpus is for another task, choose among `plait list corpora`.",
                 )
         self.carved = self._held_out_sizes(validates)
+        self._check_folds()
         self._splits: dict[str, Split] = {}
+
+    def holds_out(self, name: str) -> bool:
+        """Return whether the split called `name` is taken from the training data."""
+        return name in self.carved or (name == "test" and self.options.folds is not None)
 
     def split(self, name: str) -> Split | None:
         """Return the split called `name`, or None if it is neither given nor held out."""
         if name not in SPLITS:
             raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
         if name not in self._splits:
-            if name in self.carved or (name == "train" and self.carved):
+            if self.options.folds and name in ("train", "test"):
+                self._splits[name] = self._fold(name)
+            elif name in self.carved or (name == "train" and self.carved):
                 self._splits[name] = self._hold_out(name)
             elif name in self._formats:
                 self._splits[name] = self._read(name)
@@ -126,7 +144,7 @@ class Corpus:
                 sizes[name] = size
         if sizes and "train" not in self._formats:
             raise self.options.refuse("train", "is required, to hold out `split` from. Add it.")
-        if split.seed and not sizes:
+        if split.seed and not sizes and not self.options.folds:
             raise split.refuse("seed", "no split is held out, so it has no effect. Remove it.")
         return sizes
 
@@ -144,6 +162,49 @@ class Corpus:
                 "records are held out as one. Set `data.valid` or `data.split.valid` to choose."
             )
         return split
+
+    def _check_folds(self) -> None:
+        folds, fold = self.options.folds, self.options.fold
+        if folds is None and fold is not None:
+            raise self.options.refuse("fold", "needs the number of `folds`. Set that too.")
+        if folds and fold and fold >= folds:
+            raise self.options.refuse(
+                "fold", f"the {folds} `folds` are numbered from 0 to {folds - 1}. Choose one."
+            )
+        if folds and "train" not in self._formats:
+            raise self.options.refuse("train", "is required, to cut into `folds`. Add it.")
+
+    def _fold(self, name: str) -> Split:
+        """Return the chosen fold as `test`, or all the other folds as `train`."""
+        whole, fold = self._train_file, self.options.fold or 0
+
+        def rows() -> Iterator[Row]:
+            tested = self._folds == fold
+            chosen = tested if name == "test" else ~tested & (self._folds >= 0)
+            return compress(whole, chosen.tobytes())
+
+        how = [self.carved, self.options.split.seed, self.inputs, self.label]
+        return Split(name, [whole.fingerprint, how, self.options.folds, fold, name], rows)
+
+    @cached_property
+    def _folds(self) -> NDArray[np.intp]:
+        """The fold of each training record, or -1 if it is held out for validation."""
+        assert self.options.folds is not None
+        rest = np.ones(len(self._train_file), dtype=bool)
+        if "valid" in self.carved:
+            rest = self._assignment != SPLITS.index("valid")
+        folds = np.full(len(rest), -1, dtype=np.intp)
+        try:
+            folds[rest] = cut_into_folds(
+                compress(self._train_file, rest.tobytes()),
+                self.options.folds,
+                inputs=self.inputs,
+                label=self.label,
+                seed=self.options.split.seed,
+            )
+        except PlaitError as error:
+            raise self.options.refuse("folds", str(error)) from error
+        return folds
 
     @cached_property
     def _train_file(self) -> Split:

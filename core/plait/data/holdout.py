@@ -1,7 +1,8 @@
-"""Holds out records of `train` to make the splits that a recipe does not give."""
+"""Holds out records of `train` to make the splits that a recipe does not give, and folds."""
 
 import hashlib
 from array import array
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import accumulate, groupby
 from operator import itemgetter
@@ -108,6 +109,54 @@ def hold_out_documents(
     if len(sizes) > 1:
         notice(f"data.train has only {len(sizes)} documents, so single records are held out.")
     return None
+
+
+def cut_into_folds(
+    rows: Iterable[Row], folds: int, *, inputs: tuple[str, ...], label: str | None, seed: int
+) -> NDArray[np.intp]:
+    """Return each row's fold. The folds are as even as they can be, in size and in each class.
+
+    Rows with equal inputs share a fold. So do the rows of a document, if there are two documents
+    for each fold, except that a repeated line goes with the first document that has it.
+    """
+    found = (
+        (
+            _hash(row, inputs or row, seed),
+            _hash(row, [label], 0) if label else 0,
+            _hash(row, [DOCUMENT], seed) if DOCUMENT in row else 0,
+        )
+        for row in rows
+    )
+    hashes = np.fromiter(found, [(name, np.int64) for name in ("inputs", "label", DOCUMENT)])
+    keys = hashes["inputs"]
+    _, first, same = np.unique(keys, return_index=True, return_inverse=True)
+    documents = hashes[DOCUMENT][first][same]
+    if (count := len(np.unique(documents))) >= 2 * folds:
+        keys = documents
+    elif count > 1:
+        notice(f"data.train has only {count} documents, so single records are put in folds.")
+    _, first, group_of, sizes = np.unique(
+        keys, return_index=True, return_inverse=True, return_counts=True
+    )
+    if len(sizes) < folds:
+        raise PlaitError(
+            f"{folds:,} folds need as many distinct inputs, but data.train has {len(sizes):,}, "
+            "apart from any that are held out for validation. Add records, or use fewer folds."
+        )
+    return _deal(hashes["label"][first], sizes, folds)[group_of]
+
+
+def _deal(classes: NDArray[np.int64], sizes: NDArray[np.intp], folds: int) -> NDArray[np.intp]:
+    """Give each group, the largest first, to the fold with the fewest rows of its class."""
+    fold_of = np.empty(len(sizes), dtype=np.intp)
+    totals, tie_break = np.zeros(folds, dtype=np.int64), int(sizes.sum()) + 1
+    of_class: defaultdict[int, NDArray[np.int64]] = defaultdict(lambda: np.zeros_like(totals))
+    for group in np.lexsort((classes, -sizes)):
+        own = of_class[classes[group]]
+        fold_of[group] = fold = (own * tie_break + totals).argmin()
+        own[fold] += sizes[group]
+        totals[fold] += sizes[group]
+    return fold_of
 
 
 def _ceiling(wanted: int, total: int) -> int:
