@@ -89,7 +89,12 @@ def word_sets(name):
 
 
 CORPORA = {
+    "banking77": lambda name: [
+        "text,category",
+        *rows("{},{}", sentences(name), ["card_arrival", "exchange_rate", "top_up_failed"]),
+    ],
     "enwiki-2018": lambda name: articles(name, '<doc id="{0}" title="T">\nTitle {0}\n', "</doc>"),
+    "goemotions": lambda name: rows("{}\t{}\tid", sentences(name), ["0", "2,3", "27", "3"]),
     "multi30k": sentences,
     "ptb": lambda name: rows(" {} {}", sentences(name), ["<unk>", "", ""]),
     "sick": sick,
