@@ -54,6 +54,11 @@ class DataOptions(Options):
     fold: int | None = option(None, "The fold to test on, from 0. The first if not set.", ge=0)
     languages: dict[str, str] = option({}, "The language code of each field, where known.")
 
+    def source_of(self, split: str) -> Format.Options | None:
+        """Return the format that a split's records come from: its own, or else that of train."""
+        own = None if split == "test" and self.folds else getattr(self, split)
+        return own or self.train
+
 
 class Corpus:
     """The splits that `options` describe. Nothing is read until one is asked for.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from plait.groups import Groups
 from plait.interfaces.task import Statistics
 
 RESAMPLES = 1000
@@ -15,8 +16,6 @@ FEW_GROUPS = 10
 ZERO_VARIANCE = 1e-20
 """A variance this small is rounding error."""
 Array = NDArray[np.float64]
-Groups = NDArray[np.intp]
-"""Each example's group, numbered from 0 with no gap."""
 
 
 @dataclass(frozen=True)
