@@ -12,6 +12,7 @@ from plait.errors import PlaitError
 from plait.files import write_text
 
 FILE = "study.json"
+Verdict = Literal["better", "worse", "equivalent", "undecided"]
 
 
 class Trial(BaseModel):
@@ -25,6 +26,15 @@ class Trial(BaseModel):
     """Why it has no score."""
     run: str
     """Its folder, relative to the study's."""
+
+
+class Difference(BaseModel):
+    """An arm's difference from the arm named `against`. The other fields are as in `ArmResult`."""
+
+    against: str
+    delta: float
+    interval: tuple[float, float]
+    p_value: float
 
 
 class ArmResult(BaseModel):
@@ -55,6 +65,29 @@ class ArmResult(BaseModel):
     """The 95% confidence interval of `delta`. It is not corrected for multiple comparisons."""
     p_value: float | None = None
     """The p-value of `delta`, corrected for multiple comparisons."""
+    versus_best: Difference | None = None
+    """In a grid over learning rates, the difference from the baseline at its best rate.
+
+    The verdict and the tables then use this, in place of the difference from the first arm.
+    """
+    verdict: Verdict | None = None
+    """None for the baseline, and for an arm that was not compared."""
+    verdict_caveat: str | None = None
+    """A few words on what the verdict rests on, where the p-value alone would suggest another."""
+    verdict_reason: str | None = None
+    """The verdict in full sentences, to follow the arm's name."""
+    verdict_interval: tuple[float, float] | None = None
+    """The interval that decides the verdict. It allows for added seeds, other arms and tuning."""
+    detectable_effect: float | None = None
+    """The smallest true difference that would get `better` or `worse` in 80% of such studies."""
+    seeds_needed: int | None = None
+    """The seeds, in all, that would probably settle an undecided verdict. None if none would."""
+    learned: bool | None = None
+    """False if no seed did better than chance, or lowered its loss."""
+    share_solved: float | None = None
+    """The share of seeds, from 0 to 1, that solve the task, if seeds either do or do not."""
+    steps_to_solve: int | None = None
+    """The median, over the seeds that solve it, of the first step at which that was measured."""
     examples: int | None = None
     groups: int | None = None
     """The independent groups, such as documents, that the `examples` were resampled in."""
@@ -77,6 +110,12 @@ class StudyResult(BaseModel):
     split: str
     seeds: list[int]
     arms: list[ArmResult]
+    margin: float | None = None
+    """The largest difference that counts as equivalent. Comparing the arms fills in a default."""
+    tuning: str | None = None
+    """A sentence that says how the arms were tuned, or why they were not."""
+    solved_at: float | None = None
+    """The score from which a seed counts as solving the task, if seeds either do or do not."""
     notes: list[str] = []
     folder: Path = Field(Path(), exclude=True)
 
@@ -85,6 +124,14 @@ class StudyResult(BaseModel):
         """The decimals to show. Small values, such as losses and correlations, get one more."""
         means = [abs(arm.mean) for arm in self.arms if arm.mean is not None]
         return 2 if any(10 <= mean < math.inf for mean in means) else 3
+
+    def difference(self, arm: ArmResult) -> Difference | None:
+        """Return the difference that the arm's verdict is about, or None if it was not compared."""
+        if arm.versus_best or arm.delta is None or arm.interval is None or arm.p_value is None:
+            return arm.versus_best
+        return Difference(
+            against=self.arms[0].name, delta=arm.delta, interval=arm.interval, p_value=arm.p_value
+        )
 
     def write(self) -> None:
         write_text(self.folder / FILE, self.model_dump_json(indent=2) + "\n")
