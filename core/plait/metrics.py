@@ -71,6 +71,14 @@ class MetricAccumulator:
             found |= {self._label(name, key): higher for key, higher in term.metrics.items()}
         return found
 
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """Return the lowest and highest possible score of each metric that declares them."""
+        return {
+            self._label(name, key): limits
+            for name, term in self.terms.items()
+            for key, limits in term.metric_ranges.items()
+        }
+
     def _label(self, objective: str, key: str) -> str:
         """Prefix a metric with its objective's name only if another objective has it too."""
         shared = sum(key in term.metrics for term in self.terms.values()) > 1

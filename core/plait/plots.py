@@ -2,25 +2,20 @@
 
 import math
 import os
-from collections.abc import Iterable
-from functools import cache
-from typing import Any
 
 import numpy as np
-from matplotlib import font_manager, rcParams
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
-from matplotlib.ft2font import FT2Font
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
 from plait.analysis import probes
 from plait.analysis.attention import KINDS, NO_ATTENTION, explain_prediction
+from plait.analysis.figures import text_properties
 from plait.analysis.probes import PartSpec
 from plait.api import load
 from plait.errors import PlaitError, suggest
-from plait.messages import notice
 from plait.run import Run
 
 __all__ = ["attention", "gradients", "positions", "receptive_field"]
@@ -72,7 +67,7 @@ def attention(
     step = min(INCHES_PER_TOKEN, MAX_PANEL_INCHES / max(len(queries), len(keys)))
     size = (columns * max(len(keys) * step + 1.2, 3) + 1, rows * (len(queries) * step + 1.4) + 0.6)
     figure = Figure(size, layout="constrained")
-    style = _text_properties([*queries, *keys])
+    style = text_properties([*queries, *keys])
     style["fontsize"] = 40 * step
     for number, (title, matrix) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(rows, columns, number)
@@ -107,7 +102,7 @@ def positions(encoding: PartSpec, *, length: int = 64, decoder: bool = False) ->
             _draw_vectors(left, right, values, EFFECT_TITLES[effect])
         right.grid(alpha=0.3)
     title = f"Positions: {probes.describe(encoding)}"
-    figure.suptitle(title, **_text_properties([title]))
+    figure.suptitle(title, **text_properties([title]))
     return figure
 
 
@@ -162,7 +157,7 @@ def gradients(*stacks: PartSpec, length: int = 100, decoder: bool = False) -> Fi
     axes.set(title="Gradient norm by time lag", xlabel="lag, in tokens", yscale="log")
     axes.set_ylabel("‖∂ last state / ∂ input‖")
     axes.grid(alpha=0.3)
-    style = _text_properties(names)
+    style = text_properties(names)
     for text in axes.legend(lines, names).get_texts():
         text.update(style)
     return figure
@@ -189,51 +184,6 @@ def receptive_field(stack: PartSpec, *, length: int = 33, decoder: bool = False)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set(xlabel="input's offset, in tokens (white: no effect)", ylabel="layer")
     title = f"Receptive field: {probes.describe(stack)}"
-    axes.set_title(title, **_text_properties([title]))
+    axes.set_title(title, **text_properties([title]))
     figure.colorbar(image, ax=axes, label="‖∂ state / ∂ input‖")
     return figure
-
-
-def _text_properties(texts: Iterable[str]) -> dict[str, Any]:
-    """Return text properties that show users' `texts` literally, in fonts with their glyphs."""
-    default = font_manager.findfont(font_manager.FontProperties())
-    wanted = frozenset(each for text in texts for each in text if each.isprintable())
-    families, missing = _fallback_fonts(_missing_glyphs(font_manager.get_font(default), wanted))
-    if missing:
-        notice(
-            f"No installed font has {' '.join(sorted(missing)[:5])}, so the figure shows boxes "
-            "there. For Chinese, install Noto Sans CJK (Debian and Ubuntu: `apt install "
-            "fonts-noto-cjk`), or put any font that has them in ~/.fonts."
-        )
-    family = [*rcParams["font.family"], *families]
-    return {"fontfamily": family, "parse_math": False, "usetex": False}
-
-
-@cache
-def _fallback_fonts(missing: frozenset[str]) -> tuple[list[str], frozenset[str]]:
-    """Return installed font families that cover these characters, and the characters left over."""
-    # Scan the files, because matplotlib's font cache misses fonts installed after it was built.
-    files = sorted(font_manager.findSystemFonts()) if missing else []
-    candidates = []
-    for file in files:
-        try:
-            font = FT2Font(file)
-            lacking = _missing_glyphs(font, missing)
-            placeholder = "lastresort" in font.family_name.replace(" ", "").lower()
-            if lacking != missing and font.scalable and not placeholder:
-                plain = font.style_name in ("Regular", "Book"), "Serif" not in font.family_name
-                candidates.append((len(lacking), -sum(plain), file, font.family_name, lacking))
-        except (OSError, RuntimeError):  # a font that FreeType cannot read
-            continue
-    families = []
-    for *_, file, family, lacking in sorted(candidates):
-        if missing - lacking:
-            if family not in font_manager.get_font_names():
-                font_manager.fontManager.addfont(file)
-            families.append(family)
-            missing &= lacking
-    return families, missing
-
-
-def _missing_glyphs(font: FT2Font, characters: frozenset[str]) -> frozenset[str]:
-    return frozenset(each for each in characters if not font.get_char_index(ord(each)))

@@ -1,5 +1,6 @@
 """Text classification and regression, for one text or a pair."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import chain
@@ -111,6 +112,12 @@ class Classify(EncodingTask, name="classify"):
     @property
     def metrics(self) -> dict[str, bool]:
         return self._targets.metrics
+
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        if self.options.regression:
+            return {"pearson": (-100, 100), "spearman": (-100, 100), "mse": (0, math.inf)}
+        return {name: (0, 100) for name, higher in self._targets.metrics.items() if higher}
 
     def check_row(self, row: Row) -> None:
         if self.options.regression:

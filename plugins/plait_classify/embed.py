@@ -112,6 +112,10 @@ class Embed(EncodingTask, name="embed"):
     def metrics(self) -> dict[str, bool]:
         return {"spearman": True, "pearson": True}
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"spearman": (-100, 100), "pearson": (-100, 100)}
+
     def check(self, run: RunContext) -> None:
         if self.options.unit == "word" and run.tokenizers["source"].backward:
             raise self.options.refuse(

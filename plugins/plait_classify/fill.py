@@ -188,6 +188,10 @@ class Fill(EncodingTask, name="fill"):
     def metrics(self) -> dict[str, bool]:
         return {"accuracy": True}
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"accuracy": (0, 100)}
+
     def heads(self, model: Model) -> dict[str, nn.Module]:
         stack, side = model.sole_stack(), model.input_side
         # An encoder's heads depend on its objective, so the objective adds them.

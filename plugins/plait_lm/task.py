@@ -87,6 +87,10 @@ class LanguageModel(Task, name="language_model"):
     def metrics(self) -> dict[str, bool]:
         return {"perplexity": False, "bits_per_byte": False, "loss": False}
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"perplexity": (1, math.inf), "bits_per_byte": (0, math.inf), "loss": (0, math.inf)}
+
     def texts(self, row: Row) -> dict[str, str]:
         return {"target": self._strip_markers(row["text"])}
 

@@ -59,6 +59,8 @@ UNSPACED = re.compile("[\u3040-\u30ff\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff]")
 class Bleu(SacreMetric, name="bleu"):
     """Corpus BLEU as sacrebleu computes it (Papineni et al. 2002; Post 2018), from 0 to 100."""
 
+    score_range = (0, 100)
+
     class Options(SacreMetric.Options):
         lowercase: bool = option(False, "Ignore case.")
         tokenize: str | None = option(
@@ -92,6 +94,8 @@ class Bleu(SacreMetric, name="bleu"):
 class Chrf(SacreMetric, name="chrf"):
     """The F-score of character n-grams as sacrebleu computes it (Popović 2015), from 0 to 100."""
 
+    score_range = (0, 100)
+
     class Options(SacreMetric.Options):
         word_order: int = option(0, "Longest word n-gram counted too. 2 gives chrF++.", ge=0)
 
@@ -105,6 +109,8 @@ class Chrf(SacreMetric, name="chrf"):
 
 class ExactMatch(Metric, name="exact_match"):
     """The percentage of predictions that equal their references, ignoring whitespace."""
+
+    score_range = (0, 100)
 
     def statistics(
         self, predictions: Sequence[str], references: Sequence[str]

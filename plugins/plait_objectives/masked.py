@@ -79,6 +79,7 @@ class MaskedLanguageModel(EncoderLanguageModel, name="mlm"):
     """
 
     metrics = {"mlm_accuracy": True}
+    metric_ranges = {"mlm_accuracy": (0, 100)}
 
     class Options(EncoderLanguageModel.Options):
         share: float = option(

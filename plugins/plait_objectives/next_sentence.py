@@ -25,6 +25,7 @@ class NextSentence(Objective, name="nsp"):
     """
 
     metrics = {"nsp_accuracy": True}
+    metric_ranges = {"nsp_accuracy": (0, 100)}
 
     class Options(Objective.Options):
         pooling: Pooling.Options = option(

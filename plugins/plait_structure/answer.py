@@ -77,6 +77,10 @@ class Answer(Task, name="answer"):
     def metrics(self) -> dict[str, bool]:
         return {"f1": True, "exact_match": True}
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"f1": (0, 100), "exact_match": (0, 100)}
+
     def check(self, run: RunContext) -> None:
         require_forward(run)
 

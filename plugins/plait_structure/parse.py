@@ -145,6 +145,10 @@ class Parse(WordTask, name="parse"):
         return {"las": True, "uas": True} | ({"accuracy": True} if self.options.tags else {})
 
     @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"las": (0, 100), "uas": (0, 100), "accuracy": (0, 100)}
+
+    @property
     def inventories(self) -> dict[str, list[str]]:
         """The label set of each labelled field."""
         tags = {"tags": self.learned.get("tags", UNLEARNED)} if self.options.tags else {}

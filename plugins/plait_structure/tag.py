@@ -80,6 +80,10 @@ class Tag(WordTask, name="tag"):
         return ({"f1": True} if has_f1 else {}) | {"accuracy": True}
 
     @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"f1": (0, 100), "accuracy": (0, 100)}
+
+    @property
     def _is_legacy(self) -> bool:
         """Whether Plait 0.1 learned these labels and treated them as plain classes.
 

@@ -159,6 +159,10 @@ class Translate(Task, name="translate"):
     def metrics(self) -> dict[str, bool]:
         return {name: metric.higher_is_better for name, metric in self._metrics.items()}
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {name: metric.score_range for name, metric in self._metrics.items()}
+
     def texts(self, row: Row) -> dict[str, str]:
         return row
 

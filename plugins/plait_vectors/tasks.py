@@ -149,6 +149,10 @@ class WordVectors(VectorTask, name="word_vectors"):
         names = ["analogy"] if self.options.analogies else []
         return dict.fromkeys([*names, *map(name_of, self.options.similarities)], True)
 
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"analogy": (0, 100), **{name_of(f): (-1, 1) for f in self.options.similarities}}
+
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
@@ -227,6 +231,10 @@ class DocumentVectors(VectorTask, name="document_vectors"):
     @property
     def metrics(self) -> dict[str, bool]:
         return {"self_retrieval": True}
+
+    @property
+    def metric_ranges(self) -> dict[str, tuple[float, float]]:
+        return {"self_retrieval": (0, 100)}
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
         documents: dict[str, tuple[int, str]] = {}

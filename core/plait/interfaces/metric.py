@@ -1,5 +1,6 @@
 """The interface of metrics that score predicted text against references."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar
@@ -17,6 +18,8 @@ class Metric(Part, kind="metric"):
     """
 
     higher_is_better: ClassVar[bool] = True
+    score_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    """The lowest and highest possible score. A study keeps its intervals within them."""
 
     def __init__(self, options: "Metric.Options", language: str | None = None) -> None:
         super().__init__(options)

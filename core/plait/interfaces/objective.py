@@ -47,6 +47,8 @@ class Objective(Part, nn.Module, kind="objective"):
 
     metrics: ClassVar[dict[str, bool]] = {}
     """The metrics that `report` returns, each mapped to True if higher is better."""
+    metric_ranges: ClassVar[dict[str, tuple[float, float]]] = {}
+    """The lowest and highest possible score of each of `metrics` that has a limit."""
 
     class Options(Part.Options):
         weight: float = option(1.0, "The weight of this objective in the total loss.", gt=0)

@@ -106,6 +106,14 @@ class Task(Part, kind="task"):
         If one is called `loss`, it replaces the objectives' metrics, which are then not computed.
         """
 
+    @property
+    def metric_ranges(self) -> Mapping[str, tuple[float, float]]:
+        """The lowest and highest possible score of each of `metrics` that has a limit.
+
+        A study keeps its intervals within them, and uses them to tell which seeds solved the task.
+        """
+        return {}
+
     def check(self, run: RunContext) -> None:
         """Raise for a recipe that this task cannot run. The tokenizers are not yet trained."""
 

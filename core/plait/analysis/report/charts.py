@@ -7,7 +7,6 @@ follows the light or dark theme. Users' text never passes through matplotlib.
 import io
 import math
 import re
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -15,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 from xml.etree import ElementTree
 
 import numpy as np
+
+from plait.analysis.figures import STYLE_LOCK
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,8 +43,6 @@ STYLE: dict[str, Any] = {
     "ytick.major.pad": 3,
     "lines.markersize": 5,
 }
-_LOCK = threading.Lock()
-"""Guards the shared axes, and matplotlib's style context, which is global."""
 
 
 @dataclass(frozen=True)
@@ -155,7 +154,7 @@ def _draw(title: str, series: list[Series], x: _Axis, y: _Axis) -> Chart:
 
     output = io.StringIO()
     # The salt makes the SVG's ids reproducible, and distinct from those of the page's other charts.
-    with _LOCK, style.context(["default", STYLE | {"svg.hashsalt": title}]):
+    with STYLE_LOCK, style.context(["default", STYLE | {"svg.hashsalt": title}]):
         axes = _shared_axes()
         for previous in list(axes.lines):
             previous.remove()
