@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import plait
+from plait.cli import executors
 from plait.cli.common import JsonOption, print_folder, print_json
 
 
@@ -26,9 +27,12 @@ def ablate(
     split: Annotated[
         str | None, typer.Option(help="The split to compare on: valid (default) or test.")
     ] = None,
-    jobs: Annotated[
-        int, typer.Option(min=1, help="Parallel runs. They get a GPU each, or share the CPU cores.")
-    ] = 1,
+    jobs: executors.JobsOption = None,
+    executor: executors.ExecutorOption = None,
+    partition: executors.PartitionOption = None,
+    gpus: executors.GpusOption = None,
+    time: executors.TimeOption = None,
+    executor_option: executors.SettingsOption = None,
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The study's folder.")] = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Show the arms and a time estimate, and stop.")
@@ -45,6 +49,7 @@ def ablate(
         metric=metric,
         split=split,
         jobs=jobs,
+        executor=executors.settings(executor, partition, gpus, time, executor_option),
         out=out,
         dry_run=dry_run,
     )

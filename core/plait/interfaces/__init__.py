@@ -7,6 +7,7 @@ from plait.interfaces.combination import Combination
 from plait.interfaces.context import RunContext, TrainingContext
 from plait.interfaces.conversion import Exporter, Importer
 from plait.interfaces.embedding import Embedding
+from plait.interfaces.executor import Executor, Resources, Submission
 from plait.interfaces.features import Features
 from plait.interfaces.format import Format
 from plait.interfaces.listener import Event, Listener
@@ -40,6 +41,7 @@ __all__ = [
     "Encoder",
     "Event",
     "Example",
+    "Executor",
     "Exporter",
     "Features",
     "FeedForward",
@@ -68,6 +70,7 @@ __all__ = [
     "PositionalEncoding",
     "Positions",
     "Predictor",
+    "Resources",
     "Row",
     "RunContext",
     "Schedule",
@@ -75,6 +78,7 @@ __all__ = [
     "Scorer",
     "Search",
     "State",
+    "Submission",
     "Task",
     "Tokenizer",
     "Trainer",

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from datetime import timedelta
@@ -12,13 +12,14 @@ from pathlib import Path
 from plait import prepare
 from plait.analysis import report
 from plait.analysis.report.paths import Paths
-from plait.analysis.study import tables, workers
+from plait.analysis.study import tables
 from plait.analysis.study.arms import Arm, choose_metric, plan_arms
 from plait.analysis.study.comparison import compare_arms
 from plait.analysis.study.design import Axes, StudyOptions, load_design
 from plait.analysis.study.jobs import STAGES_FOLDER, Job, JobPlanner, StageRuns, label_of
-from plait.analysis.study.precision import common_precision, has_unrecorded_precision
+from plait.analysis.study.precision import has_unrecorded_precision
 from plait.analysis.study.results import FILE, ArmResult, StudyResult
+from plait.analysis.study.runner import LOGS_FOLDER, JobRunner, choose_executor
 from plait.checkpoint import LaterFormat
 from plait.config import validation
 from plait.config.nodes import Node, Origin
@@ -42,7 +43,8 @@ def ablate(
     seeds: int | None = None,
     metric: str | None = None,
     split: str | None = None,
-    jobs: int = 1,
+    jobs: int | None = None,
+    executor: str | Mapping[str, object] | None = None,
     out: str | os.PathLike[str] | None = None,
     dry_run: bool = False,
 ) -> StudyResult:
@@ -63,12 +65,13 @@ def ablate(
     choose_metric(arms, options.metric)  # a wrong name is refused before any data is read
     folder = Path("runs", design.name) if out is None else Path(out)
     _refuse_other_folder(folder)
+    runner = JobRunner(folder, choose_executor(design.options.executor, executor), jobs)
     _print_arms(arms)
     for arm in arms:  # every arm's files are read before any stage is trained
         _attempt(partial(_check_data, split=options.split), arm, required=arm is arms[0])
 
-    with nullcontext() if dry_run else locked(folder):
-        stages = StageRuns(folder, trains=not dry_run)
+    with nullcontext() if dry_run else locked(folder), nullcontext() if dry_run else runner:
+        stages = StageRuns(folder, runner, trains=not dry_run)
         for arm in arms:
             _attempt(partial(_prepare, stages=stages), arm, required=arm is arms[0])
         study = _empty_result(design.name, arms, options, folder)
@@ -86,7 +89,7 @@ def ablate(
             for job in own
             if arm.prepared and not job.weights_from
         ]
-        precision = common_precision(trained)
+        precision = runner.common_precision(trained)
         by_arm = [[replace(job, precision=precision) for job in own] for own in by_arm]
         if releases := sorted(stages.folders.releases | planner.folders.releases):
             study.notes.append(
@@ -102,13 +105,13 @@ def ablate(
         if dry_run:
             _print_estimate(arms, by_arm)
         else:
-            _run_study(study, arms, by_arm, jobs)
+            _run_study(study, arms, by_arm, runner)
     return study
 
 
 def _refuse_other_folder(folder: Path) -> None:
     if not (folder / FILE).is_file():
-        return refuse_other_files(folder, "study", STAGES_FOLDER)
+        return refuse_other_files(folder, "study", STAGES_FOLDER, LOGS_FOLDER)
     try:
         StudyResult.read(folder)
     except LaterFormat:
@@ -164,11 +167,13 @@ def _keep_stored_metrics(
     study.metric, study.higher_is_better = choose_metric(arms, asked)
 
 
-def _run_study(study: StudyResult, arms: list[Arm], by_arm: list[list[Job]], parallel: int) -> None:
+def _run_study(
+    study: StudyResult, arms: list[Arm], by_arm: list[list[Job]], runner: JobRunner
+) -> None:
     """Run the missing jobs, compare the arms, and write the tables and the report."""
     if not (study.folder / FILE).is_file():
         study.write()  # marks the folder as a study's, should this be killed
-    failures = dict(_run_jobs(_missing_jobs(by_arm), parallel, study.folder))
+    failures = runner.run(_missing_jobs(by_arm))
     for arm, own in zip(arms, by_arm, strict=True):
         if own:
             arm.result.reason = _first_failure(own, failures)
@@ -251,31 +256,6 @@ def _missing_jobs(by_arm: list[list[Job]]) -> list[Job]:
     missing = [job for job in distinct if not job.is_done()]
     console().print(f"{len(missing)} of {len(distinct)} runs remain.")
     return missing
-
-
-def _run_jobs(jobs: list[Job], parallel: int, folder: Path) -> Iterator[tuple[Job, str | None]]:
-    if parallel > 1 and not all(map(workers.can_run_in_subprocess, jobs)):
-        notice("Jobs run one at a time: subprocesses cannot import a class from plait.register.")
-        parallel = 1
-    reasons: dict[Path, str | None] = {}
-    for count, (job, own) in enumerate(_run_in_order(jobs, parallel, folder), 1):
-        # A job that copies weights reports the error of the job that trained them.
-        reason = reasons[job.path] = own and (reasons.get(job.trained_in) or own)
-        state = f"failed: {reason}" if reason else "is done"
-        console().print(f"[{count}/{len(jobs)}] {job.path.name} {state}", style="bold")
-        yield job, reason
-
-
-def _run_in_order(jobs: list[Job], parallel: int, folder: Path) -> Iterator[tuple[Job, str | None]]:
-    """Yield (job, error) as each job ends. Jobs that copy weights wait for those that train."""
-    for group in (
-        [job for job in jobs if not job.weights_from],
-        [job for job in jobs if job.weights_from],
-    ):
-        if parallel > 1:
-            yield from workers.run_parallel(group, parallel, folder / "logs")
-        else:
-            yield from ((job, job.attempt()) for job in group)
 
 
 def _print_estimate(arms: list[Arm], by_arm: list[list[Job]]) -> None:

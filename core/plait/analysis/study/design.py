@@ -17,6 +17,7 @@ from plait.config.nodes import Node, Origin
 from plait.config.yaml_io import parse
 from plait.data.limits import Limits
 from plait.errors import PlaitError
+from plait.interfaces import Executor
 from plait.loading import config_of
 from plait.registry.catalog import registry
 from plait.registry.options import Options, option
@@ -37,6 +38,7 @@ class StudyOptions(Options):
     seeds: int = option(3, "The number of seeds for each arm.", ge=1, le=Limits.seeds)
     metric: str | None = option(None, "The metric to compare. Default: the task's main metric.")
     split: Literal["valid", "test"] = option("valid", "The split to compare on.")
+    executor: Executor.Options = option("local", "Where the jobs run: `local` or `slurm`.")
 
 
 @dataclass(frozen=True)

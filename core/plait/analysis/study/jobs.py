@@ -6,6 +6,7 @@ import shutil
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from plait.components import Components
 from plait.config.config import Config
 from plait.config.options import RecipeOptions
 from plait.data.cache import digest
-from plait.errors import PlaitError, explain
+from plait.errors import DivergedError, PlaitError, explain
 from plait.evaluate import batch_losses
 from plait.files import PARTIAL, atomic, write_text
 from plait.fingerprints import cache_key, files_used, parts_used
@@ -24,10 +25,17 @@ from plait.interfaces import Options
 from plait.run_folder import LOCK, RunFolder
 from plait.terminal import console
 
+if TYPE_CHECKING:
+    from plait.analysis.study.runner import JobRunner
+
 _NOT_COPIED = ("outputs", "scores.json", "report.html", "checkpoints", LOCK)
 STAGES_FOLDER = "stages"
 FOLDER_NAME = re.compile(r"[^+]*-([0-9a-f]{10})(?:\+\d{1,9})?")
 """A label, a hash, and `+2`, `+3` and so on if the same run was made again with edited code."""
+
+
+class Diverged(str):
+    """The error of a job whose training diverged. Any other error may be an accident."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class Job:
     """The run whose weights this job copies, if it does not train."""
     precision: str | None = None
     """The precision that it trains in, if its recipe leaves that to the hardware."""
+    trial: bool = False
+    """Whether it only tunes. A trial stops once it diverges, and is then never trained again."""
 
     @property
     def trained_in(self) -> Path:
@@ -88,6 +98,8 @@ class Job:
         """Run the job, and return the error message if it fails."""
         try:
             self.run()
+        except DivergedError as error:
+            return Diverged(error)
         except (Exception, SystemExit) as error:
             return explain(error)
         return None
@@ -182,7 +194,8 @@ class StageRuns:
     If `trains` is false, it only finds the stages that are trained already.
     """
 
-    def __init__(self, study: Path, *, trains: bool) -> None:
+    def __init__(self, study: Path, runner: "JobRunner", *, trains: bool) -> None:
+        self.runner = runner
         self.folders, self.trains = RunFolders(study.absolute() / STAGES_FOLDER), trains
         self._paths: dict[str, Path | None] = {}
         self._versions: defaultdict[str, list[tuple[Components, Path]]] = defaultdict(list)
