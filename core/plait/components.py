@@ -169,17 +169,17 @@ class Components:
         self.refuse_nan_weights()
         answer = self.task.explain if explain else self.task.predict
         with self.recipe.locating_errors(), self.inference():
-            return self._without_nan(answer(self, _as_list(inputs)))
+            return self.without_nan(answer(self, _as_list(inputs)))
 
     def answers(self, conversations: list[Conversation], *, explain: bool = False) -> list[Record]:
         """Return the task's record for each conversation, with no notice about truncation."""
         self.refuse_nan_weights()
         with self.recipe.locating_errors(), self.inference():
-            return self._without_nan(self.task.chat(self, conversations, explain=explain))
+            return self.without_nan(self.task.chat(self, conversations, explain=explain))
 
     def score(self, texts: Iterable[str]) -> list[Record]:
         with self.inference():
-            return self._without_nan(self.task.likelihoods(self, _as_list(texts)))
+            return self.without_nan(self.task.likelihoods(self, _as_list(texts)))
 
     def refuse_nan_weights(self) -> None:
         """Raise if a weight is NaN. The weights are read again only after they have changed."""
@@ -189,7 +189,8 @@ class Components:
             checkpoint.refuse_nan(tensors, self.folder)
             self._checked_weights = versions
 
-    def _without_nan(self, records: list[Record]) -> list[Record]:
+    def without_nan(self, records: list[Record]) -> list[Record]:
+        """Return a task's records, or raise if the model gave NaN for one."""
         for record in records:
             if any(isinstance(each, float) and math.isnan(each) for each in record.values()):
                 raise PlaitError(

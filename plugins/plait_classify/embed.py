@@ -150,6 +150,10 @@ class Embed(EncodingTask, name="embed"):
             for n, text in enumerate(inputs)
         ]
 
+    @property
+    def embeds(self) -> bool:
+        return self.options.unit == "sentence"
+
     def vectors(self, record: Mapping[str, Any]) -> Array:
         return np.array(record["vectors"] if self.options.unit == "word" else [record["vector"]])
 

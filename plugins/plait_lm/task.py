@@ -138,6 +138,17 @@ class LanguageModel(Task, name="language_model"):
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         return [record for record, _ in self._continue(run, inputs)]
 
+    def prompt(
+        self, run: RunContext, given: str | Conversation, max_new_tokens: int | None
+    ) -> Prompt:
+        changes: dict[str, Any] = {"continue_empty": True}
+        if max_new_tokens is not None:
+            changes |= {"new_tokens": max_new_tokens, "total_tokens": None}
+        options = self.options.model_copy(update=changes)
+        if isinstance(given, Conversation):
+            return ChatPrompt(run, options, given)
+        return Prompt(run, options, self._strip_markers(given))
+
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
         return generation.stream(run, Prompt(run, self.options, self._strip_markers(text)))
 

@@ -74,6 +74,19 @@ class Stepwise(Search):
             if (token := int(chosen)) not in scorer.vocabulary.control:
                 yield token
 
+    def stream_batch(
+        self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
+    ) -> Iterator[list[tuple[int, int | None]]]:
+        if self.num_samples > 1:
+            yield from super().stream_batch(scorer, state, prompt, mask, max_lengths)
+            return
+        control, ends = scorer.vocabulary.control, scorer.vocabulary.ends
+        for rows, chosen, _ in self._steps(scorer, state, prompt, mask, max_lengths):
+            step = list(zip(rows.tolist(), chosen.tolist(), strict=True))
+            written = [(row, token) for row, token in step if token not in control]
+            ended = [(row, None) for row, token in step if token in control or token in ends]
+            yield [*written, *ended]
+
     def _steps(
         self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

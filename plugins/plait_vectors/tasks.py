@@ -88,6 +88,10 @@ class VectorTask(Task):
     def size(self, lengths: Mapping[str, Any]) -> Any:
         return lengths["source"]
 
+    @property
+    def embeds(self) -> bool:
+        return True
+
     def vectors(self, record: Mapping[str, Any]) -> NDArray[np.float64]:
         if record["vector"] is None:
             raise PlaitError(f"{record['input']!r:.60} has no vector. Take it out of the input.")

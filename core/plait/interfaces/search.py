@@ -94,6 +94,17 @@ class Search(Part, kind="search"):
         mask, max_lengths = prompt.new_ones(prompt.shape).bool(), prompt.new_tensor([limit])
         yield from self.search(scorer, state, prompt, mask, max_lengths)[0][0].tokens
 
+    def stream_batch(
+        self, scorer: Scorer, state: State, prompt: Tensor, mask: Tensor, max_lengths: Tensor
+    ) -> Iterator[list[tuple[int, int | None]]]:
+        """Yield the best hypotheses of a batch in steps, each a list of (row, its next token).
+
+        A row's last token is followed by None. Between steps, the caller may set an entry of
+        `max_lengths` to 0, to say that it needs no more of that row.
+        """
+        found = self.search(scorer, state, prompt, mask, max_lengths)
+        yield [(row, token) for row, own in enumerate(found) for token in [*own[0].tokens, None]]
+
 
 class Predictor(Part, nn.Module, Scorer, kind="predictor"):
     """A language model that is not a neural network, such as a table of n-gram counts.

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,6 +53,16 @@ class Assessment:
                 f"an Assessment has {len(self.records)} records and {len(self.groups)} `groups`. "
                 "Give one id for each record."
             )
+
+
+class Prompt(Protocol):
+    """A text or a conversation as the `ids` that a search continues."""
+
+    ids: list[int]
+    max_new_tokens: int
+
+    def continuation(self, tokens: list[int]) -> str:
+        """Return the text that these generated tokens add."""
 
 
 class Task(Part, kind="task"):
@@ -202,6 +212,20 @@ class Task(Part, kind="task"):
     def vectors(self, record: Mapping[str, Any]) -> NDArray[np.float64]:
         """Return the vectors that a prediction adds to a .npy file: [rows, width]."""
         raise PlaitError(f"the task {self.name} gives no vectors. Write to another kind of file.")
+
+    @property
+    def embeds(self) -> bool:
+        """Whether each of `predict`'s records has its input's embedding, as `vector`."""
+        return False
+
+    def prompt(
+        self, run: RunContext, given: str | Conversation, max_new_tokens: int | None
+    ) -> Prompt:
+        """Return the prompt for a text or a conversation, for a caller that runs the search itself.
+
+        If `max_new_tokens` is None, the task's own limit holds.
+        """
+        raise PlaitError(f"the task {self.name} does not continue prompts. Use a language model.")
 
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
         """Yield the `output` for one input, in pieces as it is generated."""
