@@ -29,7 +29,7 @@ def build(recipe: Recipe | AnyPath) -> Run:
 
 
 def train(recipe: Recipe | Run | AnyPath, out: AnyPath | None = None) -> Run:
-    """Train into the folder `out` (`runs/NAME` by default), then score the test split.
+    """Train into the folder `out` (`runs/NAME` by default), then score the test splits.
 
     Called again, it resumes. Given a Run, it trains that run's model as it now stands. Given a
     pipeline, it trains each stage in `out/STAGE`, and returns the last. Under torchrun every rank
@@ -73,8 +73,8 @@ def _train(subject: Config | Components, path: Path) -> Components:
         return fit.fit_stages(subject, path, _train)
     else:
         run = prepare.validate(subject)
-    fit.fit(run, RunFolder(path), ("valid", "test"), initialized=run is subject)
-    if "test" not in run.scores | run.trained_on:
+    fit.fit(run, RunFolder(path), ("valid", "test", *run.named_tests), initialized=run is subject)
+    if "test" not in run.scores | run.trained_on and not run.named_tests:
         notice("There is no test split. Give `data.test`, or train anew with `data.split.test`.")
     report.attempt(Run(run))
     return run

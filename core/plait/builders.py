@@ -21,7 +21,7 @@ from plait.data.batching import with_spellings
 from plait.data.cache import cached, digest
 from plait.data.corpus import Corpus
 from plait.data.dataset import TokenizedDataset, tokenize_split
-from plait.data.splits import Split
+from plait.data.splits import Split, key_of
 from plait.errors import OptionError, suggest
 from plait.files import atomic, remove
 from plait.fingerprints import cache_key, files_used
@@ -190,7 +190,7 @@ def build_dataset(
         try:
             yield from map(with_spellings, examples) if spelled else examples
         except OptionError as error:
-            raise OptionError(error.key, f"in data.{split.name}, {error.reason}") from error
+            raise OptionError(error.key, f"in {key_of(split.name)}, {error.reason}") from error
 
     key = cache_key(
         task.options,

@@ -17,11 +17,10 @@ from torch import Tensor
 from plait import builders, checkpoint, evaluate
 from plait.config.config import Config
 from plait.data.cache import digest
-from plait.data.corpus import SPLITS
 from plait.data.dataset import TokenizedDataset
 from plait.data.splits import Split
 from plait.devices import Placement, explaining_out_of_memory
-from plait.errors import PlaitError, suggest
+from plait.errors import PlaitError
 from plait.evaluate import Overlap, Predictions, Scores
 from plait.interfaces import Batch, Combination, Event, Row, Scorer, Search, Trainer
 from plait.interfaces.chat import Conversation
@@ -72,15 +71,23 @@ class Components:
     # Data
 
     def split(self, name: str) -> Split:
-        if name not in SPLITS:
-            raise PlaitError(f"there is no split named {name!r}. {suggest(name, SPLITS)}")
         with self.recipe.locating_errors():
             split = self.corpus.split(name)
         if split is None:
+            named = f" ({', '.join(self.named_tests)})" if self.named_tests else ""
             raise PlaitError(
-                f"this run's data has no {name} split. Score another, or set `data.{name}`."
+                f"this run's data has no {name} split. Score another{named}, or set `data.{name}`."
             )
         return split
+
+    @property
+    def named_tests(self) -> list[str]:
+        """The names of the splits in `data.tests`."""
+        return list(self.corpus.options.named_tests)
+
+    def named_test_fingerprint(self, split: str) -> str | None:
+        """Return a hash of a split of `data.tests`, or None for any other split."""
+        return self.split(split).fingerprint if split in self.named_tests else None
 
     def fingerprints(self) -> dict[str, str]:
         """Read every split, so that a bad test file is found before training, and hash each."""
@@ -206,8 +213,9 @@ class Components:
 
     def evaluate(self, split: str = "test") -> Scores:
         checkpoint.refuse_nan(checkpoint.weights_of(self.model), self.folder)
-        if split == "test" and self.evaluation_fingerprint(split) != self.trained_on.get(split):
-            self.refuse_copy_of_train()
+        is_test = split not in ("train", "valid")
+        if is_test and self.evaluation_fingerprint(split) != self.trained_on.get(split):
+            self.refuse_copy_of_train(split)
         return self.assess(split)[0] | self.overlap_score(split)
 
     def assess(self, split: str) -> tuple[Scores, Predictions]:
@@ -242,20 +250,20 @@ class Components:
         count = self._overlap(split).count
         return {"overlap": count} if count else {}
 
-    def refuse_copy_of_train(self) -> None:
-        """Raise if the test split is the training split, a sample of it, or contains it."""
-        if not self.corpus.holds_out("test") and (overlap := self._overlap("test")).is_copy:
+    def refuse_copy_of_train(self, split: str) -> None:
+        """Raise if a test split is the training split, a sample of it, or contains it."""
+        if not self.corpus.holds_out(split) and (overlap := self._overlap(split)).is_copy:
             with self.recipe.locating_errors():
-                raise self.recipe.options.data.refuse(
-                    "test",
-                    f"{overlap.count:,} of its {len(self.split('test')):,} records are also in "
+                raise self.recipe.options.data.refuse_split(
+                    split,
+                    f"{overlap.count:,} of its {len(self.split(split)):,} records are also in "
                     "data.train, so its scores would measure memorisation. Give a file that the "
                     "model does not learn from, or hold records out with `data.split.test`. To "
                     "score the training data, use `plait evaluate --split train`.",
                 )
 
     def _evaluation_rows(self, split: str) -> Split | None:
-        name = self.task.evaluation_split(split) if split in SPLITS else split
+        name = self.task.evaluation_split(split) if split in self.corpus.names else split
         return None if name is None else self.split(name)
 
     def _overlap(self, split: str) -> Overlap:

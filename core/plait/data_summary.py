@@ -14,7 +14,6 @@ from plait.components import Components
 from plait.config.config import Config
 from plait.config.nodes import STAGE
 from plait.data.batching import SPELLINGS
-from plait.data.corpus import SPLITS
 from plait.data.dataset import TokenizedDataset
 from plait.data.lines import chunks
 from plait.data.splits import Split
@@ -61,7 +60,7 @@ def _fit_tokenizers(recipe: Config, earlier: dict[str, Components]) -> Component
 
 def _summarize(run: Components) -> dict[str, Any]:
     with run.recipe.locating_errors():
-        splits = {name: each for name in SPLITS if (each := run.corpus.split(name)) is not None}
+        splits = run.corpus.splits()
     batched = splits if run.model.sides() else {}  # an n-gram model reads records directly
     datasets = {name: run.dataset(name, training=name == "train") for name in batched}
     inputs = {name: _hashes(each, run.task.inputs) for name, each in splits.items()}

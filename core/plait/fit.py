@@ -10,7 +10,7 @@ from plait.components import Components
 from plait.config.config import Config
 from plait.config.differences import differences
 from plait.config.init import TOKENIZERS
-from plait.data.corpus import SPLITS
+from plait.data.splits import SPLITS, key_of
 from plait.errors import DivergedError, PlaitError
 from plait.files import remove
 from plait.messages import notice
@@ -40,7 +40,9 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
         _refuse_other_recipe(run, folder, stored)
     run.trained_on = run.fingerprints()
     if not stored and "test" in run.trained_on:
-        run.refuse_copy_of_train()
+        run.refuse_copy_of_train("test")
+    for name in run.named_tests:
+        run.refuse_copy_of_train(name)
     manifest = _initialize(run, initialized)
     splits = _splits_to_score(run, splits)
 
@@ -93,29 +95,35 @@ def _initialize(run: Components, initialized: bool) -> Manifest:
 
 def _splits_to_score(run: Components, splits: Sequence[str]) -> list[str]:
     """Return those of `splits` that exist and have labels. Each set of examples is scored once."""
-    by_source = {run.task.evaluation_split(split): split for split in splits}
-    missing = {name for name in by_source if name and name not in run.trained_on}
+    named_first = sorted(splits, key=SPLITS.__contains__)
+    by_source = {run.task.evaluation_split(split): split for split in named_first}
+    present = [*run.trained_on, *run.named_tests]
+    missing = {name for name in by_source if name and name not in present}
     data = run.recipe.options.data
-    for name in ("valid", "test"):
-        if run.task.evaluation_split(name) not in run.trained_on:
+    for name in ("valid", "test", *run.named_tests):
+        if run.task.evaluation_split(name) not in present:
             continue
         with run.recipe.locating_errors():
             try:
                 if run.task.is_labelled(run.rows(name)):
                     continue
             except PlaitError as error:
-                raise data.refuse(name, str(error)) from error
-            if name == "valid" or list(splits) == ["test"]:
-                raise data.refuse(
+                raise data.refuse_split(name, str(error)) from error
+            if name == "valid" or list(splits) == [name]:
+                raise data.refuse_split(
                     name, "no record has a label, so none can be scored. Give labelled records."
                 )
-        notice("data.test has no labels, so it will not be scored. `plait predict` answers it.")
+        notice(
+            f"{key_of(name)} has no labels, so it will not be scored. `plait predict` answers it."
+        )
         missing.add(name)
-    return [split for source, split in by_source.items() if source not in missing]
+    chosen = {split for source, split in by_source.items() if source not in missing}
+    return [split for split in splits if split in chosen]
 
 
 def _score(run: Components, folder: RunFolder, splits: Sequence[str]) -> None:
     """Score what is not scored yet. A trainer may have left its last validation in `scores`."""
+    _drop_outdated_tests(run, folder)
     fresh, run.scores = run.scores, folder.scores()
     for split in splits:
         outputs = folder.outputs_file(split)
@@ -128,6 +136,24 @@ def _score(run: Components, folder: RunFolder, splits: Sequence[str]) -> None:
             if predictions:
                 predictions.write(outputs)
             folder.write_scores(run.scores)
+
+
+def _drop_outdated_tests(run: Components, folder: RunFolder) -> None:
+    """Delete the results of each named test split that has been changed or removed."""
+    before = Manifest.read(folder.manifest_file).tests
+    now = {name: run.named_test_fingerprint(name) for name in run.named_tests}
+    scores = folder.scores()
+    outdated = [n for n in scores if n not in SPLITS and before.get(n) != now.get(n)]
+    if outdated:
+        # The names come from a stored file, so they select files and never make a path.
+        stored = (folder.path / "outputs").glob("*.json")
+        files = [each for each in stored if each.stem.removesuffix("-losses") in outdated]
+        with folder.writing(*files, folder.scores_file):
+            for file in files:
+                remove(file)
+            folder.write_scores({n: own for n, own in scores.items() if n not in outdated})
+    if before != now:
+        folder.update_manifest(tests=now)
 
 
 def _resume(run: Components, folder: RunFolder, stored: Manifest, current: Manifest) -> None:

@@ -7,9 +7,8 @@ from plait import builders, loading
 from plait.components import Components
 from plait.config.config import Config
 from plait.config.nodes import STAGE
-from plait.data.corpus import SPLITS
 from plait.data.lines import chunks
-from plait.data.splits import Split
+from plait.data.splits import Split, key_of
 from plait.errors import Key, OptionError, PlaitError
 from plait.fingerprints import files_named
 from plait.interfaces import Batch, Example
@@ -135,11 +134,11 @@ def dry_run(validated: Components) -> None:
     for term in run.model.terms.values():
         term.read_vocabulary(run.tokenizers[run.model.input_side])
     with run.recipe.locating_errors():
-        for split in filter(None, map(run.corpus.split, SPLITS)):
+        for split in filter(None, map(run.corpus.split, run.corpus.names)):
             try:
                 next(_examples(run, split), None)
             except OptionError as error:
-                raise OptionError(error.key, f"in data.{split.name}, {error.reason}") from error
+                raise OptionError(error.key, f"in {key_of(split.name)}, {error.reason}") from error
 
 
 def _examples(run: Components, split: Split) -> Iterator[Example]:

@@ -186,7 +186,10 @@ class Run:
         return self.components.score(texts)
 
     def evaluate(self, split: str = "test") -> dict[str, Any]:
-        """Return `examples`, the task's metrics and the loss, on `train`, `valid` or `test`."""
+        """Return `examples`, the task's metrics and the loss, on a split.
+
+        The split is `train`, `valid`, `test`, or a name in `data.tests`.
+        """
         return self.components.evaluate(split)
 
     def rows(self, split: str = "train") -> Iterator[Row]:

@@ -46,6 +46,8 @@ class Manifest(BaseModel):
     """The package, version and source hash behind each "kind/name"."""
     data: dict[str, str] = {}
     """A hash of each split's content."""
+    tests: dict[str, str] = {}
+    """A hash of each named test split, which may change without making this another run."""
     files: dict[str, str] = {}
     """A hash of what each other file option names, such as `init.from`."""
     tokenizers: str | None = None

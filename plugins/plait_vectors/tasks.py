@@ -109,8 +109,10 @@ class VectorTask(Task):
             ]
 
     def report_unused_test(self, run: RunContext) -> None:
-        if run.recipe.options.data.test:
-            notice(f"`data.test` is not used: {self.name} is scored on {', '.join(self.metrics)}.")
+        data, metrics = run.recipe.options.data, ", ".join(self.metrics)
+        for key, given in {"test": data.test, "tests": data.named_tests}.items():
+            if given:
+                notice(f"`data.{key}` is not used: {self.name} is scored on {metrics}.")
 
 
 ZERO_NORM = 1e-6

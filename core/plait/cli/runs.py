@@ -25,14 +25,15 @@ def train(
         Path | None, typer.Option(metavar="DIR", help="The run's folder. runs/NAME if not given.")
     ] = None,
 ) -> None:
-    """Train a recipe, then score the test split. Run the same command again to resume."""
+    """Train a recipe, then score its test splits. Run the same command again to resume."""
     from plait.api import train_on_every_rank
 
     run = train_on_every_rank(lambda: plait.Recipe.load(recipe, overrides or ()), out, copied=False)
     if run is None:  # under torchrun, on every rank but the first
         return
-    split = "test" if "test" in run.scores else "valid"
-    if split in run.scores:
+    tests = [split for split in ("test", *run.components.named_tests) if split in run.scores]
+    for number, split in enumerate(tests or run.scores.keys() & {"valid"}):
+        print(end="\n" * bool(number))
         _print_scores(split, run.scores[split])
     print_folder("run", run.folder)
 
@@ -40,7 +41,7 @@ def train(
 def evaluate(
     run: RunArgument,
     overrides: OverridesArgument = None,
-    split: Annotated[str, typer.Option(help="train, valid or test.")] = "test",
+    split: Annotated[str, typer.Option(help="train, valid, test or one of data.tests.")] = "test",
     json: JsonOption = False,
 ) -> None:
     """Score a run on a split of its data."""

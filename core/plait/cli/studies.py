@@ -25,7 +25,8 @@ def ablate(
         str | None, typer.Option(help="The metric to compare. Default: the task's main metric.")
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help="The split to compare on: valid (default) or test.")
+        str | None,
+        typer.Option(help="The split to compare on: valid (default), test or a named one."),
     ] = None,
     jobs: executors.JobsOption = None,
     executor: executors.ExecutorOption = None,

@@ -208,6 +208,9 @@ def _drop_outdated_data(before: Node, after: Node) -> Node:
         for name, split in after.children.items():
             if name in SPLITS and _reads_corpus(split):
                 after = after.with_child(name, None)
+        if tests := after.children.get("tests"):
+            kept = {name: each for name, each in tests.children.items() if not _reads_corpus(each)}
+            after = after.with_child("tests", replace(tests, value=kept))
         # Nor do its columns and languages.
         layout = [
             name for name in new.children if name != "type" and name not in _file_options(new)

@@ -9,7 +9,7 @@ from plait.config.nodes import Node, Origin
 from plait.errors import Key, PlaitError
 from plait.messages import notice
 from plait.registry.catalog import registry
-from plait.registry.options import FILE, Options, Overlay, Slot, slots
+from plait.registry.options import FILE, Options, Overlay, Slot, slot_of, slots
 
 _UNDECLARED = Slot(None, False, frozenset(), None, False, annotation=str | int | list[str | int])
 """An option that a part accepts without declaring it, as a table's format accepts columns."""
@@ -149,7 +149,7 @@ def _slot(options: type[Options] | None, name: str) -> Slot | None:
     if options is None:
         return None
     takes_any = options.model_config.get("extra") == "allow"
-    return slots(options).get(name, _UNDECLARED if takes_any else None)
+    return slot_of(options, name) or (_UNDECLARED if takes_any else None)
 
 
 def item_slot(slot: Slot) -> Slot:

@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 
 from plait.config.options import RecipeOptions
 from plait.registry.catalog import registry
-from plait.registry.options import FILE, Options, Slot, slots
+from plait.registry.options import FILE, Options, Slot, slot_of, slots
 from plait.registry.part import Part
 
 Schema = dict[str, Any]
@@ -56,7 +56,9 @@ def _mapping(options: type[Options]) -> Schema:
             "description": options.model_fields[name].description or "",
             "anyOf": [*forms, {"type": "null"}],
         } | ({} if slot.default is None else {"default": slot.default})
-    open_ended = options.model_config.get("extra") == "allow"
+    open_ended: bool | Schema = options.model_config.get("extra") == "allow"
+    if entry := slot_of(options, ""):
+        open_ended = {"anyOf": [*_nested(entry), {"type": "null"}]}
     return {"type": "object", "properties": properties, "additionalProperties": open_ended}
 
 

@@ -11,7 +11,7 @@ from plait.config.merging import item_slot, options_at
 from plait.config.nodes import Node, Origin
 from plait.config.options import ROOT
 from plait.errors import Key, PlaitError, suggest
-from plait.registry.options import FILE, Options, Owners, Slot, slots
+from plait.registry.options import FILE, Options, Owners, Slot, slot_of, slots
 
 Root = TypeVar("Root", bound=Options)
 
@@ -125,7 +125,7 @@ def _follow(root: type[Options], tree: Node, steps: Key) -> tuple[Key, type[Opti
             slot = item_slot(slot)
         else:
             owner = options_at(node, slot) or declared
-            slot = slots(owner).get(step)
+            slot = slot_of(owner, step)
         node = node.children.get(step, Node({}, node.origin))
     return steps, owner
 

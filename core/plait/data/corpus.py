@@ -1,24 +1,26 @@
 """A recipe's `data` section, and the splits that it describes."""
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import field_validator
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from plait.data.holdout import (
     DOCUMENT,
-    SPLITS,
     cut_into_folds,
     hold_out,
     hold_out_documents,
     records,
 )
 from plait.data.in_memory import require_saved_records
-from plait.data.splits import Split, check_rows, read_split
-from plait.errors import PlaitError, suggest
+from plait.data.splits import SPLITS, Split, check_rows, read_split
+from plait.errors import OptionError, PlaitError, suggest
 from plait.interfaces import Format, Options, Row, option
 from plait.messages import notice
 
@@ -41,12 +43,42 @@ class SplitOptions(Options):
         return size
 
 
+class NamedTests(Options):
+    """More test splits, each under a name of its own."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, Format.Options] = Field(init=False)
+    entries = Format.Options
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_names(cls, given: Any) -> Any:
+        """A name becomes a file's, on any file system, and a step of an override's dotted key."""
+        seen: dict[str, str] = {}
+        for name in given if isinstance(given, dict) else ():
+            folded = unicodedata.normalize("NFKC", name).casefold()
+            if name in ("type", "path"):
+                raise ValueError("give each split a name: `tests: {news: {type: ..., path: ...}}`.")
+            if not re.fullmatch(r"\w[\w-]{0,39}", name):
+                raise ValueError(
+                    f"{name!r:.60} cannot name a split. Use up to 40 letters, digits, _ and -."
+                )
+            if folded in SPLITS or folded.endswith("-losses"):
+                raise ValueError(f"the name {name!r} is reserved. Choose another.")
+            if (other := seen.setdefault(folded, name)) != name:
+                raise ValueError(f"{name!r} and {other!r} would name the same file. Rename one.")
+        return given
+
+
 class DataOptions(Options):
     """The corpus: a shipped one's name, or a format for each split."""
 
     train: Format.Options | None = option(None, "The training split.")
     valid: Format.Options | None = option(None, "The validation split. Held out if not given.")
     test: Format.Options | None = option(None, "The test split, which is scored at the end.")
+    tests: NamedTests = option(
+        {}, "More test splits, each a format under its own name. All are scored.", neutral=True
+    )
     split: SplitOptions = option({}, "How missing splits are held out from train.")
     folds: int | None = option(
         None, "Cut train into this many folds, and make one of them the test split.", ge=2
@@ -54,9 +86,21 @@ class DataOptions(Options):
     fold: int | None = option(None, "The fold to test on, from 0. The first if not set.", ge=0)
     languages: dict[str, str] = option({}, "The language code of each field, where known.")
 
+    @property
+    def named_tests(self) -> dict[str, Format.Options]:
+        return self.tests.model_extra or {}
+
+    def given(self, split: str) -> Format.Options | None:
+        """Return the format that the recipe gives for a split, if it gives one."""
+        return getattr(self, split) if split in SPLITS else self.named_tests.get(split)
+
+    def refuse_split(self, split: str, reason: str) -> OptionError:
+        """Return the error to raise for a split, located where the recipe gives it."""
+        return (self if split in SPLITS else self.tests).refuse(split, reason)
+
     def source_of(self, split: str) -> Format.Options | None:
         """Return the format that a split's records come from: its own, or else that of train."""
-        own = None if split == "test" and self.folds else getattr(self, split)
+        own = None if split == "test" and self.folds else self.given(split)
         return own or self.train
 
 
@@ -89,8 +133,9 @@ class Corpus:
         needed = self.columns.values()
         fields = tuple(field for field in dict.fromkeys([*columns, *needed]) if field in needed)
         self._formats: dict[str, Format] = {}
-        for name in SPLITS:
-            if (given := getattr(options, name)) is not None:
+        self.names = (*SPLITS, *options.named_tests)
+        for name in self.names:
+            if (given := options.given(name)) is not None:
                 extra = (DOCUMENT,) if documents and given.part.has_documents else ()
                 self._formats[name] = Format.build(given, (*fields, *extra))
         for field in options.languages:  # after the formats, whose errors are more helpful
@@ -110,8 +155,8 @@ class Corpus:
 
     def split(self, name: str) -> Split | None:
         """Return the split called `name`, or None if it is neither given nor held out."""
-        if name not in SPLITS:
-            raise PlaitError(f"no split is named {name!r}. {suggest(name, SPLITS)}")
+        if name not in self.names:
+            raise PlaitError(f"there is no split named {name!r}. {suggest(name, self.names)}")
         if name not in self._splits:
             if self.options.folds and name in ("train", "test"):
                 self._splits[name] = self._fold(name)
@@ -121,10 +166,16 @@ class Corpus:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
 
+    def splits(self) -> dict[str, Split]:
+        """Read every split that there is."""
+        return {name: split for name in self.names if (split := self.split(name)) is not None}
+
     def fingerprints(self) -> dict[str, str]:
-        """Read every split, and return a hash of each one's records."""
-        splits = {name: self.split(name) for name in SPLITS}
-        return {name: split.fingerprint for name, split in splits.items() if split is not None}
+        """Read every split, and return a hash of the records of each that identifies a run.
+
+        Named test splits do not, so that one can be added to a run that is already trained.
+        """
+        return {name: split.fingerprint for name, split in self.splits().items() if name in SPLITS}
 
     def _read(self, name: str) -> Split:
         reader = self._formats[name]

@@ -10,12 +10,11 @@ from operator import itemgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from plait.data.splits import Split
+from plait.data.splits import SPLITS, Split
 from plait.errors import PlaitError
 from plait.interfaces.batch import Row
 from plait.messages import notice
 
-SPLITS = ("train", "valid", "test")
 DOCUMENT = "document"
 DEFAULT_FRACTION = 0.05
 DEFAULT_MAX_RECORDS = 1000

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from plait.data.cache import cached
-from plait.data.holdout import SPLITS
 from plait.data.lines import hash_file
+from plait.data.splits import SPLITS, key_of
 from plait.errors import PlaitError, explain
 
 CACHE_KIND, FILE = "records", "train.parquet"
@@ -25,7 +25,7 @@ def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict
     result = {}
     for name, value in sections.items():
         key = (*above, *str(name).split("."))
-        if key[-2:-1] == ("data",) and key[-1] in SPLITS:
+        if (key[-2:-1] == ("data",) and key[-1] in SPLITS) or key[-3:-1] == ("data", "tests"):
             options = dict(value) if isinstance(value, Mapping) else {"records": value}
             if _is_table(records := options.pop("records", None)):
                 path = _save(records, ".".join(key))
@@ -44,8 +44,8 @@ def require_saved_records(split: str, path: object) -> None:
     is_saved = folder.parent.name == CACHE_KIND and re.fullmatch("[0-9a-f]{32}", folder.name)
     if is_saved and not folder.exists():
         raise PlaitError(
-            f"data.{split} was given from Python, and its copy in the cache is gone. Give the same "
-            'records again, as in plait.load(run, {"data": ...}).',
+            f"{key_of(split)} was given from Python, and its copy in the cache is gone. Give the "
+            'same records again, as in plait.load(run, {"data": ...}).',
             file=folder,
         )
 

@@ -19,6 +19,13 @@ from plait.registry.catalog import registry
 from plait.registry.options import files_in, slots
 
 ROWS = "rows.arrow"
+SPLITS = ("train", "valid", "test")
+"""The splits that any corpus may have. Any other name is that of a test split in `data.tests`."""
+
+
+def key_of(split: str) -> str:
+    """Return the key that gives a split in a recipe, for use in a message."""
+    return f"data.{split}" if split in SPLITS else f"data.tests.{split}"
 
 
 class Split:
@@ -73,12 +80,12 @@ def read_split(name: str, reader: Format, columns: Mapping[str, str]) -> Split:
             if not all(isinstance(row.get(field), str) for field in reader.fields):
                 raise PlaitError(
                     f"the format {reader.name} must give text for {', '.join(reader.fields)}, "
-                    f"but its record {number} of data.{name} is {row!r:.200}."
+                    f"but its record {number} of {key_of(name)} is {row!r:.200}."
                 )
             yield {field: row[column] for field, column in columns.items()}
         files = " and ".join(chain(*files_in(reader.options).values())) or None
         if not number:
-            raise PlaitError(f"no records were found, and data.{name} needs some.", file=files)
+            raise PlaitError(f"no records were found, and {key_of(name)} needs some.", file=files)
         if _content_key(reader.options, revision) != key:
             raise PlaitError("changed while it was being read. Run again.", file=files)
 
@@ -94,7 +101,7 @@ def check_rows(split: Split, check: Callable[[Row], None], reader: Format) -> No
             # The cache keeps no line numbers, so the file is read again as far as this record.
             records = reader.read()
             next(islice(records, number - 1, None), None)
-            file, line = reader.place or (f"data.{split.name}, record {number:,}", None)
+            file, line = reader.place or (f"{key_of(split.name)}, record {number:,}", None)
             raise PlaitError(str(error), file=file, line=line) from error
 
 

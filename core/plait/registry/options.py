@@ -75,6 +75,8 @@ class Options(BaseModel):
     """Whether a stored recipe gives only the part's name while its options are the defaults."""
     number_option: ClassVar[str | None] = None
     """The option of the kind's default part that a bare number stands for, if one may be given."""
+    entries: ClassVar["type[Options] | None"] = None
+    """In a section whose names are the user's own, the options that each name holds."""
     _key: Key = PrivateAttr(())
 
     def refuse(self, name: str | None, reason: str) -> OptionError:
@@ -210,6 +212,12 @@ def slots(options: type[Options]) -> dict[str, Slot]:
             annotation=field.annotation,
         )
     return found
+
+
+def slot_of(options: type[Options], name: str) -> Slot | None:
+    """Return the slot of a declared option, or of an entry that the user has named."""
+    entry = options.entries and Slot(options.entries, False, frozenset(), None, False)
+    return slots(options).get(name, entry)
 
 
 def files_in(options: Options) -> dict[str, list[str]]:

@@ -37,7 +37,7 @@ def fit(run: RunContext) -> None:
     """Train on as many ranks as the recipe or torchrun asks for. Only rank 0 calls this."""
     assert isinstance(run, Components)
     if any(term.rearranges for term in run.model.terms.values()):
-        for name in {"valid", "test"} & run.trained_on.keys():
+        for name in [*{"valid", "test"} & run.trained_on.keys(), *run.named_tests]:
             run.dataset(name, training=False)  # which may be refused: now, not after training
     run.dataset("train", training=True)  # the other ranks then find it in the cache
     _record_precision(run)

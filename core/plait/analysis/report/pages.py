@@ -26,6 +26,7 @@ from plait.analysis.study import results, tables
 from plait.analysis.study.results import StudyResult
 from plait.analysis.study.statistics import significant
 from plait.config.yaml_io import to_yaml
+from plait.data.splits import SPLITS
 from plait.errors import PlaitError, explain
 from plait.evaluate import describe_overlap
 from plait.files import write_text
@@ -34,8 +35,6 @@ from plait.run import Run
 from plait.run_folder import RunFolder, last_stage
 
 FILE = "report.html"
-SPLITS = ("test", "valid")
-"""The splits that a run's report shows, in order of preference."""
 RUN_LAYERS, RUN_HEADS = 6, 16
 STUDY_LAYERS, STUDY_HEADS = 3, 4
 """The most attention layers, and heads of each, that a report draws for one model."""
@@ -111,8 +110,10 @@ def run_page(data: RunData, text: str | None, recipe: dict[str, Any]) -> dict[st
     run, folder = data.run, data.folder
     paths = Paths([folder.path], [recipe])
     scores = _scores(data, paths)
+    splits = [*scores, "test", "valid"]
     split, predictions = next(
-        ((name, found) for name in SPLITS if (found := data.predictions(name))), ("valid", None)
+        ((name, found) for name in dict.fromkeys(splits) if (found := data.predictions(name))),
+        ("valid", None),
     )
     records = predictions.records if predictions else data.predict_samples()
     words = run and word_map(run)
@@ -160,7 +161,7 @@ def _scores(data: RunData, paths: Paths) -> dict[str, dict[str, Any]]:
             "confusion": confusion_in(own),
             "overlap": describe_overlap(own, split),
         }
-        for split in SPLITS
+        for split in ("test", *(name for name in stored if name not in SPLITS), "valid")
         if (own := stored.get(split))
     }
 

@@ -218,6 +218,8 @@ def _print_arms(arms: list[Arm]) -> None:
 
 def _check_data(arm: Arm, split: str) -> None:
     assert arm.run is not None
+    if split == "train":
+        raise PlaitError("split: arms are compared on held-out data. Choose valid or test.")
     arm.run.evaluation_fingerprint(split)  # raises if the data has no such split
     arm.run.fingerprints()
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +37,7 @@ class StudyOptions(Options):
     )
     seeds: int = option(3, "The number of seeds for each arm.", ge=1, le=Limits.seeds)
     metric: str | None = option(None, "The metric to compare. Default: the task's main metric.")
-    split: Literal["valid", "test"] = option("valid", "The split to compare on.")
+    split: str = option("valid", "The split to compare on: valid, test or one of `data.tests`.")
     executor: Executor.Options = option("local", "Where the jobs run: `local` or `slurm`.")
 
 

@@ -22,7 +22,7 @@ from plait.evaluate import batch_losses
 from plait.files import PARTIAL, atomic, write_text
 from plait.fingerprints import cache_key, files_used, parts_used
 from plait.interfaces import Options
-from plait.run_folder import LOCK, RunFolder
+from plait.run_folder import LOCK, Manifest, RunFolder
 from plait.terminal import console
 
 if TYPE_CHECKING:
@@ -55,6 +55,8 @@ class Job:
     """The precision that it trains in, if its recipe leaves that to the hardware."""
     trial: bool = False
     """Whether it only tunes. A trial stops once it diverges, and is then never trained again."""
+    named_test: str | None = None
+    """A hash of the split, if it is one of `data.tests`, which do not identify a run."""
 
     @property
     def trained_in(self) -> Path:
@@ -76,6 +78,10 @@ class Job:
         ]
         whole = all(file.is_file() and not self.folder.changed(file) for file in needed)
         cut_short = any(self.path.glob(f".*{PARTIAL}"))  # killed while recording its checksums
+        if self.named_test and whole:
+            whole = (
+                Manifest.read(self.folder.manifest_file).tests.get(self.split) == self.named_test
+            )
         return self.split in self.folder.scores() and whole and not cut_short
 
     def needs_training(self) -> bool:
@@ -113,7 +119,7 @@ class JobPlanner:
 
     def __init__(self, study: Path, split: str, metric: str) -> None:
         self.folders, self.split, self.metric = RunFolders(study / "runs"), split, metric
-        self._jobs: dict[tuple[str, str], Job] = {}
+        self._jobs: dict[tuple[str, str, str | None], Job] = {}
         self._training_jobs: dict[str, Job] = {}
 
     def jobs_of(self, name: str, run: Components, seeds: int) -> list[Job]:
@@ -121,13 +127,13 @@ class JobPlanner:
         hashes, data = _input_hashes(run), run.fingerprints()
         vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
         training_files = files_used(_training_options(run.recipe.options))
-        label = label_of(name)
+        label, named_test = label_of(name), run.named_test_fingerprint(self.split)
         by_loss = self.metric not in run.task.metrics
         first, jobs = run.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
             recipe = run.recipe.override({"train.seed": seed})
             inputs = cache_key(recipe.options, *hashes)
-            if (inputs, vocabulary) not in self._jobs:
+            if (inputs, vocabulary, named_test) not in self._jobs:
                 training = cache_key(
                     _training_options(recipe.options), data, training_files, vocabulary
                 )
@@ -137,15 +143,23 @@ class JobPlanner:
                     if source
                     else _weights_key(recipe)
                 )
+                if source and source.named_test != named_test:  # each needs its own scores
+                    weights = [weights, named_test]
                 path = self.folders.find(
                     f"{label}-seed{seed}", recipe.options, hashes, vocabulary, weights
                 )
                 job = Job(
-                    recipe, path, self.split, by_loss, inputs, source.path if source else None
+                    recipe,
+                    path,
+                    self.split,
+                    by_loss,
+                    inputs,
+                    source.path if source else None,
+                    named_test=named_test,
                 )
-                self._jobs[inputs, vocabulary] = job
+                self._jobs[inputs, vocabulary, named_test] = job
                 self._training_jobs.setdefault(training, job)
-            jobs.append(self._jobs[inputs, vocabulary])
+            jobs.append(self._jobs[inputs, vocabulary, named_test])
         return jobs
 
 
