@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from plait.cli import data, inspection, listing, predicting, runs, studies
+from plait.cli import data, inspection, listing, predicting, runs, serve, studies
 from plait.cli.common import DebugOption, PluginsOption, command
 from plait.cli.plugin import app as plugin_app
 from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
@@ -21,6 +21,7 @@ app.command("train")(command(runs.train))
 app.command("evaluate")(command(runs.evaluate))
 app.command("predict")(command(predicting.predict))
 app.command("score")(command(predicting.score))
+app.command("serve")(command(serve.serve))
 app.command("ablate")(command(studies.ablate))
 app.command("report")(command(inspection.report))
 app.command("inspect")(command(inspection.inspect))

@@ -40,6 +40,7 @@ SLOW = {
 """The pages that train many runs, or load another runtime."""
 
 ONLY_REHEARSED = {
+    "plait serve": "it runs until it is stopped",
     "--jobs": "other processes would not see the stand-ins",
     "train.processes": "the same",
     "torchrun": "the same",
