@@ -24,8 +24,10 @@ from plait.errors import PlaitError
 from plait.evaluate import Overlap, Predictions, Scores
 from plait.interfaces import Batch, Combination, Event, Row, Scorer, Search, Trainer
 from plait.interfaces.chat import Conversation
+from plait.intervals import interval_scores
 from plait.messages import notice
 from plait.metrics import MetricsLog, describe_event
+from plait.mistakes import list_mistakes
 from plait.model import Model
 from plait.run_folder import RunFolder
 from plait.terminal import console
@@ -212,11 +214,24 @@ class Components:
     # Evaluation
 
     def evaluate(self, split: str = "test") -> Scores:
+        return self.evaluate_with_predictions(split)[0]
+
+    def evaluate_with_predictions(self, split: str) -> tuple[Scores, Predictions]:
         checkpoint.refuse_nan(checkpoint.weights_of(self.model), self.folder)
         is_test = split not in ("train", "valid")
         if is_test and self.evaluation_fingerprint(split) != self.trained_on.get(split):
             self.refuse_copy_of_train(split)
-        return self.assess(split)[0] | self.overlap_score(split)
+        scores, predictions = self.assess(split)
+        return self.final_scores(split, scores, predictions), predictions
+
+    def final_scores(self, split: str, scores: Scores, predictions: Predictions) -> Scores:
+        """Add the intervals and the overlap, which validation during training has no use for."""
+        return scores | interval_scores(self, split, predictions) | self.overlap_score(split)
+
+    def mistakes(self, split: str, predictions: Predictions) -> list[Record]:
+        source = self.task.evaluation_split(split)
+        with self.recipe.locating_errors():
+            return list_mistakes(self.task, predictions.records, self.corpus, source)
 
     def assess(self, split: str) -> tuple[Scores, Predictions]:
         """Return a split's scores, and each example's answer."""

@@ -12,6 +12,7 @@ from plait.config.differences import differences
 from plait.config.init import TOKENIZERS
 from plait.data.splits import SPLITS, key_of
 from plait.errors import DivergedError, PlaitError
+from plait.evaluate import Predictions
 from plait.files import remove
 from plait.messages import notice
 from plait.run_folder import (
@@ -131,7 +132,9 @@ def _score(run: Components, folder: RunFolder, splits: Sequence[str]) -> None:
         if stored and split not in fresh:
             continue
         scores, predictions = (fresh[split], None) if split in fresh else run.assess(split)
-        run.scores[split] = scores | run.overlap_score(split)
+        run.scores[split] = run.final_scores(
+            split, scores, predictions or Predictions.read(outputs)
+        )
         with folder.writing(outputs, folder.scores_file):
             if predictions:
                 predictions.write(outputs)

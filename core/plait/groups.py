@@ -25,9 +25,9 @@ def groups_of_predictions(run: RunContext, split: str, predictions: Predictions)
     """Return the group of each example that the task scored."""
     if predictions.groups is not None:
         return _numbered(predictions.groups)
-    rows = list(run.rows(split)) if run.task.evaluation_split(split) else []
-    if len(rows) == len(predictions.records):
-        return _groups_of_rows(run, split, rows)
+    source = run.task.evaluation_split(split)
+    if source and len(rows := list(run.rows(source))) == len(predictions.records):
+        return _groups_of_rows(run, source, rows)
     return _numbered(record["input"] for record in predictions.records)
 
 

@@ -188,9 +188,14 @@ class Run:
     def evaluate(self, split: str = "test") -> dict[str, Any]:
         """Return `examples`, the task's metrics and the loss, on a split.
 
-        The split is `train`, `valid`, `test`, or a name in `data.tests`.
+        The split is `train`, `valid`, `test`, or a name in `data.tests`. The ends of a metric's 95%
+        confidence interval are `NAME_ci_low` and `NAME_ci_high`.
         """
         return self.components.evaluate(split)
+
+    def errors(self, split: str = "test") -> list[dict[str, Any]]:
+        """Return every mistake on a split, the most confident first, with where it came from."""
+        return self.components.mistakes(split, self.components.evaluate_with_predictions(split)[1])
 
     def rows(self, split: str = "train") -> Iterator[Row]:
         """Yield a split's records as they were read, in order, keyed by the task's fields."""

@@ -209,6 +209,8 @@ class LocatedRow(NamedTuple):
     ids: tuple[str, ...] = ()
     """The row's values in the sentence id columns."""
     follows_blank: bool = False
+    stored: dict[str, object] | None = None
+    """All the record's columns, whether or not they are read."""
 
 
 def group_sentences(rows: Iterable[LocatedRow]) -> Iterator[LocatedRow]:
@@ -282,4 +284,4 @@ def _join_words(group: list[LocatedRow]) -> LocatedRow:
         field: join_with_tabs([each.row[field].strip("\t") for each in group])
         for field in first.row
     }
-    return first._replace(row=row)
+    return first._replace(row=row, stored=None)

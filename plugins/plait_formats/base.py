@@ -233,6 +233,7 @@ class ColumnFormat(LabelledFormat):
         """Yield the rows, with single words joined into sentences, and keep `place` up to date."""
         for entry in group_sentences(rows) if self.groups_sentences else rows:
             self.place = None if entry.line is None else (entry.file, entry.line)
+            self.stored = entry.stored
             yield entry.row
 
     def missing_column_message(self, column: Column, names: Iterable[str]) -> str:
@@ -303,7 +304,8 @@ class NestedFormat(ColumnFormat):
             names = [name for name in record if SENTENCE_COLUMN.fullmatch(name)]
             ids = [record[name] for name in sorted(names) if name not in read]
         ids += map(value_of, self.sentence_columns)
-        return LocatedRow(self.row(value_of, make_error), file, line, tuple(map(as_text, ids)))
+        row, stored = self.row(value_of, make_error), record if isinstance(record, dict) else None
+        return LocatedRow(row, file, line, tuple(map(as_text, ids)), stored=stored)
 
 
 def get_path(value: object, column: Column) -> object:

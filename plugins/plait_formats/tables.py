@@ -62,6 +62,7 @@ class TableFormat(ColumnFormat):
     def _located_rows(self) -> Iterator[LocatedRow]:
         last: list[str] = []
         header: list[str] = []
+        names: list[str] = []
         id_indices, last_line = None, None
         for record, row in self._rows():
             if row is None:
@@ -73,7 +74,10 @@ class TableFormat(ColumnFormat):
                 skipped = record.line - (last_line or record.line) - 1
                 follows_blank = skipped > 0 and skipped > "".join(last).count("\n")
                 last, last_line = record.cells, record.line
-                yield LocatedRow(row, self.options.path, record.line, ids, follows_blank)
+                if len(names) < len(last):
+                    names = _column_names(header, len(last))
+                stored: dict[str, object] = dict(zip(names, last, strict=False))
+                yield LocatedRow(row, self.options.path, record.line, ids, follows_blank, stored)
         if TOTALS.fullmatch(last_text := " ".join(filter(None, last))):
             notice(
                 f"{self.options.path} ends with {last_text!r:.60}, which is read as a record. "
@@ -196,6 +200,14 @@ class TableFormat(ColumnFormat):
 
     def _notice(self, record: TableRow, message: str) -> None:
         notice(f"{self.options.path}:{record.line} {message}")
+
+
+def _column_names(header: list[str], width: int) -> list[str]:
+    """Name `width` columns by the header, or by number where it has no name or repeats one."""
+    names: dict[str, None] = {}
+    for number, name in enumerate([*header, *[""] * (width - len(header))], 1):
+        names[name if name and name not in names else f"column {number}"] = None
+    return list(names)
 
 
 def _repeats_header(record: TableRow, header: TableRow, indices: dict[Column, int]) -> bool:

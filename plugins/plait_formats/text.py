@@ -173,7 +173,9 @@ class Parallel(EncodedFormat, name="parallel"):
                 "must match line for line: look for a missing, split or extra empty line.",
                 file=files[0],
             )
-        for source, target in zip(*map(self.read_plain_lines, files), strict=False):
+        pairs = zip(*map(self.read_plain_lines, files), strict=False)
+        for number, (source, target) in enumerate(pairs, 1):
+            self.place = files[0], number
             yield {"source": source, "target": target}
 
 

@@ -14,6 +14,7 @@ from plait.interfaces import (
     Assessment,
     Batch,
     Example,
+    Mistake,
     Row,
     RunContext,
     Task,
@@ -132,16 +133,23 @@ class Answer(Task, name="answer"):
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         questions, contexts = ([row[field] for row in rows] for field in ("question", "context"))
-        outputs = [record["output"] for record in self._answer(run, questions, contexts)]
+        answers = self._answer(run, questions, contexts)
         records, scores = [], []
         languages = self._scoring_languages(contexts)
-        for row, output, language in zip(rows, outputs, languages, strict=True):
+        for row, answer, language in zip(rows, answers, languages, strict=True):
             reference = " | ".join(dict.fromkeys(each.text for each in gold_answers(row)))
-            records.append({"input": self.line(row), "reference": reference, "output": output})
-            scores.append(compare(output, row, language))
+            scores.append(compare(output := answer["output"], row, language))
+            record = {"input": self.line(row), "reference": reference, "output": output}
+            records.append(record | {"probability": answer["score"]} | scores[-1])
         counts = {name: np.array([(score[name], 1.0) for score in scores]) for name in self.metrics}
         used = " ".join(sorted({f"mlqa:{each}" if each else "squad" for each in languages}))
         return Assessment(records, counts, signatures=dict.fromkeys(self.metrics, used))
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        if record["exact_match"]:
+            return None
+        probability = record["probability"]
+        return Mistake(probability, {"probability": probability, "f1": 100 * record["f1"]})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return percent(*totals)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model, PlaitError
-from plait.interfaces import Assessment, Example, Row, RunContext, option
+from plait.interfaces import Assessment, Example, Mistake, Row, RunContext, option
 from plait.nn import Linear
 from plait_structure.encoding import Word
 from plait_structure.entities import match_counts, percent
@@ -227,6 +227,11 @@ class Parse(WordTask, name="parse"):
                 "input": " ".join(words),
                 "reference": format_tree(words, reference),
                 "output": format_tree(words, predicted),
+                "wrong": [
+                    word
+                    for word, ours, theirs in zip(words, predicted, reference, strict=True)
+                    if METRIC_KEYS["las"](ours) != METRIC_KEYS["las"](theirs)
+                ],
             }
             for words, reference, predicted in zip(sentences, gold, found, strict=True)
         ]
@@ -237,6 +242,11 @@ class Parse(WordTask, name="parse"):
             for name in self.metrics
         }
         return Assessment(records, statistics)
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        """A sentence is as severe as the number of its words that LAS counts as wrong."""
+        wrong = record["wrong"]
+        return Mistake(len(wrong), {"wrong": "; ".join(wrong)}) if wrong else None
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return percent(*totals)

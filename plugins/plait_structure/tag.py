@@ -1,7 +1,7 @@
 """Sequence tagging: parts of speech and named entities."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from statistics import fmean
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model, PlaitError, notice
-from plait.interfaces import Assessment, Example, Row, RunContext, option
+from plait.interfaces import Assessment, Example, Mistake, Row, RunContext, option
 from plait.nn import TransformedLinear, TransformOptions
 from plait_structure.encoding import Word
 from plait_structure.entities import (
@@ -200,14 +200,22 @@ class Tag(WordTask, name="tag"):
                 "this split's tags are all hidden, so it cannot be scored. Use `plait predict`."
             )
         report_unseen_labels((tag for tags in gold for tag in tags), set(self.labels))
-        found = [[word["tag"] for word in words] for words in self.annotate(run, sentences)]
+        annotated = self.annotate(run, sentences)
+        found = [[word["tag"] for word in words] for words in annotated]
         records = [
             {
                 "input": " ".join(words),
                 "reference": _line(words, reference),
                 "output": _line(words, predicted),
+                "wrong": [
+                    {"text": text, "reference": tag, **word}
+                    for text, tag, word in zip(words, reference, answers, strict=True)
+                    if tag != word["tag"]
+                ],
             }
-            for words, reference, predicted in zip(sentences, gold, found, strict=True)
+            for words, reference, predicted, answers in zip(
+                sentences, gold, found, annotated, strict=True
+            )
         ]
         # A resumed run must compare its checkpoints by the metric that it began with.
         keeps_old_f1 = self._is_legacy and self._selects_by_f1
@@ -224,6 +232,14 @@ class Tag(WordTask, name="tag"):
         overall = precision_recall(counts.sum(0)) if by_entity else {}
         ordered = {name: statistics[name] for name in self.metrics}
         return Assessment(records, ordered, details={**overall, "classes": classes})
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        """A sentence is as severe as its most confident wrong tag."""
+        if not (words := record["wrong"]):
+            return None
+        wrong = "; ".join("{text}: {reference} → {tag}".format_map(each) for each in words)
+        probability = max(each["score"] for each in words)
+        return Mistake(probability, {"probability": probability, "wrong": wrong})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return f1(totals) if metric == "f1" else percent(*totals)

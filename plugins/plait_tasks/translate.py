@@ -18,6 +18,7 @@ from plait.interfaces import (
     Example,
     Hypothesis,
     Metric,
+    Mistake,
     Row,
     RunContext,
     Search,
@@ -279,15 +280,22 @@ class Translate(Task, name="translate"):
         source, _ = self._sides(run)
         sequences, too_long = source.encode(inputs)
         _report_truncated(source, too_long)
-        outputs = [each["output"] for each in self._translate(run, inputs, sequences, too_long)]
+        found = self._translate(run, inputs, sequences, too_long)
+        outputs = [each["output"] for each in found]
         return Assessment(
             [
-                {"input": text, "reference": reference, "output": output}
-                for text, reference, output in zip(inputs, references, outputs, strict=True)
+                {"input": each["input"], "reference": reference}
+                | {key: each[key] for key in ("output", "log_probability")}
+                for each, reference in zip(found, references, strict=True)
             ],
             {name: each.statistics(outputs, references) for name, each in self._metrics.items()},
             {name: text for name, each in self._metrics.items() if (text := each.signature())},
         )
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        """Any difference from the reference counts, although another wording may be as good."""
+        confidence = record["log_probability"]
+        return super().mistake(record) and Mistake(confidence, {"log_probability": confidence})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return self._metrics[metric].score(totals)

@@ -15,12 +15,14 @@ from plait.interfaces import (
     Assessment,
     Example,
     File,
+    Mistake,
     Row,
     RunContext,
     Task,
     option,
 )
 from plait_vectors.evaluation import (
+    OUT_OF_VOCABULARY,
     BenchmarkResult,
     WordSpace,
     answer_analogies,
@@ -180,6 +182,13 @@ class WordVectors(VectorTask, name="word_vectors"):
         if available(options.similarities, "task.similarities"):
             answers |= {name_of(f): answer_similarities(space, f) for f in options.similarities}
         return assessment(answers)
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        """Only an analogy has a right answer. One with an unknown word is not scored."""
+        output = record["output"]
+        if " ~ " in record["input"] or output == OUT_OF_VOCABULARY:
+            return None
+        return Mistake() if output.lower() != record["reference"].lower() else None
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return score_analogies(totals) if metric == "analogy" else score_similarities(totals)

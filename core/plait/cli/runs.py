@@ -43,13 +43,27 @@ def evaluate(
     overrides: OverridesArgument = None,
     split: Annotated[str, typer.Option(help="train, valid, test or one of data.tests.")] = "test",
     json: JsonOption = False,
+    errors: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write every mistake, the most confident first: .csv, .tsv, .xlsx or .jsonl.",
+        ),
+    ] = None,
 ) -> None:
-    """Score a run on a split of its data."""
-    scores = plait.load(run, overrides or ()).evaluate(split)
+    """Score a run on a split of its data, with 95% confidence intervals."""
+    from plait.cli import writing
+
+    loaded = plait.load(run, overrides or ())
+    if errors:
+        writing.check_errors_file(errors, run, loaded)
+    scores, predictions = loaded.components.evaluate_with_predictions(split)
     if json:
         print_json(scores)
     else:
         _print_scores(split, scores)
+    if errors:
+        writing.write_errors(loaded.components.mistakes(split, predictions), errors)
 
 
 def export(
@@ -64,15 +78,17 @@ def export(
 
 
 def _print_scores(split: str, scores: dict[str, Any]) -> None:
+    from plait.intervals import metrics_in
     from plait.metrics import format_score
 
-    metrics = {name: value for name, value in scores.items() if isinstance(value, float)}
+    metrics = metrics_in(scores)
     counts = [f"{value:,} {name}" for name, value in scores.items() if isinstance(value, int)]
     width = max(map(len, metrics), default=0)
     print(f"{split}: {', '.join(counts)}")
-    for name, value in metrics.items():
+    for name, (value, ends) in metrics.items():
+        interval = f"  (95% CI {' to '.join(map(format_score, ends))})" if ends else ""
         signature = scores.get("signatures", {}).get(name, "")
-        print(f"  {name:<{width}}  {format_score(value):>7}  {signature}".rstrip())
+        print(f"  {name:<{width}}  {format_score(value):>7}{interval}  {signature}".rstrip())
     _print_classes(scores)
 
 

@@ -4,7 +4,7 @@ import codecs
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from plait.data.shipped import locate
 from plait.errors import PlaitError
 from plait.interfaces import Format, Row, Task
 from plait.messages import notice
+from plait.mistakes import unused_name
 from plait.registry.catalog import registry
 from plait.run import Run
 
@@ -116,7 +117,7 @@ def with_predictions(
         if width is None:
             width = len(header or cells)
             if header:
-                yield [*header, *(_unused(name, header) for name in added)]
+                yield [*header, *(unused_name(name, header) for name in added)]
         yield [*cells[:width], *[""] * (width - len(cells)), *added.values()]
     if width is None and header:
         yield header
@@ -155,10 +156,3 @@ def _encoding(file: str, given: str | None) -> str:
         start = stream.read(4)
     marked = bom_encoding(start) or start == b"PK\x03\x04"  # A workbook is a zip archive.
     return "utf-8-sig" if marked or codecs.lookup(given or "utf-8").name != "utf-8" else "utf-8"
-
-
-def _unused(name: str, header: list[str]) -> str:
-    taken = {each.casefold() for each in header}
-    return next(
-        each for each in chain([name], (f"{name}_{n}" for n in count(2))) if each not in taken
-    )

@@ -1,9 +1,10 @@
-"""Writes the output of `plait predict`, and keeps it from overwriting a model or its data."""
+"""Writes predictions and mistakes, and keeps them from overwriting a model or its data."""
 
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from plait import loading
 from plait.cli import tables
+from plait.cli.common import print_json
 from plait.config.config import Config
 from plait.errors import PlaitError
 from plait.files import atomic, cache_folder, output_path
@@ -67,6 +69,46 @@ def write_table(
     print(f"Wrote {out}.", file=sys.stderr)
 
 
+def check_errors_file(out: Path, source: str, run: Run) -> None:
+    """Raise, before anything is scored, unless the mistakes can be written to `out`."""
+    suffix = out.suffix.lower()
+    is_table = (kind := tables.format_of(out)) and kind.suffix == suffix
+    if out.is_dir() or not (is_table or suffix in (".jsonl", ".json", ".txt", "")):
+        raise PlaitError(
+            "cannot be written. Give --errors a .csv, .tsv, .xlsx or .jsonl file.", file=out
+        )
+    refuse_files_in_use(out, source, run, None, option="--errors")
+
+
+def write_errors(mistakes: list[dict[str, Any]], out: Path) -> None:
+    """Write JSON Lines, a JSON array or a table. A file of no known kind is separated by tabs."""
+    if (suffix := out.suffix.lower()) in (".jsonl", ".json"):
+        with (
+            atomic(output_path(out)) as partial,
+            partial.open("w", encoding="utf-8", errors="replace", newline="") as file,
+            redirect_stdout(file),
+        ):
+            for each in [mistakes] if suffix == ".json" else mistakes:
+                print_json(each)
+    else:
+        kind = tables.format_of(out) or tables.format_of("errors.tsv")
+        assert kind is not None
+        names = (name for each in mistakes for name in each)
+        header = list(dict.fromkeys(names)) or ["input", "reference", "prediction"]
+        rows = ([_cell(each.get(name)) for name in header] for each in mistakes)
+        with atomic(output_path(out)) as partial:
+            writer = tables.build(kind, ["text"], {"path": str(out)})
+            writer.save(chain([header], rows), partial, "utf-8")
+    count = f"{len(mistakes):,} mistake{'s' * (len(mistakes) != 1)}"
+    print(f"Wrote {out}: {count}.", file=sys.stderr)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return repr(value) if abs(value) >= 1000 else f"{value:.6g}"
+    return "" if value is None else value if isinstance(value, str) else str(value)
+
+
 def write_array(task: Task, predictions: Predictions, out: Path) -> None:
     """Stream vectors to a .npy file. The header is rewritten last, when the count is known."""
     count = width = 0
@@ -86,10 +128,14 @@ def _write_header(file: BinaryIO, *shape: int) -> None:
     np.lib.format.write_array_header_1_0(file, header)
 
 
-def refuse_files_in_use(out: Path, source: str, run: Run, input_file: str | None) -> None:
+def refuse_files_in_use(
+    out: Path, source: str, run: Run, input_file: str | None, option: str = "--out"
+) -> None:
     """Raise if `out` exists and is known to be a model, its data or the command's own input."""
     if out.is_file() and (role := next(_roles(out, source, run, input_file), None)):
-        raise PlaitError(f"is {role}, so it is not overwritten. Give --out another name.", file=out)
+        raise PlaitError(
+            f"is {role}, so it is not overwritten. Give {option} another name.", file=out
+        )
 
 
 def _roles(out: Path, source: str, run: Run, input_file: str | None) -> Iterator[str]:

@@ -166,6 +166,10 @@ class Corpus:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
 
+    def reader(self, name: str) -> Format:
+        """Return the format that reads a split's records, among any others of its file."""
+        return self._formats["train" if self.holds_out(name) else name]
+
     def splits(self) -> dict[str, Split]:
         """Read every split that there is."""
         return {name: split for name in self.names if (split := self.split(name)) is not None}

@@ -38,11 +38,15 @@ def with_files(sections: Mapping[str, Any], above: tuple[str, ...] = ()) -> dict
     return result
 
 
+def is_saved_records(path: object) -> bool:
+    """Return whether `path` is the cache's copy of records that were given from Python."""
+    folder = Path(str(path))
+    return folder.parent.name == CACHE_KIND and bool(re.fullmatch("[0-9a-f]{32}", folder.name))
+
+
 def require_saved_records(split: str, path: object) -> None:
     """Raise if `path` names records that were given from Python and are no longer in the cache."""
-    folder = Path(str(path))
-    is_saved = folder.parent.name == CACHE_KIND and re.fullmatch("[0-9a-f]{32}", folder.name)
-    if is_saved and not folder.exists():
+    if is_saved_records(path) and not (folder := Path(str(path))).exists():
         raise PlaitError(
             f"{key_of(split)} was given from Python, and its copy in the cache is gone. Give the "
             'same records again, as in plait.load(run, {"data": ...}).',

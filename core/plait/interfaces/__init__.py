@@ -21,7 +21,7 @@ from plait.interfaces.search import Hypothesis, Predictor, Scorer, Search
 from plait.interfaces.stack import Decoder, Encoder
 from plait.interfaces.state import State
 from plait.interfaces.sublayer import FeedForward, FeedForwardSite, Mixer, MixerSite, Norm
-from plait.interfaces.task import Assessment, Task
+from plait.interfaces.task import Assessment, Mistake, Task
 from plait.interfaces.tokenizer import Tokenizer
 from plait.interfaces.trainer import Trainer
 from plait.interfaces.vocabulary import Unknown, Vocabulary
@@ -56,6 +56,7 @@ __all__ = [
     "Memory",
     "Message",
     "Metric",
+    "Mistake",
     "Mixer",
     "MixerSite",
     "Norm",

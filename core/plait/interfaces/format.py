@@ -1,7 +1,7 @@
 """The interface of data formats."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
@@ -24,6 +24,8 @@ class Format(Part, kind="format"):
     """Whether it can provide the field `document`, an id that a document's records share."""
     place: tuple[str, int] | None = None
     """The file and line of the latest record from `read`, for error messages, if it is known."""
+    stored: Mapping[str, object] | None = None
+    """All the columns of that record, such as an id, for a list of mistakes to show."""
 
     class Options(Part.Options):
         limit: int | None = option(None, "Use at most this many records, from the start.", ge=1)

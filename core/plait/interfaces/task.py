@@ -65,6 +65,20 @@ class Prompt(Protocol):
         """Return the text that these generated tokens add."""
 
 
+@dataclass(frozen=True)
+class Mistake:
+    """What is wrong with one prediction.
+
+    Attributes:
+        severity: mistakes are listed from the highest. It is the model's confidence in its wrong
+            answer, or else the size of the error.
+        details: the columns to show beside the prediction, always under the same names.
+    """
+
+    severity: float = 0.0
+    details: dict[str, Any] = field(default_factory=dict)
+
+
 class Task(Part, kind="task"):
     """Connects text to a model. `languages` is the corpus's language for each field, if known.
 
@@ -265,6 +279,19 @@ class Task(Part, kind="task"):
     @abstractmethod
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         """Predict every row, and compare each prediction with its reference."""
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        """Return what is wrong with one of the records of `assess`, or None if nothing is.
+
+        By default, an `output` is wrong if there is a `reference` and it differs in more than
+        spacing. The record's `probability`, if it has one, is the severity.
+        """
+        reference = str(record["reference"]).split()
+        if not reference or reference == str(record["output"]).split():
+            return None
+        if "probability" not in record:
+            return Mistake()
+        return Mistake(record["probability"], {"probability": record["probability"]})
 
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         """Return one of `metrics` for any set of examples whose statistics sum to `totals`.

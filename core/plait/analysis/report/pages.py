@@ -30,6 +30,7 @@ from plait.data.splits import SPLITS
 from plait.errors import PlaitError, explain
 from plait.evaluate import describe_overlap
 from plait.files import write_text
+from plait.intervals import metrics_in
 from plait.messages import notice
 from plait.run import Run
 from plait.run_folder import RunFolder, last_stage
@@ -153,7 +154,7 @@ def _scores(data: RunData, paths: Paths) -> dict[str, dict[str, Any]]:
     return {
         split: {
             "examples": own["examples"],
-            "metrics": {name: value for name, value in own.items() if isinstance(value, float)},
+            "metrics": metrics_in(own),
             "signatures": {
                 name: paths.shorten_message(each)
                 for name, each in own.get("signatures", {}).items()
@@ -168,8 +169,9 @@ def _scores(data: RunData, paths: Paths) -> dict[str, dict[str, Any]]:
 
 def _run_headline(data: RunData, scores: dict[str, dict[str, Any]]) -> str:
     for split, own in scores.items():
-        for name, value in own["metrics"].items():
-            return f"It scores {value:.2f} {name} on the {own['examples']:,} {split} examples."
+        for name, (value, ends) in own["metrics"].items():
+            claim = f"It scores {value:.2f} {name} on the {own['examples']:,} {split} examples"
+            return claim + (" (95% interval: {:.2f} to {:.2f}).".format(*ends) if ends else ".")
     manifest = data.folder.manifest()
     if manifest is None or manifest.status != "finished":
         return "It has not finished training."
