@@ -151,6 +151,11 @@ class Answer(Task, name="answer"):
         probability = record["probability"]
         return Mistake(probability, {"probability": probability, "f1": 100 * record["f1"]})
 
+    def confidences(self, record: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        """A question with no answer counts too. Outputs of earlier releases have no probability."""
+        known = "probability" in record
+        return [(record["probability"], bool(record["exact_match"]))] if known else []
+
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         return percent(*totals)
 

@@ -107,13 +107,16 @@ def _print_classes(scores: dict[str, Any]) -> None:
     )
     if len(confusion.classes) < confusion.total:
         print(f"  Showing the {len(confusion.classes)} most common of {confusion.total:,} classes.")
-    matrix = confusion.matrix
+    if confusion.pairs:  # there are too many classes for a matrix
+        pairs = ([f"{a} → {b}", f"{count:,}"] for a, b, count in confusion.pairs)
+        _print_grid(["reference → prediction", "examples"], *pairs)
+        print("  These are the most frequent confusions. --json gives them all.")
+    if len(matrix := confusion.matrix) < confusion.total:
+        return
     _print_grid(
         ["reference \\ prediction", *matrix],
         *([name, *(f"{count:,}" for count in counts)] for name, counts in matrix.items()),
     )
-    if len(matrix) < len(confusion.classes):
-        print(f"  Showing the {len(matrix)} most common classes. --json gives them all.")
 
 
 def _print_grid(*rows: list[str]) -> None:

@@ -293,6 +293,16 @@ class Task(Part, kind="task"):
             return Mistake()
         return Mistake(record["probability"], {"probability": record["probability"]})
 
+    def confidences(self, record: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        """Return the probability of each answer in a record of `assess`, and whether it is right.
+
+        A report draws its reliability plot from them. By default, a record with a `reference` and
+        a `probability` has one answer.
+        """
+        if record.get("probability") is None or not record["reference"]:
+            return []
+        return [(record["probability"], self.mistake(record) is None)]
+
     def score(self, metric: str, totals: NDArray[np.float64]) -> float:
         """Return one of `metrics` for any set of examples whose statistics sum to `totals`.
 

@@ -101,6 +101,13 @@ def bucket_chart(
     return _draw(title, series, x, _Axis(y_label, linear_ticks([0, *values])))
 
 
+def percent_chart(title: str, x_label: str, y_label: str, series: list[Series]) -> Chart:
+    """Plot one percentage against another, whose axis runs from 0 to 100."""
+    values = [value for each in series for line in each.lines for _, value in line]
+    y_ticks = linear_ticks([min(*values, 95), 100])
+    return _draw(title, series, _Axis(x_label, linear_ticks([0, 100])), _Axis(y_label, y_ticks))
+
+
 def linear_ticks(
     values: Sequence[float], *, intervals: int = 5, integer: bool = False
 ) -> dict[float, str]:

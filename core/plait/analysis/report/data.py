@@ -33,6 +33,8 @@ ATTENTION_LENGTH = 9
 LENGTH_BUCKETS = 6
 MAX_TABLE_CLASSES, MAX_MATRIX_CLASSES = 100, 20
 """With more classes than this, only the most frequent are shown."""
+CONFUSED_PAIRS = 15
+CLASS_SCORES = {"precision", "recall", "f1", "support"}
 
 
 class RunData:
@@ -112,28 +114,36 @@ class Confusion:
     classes: dict[str, dict[str, float]]
     """Each class's `precision`, `recall`, `f1` and `support`."""
     matrix: dict[str, list[int]]
-    """A row for each true class, with a column for each predicted class in the same order."""
+    """A row for each true class, with a column for each predicted class in the same order.
+
+    It is empty where an example has no single class, as with several labels or with tags.
+    """
+    pairs: list[tuple[str, str, int]]
+    """The most frequent confusions, if the matrix is cut: the true class, the predicted, a count."""
     total: int
     """The number of classes, shown or not."""
 
 
 def confusion_in(scores: Mapping[str, Any]) -> Confusion | None:
-    """Return the confusion matrix in a split's scores, or None if they have none."""
-    if not ("classes" in scores and "confusion" in scores):
+    """Return the per-class results in a split's scores, or None if they have none."""
+    classes, counts = scores.get("classes"), scores.get("confusion", {})
+    if not (classes and isinstance(classes, Mapping)):
         return None
-    classes, counts = scores["classes"], scores["confusion"]
+    if not all(isinstance(own, Mapping) and own.keys() >= CLASS_SCORES for own in classes.values()):
+        return None
     names = list(classes)
     ranked = sorted(range(len(names)), key=lambda n: -classes[names[n]]["support"])
 
-    def count(row: int, column: int) -> Any:
-        if isinstance(counts, Mapping):  # the sparse form, for many classes
-            return counts.get(names[row], {}).get(names[column], 0)
-        return counts[row][column]
-
-    shown = sorted(ranked[:MAX_MATRIX_CLASSES])
+    if not isinstance(counts, Mapping):  # which is the sparse form, for many classes
+        rows = (dict(zip(names, row, strict=True)) for row in counts)
+        counts = dict(zip(names, rows, strict=True))
+    shown = [names[n] for n in sorted(ranked[:MAX_MATRIX_CLASSES])] if counts else []
+    pairs = [(a, b, n) for a, row in counts.items() for b, n in row.items() if n and a != b]
+    pairs.sort(key=lambda pair: -pair[2])
     return Confusion(
         {names[n]: classes[names[n]] for n in sorted(ranked[:MAX_TABLE_CLASSES])},
-        {names[row]: [count(row, column) for column in shown] for row in shown},
+        {row: [counts.get(row, {}).get(column, 0) for column in shown] for row in shown},
+        pairs[:CONFUSED_PAIRS] if len(shown) < len(names) else [],
         len(names),
     )
 
@@ -250,9 +260,9 @@ def pick_samples(records: Mapping[str, Sequence[Record]]) -> list[Sample]:
     )
     return [
         Sample(
-            _truncate(text),
-            _truncate(distinct[text]["reference"]),
-            {name: _truncate(own[text]) for name, own in outputs.items() if text in own},
+            truncate(text),
+            truncate(distinct[text]["reference"]),
+            {name: truncate(own[text]) for name, own in outputs.items() if text in own},
         )
         for text in (ranked[index] for index in sorted(indices))
     ]
@@ -266,5 +276,5 @@ def pick_attention_input(records: Sequence[Record]) -> str | None:
     return text and text[:MAX_TEXT_LENGTH]
 
 
-def _truncate(text: str) -> str:
-    return text if len(text) <= MAX_TEXT_LENGTH else f"{text[:MAX_TEXT_LENGTH]}…"
+def truncate(text: str, length: int = MAX_TEXT_LENGTH) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"

@@ -12,6 +12,7 @@ import jinja2
 from plait import loading
 from plait.analysis.report.attention_maps import attention_maps
 from plait.analysis.report.charts import Chart, Series, linear_ticks, style_class, training_chart
+from plait.analysis.report.confidence import confidence_of
 from plait.analysis.report.data import (
     RunData,
     System,
@@ -132,6 +133,8 @@ def run_page(data: RunData, text: str | None, recipe: dict[str, Any]) -> dict[st
         "parts": _parts(run) if run else [],
         "scores": scores,
         "confusion": next((own["confusion"] for own in scores.values()), None),
+        "confidence": confidence_of(run.task, records) if run and predictions else None,
+        "calibration_error": scores.get(split, {}).get("metrics", {}).get("calibration_error"),
         "charts": _run_charts(data, metrics),
         "split": split,
         "word_map": words,
