@@ -16,6 +16,9 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from torch import nn
+
+from plait.config.init import NETWORK, InitOptions
 from plait.config.options import RecipeOptions
 from plait.data.batching import with_spellings
 from plait.data.cache import cached, digest
@@ -28,6 +31,7 @@ from plait.fingerprints import cache_key, files_used
 from plait.interfaces import Example, Features, Row, Task, Tokenizer, Vocabulary
 from plait.messages import notice
 from plait.model import Model, PredictorModel
+from plait.nn.adapters import add_adapters
 from plait.registry.options import files_in
 from plait.run_folder import RunFolder
 
@@ -148,7 +152,7 @@ def build_model(
     vocabularies: Mapping[str, Vocabulary],
     features: Features | None = None,
 ) -> Model:
-    """Return the recipe's network with the task's heads and the objectives, frozen as it says."""
+    """Return the recipe's network with the task's heads and the objectives, frozen and adapted."""
     if features is not None and options.model.encoder is None:
         raise options.refuse("features", "only an `encoder` reads them. Add one.")
     model_class = PredictorModel if options.model.predictor else Model
@@ -167,7 +171,18 @@ def build_model(
                 "freeze", f"no module with weights is named {name!r}. {suggest(name, near)}"
             )
         model.freeze(name)
+    if options.adapter is not None:
+        add_adapters(model, options.adapter, _pretrained_modules(options.init, model))
     return model
+
+
+def _pretrained_modules(init: InitOptions | None, model: Model) -> list[nn.Module]:
+    """Return the modules that an adapter keeps frozen. A task's own heads are trained in full."""
+    names = [*NETWORK, "heads.tokens"]
+    if init and (init.vocabulary == "grown" or not init.takes_tokenizers):
+        names = ["encoder", "decoder"]  # the rows of new tokens have yet to be learned
+    modules, parts = dict(model.named_modules()), init and init.parts
+    return [modules[name] for name in names if name in modules and name in (parts or names)]
 
 
 def build_dataset(

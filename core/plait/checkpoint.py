@@ -5,8 +5,11 @@ It also holds the version of everything that Plait stores, and the migrations fr
 
 import hashlib
 import json
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -86,6 +89,64 @@ def load_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]] | 
         notice(f"{file} is damaged, so training resumes from the checkpoint before it, if any.")
         file.replace(file.with_suffix(".damaged"))
     return None
+
+
+class FrozenWeights:
+    """Keeps a model's frozen parameters out of its checkpoints, by storing them once beside them.
+
+    A file lists what it leaves out in its notes, under `frozen`, with a checksum for each tensor. A
+    parameter that changes although it has no gradient, as a moving average does, is left in.
+    """
+
+    def __init__(self, model: nn.Module, folder: Path) -> None:
+        self.model, self.folder, self.file = model, folder, folder / "frozen.safetensors"
+        self.names = {name for name, each in model.named_parameters() if not each.requires_grad}
+
+    def leave_out(
+        self, tensors: Mapping[str, Tensor], notes: Mapping[str, Any], prefix: str = ""
+    ) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Return the tensors and notes to save. The model's weights have names after `prefix`."""
+        same = {
+            prefix + name: checksum
+            for name, checksum in self._stored.items()
+            if _crc(tensors[prefix + name]) == checksum
+        }
+        rest = {name: each for name, each in tensors.items() if name not in same}
+        return rest, {**notes, "frozen": same} if same else dict(notes)
+
+    def restore(
+        self, tensors: Mapping[str, Tensor], notes: Mapping[str, Any], prefix: str = ""
+    ) -> dict[str, Tensor]:
+        """Undo `leave_out`. The stored copy is read only if the model's own weights differ."""
+        whole, missing = dict(tensors), dict(notes.get("frozen", {}))
+        for read in (lambda: weights_of(self.model), lambda: load_tensors(self.file)[0]):
+            for name, tensor in read().items() if missing else ():
+                if prefix + name in missing and _crc(tensor) == missing[prefix + name]:
+                    whole[prefix + name] = tensor.cpu()
+                    del missing[prefix + name]
+        if missing:
+            raise PlaitError(
+                f"lacks the frozen weights that the run trained with: {listed([*missing])}. "
+                "Restore it from a copy, or train again.",
+                file=self.file,
+            )
+        return whole
+
+    @cached_property
+    def _stored(self) -> dict[str, int]:
+        """The checksum of each stored tensor. They are stored now, unless this run has resumed."""
+        frozen = {name: each for name, each in weights_of(self.model).items() if name in self.names}
+        if frozen and self.file.is_file() and _newest_first(self.folder):
+            with suppress(PlaitError):  # a damaged copy is replaced
+                stored = load_tensors(self.file)[0]
+                return {name: _crc(stored[name]) for name in frozen if name in stored}
+        if frozen:
+            save_tensors(self.file, frozen)
+        return {name: _crc(each) for name, each in frozen.items()}
+
+
+def _crc(tensor: Tensor) -> int:
+    return zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data)
 
 
 def _newest_first(folder: Path) -> list[Path]:

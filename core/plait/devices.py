@@ -13,6 +13,7 @@ from plait.errors import PlaitError
 from plait.interfaces import Batch
 from plait.messages import notice
 from plait.model import Model
+from plait.nn.adapters import MergedWeights
 from plait.nn.cuda_graphs import CudaGraphs
 from plait.ops.hardware import has_bf16, has_onednn
 from plait.ops.prepacking import Prepacking
@@ -41,6 +42,7 @@ class Placement:
             self.cuda_graphs = CudaGraphs()
         elif options.cuda_graphs:
             notice(f"`cuda_graphs` has no effect on this {self.device.type}.")
+        self.merged_weights = MergedWeights()
         self.prepacking: Prepacking | None = None
         if self.device.type == "cpu" and self.inference_type == torch.float32 and has_onednn():
             int8 = options.precision == "int8"
@@ -71,8 +73,10 @@ class Placement:
     @contextmanager
     def autocast(self, *, training: bool) -> Iterator[None]:
         dtype = self.training_type if training else self.inference_type
-        if training and self.prepacking:
-            self.prepacking.forget()  # the weights are about to change
+        if training:  # the weights are about to change
+            self.merged_weights.forget()
+            if self.prepacking:
+                self.prepacking.forget()
         with ExitStack() as settings:
             if dtype != torch.float32:
                 settings.enter_context(torch.autocast(self.device.type, dtype))
@@ -84,6 +88,7 @@ class Placement:
     def inference(self, model: Model) -> Iterator[None]:
         """Turn gradients off, and use the fastest kernels for weights that do not change."""
         with torch.no_grad(), self.autocast(training=False), ExitStack() as settings:
+            settings.enter_context(self.merged_weights.applied(model))
             if self.keeps_stored_type and (half := half_type(model.parameters())):
                 # Some parts compute in float32, and pass the result on to a linear layer.
                 settings.enter_context(torch.autocast(self.device.type, half))

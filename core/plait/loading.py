@@ -20,15 +20,19 @@ from plait.fingerprints import edited_parts, parts_used
 from plait.interfaces import Features, Importer, Task, Vocabulary
 from plait.messages import notice
 from plait.model import Model
+from plait.nn.adapters import merge_adapters
 from plait.nn.building import SkipInit, build_for_loading, on_meta_device, size_limit
 from plait.registry.catalog import registry
 from plait.run_folder import PIPELINE, Manifest, RunFolder, last_stage
 
 FIXED_BY_TRAINING = (
     *("tokenizer", "target_tokenizer", "model", "init"),
-    *("features", "freeze", "objectives", "train"),
+    *("features", "freeze", "adapter", "objectives", "train"),
 )
-TASK_SECTIONS = ("data", "init", "freeze", "search", "combine", "target_tokenizer", "model.tie")
+TASK_SECTIONS = (
+    *("data", "init", "freeze", "adapter", "search", "combine"),
+    *("target_tokenizer", "model.tie"),
+)
 """The sections that are dropped when another task loads only a run's backbone."""
 
 
@@ -207,7 +211,11 @@ def _open(folder: RunFolder, overrides: Overrides) -> Components:
     run.task.learned = {} if backbone else folder.learned()
     with size_limit(size, folder.recipe_file):
         initialize_model(run)
-    weights = checkpoint.load_tensors(folder.weights_file)[0]
+    if backbone and stored.options.adapter:
+        merge_adapters(whole := _open(folder, {"device": str(run.device)}).model)
+        weights = checkpoint.weights_of(whole)
+    else:
+        weights = checkpoint.load_tensors(folder.weights_file)[0]
     if backbone:
         weights = {key: weights[key] for key in checkpoint.weights_of(run.model) if key in weights}
     _copy_weights(run, weights, folder.weights_file)

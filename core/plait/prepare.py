@@ -12,6 +12,7 @@ from plait.data.splits import Split, key_of
 from plait.errors import Key, OptionError, PlaitError
 from plait.fingerprints import files_named
 from plait.interfaces import Batch, Example
+from plait.messages import notice
 from plait.pretrained import Pretrained, check_init
 
 SURVEY_BATCH_TOKENS = 20_000
@@ -70,6 +71,12 @@ def require_trainable(run: Components) -> None:
             raise options.refuse(
                 "data", "is required, so add it: a shipped corpus's name, or at least `train`."
             )
+        if options.adapter is not None and options.init is None:
+            raise options.refuse(
+                "adapter",
+                "adapts pretrained weights, and this model's are random. Name a trained model as "
+                "`init.from`, or remove this.",
+            )
         run.trainer.check(run)
 
 
@@ -111,6 +118,8 @@ def initialize(run: Components) -> None:
     if pretrained and pretrained.options.weights:
         with run.recipe.locating_errors():
             pretrained.load_weights()
+    elif run.recipe.options.adapter is not None:
+        notice("`init.weights` is false, so the adapters learn over frozen, random weights.")
 
 
 def dry_run(validated: Components) -> None:

@@ -16,9 +16,10 @@ from plait.config.differences import differences
 from plait.config.init import NETWORK, TOKENIZERS, InitOptions
 from plait.config.options import RecipeOptions
 from plait.errors import OptionError, PlaitError, listed, suggest
-from plait.interfaces import Embedding, Part, Tokenizer
+from plait.interfaces import Adapter, Embedding, Part, Tokenizer
 from plait.messages import notice
 from plait.model import TokenHead
+from plait.nn.adapters import base_state, merge_adapters
 
 SIDES = {"embedding": "source", "target_embedding": "target"}
 SAMPLED_ROWS = 1000
@@ -30,10 +31,13 @@ class Pretrained:
     def __init__(self, run: Components) -> None:
         assert run.recipe.options.init is not None
         self.run, self.options = run, run.recipe.options.init
+        self._loaded: set[Tensor] = set()
 
     @cached_property
     def parent(self) -> Components:
-        return loading.load_backbone(self.options.source, "cpu")
+        parent = loading.load_backbone(self.options.source, "cpu")
+        merge_adapters(parent.model)
+        return parent
 
     def load_tokenizers(self) -> None:
         if self.parent.folder is not None:
@@ -76,10 +80,32 @@ class Pretrained:
                 taken.append(name)
         if taken:
             notice(f"Starting from the {', '.join(taken)} of {self.options.source}.")
+        if self.run.recipe.options.adapter is not None:
+            self._unfreeze_new_weights()
         if self.options.takes_tokenizers and not any(
             e.spells for e in self.run.model.sides().values()
         ):
             self._report_coverage()
+
+    def _unfreeze_new_weights(self) -> None:
+        """Train in full what an adapter would keep frozen, but the parent turned out to lack."""
+        model = self.run.model
+        new = {
+            name: each
+            for name, each in model.named_parameters()
+            if not each.requires_grad and each not in self._loaded and each not in self._constants
+        }
+        for each in new.values():
+            each.requires_grad_(True)
+        if new:
+            notice(f"These weights are not pretrained, so they train in full: {listed([*new])}.")
+
+    @cached_property
+    def _constants(self) -> set[Tensor]:
+        """The parameters that would be frozen with no adapter too."""
+        plain = loading.build_on_meta(self.run.recipe.override({"adapter": None}), self.run).model
+        names = {name for name, each in plain.named_parameters() if not each.requires_grad}
+        return {each for name, each in self.run.model.named_parameters() if name in names}
 
     def _report_coverage(self) -> None:
         run, unknown, total = self.run, 0, 0
@@ -122,9 +148,11 @@ class Pretrained:
                 raise self.run.recipe.options.model.refuse(
                     name, f"{new.name} cannot load the vectors of {old.name}. Remove it."
                 )
+            self._loaded.add(table)
             return self._copy_rows(SIDES[name], vectors, table, subwords=old)
-        given, wanted = old.state_dict(keep_vars=True), new.state_dict(keep_vars=True)
+        given, wanted = base_state(old), base_state(new)
         for key in (key for key in wanted if key in given):
+            self._loaded.add(wanted[key])
             is_table = name in SIDES and wanted[key] is new.table
             if is_table and not self.options.takes_tokenizers:
                 self._copy_rows(SIDES[name], given[key], wanted[key])
@@ -196,9 +224,10 @@ def _sizes(run: Components) -> list[int]:
 
 def _layout(head: nn.Module) -> object:
     """Return a module's parts and shapes, ignoring the vocabulary size."""
-    kinds = [each.name for each in head.modules() if isinstance(each, Part)]
+    parts = (each for each in head.modules() if isinstance(each, Part))
+    kinds = [each.name for each in parts if not isinstance(each, Adapter)]
     first = 1 if isinstance(head, TokenHead) else 0
-    return kinds, {key: tensor.shape[first:] for key, tensor in head.state_dict().items()}
+    return kinds, {key: tensor.shape[first:] for key, tensor in base_state(head).items()}
 
 
 def _text_ids(run: Components, side: str) -> dict[str, int]:
@@ -281,7 +310,7 @@ def _check_part(run: Components, name: str, old: nn.Module, new: nn.Module) -> N
             f"is {new.name}, and the run in `init` has {old.name}. "
             "Remove it, or leave it out of `init.parts`.",
         )
-    given = old.state_dict() if name in NETWORK else {}  # a head's size may depend on the labels
+    given = base_state(old) if name in NETWORK else {}  # a head's size may depend on the labels
     for key, wanted in new.state_dict().items():
         if key in given and given[key].shape != wanted.shape:
             raise _shape_error(run, f"{name}.{key}", given[key].shape, wanted.shape)

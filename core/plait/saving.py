@@ -20,6 +20,7 @@ from plait.errors import PlaitError
 from plait.files import PARTIAL, atomic, remove, write_text
 from plait.fingerprints import parts_used, vocabulary_hash
 from plait.interfaces import Exporter
+from plait.nn.adapters import adapters_merged
 from plait.registry.catalog import PLAIT, registry
 from plait.run_folder import Manifest, RunFolder, locked
 
@@ -124,7 +125,7 @@ def export(run: Components, to: str, path: Path) -> None:
         tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch,
     ):
         written = Path(scratch, path.name)
-        with _in_eval_mode(run):
+        with _in_eval_mode(run), adapters_merged(run.model):
             exporter.write(run, written)
         if path.suffix.lower() in COMPRESSION_SUFFIXES and written.is_file():
             written = _compressed(written)

@@ -108,7 +108,7 @@ class Latent(Attention, name="latent"):
     def _absorbs(self, queries: int, keys: int) -> bool:
         """Whether it takes fewer FLOPs to project the queries than every key, as in decoding."""
         if type(self.key) is not Linear or type(self.value) is not Linear:
-            return False  # a wrapper, such as an adapter, computes more than its `weight` says
+            return False  # a wrapper or a subclass may compute more than its `weight` says
         width = self.key_dim + self.value_dim
         return queries * self.rank * (width + 2 * keys) < keys * width * (self.rank + queries)
 

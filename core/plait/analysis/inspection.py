@@ -55,6 +55,7 @@ class ModelSummary:
     """A model's summary. Its fields are the keys of `plait inspect --json`.
 
     Attributes:
+        trainable: the parameters that are not frozen, by `freeze` or by an `adapter`.
         backbone: the parameters of the embeddings, stacks and pooling, without the task's heads.
         parts: the parameters of each top-level module.
         batch, lengths: the size of the dummy batch that the shapes come from.
@@ -63,6 +64,7 @@ class ModelSummary:
     """
 
     parameters: int
+    trainable: int
     backbone: int
     parts: dict[str, int]
     vocabulary: dict[str, int]
@@ -85,6 +87,8 @@ class ModelSummary:
         if 0 < self.backbone < self.parameters:
             totals["backbone (embeddings, stacks, pooling)"] = self.backbone
             totals["task-specific layers"] = self.parameters - self.backbone
+        if self.trainable < self.parameters:
+            totals["trainable"] = self.trainable
         width, digits = max(map(len, totals)), len(f"{self.parameters:,}")
         lines += [""] + [
             f"{part:<{width}}  {size:>{digits},}  {size / max(self.parameters, 1):>4.0%}"
@@ -126,6 +130,7 @@ def inspect(subject: str, overrides: Overrides = (), length: int = COST_LENGTH) 
     root, lengths = _trace_modules(model, costs), _dummy_lengths(model)
     return ModelSummary(
         parameters=root.parameters,
+        trainable=sum(each.numel() for each in model.parameters() if each.requires_grad),
         backbone=sum(each.numel() for each in backbone_modules(model).parameters()),
         parts={part.name: part.parameters for part in root.children if part.parameters},
         vocabulary={side: model.vocabularies[side].size for side in lengths or ["target"]},

@@ -15,12 +15,15 @@ from plait.data.in_memory import with_files
 from plait.data.limits import Limits
 from plait.errors import Key, PlaitError, suggest
 from plait.interfaces import Task
+from plait.messages import notice
 from plait.registry.catalog import registry
 from plait.registry.options import FILE, as_format, slots
 
 Overrides = Mapping[str, object] | Iterable[str]
 """Values by dotted key, or `KEY=VALUE` texts whose values are YAML."""
 Edit = tuple[Key, Node]
+FULL_FINE_TUNING_RATE = 1e-4
+"""A learning rate up to this is taken to be meant for all of a pretrained model's weights."""
 
 
 def locate(
@@ -98,7 +101,8 @@ def extend(base: Node | None, own: Node, rank: int) -> Node:
     if "data" in own.value:  # `data` replaces the parent's, and is not merged with it
         own = own.with_child("data", _expand_corpus(own.value["data"]))
         base = base and base.with_child("data", None)
-    return replace(merge(base, own, ROOT) or own, origin=own.origin)
+    merged = replace(merge(base, own, ROOT) or own, origin=own.origin)
+    return _with_adapter_rate(base, merged) if base else merged
 
 
 def overridden(tree: Node, overrides: Overrides) -> Node:
@@ -111,7 +115,7 @@ def overridden(tree: Node, overrides: Overrides) -> Node:
 def edited(tree: Node, edits: list[Edit]) -> Node:
     # A replacement applies before the edits beneath it, and a change of type in between.
     edits = sorted(edits, key=lambda edit: len(edit[0]) - (edit[0][-1] == "type") / 2)
-    data = tree.children.get("data")
+    before, data = tree, tree.children.get("data")
     for key, value in edits:
         if key == ("data",):
             tree, value = tree.with_child("data", None), _expand_corpus(value)
@@ -122,7 +126,27 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
             data = tree.children.get("data")
     if data and "data" in tree.value:
         tree = tree.with_child("data", _drop_outdated_data(data, tree.value["data"]))
-    return tree
+    return _with_adapter_rate(before, tree)
+
+
+def _with_adapter_rate(before: Node, after: Node) -> Node:
+    """Raise a learning rate that was chosen for full fine-tuning, if an adapter has been added.
+
+    Adapters learn best at about ten times that rate (Biderman et al. 2024). A rate that is set
+    together with the adapter, or later, is left alone.
+    """
+    if "adapter" in before.children or "adapter" not in after.children:
+        return after
+    key = ("train", "optimizer", "lr")
+    old, new = (tree.trail(key)[-1] for tree in (before, after))
+    if not (old is new and isinstance(old.value, float) and old.value <= FULL_FINE_TUNING_RATE):
+        return after
+    rate = float(f"{10 * old.value:.6g}")
+    notice(
+        f"The recipe's learning rate of {old.value:g} is for full fine-tuning, so with `adapter` "
+        f"it is {rate:g}. Set `train.optimizer.lr` along with `adapter` to choose."
+    )
+    return assign(after, key, Node(rate, after.children["adapter"].origin), ROOT) or after
 
 
 def with_task_defaults(tree: Node) -> Node:

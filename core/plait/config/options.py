@@ -5,6 +5,7 @@ from typing import Literal
 from plait.config.init import InitOptions
 from plait.data.corpus import DataOptions
 from plait.interfaces import (
+    Adapter,
     Combination,
     Features,
     Objective,
@@ -34,6 +35,9 @@ class RecipeOptions(Options):
     init: InitOptions | None = option(None, "Another run to start from.")
     features: Features.Options | None = option(None, "A frozen run whose layers the encoder reads.")
     freeze: list[str] = option([], "Modules to freeze, such as encoder or encoder.layers.0.")
+    adapter: Adapter.Options | None = option(
+        None, "Train small adapters, such as lora, and keep the weights from `init` frozen."
+    )
     objectives: list[Objective.Options] = option([], "The terms of the loss.")
     train: Trainer.Options = option("gradient", "How the model is trained.")
     search: Search.Options | None = option(None, "The decoding strategy.")

@@ -1,5 +1,6 @@
 """The kinds of part, and the types that pass between them."""
 
+from plait.interfaces.adapter import Adapter
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
 from plait.interfaces.batch import Batch, Example, Row, collate
 from plait.interfaces.chat import ChatTemplate, Conversation, Message
@@ -29,6 +30,7 @@ from plait.registry.options import File, Options, Overlay, option
 from plait.registry.part import Part
 
 __all__ = [
+    "Adapter",
     "Assessment",
     "Attention",
     "AttentionSite",

@@ -114,8 +114,8 @@ class GradualUnfreezing(Callback):
 class Checkpointing(Callback):
     """Saves a checkpoint at intervals, around each validation and on a signal. Rank 0 writes."""
 
-    def __init__(self, folder: RunFolder, every: int) -> None:
-        self.folder, self.every = folder, every
+    def __init__(self, folder: RunFolder, every: int, frozen: checkpoint.FrozenWeights) -> None:
+        self.folder, self.every, self.frozen = folder, every, frozen
 
     def after_step(self, trainer: Trainer) -> None:
         if trainer.state.step % self.every == 0:
@@ -142,21 +142,22 @@ class Checkpointing(Callback):
         if not finite or any(each.isnan().any() for each in weights):
             raise divergence.not_finite(trainer.state.step)
         if trainer.ranks.rank == 0:
+            tensors, notes = self.frozen.leave_out(tensors, notes, "model/")
             checkpoint.save_checkpoint(self.folder.checkpoints, trainer.state.step, tensors, notes)
 
 
 class BestWeights(Callback):
     """Keeps the best validation's weights, and the last `average` validations' for averaging."""
 
-    def __init__(self, folder: RunFolder, average: int) -> None:
-        self.folder, self.average = folder, average
+    def __init__(self, folder: RunFolder, average: int, frozen: checkpoint.FrozenWeights) -> None:
+        self.folder, self.average, self.frozen = folder, average, frozen
         self._best: Validation | None = None  # unless it was made before resuming
 
     def after_validation(self, trainer: Trainer, validation: Validation) -> None:
         state, improved = trainer.state, trainer.state.improved[-1]
         weights = checkpoint.weights_of(trainer.model)
         if improved or self.average > 1:
-            checkpoint.save_tensors(self._snapshot(state.step), weights)
+            checkpoint.save_tensors(self._snapshot(state.step), *self.frozen.leave_out(weights, {}))
         if improved:
             checkpoint.save_tensors(self.folder.weights_file, weights)
             self._best = validation
@@ -174,7 +175,7 @@ class BestWeights(Callback):
         if len(recent) > 1 and (averaged := self._try_average(trainer, recent, best["scores"])):
             return averaged
         try:
-            weights, _ = checkpoint.load_tensors(file := self._snapshot(best["step"]))
+            weights = self._load(file := self._snapshot(best["step"]))
         except PlaitError:
             notice(f"{file} is damaged, so its copy in {self.folder.weights_file} is used.")
             weights, _ = checkpoint.load_tensors(file := self.folder.weights_file)
@@ -183,7 +184,7 @@ class BestWeights(Callback):
 
     def _try_average(self, trainer: Trainer, files: list[Path], best: Scores) -> Validation | None:
         try:
-            checkpoint.load_into(trainer.model, _average(files), files[-1])
+            checkpoint.load_into(trainer.model, self._average(files), files[-1])
         except PlaitError as error:
             notice(f"The weights cannot be averaged, so the best are used. {error}")
             return None
@@ -205,14 +206,17 @@ class BestWeights(Callback):
     def _snapshot(self, step: int) -> Path:
         return self.folder.checkpoints / f"weights-{step:09d}.safetensors"
 
+    def _load(self, file: Path) -> dict[str, Tensor]:
+        return self.frozen.restore(*checkpoint.load_tensors(file))
 
-def _average(files: list[Path]) -> dict[str, Tensor]:
-    total = checkpoint.load_tensors(files[-1])[0]  # integer buffers keep their latest values
-    floats = [name for name, tensor in total.items() if tensor.is_floating_point()]
-    for file in files[:-1]:
-        other = checkpoint.load_tensors(file)[0]
-        total |= {name: total[name] + other[name] for name in floats}
-    return total | {name: total[name] / len(files) for name in floats}
+    def _average(self, files: list[Path]) -> dict[str, Tensor]:
+        total = self._load(files[-1])  # integer buffers and frozen weights keep their latest values
+        learned = total.keys() - self.frozen.names
+        floats = [name for name in learned if total[name].is_floating_point()]
+        for file in files[:-1]:
+            other = self._load(file)
+            total |= {name: total[name] + other[name] for name in floats}
+        return total | {name: total[name] / len(files) for name in floats}
 
 
 class MetricsLogger(Callback):

@@ -64,7 +64,8 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
     """Resume from rank 0's newest checkpoint, and train to the end. Every rank calls this."""
     part = gradient_trainer(run)
     options, folder, signals = part.options, run.files, callbacks.StopOnSignal()
-    best_weights = callbacks.BestWeights(folder, options.average)
+    frozen = checkpoint.FrozenWeights(run.model, folder.checkpoints)
+    best_weights = callbacks.BestWeights(folder, options.average, frozen)
 
     chosen: list[Callback] = [signals]
     if world.rank == 0:
@@ -79,13 +80,14 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
     if options.patience:
         chosen.append(callbacks.EarlyStopping(options.patience))
     # This one is last, so that a checkpoint holds what the others have done at its step.
-    chosen.append(callbacks.Checkpointing(folder, options.checkpoint_every))
+    chosen.append(callbacks.Checkpointing(folder, options.checkpoint_every, frozen))
 
     def evaluate() -> Validation:
         with signals.stopping_immediately():
             return validate(run)
 
-    saved = world.broadcast(run.load_checkpoint() if world.rank == 0 else None)
+    saved = run.load_checkpoint() if world.rank == 0 else None
+    saved = world.broadcast(saved and (frozen.restore(*saved, "model/"), saved[1]))
     with _training_ranks(world, run.device, options.timeout_minutes) as ranks:
         trainer = build_trainer(run, ranks, chosen)
         trainer.evaluate = evaluate
