@@ -31,7 +31,7 @@ def require(extra: str, *libraries: str) -> None:
 
 def check_exportable(run: RunContext, runtime: str, tasks: tuple[str, ...]) -> None:
     """Raise an error if the task is not among `tasks`, or if the run depends on other runs."""
-    if run.task.name not in tasks:
+    if run.task.exported_as not in tasks:
         raise PlaitError(
             f"the task {run.task.name} cannot be exported to {runtime}, which supports "
             f"{', '.join(tasks)}. `plait list exporter` shows the other formats."

@@ -15,6 +15,7 @@ from plait import PlaitError, notice
 from plait.data import read_lines, uncompressed_name
 from plait.errors import suggest
 from plait.interfaces import Format, Row, option
+from plait_formats import chats
 from plait_formats.annotations import (
     ANNOTATED,
     PER_WORD,
@@ -297,6 +298,11 @@ class NestedFormat(ColumnFormat):
                 raise make_error(
                     self.missing_column_message(column, example_paths(record))
                 ) from None
+
+        if self.fields == chats.FIELDS and all(len(each) == 1 for each in self.columns.values()):
+            named = {field: value_of(self.columns[field][0]) for field in self.explicit_fields}
+            if (exchange := chats.read_exchange(record, named, make_error)) is not None:
+                return LocatedRow(exchange, file, line)
 
         ids = []
         if self.groups_sentences and isinstance(record, dict) and not self.sentence_columns:

@@ -213,7 +213,7 @@ class Converter(Part, kind="converter"):
 
     def architecture(self, run: RunContext) -> str:
         """Return the transformers class that the run is exported as."""
-        return self.heads[run.task.name].architectures[0]
+        return self.heads[run.task.exported_as].architectures[0]
 
     def extra_tensors(self, config: Config) -> dict[str, Tensor]:
         """Return any tensors to export that the run's model does not have, by name."""

@@ -29,7 +29,7 @@ class HubExporter(Exporter, name="hf"):
                 "`--set combine=null`."
             )
         converter = _choose_converter(run, _tokenizer_model_type(run))
-        head = converter.heads[run.task.name]
+        head = converter.heads[run.task.exported_as]
         config = converter.config(run, canonical(run.model.options, run))
         config["architectures"] = [converter.architecture(run)]
         files = {
@@ -37,7 +37,7 @@ class HubExporter(Exporter, name="hf"):
             **converter.files(run, config),
             **_tokenizer_files(run, config),
         }
-        tensors = _tensors(run, converter.links(run.task.name, config))
+        tensors = _tensors(run, converter.links(run.task.exported_as, config))
         tensors |= converter.extra_tensors(config)
         if not head.links:
             tensors = {name.removeprefix(converter.prefix): each for name, each in tensors.items()}
@@ -68,7 +68,7 @@ def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
 def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
     """Return the converter whose model family can express the run."""
     known = Converter.known().values()
-    candidates = [each for each in known if run.task.name in each.heads]
+    candidates = [each for each in known if run.task.exported_as in each.heads]
     if not candidates:
         tasks = sorted({task for each in known for task in each.heads})
         raise PlaitError(
@@ -90,7 +90,7 @@ def _choose_converter(run: RunContext, tokenizer_model: str) -> Converter:
 
 def _mismatches(converter: Converter, run: RunContext) -> list[str]:
     """Describe the options that change on a round trip through the family's config.json."""
-    ours, head = canonical(run.model.options, run), converter.heads[run.task.name]
+    ours, head = canonical(run.model.options, run), converter.heads[run.task.exported_as]
     # Another type of sublayer may have an option of the same name, with values that do not fit.
     foreign = tuple(
         name.removesuffix("type")

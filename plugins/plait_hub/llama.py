@@ -281,7 +281,7 @@ class Qwen2(Qwen, name="qwen2"):
 
     def architecture(self, run: RunContext) -> str:
         family = self if _splits_like_qwen2(run.tokenizers["source"]) else Llama
-        return family.heads[run.task.name].architectures[0]
+        return family.heads[run.task.exported_as].architectures[0]
 
     def extra_tensors(self, config: Config) -> dict[str, Tensor]:
         layers = range(0 if config["model_type"] == self.name else config["num_hidden_layers"])

@@ -1,12 +1,13 @@
-"""Language modelling."""
+"""Language modelling, and answering prompts with a language model."""
 
 from plait import hookimpl
 from plait.interfaces import Part
+from plait_lm.respond import Respond
 from plait_lm.task import LanguageModel
 
-__all__ = ["LanguageModel"]
+__all__ = ["LanguageModel", "Respond"]
 
 
 @hookimpl
 def plait_parts() -> list[type[Part]]:
-    return [LanguageModel]
+    return [LanguageModel, Respond]

@@ -19,6 +19,10 @@ MAX_CHARACTERS_PER_TOKEN = 64
 """A prompt with more characters than this per token of the limit is refused at once."""
 
 
+class PromptTooLong(InputError):
+    """A prompt leaves the model no room to continue it."""
+
+
 class Prompt:
     """A prompt's text, its input `ids`, and the most tokens to generate after it."""
 
@@ -33,7 +37,7 @@ class Prompt:
         too_long = len(text) > MAX_CHARACTERS_PER_TOKEN * max_length
         self.text_ids = [] if too_long else self._encode(options)
         if too_long or len(self.text_ids) > max_length:
-            raise InputError(
+            raise PromptTooLong(
                 f"the prompt {text[:30]!r}… exceeds the limit of {max_length:,} tokens. Shorten "
                 "it, or raise `task.max_input_length`.",
                 text,
@@ -43,16 +47,18 @@ class Prompt:
         if options.total_tokens is not None:
             self.max_new_tokens = options.total_tokens - len(self.ids)
             if self.max_new_tokens < 1 and self.generates:
-                raise PlaitError(
+                raise PromptTooLong(
                     f"the prompt {text[:30]!r}… has {len(self.ids)} tokens, and "
                     f"`task.total_tokens` is {options.total_tokens}. Shorten it, or set "
-                    "`task.new_tokens`."
+                    "`task.new_tokens`.",
+                    text,
                 )
         limit = run.model.decoder and run.model.decoder.limit
         if limit and len(self.ids) >= limit:
-            raise PlaitError(
+            raise PromptTooLong(
                 f"the prompt {text[:30]!r}… takes {len(self.ids)} positions, which leaves none of "
-                f"the model's {limit} for generation. Shorten it."
+                f"the model's {limit} for generation. Shorten it.",
+                text,
             )
         self.capped_by_positions = bool(limit and len(self.ids) + self.max_new_tokens > limit)
         if limit:
@@ -112,13 +118,7 @@ class ChatPrompt(Prompt):
     def __init__(
         self, run: RunContext, options: "LanguageModel.Options", conversation: Conversation
     ) -> None:
-        if run.tokenizers["target"].chat_template is None:
-            raise PlaitError(
-                "this model has no chat template, so it cannot chat. Predict without `--chat` to "
-                "continue a text, or choose an instruction-tuned checkpoint, which has a "
-                "chat_template.jinja or a `chat_template` in its tokenizer_config.json."
-            )
-        self.messages = conversation.messages
+        self.run, self.messages = run, conversation.messages
         super().__init__(run, options, conversation.text)
 
     def _encode(self, options: "LanguageModel.Options") -> list[int]:
@@ -127,7 +127,8 @@ class ChatPrompt(Prompt):
     def _start(self, run: RunContext, options: "LanguageModel.Options") -> list[int]:
         """Add nothing, since a template writes the start token itself if the model needs one."""
         if not self.text_ids and self.generates:
-            assert self.tokenizer.chat_template is not None
+            if self.tokenizer.chat_template is None:
+                return [self.tokenizer.vocabulary.bos]
             raise PlaitError(
                 "its chat template writes nothing for this conversation. Check its roles.",
                 file=self.tokenizer.chat_template.file,

@@ -144,18 +144,15 @@ class LanguageModel(Task, name="language_model"):
         changes: dict[str, Any] = {"continue_empty": True}
         if max_new_tokens is not None:
             changes |= {"new_tokens": max_new_tokens, "total_tokens": None}
-        options = self.options.model_copy(update=changes)
-        if isinstance(given, Conversation):
-            return ChatPrompt(run, options, given)
-        return Prompt(run, options, self._strip_markers(given))
+        return self._prompt(run, self.options.model_copy(update=changes), given)
 
     def stream(self, run: RunContext, text: str) -> Iterator[str]:
-        return generation.stream(run, Prompt(run, self.options, self._strip_markers(text)))
+        return generation.stream(run, self._prompt(run, self.options, text))
 
     def chat(
         self, run: RunContext, conversations: Sequence[Conversation], *, explain: bool = False
     ) -> list[dict[str, Any]]:
-        prompts = [ChatPrompt(run, self.options, each) for each in conversations]
+        prompts = [self._prompt(run, self.options, each) for each in conversations]
         window = self._window(run.model)
         return [
             record | (explanation(run, ids, window) if explain else {})
@@ -163,7 +160,7 @@ class LanguageModel(Task, name="language_model"):
         ]
 
     def stream_chat(self, run: RunContext, conversation: Conversation) -> Iterator[str]:
-        return generation.stream(run, ChatPrompt(run, self.options, conversation))
+        return generation.stream(run, self._prompt(run, self.options, conversation))
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         found, window = self._continue(run, inputs), self._window(run.model)
@@ -214,10 +211,21 @@ class LanguageModel(Task, name="language_model"):
     def _strip_markers(self, text: str) -> str:
         return strip_markers(text) if self.learned.get("strips_markers") else text
 
+    def _prompt(self, run: RunContext, options: Options, given: str | Conversation) -> Prompt:
+        if isinstance(given, str):
+            return Prompt(run, options, self._strip_markers(given))
+        if run.tokenizers["target"].chat_template is None:
+            raise PlaitError(
+                "this model has no chat template, so it cannot chat. Predict without `--chat` to "
+                "continue a text, or choose an instruction-tuned checkpoint, which has a "
+                "chat_template.jinja or a `chat_template` in its tokenizer_config.json."
+            )
+        return ChatPrompt(run, options, given)
+
     def _continue(
         self, run: RunContext, texts: Sequence[str]
     ) -> list[tuple[dict[str, Any], list[int]]]:
-        prompts = [Prompt(run, self.options, self._strip_markers(text)) for text in texts]
+        prompts = [self._prompt(run, self.options, text) for text in texts]
         found = generation.generate(run, self.options, prompts, self._window(run.model))
         pairs = zip(texts, found, strict=True)
         return [(record | {"input": text}, ids) for text, (record, ids) in pairs]
@@ -228,14 +236,18 @@ class LanguageModel(Task, name="language_model"):
             return None
         return windowing.length
 
+    def _length(self, model: Model) -> int:
+        assert model.decoder is not None
+        default = 64 if self.options.context == "running" else 256
+        return self.options.length or min(default, model.decoder.limit or default)
+
     def _windowing(self, model: Model) -> Windowing:
         options, decoder = self.options, model.decoder
         if decoder is None:
             raise PlaitError(
                 "a `predictor` does not train on batches. `run.rows()` gives its text."
             )
-        default = 64 if options.context == "running" else 256
-        length = options.length or min(default, decoder.limit or default)
+        length = self._length(model)
         if decoder.limit and length > decoder.limit:
             raise options.refuse(
                 "length",

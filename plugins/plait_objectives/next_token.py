@@ -18,6 +18,7 @@ class NextToken(Objective, name="next_token"):
     loss = -Σₜ [(1 - ε) log p(yₜ | y<ₜ, x) + ε · mean over v of log p(v | y<ₜ, x)]
 
     A target's first token, usually the start token, is context only. Perplexity is unsmoothed.
+    If the examples have a column `target.scored`, only the tokens that it marks with 1 count.
     Beside a task such as classification, it is GPT's auxiliary objective (Radford et al. 2018).
     """
 
@@ -46,12 +47,13 @@ class NextToken(Objective, name="next_token"):
 
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         tokens, real = batch["target"], batch["target.mask"][:, 1:]
-        labels = tokens[:, 1:][real]
+        scored = batch["target.scored"][:, 1:].bool() if "target.scored" in batch else real
+        labels = tokens[:, 1:][scored]
         if self.auxiliary:  # the task reads the last token too
-            real = torch.nn.functional.pad(real, (0, 1))
+            scored = torch.nn.functional.pad(scored, (0, 1))
         else:
             batch = batch | {"target": tokens[:, :-1], "target.mask": real}
-        places = real.flatten().nonzero().squeeze(1)
+        places = scored.flatten().nonzero().squeeze(1)
         return batch | {"next_token.places": places, "next_token.labels": labels}
 
     def count(self, batch: Batch) -> int:

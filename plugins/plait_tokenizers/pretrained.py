@@ -170,8 +170,16 @@ class ChatEncoder:
         self._pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         self._backend = Backend(_rename_tokens(tokenizer_json, self._aliases))
 
-    def encode(self, template: ChatTemplate, messages: Sequence[Message], name: str) -> list[int]:
-        text = template.render(self._hide(list(messages)), name)
+    def encode(
+        self,
+        template: ChatTemplate,
+        messages: Sequence[Message],
+        name: str,
+        generation_prompt: bool,
+    ) -> list[int]:
+        text = template.render(
+            self._hide(list(messages)), name, generation_prompt=generation_prompt
+        )
         text = self._pattern.sub(lambda found: self._aliases[found[0]], text)
         text = re.sub(
             rf"{self._nonce}(\d{{10}})", lambda found: self.special.get(int(found[1]), ""), text
@@ -355,11 +363,17 @@ class FileTokenizer(Tokenizer, name="file"):
             fill_template(single, first) if second is None else fill_template(pair, first, second)
         )
 
-    def encode_chat(self, messages: Sequence[Message], template: str = "default") -> list[int]:
+    def encode_chat(
+        self,
+        messages: Sequence[Message],
+        template: str = "default",
+        *,
+        generation_prompt: bool = True,
+    ) -> list[int]:
         inner = self._inner
         if isinstance(inner, LearnedTokenizer) or self.chat_template is None:
             return super().encode_chat(messages, template)
-        return inner.chat_encoder.encode(self.chat_template, messages, template)
+        return inner.chat_encoder.encode(self.chat_template, messages, template, generation_prompt)
 
     def decode_answer(self, ids: Sequence[int]) -> str:
         inner = self._inner

@@ -116,14 +116,17 @@ class ChatTemplate:
                 f"is damaged ({explain(error)}). Restore it from a copy.", file=file
             ) from error
 
-    def render(self, messages: Sequence[Message], name: str = "default") -> str:
-        """Return the prompt that asks for the assistant's next turn."""
+    def render(
+        self, messages: Sequence[Message], name: str = "default", *, generation_prompt: bool = True
+    ) -> str:
+        """Return the messages, and with `generation_prompt` the start of the assistant's turn."""
         source, pieces = self._named(name), []
         room = SPARE_CHARACTERS + 4 * len(json.dumps(messages, ensure_ascii=False))
-        variables = {"messages": messages, "tools": None, "documents": None}
+        variables: dict[str, Any] = {"messages": messages, "tools": None, "documents": None}
+        variables |= {"add_generation_prompt": generation_prompt}
         try:
             template = _compiled(source)
-            for piece in template.generate(self.tokens, **variables, add_generation_prompt=True):
+            for piece in template.generate(self.tokens, **variables):
                 if (room := room - len(piece)) < 0:
                     raise OverflowError("it writes far more text than the conversation holds")
                 pieces.append(piece)

@@ -138,6 +138,11 @@ class Task(Part, kind="task"):
         """
         return {}
 
+    @property
+    def exported_as(self) -> str:
+        """The name of the task that exporters treat this one as, since it has the same model."""
+        return self.name
+
     def check(self, run: RunContext) -> None:
         """Raise for a recipe that this task cannot run. The tokenizers are not yet trained."""
 

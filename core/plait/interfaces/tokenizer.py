@@ -83,10 +83,17 @@ class Tokenizer(Part, kind="tokenizer"):
             return ids, sequence_ids
         return [*ids, *second, eos], [*sequence_ids, *[1] * len(second), None]
 
-    def encode_chat(self, messages: Sequence[Message], template: str = "default") -> list[int]:
+    def encode_chat(
+        self,
+        messages: Sequence[Message],
+        template: str = "default",
+        *,
+        generation_prompt: bool = True,
+    ) -> list[int]:
         """Return the whole prompt for the assistant's next turn, by the chat template of that name.
 
         Only the template writes special tokens. One that is typed in a message is treated as text.
+        Without `generation_prompt`, the ids end with the last message, as for training.
         """
         raise PlaitError(f"the tokenizer {self.name} has no chat template.")
 
