@@ -54,6 +54,7 @@ def load_corpus(options: RecipeOptions, task: Task, *, validates: bool) -> Corpu
         inputs=task.together or task.inputs,
         label=task.label,
         documents=task.reads_documents,
+        multi_label=task.multi_label,
         validates=validates,
         check=None if type(task).check_row is Task.check_row else task.check_row,
     )

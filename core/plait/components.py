@@ -40,6 +40,7 @@ class Components:
 
     Attributes:
         trained_on: the fingerprint of each split, as it was when the model was trained.
+        calibrated_on: the hash of the weights that the task's calibration was fitted to.
     """
 
     model: Model
@@ -57,6 +58,7 @@ class Components:
         self.folder: Path | None = None
         self.scores: dict[str, Scores] = {}
         self.trained_on: dict[str, str] = {}
+        self.calibrated_on: str | None = None
         self._combined_scorer: Scorer | None = None
         self._datasets: dict[tuple[str, bool], TokenizedDataset] | None = None
         self._checked_weights: object = None
@@ -158,6 +160,38 @@ class Components:
             yield
         finally:
             self.combination = combination
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Set `combine` aside, and drop a calibration that the new weights will outdate."""
+        self.task.calibration, self.calibrated_on = None, None
+        try:
+            with self.without_combination():
+                yield
+        finally:
+            self.task.calibration = {}
+
+    def calibrate(self) -> None:
+        """Let the task fit its calibration to the current weights, on the validation split."""
+        with self.without_combination(), self.recipe.locating_errors():
+            valid = self.corpus.split("valid")
+            with self.inference():
+                self.task.calibration = self.task.calibrate(self, valid or ())
+        self.calibrated_on = self._weights_hash() if self.task.calibration else None
+
+    def refresh_calibration(self) -> None:
+        """Calibrate again if the weights have changed since, as in the caller's own loop."""
+        if self.calibrated_on is None or self.calibrated_on == self._weights_hash():
+            return
+        try:
+            self.calibrate()
+            notice("The weights have changed since they were calibrated, so that was done again.")
+        except PlaitError as error:
+            self.task.calibration, self.calibrated_on = {}, None
+            notice(f"The weights have changed, and are left without calibration: {error}")
+
+    def _weights_hash(self) -> str:
+        return checkpoint.hash_tensors(checkpoint.weights_of(self.model))
 
     def scorer(self) -> Scorer:
         own = self.task.scorer(self)

@@ -59,6 +59,7 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
         with run.reusing_datasets():
             if stored.status == "finished":
                 notice(f"{folder.path} is already trained.")
+                run.task.calibration, run.calibrated_on = folder.calibration()
                 weights = checkpoint.load_tensors(folder.weights_file)[0]
                 checkpoint.load_into(run.model, weights, folder.weights_file)
             else:
@@ -71,7 +72,7 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
 
 def _train(run: Components) -> None:
     try:
-        with run.without_combination():
+        with run.training():
             divergence.record_initial_loss(run)
             run.trainer.fit(run)
             # Gradient descent has checked its last weights, and has now loaded its best.
@@ -80,6 +81,9 @@ def _train(run: Components) -> None:
     except DivergedError:
         run.files.update_manifest(diverged=True)
         raise
+    run.calibrate()
+    if run.task.calibration:  # the trainer's last validation was scored without it
+        run.scores = {}
 
 
 def _initialize(run: Components, initialized: bool) -> Manifest:

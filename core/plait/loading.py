@@ -223,6 +223,8 @@ def _open(folder: RunFolder, overrides: Overrides) -> Components:
         return run
 
     run.folder, run.scores = folder.path, folder.scores()
+    if manifest.status == "finished":
+        run.task.calibration, run.calibrated_on = folder.calibration()
     before, after = stored.to_dict()["data"], config.to_dict()["data"]
     run.trained_on = {
         split: fingerprint

@@ -122,6 +122,7 @@ class RunFolder:
         self.metrics_file = path / "metrics.jsonl"
         self.scores_file = path / "scores.json"
         self.learned_file = path / "task.json"
+        self.calibration_file = path / "calibration.json"
         self.features = path / FEATURES
         self.checkpoints = path / "checkpoints"
 
@@ -217,6 +218,22 @@ class RunFolder:
 
     def write_learned(self, learned: dict[str, Any]) -> None:
         write_text(self.learned_file, json.dumps(learned, indent=2, ensure_ascii=False) + "\n")
+
+    def calibration(self) -> tuple[dict[str, Any], str | None]:
+        """Return what the task fitted to the final weights, and the hash of those weights."""
+        self.verify(self.calibration_file)
+        stored = _read(self.calibration_file, "Restore it from a copy, or train again.")
+        return stored.get("task", {}), stored.get("weights")
+
+    def write_calibration(self, fitted: dict[str, Any] | None, weights: str | None) -> None:
+        if not fitted and not self.calibration_file.exists():
+            return
+        with self.writing(self.calibration_file):
+            if fitted:
+                stored = json.dumps({"weights": weights, "task": fitted}, indent=2)
+                write_text(self.calibration_file, stored + "\n")
+            else:
+                remove(self.calibration_file)
 
     def scores(self) -> dict[str, dict[str, Any]]:
         if self.scores_file.is_file() and self.changed(self.scores_file):

@@ -29,6 +29,7 @@ def save(run: Components, path: Path) -> None:
     """Write the run as it now is: to a new folder, or over the weights in its own."""
     changes.adopt(run)
     checkpoint.refuse_nan(checkpoint.weights_of(run.model))
+    run.refresh_calibration()
     folder = RunFolder(path)
     folder.manifest()  # before locking, which would leave a file in someone else's folder
     with locked(folder.path):
@@ -112,6 +113,7 @@ def write_recipe(run: Components, folder: RunFolder) -> None:
 
 def write_final_weights(run: Components, folder: RunFolder) -> None:
     checkpoint.save_tensors(folder.weights_file, checkpoint.weights_of(run.model))
+    folder.write_calibration(run.task.calibration, run.calibrated_on)
     folder.update_manifest(status="finished", diverged=False)
 
 
@@ -120,6 +122,7 @@ def export(run: Components, to: str, path: Path) -> None:
     _refuse_existing(path)
     changes.adopt(run)  # an exporter may describe the model by its recipe
     checkpoint.refuse_nan(checkpoint.weights_of(run.model))
+    run.refresh_calibration()
     with (
         atomic(path) as partial,
         tempfile.TemporaryDirectory(PARTIAL, f".{path.name}.", path.parent) as scratch,

@@ -2,16 +2,20 @@
 
 import re
 import unicodedata
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from plait import PlaitError, notice
-from plait_classify.targets import PLACEHOLDERS, Array, Comparison, LabelHead, Targets
+from plait_classify.calibration import calibration_error, calibration_statistics, fit_temperature
+from plait_classify.separators import find_combinations
+from plait_classify.targets import PLACEHOLDERS, Array, Calibration, Comparison, LabelHead, Targets
 
 MAX_LISTED = 10
 
@@ -98,6 +102,21 @@ def macro_f1(totals: Array) -> float:
     return float(200 * (hits[occurs] / mentions[occurs]).sum() / max(occurs.sum(), 1))
 
 
+def class_scores(
+    names: Sequence[str], counts: Iterable[tuple[int, int, int]]
+) -> dict[str, dict[str, float]]:
+    """Return each class's metrics, given its true positives, predictions and references."""
+    return {
+        name: {
+            "precision": 100 * hits / max(answered, 1),
+            "recall": 100 * hits / max(support, 1),
+            "f1": 200 * hits / max(answered + support, 1),
+            "support": support,
+        }
+        for name, (hits, answered, support) in zip(names, counts, strict=True)
+    }
+
+
 def class_details(gold: Gold, predicted_ids: Sequence[int], names: Sequence[str]) -> dict[str, Any]:
     """Return per-class metrics and the confusion matrix, whose rows are the references.
 
@@ -110,15 +129,7 @@ def class_details(gold: Gold, predicted_ids: Sequence[int], names: Sequence[str]
             matrix[names[reference]][names[answer]] += 1
             predicted[names[answer]] += 1
     counts = [(row[name], predicted[name], row.total()) for name, row in matrix.items()]
-    classes = {
-        name: {
-            "precision": 100 * hits / max(answered, 1),
-            "recall": 100 * hits / max(support, 1),
-            "f1": 200 * hits / max(answered + support, 1),
-            "support": support,
-        }
-        for name, (hits, answered, support) in zip(names, counts, strict=True)
-    }
+    classes = class_scores(names, counts)
     if len(names) > MAX_DENSE_CLASSES:
         return {"classes": classes, "confusion": {n: dict(row) for n, row in matrix.items() if row}}
     return {"classes": classes, "confusion": [[row[n] for n in names] for row in matrix.values()]}
@@ -128,29 +139,38 @@ Weights = Literal["balanced"] | dict[str, float] | None
 
 PLAUSIBLE_CLASSES = 20
 """More classes than this, with under two records each on average, suggest a wrong column."""
+MAX_KEPT, KEPT_OF_MANY = 100, 10
+"""A scored record keeps the probabilities of up to 100 classes, or of the likeliest 10 of more."""
 
 
-class Classes(Targets):
-    """Classification targets.
+class Named(Targets):
+    """Targets that are names with probabilities.
 
     `names` come from the recipe or the training data. They are empty while a recipe is validated.
+    The calibration's `scale` and `offset` turn the head's logit z into scale · z + offset.
     """
 
-    metrics = {"accuracy": True, "f1": True}
-
     def __init__(
-        self, given: list[str] | None, weights: Weights, learned: Mapping[str, Any]
+        self,
+        given: list[str] | None,
+        weights: Weights,
+        learned: Mapping[str, Any],
+        calibration: Calibration,
     ) -> None:
         self.given, self.weights, self.learned = given, weights, learned
+        self.calibration = calibration
         self.names: list[str] = given or learned.get("labels", [])
 
     @cached_property
     def index(self) -> LabelIndex:
-        """Build the index lazily, since a study's bootstrap creates thousands of `Classes`."""
+        """Build the index lazily, since a study's bootstrap creates thousands of targets."""
         return LabelIndex(self.names)
 
-    def learn(self, labels: Iterable[str]) -> dict[str, Any]:
-        written = Counter(labels)
+    @property
+    def kept(self) -> int:
+        return len(self.names) if len(self.names) <= MAX_KEPT else KEPT_OF_MANY
+
+    def _learn_names(self, written: Counter[str], records: int) -> dict[str, Any]:
         names = self.given or _infer_classes(written)
         index, counts = LabelIndex(names), [0] * len(names)
         if unknown := [label for label in written if index.find(label) is None]:
@@ -163,21 +183,24 @@ class Classes(Targets):
             counts[index.find(label) or 0] += count
         if absent := [name for name, count in zip(names, counts, strict=True) if not count]:
             notice(f"No training record has the label(s) {quoted(absent)}.")
-        weighted = {"weights": self._class_weights(names, counts)} if self.weights else {}
+        self.names, self.index = names, index
+        if isinstance(self.weights, dict):
+            given = self._by_id(self.weights, "class_weights")
+            return {"labels": names, "weights": [given.get(n, 1.0) for n in range(len(names))]}
+        weighted = {"weights": self._balanced(counts, records)} if self.weights else {}
         return {"labels": names} | weighted
 
-    def _class_weights(self, names: list[str], counts: list[int]) -> list[float]:
-        if not isinstance(self.weights, dict):
-            mean_count = sum(counts) / sum(map(bool, counts))
-            return [mean_count / count if count else 1.0 for count in counts]
-        index = LabelIndex(names)
-        if unknown := [label for label in self.weights if index.find(label) is None]:
+    @abstractmethod
+    def _balanced(self, counts: list[int], records: int) -> list[float]:
+        """Return the weights that `class_weights: balanced` stands for."""
+
+    def _by_id(self, values: Mapping[str, float], option: str) -> dict[int, float]:
+        if unknown := [label for label in values if self.index.find(label) is None]:
             raise PlaitError(
-                f"`task.class_weights` names {quoted(unknown)}, but the classes are "
-                f"{quoted(names)}. Use those names."
+                f"`task.{option}` names {quoted(unknown)}, but the classes are "
+                f"{quoted(self.names)}. Use those names."
             )
-        given = {index.find(label): weight for label, weight in self.weights.items()}
-        return [given.get(number, 1.0) for number in range(len(names))]
+        return {self.index.find(label) or 0: value for label, value in values.items()}
 
     def placeholders(self, labels: Collection[str]) -> set[str]:
         unseen = {label for label in labels if self.index.find(label) is None}
@@ -190,25 +213,8 @@ class Classes(Targets):
             )
         return hidden
 
-    def head(self, input_dim: int, dropout: float) -> LabelHead:
-        return LabelHead(input_dim, len(self.names) or 2, dropout, self.learned.get("weights"))
-
-    def encode(self, label: str) -> list[int]:
-        number = self.index.find(label)
-        return [] if number is None else [number]
-
-    def answer(self, outputs: Tensor | None) -> dict[str, Any]:
-        if outputs is None:
-            return {"output": "", "probability": None, "probabilities": dict.fromkeys(self.names)}
-        shares = dict(zip(self.names, outputs.softmax(-1).tolist(), strict=True))
-        best = self.names[int(outputs.argmax())]
-        return {"output": best, "probability": shares[best], "probabilities": shares}
-
-    def predictions(self, outputs: Tensor) -> Array:
-        return outputs.argmax(1).double().numpy()
-
-    def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
-        written = Counter(label for label in labels if label.strip())
+    def _unseen(self, written: Counter[str]) -> Counter[str]:
+        """Return the labels of a split that the model lacks, and report any that are misspelled."""
         unseen = Counter({k: n for k, n in written.items() if self.index.find(k) is None})
         if unseen:
             notice(
@@ -216,19 +222,136 @@ class Classes(Targets):
                 f"count as wrong: {quoted(unseen)}."
             )
         _report_merged_labels(written, self.names)
+        return unseen
+
+    def _rounded(self, ids: Iterable[int], probabilities: Array) -> dict[str, float]:
+        shares = probabilities.astype(float).round(7).tolist()
+        return {self.names[number]: share for number, share in zip(ids, shares, strict=True)}
+
+    @abstractmethod
+    def probabilities(self, logits: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def logits(self, probabilities: Tensor) -> Tensor:
+        """Return logits that give these probabilities."""
+
+    def tensors(self, outputs: Tensor) -> dict[str, Tensor]:
+        logits = self.calibrated(outputs)
+        return {"logits": logits, "probabilities": self.probabilities(logits)}
+
+    def scaled(self, outputs: Tensor) -> Tensor:
+        """Multiply [..., classes] by the calibration's scale."""
+        if (scale := self.calibration.get("scale")) is None:
+            return outputs
+        return outputs * outputs.new_tensor(scale)
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        offset, scaled = self.calibration.get("offset"), self.scaled(outputs)
+        return scaled if offset is None else scaled + scaled.new_tensor(offset)
+
+    @abstractmethod
+    def calibrate(self, outputs: Tensor, labels: Sequence[str]) -> Calibration:
+        """Fit the calibration to the head's outputs on labelled validation records."""
+
+
+class Classes(Named):
+    """One class for each text."""
+
+    metrics = {"accuracy": True, "f1": True, "calibration_error": False}
+
+    def labels_in(self, label: str) -> list[str]:
+        return [label]
+
+    def learn(self, labels: Iterable[str]) -> dict[str, Any]:
+        written = Counter(labels)
+        return self._learn_names(written, written.total())
+
+    def _balanced(self, counts: list[int], records: int) -> list[float]:
+        return [records / sum(map(bool, counts)) / count if count else 1.0 for count in counts]
+
+    def head(self, input_dim: int, dropout: float) -> LabelHead:
+        return LabelHead(input_dim, len(self.names) or 2, dropout, self.learned.get("weights"))
+
+    def encode(self, label: str) -> list[int]:
+        number = self.index.find(label)
+        return [] if number is None else [number]
+
+    def probabilities(self, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)
+
+    def logits(self, probabilities: Tensor) -> Tensor:
+        return probabilities.clamp(min=1e-30).log()
+
+    def answers(self, outputs: Tensor) -> list[dict[str, Any]]:
+        return [
+            {
+                "output": self.names[best],
+                "probability": shares[best],
+                "probabilities": dict(zip(self.names, shares, strict=True)),
+            }
+            for best, shares in zip(
+                outputs.argmax(1).tolist(), self.probabilities(outputs).tolist(), strict=True
+            )
+        ]
+
+    def no_answer(self) -> dict[str, Any]:
+        return {"output": "", "probability": None, "probabilities": dict.fromkeys(self.names)}
+
+    def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
+        return {"probability": f"{record['probability']:.4f}" if record["output"] else ""}
+
+    def calibrate(self, outputs: Tensor, labels: Sequence[str]) -> Calibration:
+        gold = np.array([self.encode(label)[0] for label in labels])
+        temperature = fit_temperature(outputs.double().numpy(), gold)
+        return {} if temperature == 1 else {"scale": 1 / temperature}
+
+    def predictions(self, outputs: Tensor) -> Array:
+        """Return ids and their probabilities [B, 2, K]: the best class's, then those to keep."""
+        kept = outputs.topk(self.kept).indices.sort().values
+        ids = torch.cat([outputs.argmax(1, keepdim=True), kept], dim=1)
+        return torch.stack([ids, self.probabilities(outputs).gather(1, ids)], dim=1).numpy()
+
+    def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
+        unseen = self._unseen(Counter(label for label in labels if label.strip()))
         names = [*self.names, *class_names(unseen)]
         index = LabelIndex(names)
         gold = [index.find(label) if label.strip() else None for label in labels]
-        predicted_ids = predictions.astype(int).tolist()
-        return Comparison(
-            ["" if number is None else names[number] for number in gold],
-            [names[number] for number in predicted_ids],
-            class_statistics(gold, predicted_ids, len(names)),
-            class_details(gold, predicted_ids, names),
+        ids, shares = predictions[:, 0].astype(int), predictions[:, 1]
+        best = ids[:, 0].tolist()
+        records = [
+            {
+                "reference": "" if reference is None else names[reference],
+                "output": names[own[0]],
+                "probability": round(float(probabilities[0]), 7),
+                "probabilities": self._rounded(own[1:], probabilities[1:]),
+            }
+            for reference, own, probabilities in zip(gold, ids.tolist(), shares, strict=True)
+        ]
+        statistics = class_statistics(gold, best, len(names))
+        correct, labelled = statistics["accuracy"].T.astype(bool)
+        statistics["calibration_error"] = calibration_statistics(
+            len(gold), np.flatnonzero(labelled), shares[labelled, 0], correct[labelled]
         )
+        return Comparison(records, statistics, class_details(gold, best, names))
 
     def score(self, metric: str, totals: Array) -> float:
-        return accuracy(totals) if metric == "accuracy" else macro_f1(totals)
+        scorers = {"accuracy": accuracy, "f1": macro_f1, "calibration_error": calibration_error}
+        return scorers[metric](totals)
+
+
+def check_not_combined(labels: Collection[str]) -> None:
+    """Refuse classes that are plainly combinations of labels, and report any that may be."""
+    if (evidence := find_combinations(labels, normalize_label)) is None:
+        return
+    advice = (
+        "To predict several labels for a text, set `task.multi_label: true`. If each is one "
+        "class, set `task.combined_classes: true`."
+    )
+    if evidence.certain:
+        raise PlaitError(
+            f"data.train has labels such as {evidence.example!r:.60} that combine several. {advice}"
+        )
+    notice(f"Labels such as {evidence.example!r:.60} are each read as one class. {advice}")
 
 
 def _infer_classes(written: Counter[str]) -> list[str]:
@@ -243,7 +366,8 @@ def _infer_classes(written: Counter[str]) -> list[str]:
         raise PlaitError(
             f"{written.total():,} training records have {len(names):,} different labels, such as "
             f"{quoted(names[:3])}. Check the `label` column. For numbers, set `task.regression`; "
-            "if these are the classes, list them in `task.labels`."
+            "for several labels a text, `task.multi_label`; if these are the classes, list them "
+            "in `task.labels`."
         )
     if len(names) > PLAUSIBLE_CLASSES and all(n.replace(".", "", 1).isdigit() for n in names):
         notice(

@@ -1,10 +1,12 @@
 """Text classification and regression, for one text or a pair."""
 
+import hashlib
+import json
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from itertools import chain
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,7 +26,7 @@ from plait.interfaces import (
     option,
 )
 from plait.nn import record_attention
-from plait_classify.classes import Classes, Weights
+from plait_classify.classes import Classes, Named, Weights, check_not_combined
 from plait_classify.encoding import (
     Encoding,
     EncodingTask,
@@ -32,15 +34,42 @@ from plait_classify.encoding import (
     build_pooling,
     count_unlabelled,
 )
+from plait_classify.label_sets import LabelSets, Threshold
 from plait_classify.poolings import AttentionPooling
 from plait_classify.regression import Regression, parse_number
 from plait_classify.targets import Array, Label, Targets
+
+Result = TypeVar("Result")
+
+MAX_CALIBRATION_LOGITS = 10_000_000
+MAX_TRAINING_SAMPLE = 2000
+"""With no validation split, thresholds are chosen on at most this many training records."""
 
 
 class ClassifyOptions(EncodingTask.Options):
     pair: bool = option(False, "Read two texts, from the fields `text` and `pair`.")
     labels: list[str] | None = option(
         None, "The class names, in order. Taken from the training data if not set.", min_length=2
+    )
+    multi_label: bool = option(False, "Give each text any number of labels, in place of one class.")
+    separator: str | None = option(
+        None, "With `multi_label`, what separates the labels in a cell. Detected if not set."
+    )
+    threshold: Threshold = option(
+        None,
+        "With `multi_label`, the probability from which a label is given: one number, or "
+        "{label: number}. Chosen on the validation split if not set.",
+    )
+    at_least_one: bool | None = option(
+        None,
+        "With `multi_label`, give the likeliest label if none reaches its threshold. By default, "
+        "if every training text has a label and `threshold` is not set.",
+    )
+    combined_classes: bool = option(
+        False, "Accept classes that look like several labels, such as `a,b`.", neutral=True
+    )
+    calibrate: bool = option(
+        True, "Calibrate the probabilities, and choose thresholds, on the validation split."
     )
     regression: bool = option(False, "Predict a number in place of a class.")
     sigmoid: bool = option(False, "Apply a sigmoid to a regression's output.")
@@ -67,6 +96,16 @@ class ClassifyOptions(EncodingTask.Options):
             raise ValueError("a label is empty or listed twice. Give each class its own name.")
         return names or None
 
+    @field_validator("threshold", mode="before")
+    @classmethod
+    def _probabilities(cls, given: Any) -> Any:
+        values = given.values() if isinstance(given, dict) else [] if given is None else [given]
+        if not all(type(each) in (int, float) and 0 <= each <= 1 for each in values):
+            raise ValueError(
+                "expected a number from 0 to 1, or such numbers by label: {spam: 0.8}."
+            )
+        return {str(k): each for k, each in given.items()} if isinstance(given, dict) else given
+
     @field_validator("class_weights", mode="before")
     @classmethod
     def _positive(cls, weights: Any) -> Any:
@@ -80,9 +119,17 @@ class ClassifyOptions(EncodingTask.Options):
 
 
 class Classify(EncodingTask, name="classify"):
-    """Predicts a class or a number for one text or a pair, with a pooling and a linear layer."""
+    """Predicts a class, several labels or a number for one text or a pair."""
 
-    fixed = ("labels", "regression", "sigmoid", "class_weights", "pooling", "dropout")
+    fixed = (
+        "labels",
+        "multi_label",
+        "regression",
+        "sigmoid",
+        "class_weights",
+        "pooling",
+        "dropout",
+    )
     defaults = {"tokenizer": "bpe", "objectives": ["label"]}
 
     class Options(ClassifyOptions):
@@ -93,31 +140,51 @@ class Classify(EncodingTask, name="classify"):
     def __init__(self, options: Options, languages: Mapping[str, str]) -> None:
         self.inputs = ("text", "pair") if options.pair else ("text",)
         self.fields = (*self.inputs, "label")
-        self.label = None if options.regression else "label"
+        # Stratifying by sets of labels would never hold out a set that occurs once.
+        self.label = None if options.regression or options.multi_label else "label"
+        self.multi_label = options.multi_label
         super().__init__(options, languages)
-        for name in ("labels", "class_weights"):
+        for name in ("labels", "class_weights", "multi_label"):
             if options.regression and getattr(options, name):
                 raise options.refuse(name, "`regression` has no classes. Remove one of the two.")
         if options.sigmoid and not options.regression:
             raise options.refuse(
                 "sigmoid", "applies only to regression. Set `regression` too, or remove it."
             )
+        for name in ("separator", "threshold", "at_least_one"):
+            if getattr(options, name) is not None and not options.multi_label:
+                raise options.refuse(name, "applies only to `multi_label`. Set that, or remove it.")
 
     @property
-    def _targets(self) -> Targets:
-        if self.options.regression:
-            return Regression(self.learned, sigmoid=self.options.sigmoid)
-        return Classes(self.options.labels, self.options.class_weights, self.learned)
+    def targets(self) -> Targets:
+        """The part of the task that depends on what it predicts."""
+        return self._targets(self.calibration if self.options.calibrate else {})
+
+    def _targets(self, calibration: dict[str, Any] | None) -> Targets:
+        options = self.options
+        if options.regression:
+            return Regression(self.learned, sigmoid=options.sigmoid)
+        if not options.multi_label:
+            return Classes(options.labels, options.class_weights, self.learned, calibration or {})
+        return LabelSets(
+            options.labels,
+            options.class_weights,
+            self.learned,
+            calibration,
+            separator=options.separator,
+            threshold=options.threshold,
+            at_least_one=options.at_least_one,
+        )
 
     @property
     def metrics(self) -> dict[str, bool]:
-        return self._targets.metrics
+        return self.targets.metrics
 
     @property
     def metric_ranges(self) -> dict[str, tuple[float, float]]:
         if self.options.regression:
             return {"pearson": (-100, 100), "spearman": (-100, 100), "mse": (0, math.inf)}
-        return {name: (0, 100) for name, higher in self._targets.metrics.items() if higher}
+        return dict.fromkeys(self.metrics, (0, 100))
 
     def check_row(self, row: Row) -> None:
         if self.options.regression:
@@ -131,59 +198,107 @@ class Classify(EncodingTask, name="classify"):
             )
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
-        labels = (row["label"] for row in rows if row["label"].strip())
-        if (first := next(labels, None)) is None:
+        targets, options = self.targets, self.options
+        labels = Counter(row["label"] for row in rows if not targets.is_unlabelled(row["label"]))
+        if not labels:
             raise PlaitError("no training record has a label. Check the `label` column.")
-        return self._targets.learn(chain([first], labels))
+        if isinstance(targets, Classes) and not (options.labels or options.combined_classes):
+            check_not_combined(labels)
+        return targets.learn(labels.elements())
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
-        labels = {row["label"] for row in rows if row["label"].strip()}
-        return bool(labels - self._targets.placeholders(labels))
+        targets = self.targets
+        labels = {row["label"] for row in rows if not targets.is_unlabelled(row["label"])}
+        return bool(labels - targets.placeholders(labels))
+
+    def labels_in(self, row: Row) -> Sequence[str]:
+        return self.targets.labels_in(row["label"])
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         pooling = build_pooling(self.options.pooling, model, model.sole_stack().output_dim)
-        labels = self._targets.head(pooling.output_dim, self.options.dropout)
+        labels = self.targets.head(pooling.output_dim, self.options.dropout)
         return {"pooling": pooling, "labels": labels}
 
     def examples(
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
-        encoder, targets = self.encoder(run), self._targets
+        encoder, targets = self.encoder(run), self.targets
         examples: list[Example | str] = []
         for row, each in zip(rows, self._encode_rows(encoder, rows), strict=True):
-            if training and (empty := [name for name in self.fields if not row[name].strip()]):
+            if training and (empty := [name for name in self.inputs if not row[name].strip()]):
                 examples.append(f"an empty {empty[0]}")
+            elif training and targets.is_unlabelled(row["label"]):
+                examples.append("no label" if targets.unlabelled else "an empty label")
             else:
-                added = {"label": targets.encode(row["label"]), "truncated": [1] * each.truncated}
+                added = targets.columns(row["label"]) | {"truncated": [1] * each.truncated}
                 examples.append(encoder.example(each) | added)
         return examples
 
+    def calibrate(self, run: RunContext, rows: Iterable[Row]) -> dict[str, Any]:
+        targets = self._targets({})
+        if not (self.options.calibrate and isinstance(targets, Named)):
+            return {}
+        valid = list(rows)
+        most = MAX_CALIBRATION_LOGITS // len(targets.names)
+        sample = _spread(
+            [row for row in self._scored(valid) if targets.can_learn(row["label"])], most
+        )
+        if not isinstance(targets, LabelSets):
+            return targets.calibrate(*self._logits(run, sample)) if sample else {}
+        train = Counter(row["label"] for row in run.rows("train"))
+        found = {"at_least_one": all(targets.encode(x) for x in train if targets.can_learn(x))}
+        targets = self._targets(found)
+        assert isinstance(targets, LabelSets)
+        if sample:
+            return found | targets.calibrate(*self._logits(run, sample)) | {"rows": _digest(valid)}
+        step = -(-train.total() // MAX_TRAINING_SAMPLE)
+        sample = [
+            row
+            for row in islice(run.rows("train"), 0, None, step)
+            if targets.can_learn(row["label"])
+        ]
+        return found | (targets.calibrate_on_training(*self._logits(run, sample)) if sample else {})
+
+    def _logits(self, run: RunContext, rows: Sequence[Row]) -> tuple[Tensor, list[str]]:
+        """Return the head's own outputs for the rows, and their labels."""
+        encoder = self.encoder(run)
+        encodings = dict(enumerate(self._encode_rows(encoder, rows)))
+        outputs = map_outputs(encoder, encodings, lambda _, own: own)
+        return torch.stack([outputs[n] for n in encodings]), [row["label"] for row in rows]
+
+    def calibrated_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        if not isinstance(targets := self.targets, Named):
+            return dict(weights)
+        weight, bias = "heads.labels.weight", "heads.labels.bias"
+        folded = {weight: targets.scaled(weights[weight].T).T}
+        return {**weights, **folded, bias: targets.calibrated(weights[bias])}
+
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        encoder, targets = self.encoder(run), self._targets
-        if isinstance(targets, Classes) and not targets.names:
+        encoder, targets = self.encoder(run), self.targets
+        if isinstance(targets, Named) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
         encodings = encoder.encode([self._split(line) for line in inputs])
         non_empty = {n: encodings[n] for n, line in enumerate(inputs) if line.strip()}
-        outputs = encoder.map(partial(_head_outputs, encoder), non_empty)
-        outputs = self._ensemble(run, outputs, inputs)
+        answers = {}
+        if outputs := map_outputs(encoder, non_empty, lambda _, own: targets.calibrated(own)):
+            lines = [inputs[number] for number in outputs]
+            combined = self._ensemble(run, torch.stack(list(outputs.values())), lines)
+            answers = dict(zip(outputs, targets.answers(combined), strict=True))
         return [
-            {"input": line, **targets.answer(outputs.get(n)), "truncated": encodings[n].truncated}
-            for n, line in enumerate(inputs)
+            {"input": line, **(answers.get(n) or targets.no_answer()), "truncated": each.truncated}
+            for n, (line, each) in enumerate(zip(inputs, encodings, strict=True))
         ]
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
         encoder = self.encoder(run)
         encodings = encoder.encode([self._split(line) for line in inputs])
         return [
-            record | explanation(encoder, each if record["output"] else None)
+            record | explanation(encoder, each if record["input"].strip() else None)
             for record, each in zip(self.predict(run, inputs), encodings, strict=True)
         ]
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
-        if self.options.regression:
-            return super().cells(record)
-        probability = f"{record['probability']:.4f}" if record["output"] else ""
-        return super().cells(record) | {"probability": probability}
+        return super().cells(record) | self.targets.cells(record)
 
     def vectors(self, record: Mapping[str, Any]) -> Array:
         """Return the class probabilities, or the predicted number. An empty line gives NaN."""
@@ -191,66 +306,80 @@ class Classify(EncodingTask, name="classify"):
         return np.array([list(row)], dtype=np.float64)
 
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
-        encoder, targets = self.encoder(run), self._targets
+        encoder, targets = self.encoder(run), self.targets
         if not (self.learned or self.options.pair):
             notice(
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
-        withheld = targets.placeholders({row["label"] for row in rows if row["label"].strip()})
-        rows = [row | {"label": ""} if row["label"] in withheld else row for row in rows]
+        cross_validated, rows = self._cross_validated(run, rows), self._scored(rows)
         encodings = self._encode_rows(encoder, rows)
         truncated = encoder.count_truncated([each.truncated for each in encodings])
-        counts = {"unlabelled": count_unlabelled(rows), "truncated": truncated}
+        counts = {"unlabelled": count_unlabelled(rows, targets.unlabelled), "truncated": truncated}
         lines = [self.line(row) for row in rows]
-        labels = [targets.encode(row["label"]) for row in rows]
+        labels = [targets.columns(row["label"]) for row in rows]
+        learnable = [targets.can_learn(row["label"]) for row in rows]
         objective = _only_label_objective(run)
 
-        def predict_batch(numbers: list[int], batch: Batch) -> list[tuple[float, float]]:
+        def predict_batch(numbers: list[int], own: Tensor) -> list[tuple[Array, float]]:
             """Return each row's prediction, and not its logits: there may be thousands."""
-            found = dict(zip(numbers, _head_outputs(encoder, numbers, batch), strict=True))
-            outputs = torch.stack(list(self._ensemble(run, found, lines).values()))
+            outputs = self._ensemble(run, targets.calibrated(own), [lines[n] for n in numbers])
             losses = [0.0] * len(numbers)  # the first row carries the batch's summed loss
-            if objective and any(batch_labels := [labels[number] for number in numbers]):
-                losses[0] = _summed_loss(run, objective, outputs, batch_labels)
-            return list(zip(targets.predictions(outputs).tolist(), losses, strict=True))
+            if objective and any(learnable[number] for number in numbers):
+                scores = own if run.combination is None else outputs  # as training measures it
+                losses[0] = _summed_loss(run, objective, scores, [labels[n] for n in numbers])
+            return list(zip(targets.predictions(outputs), losses, strict=True))
 
-        results = encoder.map(predict_batch, dict(enumerate(encodings)))
+        results = map_outputs(encoder, dict(enumerate(encodings)), predict_batch)
         predictions = np.array([results[number][0] for number in range(len(rows))])
         total = sum(loss for _, loss in results.values())
         comparison = targets.compare(predictions, [row["label"] for row in rows])
         records = [
-            {"input": line, "reference": reference, "output": output}
-            for line, reference, output in zip(
-                lines, comparison.references, comparison.outputs, strict=True
-            )
+            {"input": line} | each for line, each in zip(lines, comparison.records, strict=True)
         ]
         details = {name: count for name, count in counts.items() if count} | comparison.details
-        loss = (
-            {"loss": objective.options.weight * total / sum(map(len, labels))} if objective else {}
-        )
-        return Assessment(records, comparison.statistics, details=loss | details)
+        loss = {"loss": objective.options.weight * total / sum(learnable)} if objective else {}
+        return Assessment(records, comparison.statistics, details=loss | cross_validated | details)
 
     def score(self, metric: str, totals: Array) -> float:
-        return self._targets.score(metric, totals)
+        return self.targets.score(metric, totals)
 
-    def _ensemble(
-        self, run: RunContext, outputs: dict[int, Tensor], lines: Sequence[str]
-    ) -> dict[int, Tensor]:
-        """Combine each line's logits with the predictions of the recipe's `combine` runs."""
+    def _scored(self, rows: Sequence[Row]) -> list[Row]:
+        """Return the rows, with placeholders for withheld labels made unlabelled."""
+        targets = self.targets
+        labels = {row["label"] for row in rows if not targets.is_unlabelled(row["label"])}
+        withheld, hidden = targets.placeholders(labels), {"label": targets.unlabelled}
+        return [row | hidden if row["label"] in withheld else row for row in rows]
+
+    def _cross_validated(self, run: RunContext, rows: Sequence[Row]) -> dict[str, float]:
+        """For the records that chose the thresholds, return scores that do not gain from that."""
+        fitted, options = self.calibration or {}, self.options
+        in_use = options.calibrate and options.threshold is None and run.combination is None
+        if not in_use or "rows" not in fitted or fitted["rows"] != _digest(rows):
+            return {}
+        scores = fitted["cross_validated"]
+        notice(
+            "The thresholds were chosen on these records, which flatters their scores. With each "
+            f"record left out of that choice, f1 is {scores['f1']:.2f} and micro_f1 "
+            f"{scores['micro_f1']:.2f}."
+        )
+        return {f"cross_validated_{name}": score for name, score in scores.items()}
+
+    def _ensemble(self, run: RunContext, outputs: Tensor, lines: Sequence[str]) -> Tensor:
+        """Combine the lines' logits [B, N] with the predictions of the recipe's `combine` runs."""
         if run.combination is None:
             return outputs
-        if not isinstance(targets := self._targets, Classes):
+        if not isinstance(targets := self.targets, Named):
             raise PlaitError(
                 "`combine` averages probabilities, and a regression has none. Remove it."
             )
-        non_empty = [number for number in outputs if lines[number].strip()]
-        probabilities = [
-            dict(zip(targets.names, outputs[n].softmax(0).tolist(), strict=True)) for n in non_empty
-        ]
-        votes = run.combination.vote(run, [lines[number] for number in non_empty], probabilities)
-        averaged = ([vote[name] for name in targets.names] for vote in votes)
-        scores = (torch.tensor(each).clamp(min=1e-30).log() for each in averaged)
-        return outputs | dict(zip(non_empty, scores, strict=True))
+        rows = [number for number, line in enumerate(lines) if line.strip()]
+        shares = targets.probabilities(outputs[rows]).tolist()
+        own = [dict(zip(targets.names, each, strict=True)) for each in shares]
+        votes = run.combination.vote(run, [lines[number] for number in rows], own)
+        combined = outputs.clone()
+        for number, vote in zip(rows, votes, strict=True):
+            combined[number] = targets.logits(torch.tensor([vote[name] for name in targets.names]))
+        return combined
 
     def _encode_rows(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Encoding]:
         return encoder.encode([[row[field] for field in self.inputs] for row in rows])
@@ -268,11 +397,31 @@ class Classify(EncodingTask, name="classify"):
         return [line]
 
 
-def _head_outputs(encoder: TextEncoder, numbers: list[int], batch: Batch) -> Tensor:
+def map_outputs(
+    encoder: TextEncoder,
+    encodings: Mapping[int, Encoding],
+    function: Callable[[list[int], Tensor], Iterable[Result]],
+) -> dict[int, Result]:
+    """Call `function(numbers, outputs)` on the head's outputs [B, N] for batches of inputs."""
+    return encoder.map(
+        lambda numbers, batch: function(numbers, _outputs(encoder, batch)), encodings
+    )
+
+
+def _outputs(encoder: TextEncoder, batch: Batch) -> Tensor:
     """Return the logits [B, classes], or the predicted numbers [B, 1], on the CPU."""
     heads = encoder.run.model.heads
     outputs: Tensor = heads["labels"](heads["pooling"](encoder.forward(batch)))
     return outputs.float().cpu()
+
+
+def _spread(rows: list[Row], most: int) -> list[Row]:
+    """Return at most `most` rows from all through the list, which may be sorted by label."""
+    return rows[:: max(-(-len(rows) // most), 1)]
+
+
+def _digest(rows: Sequence[Row]) -> str:
+    return hashlib.sha256(json.dumps(list(rows)).encode()).hexdigest()[:16]
 
 
 def _only_label_objective(run: RunContext) -> Label | None:
@@ -282,7 +431,8 @@ def _only_label_objective(run: RunContext) -> Label | None:
 
 
 def _summed_loss(run: RunContext, objective: Label, outputs: Tensor, labels: list[Any]) -> float:
-    batch = {name: each.to(run.device) for name, each in collate({"label": labels}).items()}
+    columns = collate({name: [each[name] for each in labels] for name in labels[0]})
+    batch = {name: each.to(run.device) for name, each in columns.items()}
     return float(objective.total(run.model.heads["labels"], outputs.to(run.device), batch))
 
 

@@ -148,9 +148,9 @@ def build_pooling(options: Options, model: Model, width: int) -> Pooling:
     return pooling
 
 
-def count_unlabelled(rows: Sequence[Row]) -> int:
+def count_unlabelled(rows: Sequence[Row], unlabelled: str = "") -> int:
     """Count the rows that have no label, and report them in a notice."""
-    count = sum(not row["label"].strip() for row in rows)
+    count = sum(row["label"].strip() == unlabelled for row in rows)
     if count == len(rows):
         raise PlaitError(
             "no record of this split has a label, so none can be scored. Check the `label` "

@@ -89,18 +89,25 @@ class Regression(Targets):
     def encode(self, label: str) -> list[float]:
         return [parse_number(label)] if label.strip() else []
 
-    def answer(self, outputs: Tensor | None) -> dict[str, Any]:
-        if outputs is None:
-            return {"output": "", "value": None}
-        return {"output": f"{float(outputs):.6g}", "value": float(outputs)}
+    def answers(self, outputs: Tensor) -> list[dict[str, Any]]:
+        return [{"output": f"{each:.6g}", "value": each} for each in outputs[:, 0].tolist()]
+
+    def no_answer(self) -> dict[str, Any]:
+        return {"output": "", "value": None}
+
+    def tensors(self, outputs: Tensor) -> dict[str, Tensor]:
+        return {"values": outputs.squeeze(1)}
 
     def predictions(self, outputs: Tensor) -> Array:
         return outputs[:, 0].double().numpy()
 
     def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
         gold = np.array([parse_number(label) for label in labels])
-        outputs = [f"{each:.6g}" for each in predictions]
-        return Comparison(list(labels), outputs, correlation_statistics(predictions, gold))
+        records = [
+            {"reference": label, "output": f"{each:.6g}"}
+            for label, each in zip(labels, predictions, strict=True)
+        ]
+        return Comparison(records, correlation_statistics(predictions, gold))
 
     def score(self, metric: str, totals: Array) -> float:
         return correlation_score(metric, totals)

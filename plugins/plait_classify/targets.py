@@ -1,7 +1,7 @@
 """The interface of classification and regression targets, with their head and their loss."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Batch, Loss, Objective, Outputs, option
+from plait.interfaces import Batch, Example, Loss, Objective, Outputs, option
 from plait.nn import Dropout, Linear
 from plait_classify.poolings import MeanPooling
 
 Array = NDArray[np.float64]
-
+Calibration = dict[str, Any]
 
 PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_", "nan", "none", "null", "n/a", "na"])
 """The values that benchmarks write in place of withheld test labels."""
@@ -45,6 +45,15 @@ class LabelHead(Linear):
             weight, bias = self.weight.float(), self.bias.float()
             return self.unit * nn.functional.linear(self.dropout(input).float(), weight, bias)
 
+    def losses(self, scores: Tensor, labels: Tensor, mask: Tensor, smoothing: float) -> Tensor:
+        """Return each row's loss [B], given its outputs [B, N] and its encoded label [B, *]."""
+        if self.out_features == 1:
+            return (scores[:, 0] - labels[:, 0]).square()
+        losses = nn.functional.cross_entropy(
+            scores, labels[:, 0], reduction="none", label_smoothing=smoothing
+        )
+        return losses if self.class_weights is None else losses * self.class_weights[labels[:, 0]]
+
 
 class SigmoidHead(LabelHead):
     """A regression head whose output lies between 0 and 1, as a cross-encoder's does."""
@@ -55,22 +64,30 @@ class SigmoidHead(LabelHead):
 
 @dataclass(frozen=True)
 class Comparison:
-    """The references and predictions as text, with their statistics and details."""
+    """Each example's `reference`, `output` and any probabilities, with statistics and details."""
 
-    references: list[str]
-    outputs: list[str]
+    records: list[dict[str, Any]]
     statistics: dict[str, Array]
     details: dict[str, Any] = field(default_factory=dict)
 
 
 class Targets(ABC):
-    """The parts of `classify` that differ between classification and regression."""
+    """The parts of `classify` that differ between one class, several labels and a number."""
 
     metrics: ClassVar[dict[str, bool]]
+    unlabelled: ClassVar[str] = ""
+    """The label of a record that is neither learned from nor scored."""
+
+    def is_unlabelled(self, label: str) -> bool:
+        return label.strip() == self.unlabelled
+
+    def labels_in(self, label: str) -> list[str]:
+        """Return the classes in a row's label."""
+        return []
 
     @abstractmethod
     def learn(self, labels: Iterable[str]) -> dict[str, Any]:
-        """Return the task's `learned` state, given the non-empty training labels."""
+        """Return the task's `learned` state, given the labels of the training records."""
 
     @abstractmethod
     def placeholders(self, labels: Collection[str]) -> set[str]:
@@ -86,17 +103,45 @@ class Targets(ABC):
     def encode(self, label: str) -> list[int] | list[float]:
         """Encode a label for an example. The result is empty if the model cannot predict it."""
 
+    def can_learn(self, label: str) -> bool:
+        """Return whether a row with this label adds to the loss."""
+        return bool(self.encode(label))
+
+    def columns(self, label: str) -> Example:
+        """Return the columns that a label adds to an example."""
+        return {"label": self.encode(label)}
+
     @abstractmethod
-    def answer(self, outputs: Tensor | None) -> dict[str, Any]:
-        """Return a record's fields from the head's outputs, which are None for an empty line."""
+    def answers(self, outputs: Tensor) -> list[dict[str, Any]]:
+        """Return each record's fields, from the head's calibrated outputs [B, N]."""
+
+    @abstractmethod
+    def no_answer(self) -> dict[str, Any]:
+        """Return the fields of an empty line's record."""
+
+    @abstractmethod
+    def tensors(self, outputs: Tensor) -> dict[str, Tensor]:
+        """Return an exported graph's results, from the head's own outputs [B, N]."""
+
+    def calibrated(self, outputs: Tensor) -> Tensor:
+        """Apply the calibration to the head's outputs [B, N]."""
+        return outputs
+
+    def decision(self) -> dict[str, Any]:
+        """Return the options that turn probabilities into labels, for an export to record."""
+        return {}
+
+    def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
+        """Return the cells that a record adds to a table beside its prediction."""
+        return {}
 
     @abstractmethod
     def predictions(self, outputs: Tensor) -> Array:
-        """Return each input's number, or its class's index, from the head's outputs [B, N]."""
+        """Return what `compare` needs of each input, from the calibrated outputs [B, N]."""
 
     @abstractmethod
     def compare(self, predictions: Array, labels: Sequence[str]) -> Comparison:
-        """Compare the predictions with the labels. Rows with an empty label are not scored."""
+        """Compare the predictions with the labels. Unlabelled rows are not scored."""
 
     @abstractmethod
     def score(self, metric: str, totals: Array) -> float: ...
@@ -107,7 +152,8 @@ class Label(Objective, name="label"):
 
     loss = -Σ w(y) · [(1 - ε) log p(y | x) + ε · mean over c of log p(c | x)],  or  Σ (ŷ - y)²
 
-    w is the task's `class_weights`.
+    w is the task's `class_weights`. With `multi_label`, it is the binary cross-entropy, summed over
+    the labels, and w weighs the labels that a text has.
     """
 
     class Options(Objective.Options):
@@ -124,7 +170,7 @@ class Label(Objective, name="label"):
             raise options.refuse("label_smoothing", "`regression` has no classes. Remove it.")
 
     def count(self, batch: Batch) -> int:
-        return int(batch["label.mask"].sum())
+        return int(_labelled(batch).sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
         head, pooling = outputs.heads["labels"], outputs.heads["pooling"]
@@ -133,16 +179,9 @@ class Label(Objective, name="label"):
     def total(self, head: nn.Module, scores: Tensor, batch: Batch) -> Tensor:
         """Return the summed loss of `scores`, which are the outputs of `head`."""
         assert isinstance(head, LabelHead)
-        scores, labels = scores.float(), batch["label"][:, 0]
-        if head.out_features == 1:
-            losses = (scores[:, 0] - labels).square()
-        else:
-            losses = nn.functional.cross_entropy(
-                scores, labels, reduction="none", label_smoothing=self.options.label_smoothing
-            )
-            if head.class_weights is not None:
-                losses = losses * head.class_weights[labels]
-        return (losses * batch["label.mask"][:, 0]).sum()
+        labels, mask = batch["label"], batch["label.mask"]
+        losses = head.losses(scores.float(), labels, mask, self.options.label_smoothing)
+        return (losses * _labelled(batch)).sum()
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
@@ -154,3 +193,8 @@ class Label(Objective, name="label"):
     def trial_labels(cls, batch: Batch) -> Batch:
         lengths = batch["source.mask" if "source" in batch else "target.mask"].sum(1, keepdim=True)
         return {"label": lengths % 3, "label.mask": lengths > 0}
+
+
+def _labelled(batch: Batch) -> Tensor:
+    """Return which rows are labelled. Where a text may have no label, a column says so."""
+    return batch.get("labelled.mask", batch["label.mask"])[:, 0]

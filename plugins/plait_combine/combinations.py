@@ -96,6 +96,8 @@ class Ensemble(Combination, name="ensemble"):
             votes.append([record.get("probabilities", {}) for record in records])
             if own and set(votes[-1][0]) != set(own[0]):
                 raise options.refuse("runs", f"{source} is no classifier with this run's labels.")
+            if voter.task.multi_label != run.task.multi_label:
+                raise options.refuse("runs", f"{source} differs from this run in `multi_label`.")
         return [
             {label: fmean(vote[label] for vote in each) for label in each[0]}
             for each in zip(*votes, strict=True)

@@ -94,7 +94,10 @@ def word_mask(inputs: Tensors) -> Tensor:
 
 
 class ClassifierGraph(TaskGraph):
-    """Outputs `logits` and `probabilities` [B, labels], or for a regression `values` [B]."""
+    """Outputs `logits` and `probabilities` [B, labels], or for a regression `values` [B].
+
+    A multi-label classifier also outputs `labels` [B, labels], with 1 for each label that it gives.
+    """
 
     def __init__(self, run: RunContext) -> None:
         super().__init__(run)
@@ -102,20 +105,19 @@ class ClassifierGraph(TaskGraph):
         self.labels = self.options["labels"] or run.task.learned.get("labels")
         if not (self.labels or self.options["regression"]):
             raise PlaitError("this model has no labels yet. Train it, or set `task.labels`.")
-        names = ["values"] if self.options["regression"] else ["logits", "probabilities"]
+        task: Any = run.task
+        self.targets = task.targets
+        names = self.targets.tensors(torch.zeros(1, len(self.labels or [0])))
         self.outputs = dict.fromkeys(names, PER_TEXT)
         # An imported checkpoint does not say whether it takes pairs.
         if self.options["pair"] or not run.task.learned:
             self.inputs["token_type_ids"] = PER_TOKEN
 
     def forward(self, inputs: Tensors) -> Tensors:
-        logits = self.head(self.pooling(self.encode(inputs)[1]))
-        if self.options["regression"]:
-            return {"values": logits.squeeze(1)}
-        return {"logits": logits, "probabilities": logits.softmax(-1)}
+        return dict(self.targets.tensors(self.head(self.pooling(self.encode(inputs)[1]))))
 
     def metadata(self) -> dict[str, Any]:
-        return {"labels": self.labels} if self.labels else {}
+        return {"labels": self.labels, **self.targets.decision()} if self.labels else {}
 
 
 class TaggerGraph(TaskGraph):

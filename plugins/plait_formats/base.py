@@ -4,8 +4,9 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
 from itertools import product
 from pathlib import PurePath
 
@@ -14,8 +15,8 @@ from pydantic import ConfigDict, field_validator
 from plait import PlaitError, notice
 from plait.data import read_lines, uncompressed_name
 from plait.errors import suggest
-from plait.interfaces import Format, Row, option
-from plait_formats import chats
+from plait.interfaces import File, Format, Row, option
+from plait_formats import chats, label_lists
 from plait_formats.annotations import (
     ANNOTATED,
     PER_WORD,
@@ -66,21 +67,52 @@ class LabelledFormat(Format):
         classes: list[str] | None = option(
             None, "The class names of the labels or tags 0, 1, 2 and so on.", min_length=2
         )
+        classes_file: File | None = option(
+            None, "A file with one class name on each line, in place of `classes`."
+        )
+
+    options: Options
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        self.classes = options.classes
+        if options.classes and options.classes_file:
+            raise options.refuse("classes_file", "`classes` names them already. Remove one.")
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        if (file := self.options.classes_file) is None:
+            return self.options.classes
+        names = "\n".join(line.strip() for line in read_lines(file)).rstrip().split("\n")
+        for number, name in enumerate(names, 1):
+            if not name:
+                raise PlaitError(
+                    "has no class name. Give one on each line, starting with that of label 0.",
+                    file=file,
+                    line=number,
+                )
+        return names
+
+    def label_cell(self, labels: Sequence[str], make_error: MakeError) -> str:
+        """Return a row's `label` for a record's list of labels, with indices replaced by names."""
+        names = [self._class_name(each, make_error) if self.classes else each for each in labels]
+        if self.multi_label:
+            return label_lists.to_cell(names)
+        if len(set(names)) > 1:
+            raise make_error(f"has the labels {', '.join(names):.100}. {label_lists.ADVICE}")
+        return "".join(names[:1])
 
     def with_class_names(self, row: Row, make_error: MakeError) -> Row:
         """Return the row with the class indices in its label or tags replaced by class names."""
         if not self.classes:
             return row
         if label := row.get("label", "").strip():
-            return (
-                row
-                if label in self.classes
-                else row | {"label": self._class_name(label, make_error)}
-            )
+            if label in self.classes:
+                return row
+            if (labels := label_lists.from_value(label, self.classes, make_error)) is not None:
+                return row | {"label": self.label_cell(labels, make_error)}
+            if self.multi_label and not label_lists.NUMBER.fullmatch(label):
+                return row  # names, which the task splits
+            return row | {"label": self.label_cell([label], make_error)}
         if "label" in row or not (tags := row.get("tags", "")):
             return row
         if "\t" in tags:
@@ -122,6 +154,7 @@ class ColumnFormat(LabelledFormat):
     Attributes:
         columns: for each field, the columns whose text is joined to fill it. The default is the
             column with the field's name.
+        column_names: the name in the header of each column that is read, if there is a header.
         explicit_fields: the fields whose columns the recipe sets.
         sentence_columns: the sentence id columns that the recipe sets.
         groups_sentences: whether rows of one word each are joined into sentences.
@@ -141,8 +174,10 @@ class ColumnFormat(LabelledFormat):
 
     def __init__(self, options: Options, fields: tuple[str, ...]) -> None:
         super().__init__(options, fields)
-        if options.classes and not {"label", "tags"} & set(fields):
-            raise options.refuse("classes", "this task reads no `label` or `tags`. Remove it.")
+        for name in ("classes", "classes_file"):
+            if getattr(options, name) and not {"label", "tags"} & set(fields):
+                raise options.refuse(name, "this task reads no `label` or `tags`. Remove it.")
+        self.column_names: dict[Column, str] = {}
         sentence, annotated = options.sentence, "words" in fields and len(fields) > 1
         self.groups_sentences = annotated and sentence is not False
         self.sentence_columns: list[Column] = []
@@ -204,6 +239,8 @@ class ColumnFormat(LabelledFormat):
             cells = [value_of(column) for column in columns]
             if field in ANNOTATED and len(cells) == 1:
                 values[field] = cells[0]
+            elif field == "label" and (label := self._labels(cells, make_error)) is not None:
+                row[field] = label
             else:
                 row[field] = self._join_columns(field, cells, make_error)
         if values:
@@ -215,6 +252,19 @@ class ColumnFormat(LabelledFormat):
             }
             row = {field: row[field] for field in self.columns}
         return self.with_class_names(row, make_error)
+
+    def _labels(self, cells: list[object], make_error: MakeError) -> str | None:
+        """Return the `label` for cells that hold a list of labels, or None if they are text."""
+        if len(cells) > 1 and self.multi_label:
+            names = [self.column_names.get(each, str(each)) for each in self.columns["label"]]
+            by_name = dict(zip(names, cells, strict=True))
+            if (labels := label_lists.from_columns(by_name, self.classes, make_error)) is None:
+                return label_lists.UNLABELLED
+        elif len(cells) == 1 and (self.multi_label or isinstance(cells[0], list)):
+            labels = label_lists.from_value(cells[0], self.classes, make_error)
+        else:
+            return None
+        return None if labels is None else self.label_cell(labels, make_error)
 
     def _join_columns(self, field: str, values: list[object], make_error: MakeError) -> str:
         texts = []
@@ -287,6 +337,8 @@ def _is_column(value: object) -> bool:
 class NestedFormat(ColumnFormat):
     """A format with nested records, whose columns are dotted paths such as `translation.de`."""
 
+    _reported_labels = False
+
     def parse_record(self, record: object, file: str, line: int | None = None) -> LocatedRow:
         """Extract the task's fields from the record at this file and line."""
         make_error = partial(PlaitError, file=file, line=line)
@@ -304,6 +356,7 @@ class NestedFormat(ColumnFormat):
             if (exchange := chats.read_exchange(record, named, make_error)) is not None:
                 return LocatedRow(exchange, file, line)
 
+        self._report_other_labels(record)
         ids = []
         if self.groups_sentences and isinstance(record, dict) and not self.sentence_columns:
             read = [column for columns in self.columns.values() for column in columns]
@@ -312,6 +365,21 @@ class NestedFormat(ColumnFormat):
         ids += map(value_of, self.sentence_columns)
         row, stored = self.row(value_of, make_error), record if isinstance(record, dict) else None
         return LocatedRow(row, file, line, tuple(map(as_text, ids)), stored=stored)
+
+    def _report_other_labels(self, record: object) -> None:
+        """Give a notice if `label` picks the first item of a list that holds more."""
+        [column, *others] = self.columns.get("label", [""])
+        if others or self._reported_labels or not str(column).endswith(".0"):
+            return
+        with suppress(LookupError):
+            labels = get_path(record, whole := str(column).removesuffix(".0"))
+            if isinstance(labels, list) and len(labels) > 1:
+                self._reported_labels = True
+                notice(
+                    f"`label: {column}` reads only the first of several labels, as in "
+                    f"{labels!r:.60}. To read them all, set `label: {whole}` and "
+                    "`task.multi_label: true`."
+                )
 
 
 def get_path(value: object, column: Column) -> object:

@@ -18,6 +18,7 @@ from plait.errors import explain
 from plait.interfaces import File, Row, option
 from plait_formats.annotations import LocatedRow, MakeError
 from plait_formats.base import NestedFormat, as_text, get_path
+from plait_formats.label_lists import UNLABELLED
 
 COMMIT = re.compile("[0-9a-f]{40}")
 MINUS_ONE = ("-1", "-1.0")
@@ -78,7 +79,7 @@ class Hub(NestedFormat, name="hub"):
 
     def with_class_names(self, row: Row, make_error: MakeError) -> Row:
         if row.get("label") in MINUS_ONE and self._minus_one_is_unlabelled:
-            row = row | {"label": ""}
+            row = row | {"label": UNLABELLED if self.multi_label else ""}
         return super().with_class_names(row, make_error)
 
     def _located_rows(self) -> Iterator[LocatedRow]:

@@ -113,6 +113,8 @@ class TableFormat(ColumnFormat):
         if header and header is not head[0]:
             self._notice(header, "is the header. The rows above it are skipped.")
         if header:
+            cells = header.cells
+            self.column_names = {k: cells[n] for k, n in indices.items() if any(cells[n : n + 1])}
             yield header, None
         for record in chain(head[head.index(header) + 1 :] if header else head, records):
             if header and _repeats_header(record, header, indices):

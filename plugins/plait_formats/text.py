@@ -10,6 +10,7 @@ from typing import Literal
 from plait import PlaitError, notice
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
+from plait_formats.annotations import MakeError
 from plait_formats.base import EncodedFormat, LabelledFormat
 
 MarkedLines = Iterator[tuple[bool, str]]
@@ -189,11 +190,22 @@ def _count_lines(lines: Iterable[str]) -> tuple[int, int]:
 
 
 FASTTEXT_PREFIX = "__label__"
+FASTTEXT_LABELS = re.compile(rf"\s*({FASTTEXT_PREFIX}\S*(\s+[,;|]?\s*(?={FASTTEXT_PREFIX}))?)+")
 MAX_LINES_LISTED = 10
 
 
+def _split_fasttext(line: str, make_error: MakeError) -> tuple[list[str], str]:
+    """Return the labels at the start of a line, and the text after them."""
+    start = FASTTEXT_LABELS.match(line)
+    if start is None or FASTTEXT_PREFIX in line[start.end() :]:
+        raise make_error(f"has {FASTTEXT_PREFIX} after its first word. Put labels at the start.")
+    *others, last = start[0].split(FASTTEXT_PREFIX)[1:]
+    labels = [*(each.rstrip(" \t,;|") for each in others), last]
+    return [each for each in labels if each], line[start.end() :].strip()
+
+
 class Labelled(EncodedFormat, LabelledFormat, name="labelled"):
-    """One record per line: a label, a space and a text. fastText's `__label__` is removed."""
+    """One record per line: a label, a space and a text, or fastText's `__label__`s and a text."""
 
     class Options(EncodedFormat.Options, LabelledFormat.Options):
         path: File = option(..., "The file of labelled lines.")
@@ -214,19 +226,18 @@ class Labelled(EncodedFormat, LabelledFormat, name="labelled"):
         for number, line in enumerate(self.read_plain_lines(self.options.path), 1):
             if not line.strip():
                 continue
-            label, text = [*line.strip().split(maxsplit=1), ""][:2]
             make_error = partial(PlaitError, file=self.options.path, line=number)
-            if FASTTEXT_PREFIX in text:
-                raise make_error(
-                    f"has {FASTTEXT_PREFIX} after its first word. Give one label, at the start."
-                )
-            if unlabelled and not label.startswith(FASTTEXT_PREFIX):
-                label, text = "", line.strip()
-            row = self.with_class_names(
-                {"text": text, "label": label.removeprefix(FASTTEXT_PREFIX)}, make_error
-            )
+            if FASTTEXT_PREFIX in line:
+                labels, text = _split_fasttext(line, make_error)
+                row = {"text": text, "label": self._fasttext_label(labels, make_error)}
+            else:
+                label, text = ["", line.strip()] if unlabelled else [*line.split(None, 1), ""][:2]
+                row = self.with_class_names({"text": text.strip(), "label": label}, make_error)
             self.place = self.options.path, number
             yield {field: row[field] for field in self.fields}
+
+    def _fasttext_label(self, labels: list[str], make_error: MakeError) -> str:
+        return self.label_cell(labels, make_error) if "label" in self.fields else ""
 
     def _count_unlabelled(self) -> int:
         """Count the lines of a fastText file that have no label, and name them in a notice."""
@@ -240,9 +251,10 @@ class Labelled(EncodedFormat, LabelledFormat, name="labelled"):
         if not (marked and unmarked) or (self.classes and unmarked > marked):
             return 0
         more = f" and {unmarked - MAX_LINES_LISTED:,} more" if unmarked > MAX_LINES_LISTED else ""
+        read_as = "texts to which no label applies" if self.multi_label else "unlabelled"
         notice(
             f"{self.options.path}: line(s) {', '.join(first_lines)}{more} lack the "
-            f"{FASTTEXT_PREFIX} that the others start with, so they are read as unlabelled. Label "
+            f"{FASTTEXT_PREFIX} that the others start with, so they are read as {read_as}. Label "
             "them or, if a text was broken over two lines, join them."
         )
         return unmarked

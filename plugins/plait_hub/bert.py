@@ -29,6 +29,7 @@ POST_NORM: FlatOptions = {
     "encoder.input_norm": True,
     "encoder.norm": "post",
 }
+MULTI_LABEL = "multi_label_classification"
 TOP_LAYER: FlatOptions = {"unit": "sentence", "layers": [-1]}
 GELU: FlatOptions = {"encoder.activation": "gelu"}
 """BERT's masked LM head uses the layers' activation, but that of `fill` always uses GELU."""
@@ -54,6 +55,7 @@ class EncoderConverter(Converter):
             task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
         if task["type"] == "classify":
             task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
+            task |= _multi_label(checkpoint, "regression" in task)
         if task["type"] in ("classify", "embed", "fill") and not task.get("max_length"):
             task["max_length"] = self.max_length(checkpoint)
         return {"task": task}
@@ -98,6 +100,10 @@ class EncoderConverter(Converter):
         if labels := options.get("labels") or run.task.learned.get("labels"):
             config["id2label"] = dict(enumerate(labels))
             config["label2id"] = {label: id_ for id_, label in enumerate(labels)}
+        if run.task.multi_label:
+            task: Any = run.task
+            config["problem_type"] = MULTI_LABEL
+            config["task_specific_params"] = {MULTI_LABEL: task.targets.decision()}
         return config
 
     def files(self, run: RunContext, config: Config) -> dict[str, Any]:
@@ -122,13 +128,18 @@ def head_transform(run: RunContext) -> dict[str, Any] | None:
     return None
 
 
+def _multi_label(checkpoint: Checkpoint, one_output: bool) -> dict[str, Any]:
+    """Return the options of a multi-label classifier, with any thresholds that Plait exported."""
+    if checkpoint.config.get("problem_type") != MULTI_LABEL:
+        return {}
+    if one_output:  # which is the probability of the only label
+        return {"sigmoid": True}
+    own = (checkpoint.config.get("task_specific_params") or {}).get(MULTI_LABEL) or {}
+    return {"multi_label": True} | {name: own.get(name) for name in ("threshold", "at_least_one")}
+
+
 def _labels(checkpoint: Checkpoint) -> list[str]:
     config = checkpoint.config
-    if config.get("problem_type") == "multi_label_classification":
-        raise UnsupportedHead(
-            checkpoint,
-            "`problem_type` is multi_label_classification, but Plait predicts one label per text.",
-        )
     named = config.get("id2label") or {}
     count = len(named) or config.get("num_labels") or config.get("_num_labels") or 2
     if config.get("problem_type") == "regression" and count > 1:

@@ -50,7 +50,7 @@ class HubExporter(Exporter, name="hf"):
 
 
 def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
-    ours = unique_tensors(run.model)
+    ours = run.task.calibrated_weights(unique_tensors(run.model))
     if unmapped := [name for name in ours if not find_links(links, name)]:
         raise PlaitError(
             f"transformers has no counterpart for these weights: {summarize(unmapped)}. Train "

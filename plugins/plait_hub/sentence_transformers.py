@@ -101,13 +101,14 @@ def read_cross_encoder(checkpoint: Checkpoint, regression: bool) -> dict[str, An
         name = model.get("activation_fn") or name
         options["max_length"] = _max_length(checkpoint, "sequence-classification")
     function = str(name or "Identity").rpartition(".")[2]
-    supported = ("Identity", "Sigmoid" if regression else "Softmax")
+    sigmoid = regression or config.get("problem_type") == "multi_label_classification"
+    supported = ("Identity", "Sigmoid" if sigmoid else "Softmax")
     if function not in supported:
         problem = unsupported("activation_fn", name, " or ".join(supported))
         raise UnsupportedHead(
             checkpoint, unsupported_message("sentence-transformers configuration", [problem])
         )
-    return {**options, "sigmoid": function == "Sigmoid"}
+    return {**options, "sigmoid": regression and function == "Sigmoid"}
 
 
 def activation(sigmoid: bool) -> Config:

@@ -110,7 +110,8 @@ class Corpus:
     `columns` maps each of the task's fields to the corpus's field that fills it. Held-out splits
     keep records with equal `inputs` together, and are stratified by `label`. Without `validates`, a
     validation split is held out only if the options ask for one. With `documents`, rows also have
-    a document id, if the format has one. `check` may raise an error for a row.
+    a document id, if the format has one. With `multi_label`, a row may have several labels.
+    `check` may raise an error for a row.
     """
 
     def __init__(
@@ -121,6 +122,7 @@ class Corpus:
         inputs: tuple[str, ...],
         label: str | None,
         documents: bool = False,
+        multi_label: bool = False,
         validates: bool = True,
         check: Callable[[Row], None] | None = None,
     ) -> None:
@@ -138,6 +140,7 @@ class Corpus:
             if (given := options.given(name)) is not None:
                 extra = (DOCUMENT,) if documents and given.part.has_documents else ()
                 self._formats[name] = Format.build(given, (*fields, *extra))
+                self._formats[name].multi_label = multi_label
         for field in options.languages:  # after the formats, whose errors are more helpful
             if field not in fields:
                 raise options.refuse(

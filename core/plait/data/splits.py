@@ -89,7 +89,7 @@ def read_split(name: str, reader: Format, columns: Mapping[str, str]) -> Split:
         if _content_key(reader.options, revision) != key:
             raise PlaitError("changed while it was being read. Run again.", file=files)
 
-    return Split(name, [key, revision, list(columns.items())], rows)
+    return Split(name, [key, revision, list(columns.items()), reader.multi_label], rows)
 
 
 def check_rows(split: Split, check: Callable[[Row], None], reader: Format) -> None:

@@ -26,6 +26,8 @@ class Format(Part, kind="format"):
     """The file and line of the latest record from `read`, for error messages, if it is known."""
     stored: Mapping[str, object] | None = None
     """All the columns of that record, such as an id, for a list of mistakes to show."""
+    multi_label: bool = False
+    """Whether the task takes several labels a record. `label` may then be a JSON list of names."""
 
     class Options(Part.Options):
         limit: int | None = option(None, "Use at most this many records, from the start.", ge=1)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import nn
+from torch import Tensor, nn
 
 from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
@@ -88,6 +88,7 @@ class Task(Part, kind="task"):
     Attributes:
         columns: for each of `fields`, the corpus's field to read it from. By default, the same.
         learned: the result of `learn`. It is empty while a recipe is only being validated.
+        calibration: the result of `calibrate`. It is None while the weights are being trained.
     """
 
     fields: tuple[str, ...]
@@ -103,6 +104,8 @@ class Task(Part, kind="task"):
     """Whether rows get a `document` id, if the format has one. Documents are held out whole."""
     label: str | None = None
     """The field that holds the class, if any. Held-out splits are stratified by it."""
+    multi_label: bool = False
+    """Whether a record may have several labels. Formats then give lists of them as JSON."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
@@ -121,6 +124,7 @@ class Task(Part, kind="task"):
         super().__init__(options)
         self.columns = {name: name for name in self.fields}
         self.learned: dict[str, Any] = {}
+        self.calibration: dict[str, Any] | None = {}
 
     @property
     @abstractmethod
@@ -158,6 +162,18 @@ class Task(Part, kind="task"):
         It is stored with the run, and is `self.learned` by the time that `heads` is called.
         """
         return {}
+
+    def calibrate(self, run: RunContext, rows: Iterable[Row]) -> dict[str, Any]:
+        """Return what the task fits to the final weights, such as thresholds, as JSON values.
+
+        `rows` are the validation split, or nothing if there is none. It is called after any trainer
+        has finished, and the result is stored with the run as `self.calibration`.
+        """
+        return {}
+
+    def calibrated_weights(self, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return the model's weights, by name, with `calibration` folded in, for an exporter."""
+        return dict(weights)
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
         """Return whether a held-out split has references to score against. Runs before training.

@@ -216,7 +216,7 @@ def follow(world: Ranks, local_rank: int) -> Components | None:
                 return run
             replica.prepare_to_train(run)
             del replica
-            with run.reusing_datasets(), run.without_combination():
+            with run.reusing_datasets(), run.training():
                 run.dataset("train", training=True)
                 train(run, world)
             del run  # before a pipeline's next stage needs the memory

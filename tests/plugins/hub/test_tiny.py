@@ -252,7 +252,7 @@ def test_a_regression_is_exported_with_its_scale_and_its_length(saved, tmp_path)
     [
         ({"architectures": ["BertForMultipleChoice"]}, "BertForMultipleChoice is not supported"),
         ({"architectures": ["BertForMaskedLM"]}, r"lacks .* cls\.predictions"),
-        ({"problem_type": "multi_label_classification"}, "one label"),
+        ({"problem_type": "regression"}, "only one"),
     ],
 )
 def test_a_head_that_is_unsupported_or_missing_leaves_the_backbone(
