@@ -112,7 +112,7 @@ class Conll(Annotated, name="conll"):
                     lines[0][0],
                 )
             row = {field: [cells[column] for cells in table] for field, column in columns.items()}
-            if self.classes:
+            if self.options.classes:
                 row["tags"] = [*map(self._name, row["tags"], (number for number, _ in lines))]
             self.place = self.options.path, lines[0][0]
             packed = {field: pack(cells) for field, cells in row.items()} | {
@@ -121,7 +121,7 @@ class Conll(Annotated, name="conll"):
             yield {field: packed[field] for field in self.fields}
 
     def _name(self, tag: str, line: int) -> str:
-        classes = self.classes or []
+        classes = self.options.classes or []
         if tag in classes:
             return tag
         if not re.fullmatch(r"\d{1,9}", tag) or int(tag) >= len(classes):

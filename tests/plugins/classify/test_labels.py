@@ -82,7 +82,7 @@ def test_lines_that_begin_with_their_label(tmp_path):
     rows = [tuple(row.values()) for row in reader.read()]
     assert rows == [("so  good", "yes"), ("bad", "no"), ("fine", "yes"), ("", "no")]
     file.write_text("0 a\n__label__0 __label__1 b")
-    with pytest.raises(PlaitError, match=r"a.txt:2: .*one label"):
+    with pytest.raises(PlaitError, match=r"a.txt:2: .*multi_label"):
         list(reader.read())
 
 

@@ -263,7 +263,10 @@ def test_multi_label_commands(run, cli, tmp_path):
     lines = [text_of(NAMES[::2]), text_of([]), ""]
     assert cli("predict", run.folder, *lines).stdout == "billing,delivery\n\n\n"
     records = [
-        *map(json.loads, cli("predict", run.folder, "--explain", *lines).stdout.splitlines())
+        *map(
+            json.loads,
+            cli("predict", run.folder, "--explain", "--json", *lines).stdout.splitlines(),
+        )
     ]
     assert [each["labels"] for each in records] == [NAMES[::2], [], []]
     assert records[1]["input_tokens"]
