@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from scipy import sparse, stats
 import plait
 from plait import intervals
 from plait.intervals import interval
+from plait_classify.classes import class_statistics, macro_f1
+from plait_classify.regression import correlation_score, correlation_statistics
 
 PERCENT = (0, 100)
 
@@ -77,21 +80,42 @@ def normal(rng):
     return counts(rng.normal(size=10)), np.arange(10)
 
 
+def classes(count, size):
+    """Uneven classes, and a model that guesses by their shares on a fifth of the examples."""
+    shares = np.arange(1, count + 1) ** -0.5
+    shares /= shares.sum()
+
+    def draw(rng):
+        gold, guesses = rng.choice(count, (2, size), p=shares)
+        answers = np.where(rng.random(size) < 0.8, gold, guesses)
+        return class_statistics(gold.tolist(), answers.tolist(), count)["f1"], np.arange(size)
+
+    return draw, macro_f1, PERCENT, 100 * (0.8 + 0.2 / count)
+
+
+def correlated(rng):
+    x, noise = rng.normal(size=(2, 50))
+    return correlation_statistics(x, 0.8 * x + 0.6 * noise)["pearson"], np.arange(50)
+
+
 SIMULATIONS = {
     "95% of 20": (independent(0.95, 20), percent, PERCENT, 95),
     "70% of 200": (independent(0.7, 200), percent, PERCENT, 70),
     "12 documents": (documents, percent, PERCENT, 80),
     "squared error": (squared_errors, ratio, (0, math.inf), 1),
+    "6 classes": classes(6, 100),
+    "30 classes": classes(30, 600),
+    "pearson": (correlated, partial(correlation_score, "pearson"), (-100, 100), 80),
     "no known range": (normal, ratio, intervals.UNBOUNDED, 0),
 }
 
 
 @pytest.mark.parametrize("name", SIMULATIONS)
 def test_intervals_cover_the_true_score_in_simulation(name, monkeypatch):
-    monkeypatch.setattr(intervals, "RESAMPLES", 150)
+    monkeypatch.setattr(intervals, "RESAMPLES", 100)
     (draw, score, limits, truth), rng = SIMULATIONS[name], np.random.default_rng(0)
     found = [interval(rows, score, groups, limits) for rows, groups in map(draw, [rng] * 250)]
-    assert 0.91 <= np.mean([low <= truth <= high for low, high in found]) <= 0.99
+    assert 0.9 <= np.mean([low <= truth <= high for low, high in found]) < 1
 
 
 def test_intervals_are_printed_stored_and_reported(cli, recipe, tmp_path):

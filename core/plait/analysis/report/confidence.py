@@ -75,7 +75,7 @@ def confidence_of(task: Task, records: Sequence[Record]) -> Confidence | None:
 def reliability(probabilities: Array, right: Array) -> list[tuple[float, float]]:
     """Return each bin's mean probability and accuracy, in percent.
 
-    The bins are tenths. One with too few answers to have an accuracy is joined to the next.
+    The bins are tenths. One with too few answers to have an accuracy is joined to a neighbour.
     """
     tenths = np.clip(np.ceil(probabilities * MAX_BINS), 1, MAX_BINS)
     bins = [np.zeros(len(tenths), dtype=bool)]
@@ -83,6 +83,8 @@ def reliability(probabilities: Array, right: Array) -> list[tuple[float, float]]
         if bins[-1].sum() >= MIN_ANSWERS_PER_BIN:
             bins.append(np.zeros_like(bins[0]))
         bins[-1] |= tenths == tenth
+    if len(bins) > 1 and bins[-1].sum() < MIN_ANSWERS_PER_BIN:
+        bins[-2:] = [bins[-2] | bins[-1]]
     return [(100 * probabilities[own].mean(), 100 * right[own].mean()) for own in bins]
 
 

@@ -119,7 +119,7 @@ class Confusion:
     It is empty where an example has no single class, as with several labels or with tags.
     """
     pairs: list[tuple[str, str, int]]
-    """The most frequent confusions, if the matrix is cut: the true class, the predicted, a count."""
+    """If the matrix is cut, the most frequent confusions: reference, prediction and count."""
     total: int
     """The number of classes, shown or not."""
 

@@ -173,8 +173,8 @@ def _scores(data: RunData, paths: Paths) -> dict[str, dict[str, Any]]:
 def _run_headline(data: RunData, scores: dict[str, dict[str, Any]]) -> str:
     for split, own in scores.items():
         for name, (value, ends) in own["metrics"].items():
-            claim = f"It scores {value:.2f} {name} on the {own['examples']:,} {split} examples"
-            return claim + (" (95% interval: {:.2f} to {:.2f}).".format(*ends) if ends else ".")
+            claim = f"It scores {value:.2f} {name} on the {own['examples']:,} {split} examples."
+            return claim + (" The 95% interval is {:.2f} to {:.2f}.".format(*ends) if ends else "")
     manifest = data.folder.manifest()
     if manifest is None or manifest.status != "finished":
         return "It has not finished training."
