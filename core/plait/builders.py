@@ -43,7 +43,9 @@ Tokenizers = Mapping[str, Tokenizer]
 
 
 def build_task(options: RecipeOptions) -> Task:
-    return Task.build(options.task, options.data.languages)
+    task = Task.build(options.task, options.data.languages)
+    task.read_objectives(options.objectives)
+    return task
 
 
 def load_corpus(options: RecipeOptions, task: Task, *, validates: bool) -> Corpus:
@@ -53,6 +55,7 @@ def load_corpus(options: RecipeOptions, task: Task, *, validates: bool) -> Corpu
         task.columns,
         inputs=task.together or task.inputs,
         label=task.label,
+        layouts=task.layouts if task.finds_columns else None,
         documents=task.reads_documents,
         multi_label=task.multi_label,
         validates=validates,
@@ -217,6 +220,7 @@ def build_dataset(
     dataset = tokenize_split(
         split, tokenize, key, count_tokens=task.size, rearrange=rearrange, in_streams=in_streams
     )
+    dataset.compared_by = next(iter(model.in_batch_terms.values()), None)
     if training and dataset.truncated:
         notice(
             f"{dataset.truncated:,} of the {len(dataset):,} examples of data.{split.name} pass the "

@@ -79,7 +79,8 @@ def _documents(run: RunContext, split: str, rows: Sequence[Row]) -> list[str] | 
         return [row[DOCUMENT] for row in rows]
     task = run.task
     source: Any = run.recipe.options.data.source_of(split)
-    if not (source.part.has_documents or getattr(source, DOCUMENT, None)):  # or a table's column
+    marks = source.part.has_documents or getattr(source, DOCUMENT, None)  # or a table's column
+    if task.finds_columns or not marks:
         return None
     # The task did not ask for documents, so the file is read again. A held-out split's rows appear
     # in it in the same order, with other rows between them.

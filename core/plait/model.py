@@ -14,6 +14,7 @@ from plait.interfaces import (
     Embedding,
     Encoder,
     Features,
+    InBatchObjective,
     Loss,
     Memory,
     Objective,
@@ -29,6 +30,7 @@ from plait.interfaces import (
 )
 from plait.interfaces.stack import Stack
 from plait.nn.auxiliary import AuxiliaryTerm, collecting, find_terms
+from plait.nn.by_length import encode_by_length
 from plait.nn.cuda_graphs import with_cuda_graphs
 from plait.ops.linear import linear, projection
 
@@ -133,6 +135,11 @@ class Model(nn.Module):
     def terms(self) -> dict[str, Objective]:
         """The `objectives`, as a typed dict."""
         return cast("dict[str, Objective]", dict(self.objectives))
+
+    @property
+    def in_batch_terms(self) -> dict[str, InBatchObjective]:
+        """The objectives that compare a batch's examples with each other."""
+        return {k: each for k, each in self.terms.items() if isinstance(each, InBatchObjective)}
 
     def auxiliary_terms(self) -> dict[str, AuxiliaryTerm]:
         """Return the layers' auxiliary losses by name. The model behind `features` has no say."""
@@ -323,6 +330,8 @@ class Model(nn.Module):
         In training mode, the layers' auxiliary losses follow the objectives', already weighted.
         """
         if not (auxiliary := self.auxiliary_terms()):
+            if encoded is None and self.encoder is not None and self.in_batch_terms:
+                encoded = encode_by_length(self.encode, batch)  # its lengths are mixed
             return self._objective_losses(batch, state, encoded)
         with collecting() as reports:
             losses = self._objective_losses(batch, state, encoded)

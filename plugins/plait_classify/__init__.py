@@ -3,6 +3,7 @@
 from plait import hookimpl
 from plait.interfaces import Part
 from plait_classify.classify import Classify
+from plait_classify.contrastive import Contrastive
 from plait_classify.embed import Embed
 from plait_classify.fill import Fill
 from plait_classify.poolings import (
@@ -21,6 +22,7 @@ __all__ = [
     "AttentionPooling",
     "Classify",
     "ConcatenatedPooling",
+    "Contrastive",
     "Embed",
     "Fill",
     "FirstPooling",
@@ -37,4 +39,4 @@ __all__ = [
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
     composite: list[type[Part]] = [ConcatenatedPooling, TransformedPooling]
-    return [Classify, Fill, Embed, Label, *poolings, AttentionPooling, *composite]
+    return [Classify, Fill, Embed, Label, Contrastive, *poolings, AttentionPooling, *composite]

@@ -1,11 +1,13 @@
 """Sentence and word embeddings from a model's hidden states."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import torch
+from pydantic import field_validator
 from torch import Tensor, nn
 
 from plait import Model, PlaitError
@@ -14,11 +16,14 @@ from plait.interfaces import (
     Batch,
     Example,
     Memory,
+    Objective,
     Pooling,
+    Preview,
     Row,
     RunContext,
     option,
 )
+from plait_classify.contrastive import Contrastive
 from plait_classify.encoding import (
     Encoding,
     EncodingTask,
@@ -26,9 +31,12 @@ from plait_classify.encoding import (
     build_pooling,
     count_unlabelled,
 )
+from plait_classify.matches import find_layouts
 from plait_classify.regression import correlation_score, correlation_statistics, parse_number
+from plait_classify.retrieval import Retrieval, metric_names
 from plait_classify.targets import Array
 
+TEXTS_PER_CHUNK = 8192
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}"
 LETTERS = rf"[^\W{UNSPACED}]+"
 WORD = rf"{LETTERS}(?:['’]{LETTERS})*|(?=\S)\X"
@@ -73,7 +81,8 @@ class Words:
 class Embed(EncodingTask, name="embed"):
     """Embeds each text, or each of its words, with any layers of a model.
 
-    It is evaluated on pairs of texts, by the correlation of cosine similarity with the labels.
+    It is evaluated on pairs of texts, by the correlation of cosine similarity with the labels. With
+    the `contrastive` objective it learns from pairs, triplets or classes, and retrieval is scored.
     """
 
     fields = ("text", "pair", "label")
@@ -96,6 +105,28 @@ class Embed(EncodingTask, name="embed"):
         )
         prompt: str = option("", "Text to put before each input, such as `query: `.")
         include_prompt: bool = option(True, "Pool the prompt's tokens with those of the text.")
+        query_prompt: str | None = option(
+            None, "In retrieval, the prompt of queries and of texts with a class, if not `prompt`."
+        )
+        document_prompt: str | None = option(
+            None, "In retrieval, the prompt of positives and negatives, if not `prompt`."
+        )
+        retrieval: bool | None = option(
+            None,
+            "Read pairs, triplets or classes, and score retrieval. By default, only with the "
+            "`contrastive` objective.",
+        )
+        positive: float | list[str] | None = option(
+            None,
+            "For pairs with a label, the labels that mean a match, or the lowest score that does. "
+            "By default: 1, true, entailment and the like, or the top quarter of the range.",
+        )
+        top_k: int = option(10, "The number of results that retrieval metrics look at.", ge=1)
+
+        @field_validator("positive", mode="before")
+        @classmethod
+        def _labels_to_strings(cls, labels: Any) -> Any:
+            return [str(each) for each in labels] if isinstance(labels, list) else labels
 
     options: Options
 
@@ -108,8 +139,34 @@ class Embed(EncodingTask, name="embed"):
         if options.prompt and options.unit == "word":
             raise options.refuse("prompt", "applies only to sentence vectors. Set it to ''.")
 
+    @classmethod
+    def inherited(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Keep the pooling and the prompts that the weights were trained with."""
+        kept = ("pooling", "max_length", "include_prompt", "query_prompt", "document_prompt")
+        prompt = options["prompt"] or options["query_prompt"]
+        own = {name: options[name] for name in kept} | {"prompt": prompt}
+        return own if options["unit"] == "sentence" else {}
+
+    def read_objectives(self, objectives: Sequence[Objective.Options]) -> None:
+        options = self.options
+        contrastive = any(isinstance(each, Contrastive.Options) for each in objectives)
+        self.finds_columns = contrastive if options.retrieval is None else options.retrieval
+        self.label = "label" if self.finds_columns else None
+
+    @property
+    def _retrieval(self) -> Retrieval | None:
+        options = self.options
+        query, document = (
+            options.prompt if each is None else each
+            for each in (options.query_prompt, options.document_prompt)
+        )
+        retrieval = Retrieval(query, document, options.positive, options.top_k, self.learned)
+        return retrieval if self.finds_columns else None
+
     @property
     def metrics(self) -> dict[str, bool]:
+        if self._retrieval:
+            return dict.fromkeys(metric_names(self.options.top_k), True)
         return {"spearman": True, "pearson": True}
 
     @property
@@ -117,16 +174,50 @@ class Embed(EncodingTask, name="embed"):
         return {"spearman": (-100, 100), "pearson": (-100, 100)}
 
     def check(self, run: RunContext) -> None:
+        options = self.options
+        if options.positive is not None and not self._retrieval:
+            raise options.refuse("positive", "applies only to `retrieval`. Set that, or remove it.")
+        if Contrastive.name in run.model.terms:
+            for name, fits in [
+                ("retrieval", self.finds_columns),
+                ("unit", options.unit == "sentence"),
+                ("layers", options.layers == [-1]),
+                ("include_prompt", options.include_prompt),
+            ]:
+                if not fits:
+                    raise options.refuse(
+                        name,
+                        "`contrastive` trains the top layer, pooled over the whole input, for "
+                        "retrieval. Set this option to its default.",
+                    )
         if self.options.unit == "word" and run.tokenizers["source"].backward:
             raise self.options.refuse(
                 "unit", "word vectors do not work with `tokenizer.backward`. Remove one of the two."
             )
 
+    def layouts(self, preview: Preview) -> list[dict[str, Any]]:
+        return find_layouts(preview)
+
     def check_row(self, row: Row) -> None:
-        parse_number(row["label"])
+        if not self.finds_columns:
+            parse_number(row["label"])
+
+    def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
+        return self._retrieval.learn(rows) if self._retrieval else {}
+
+    def is_labelled(self, rows: Iterable[Row]) -> bool:
+        if not self._retrieval:
+            return super().is_labelled(rows)
+        return bool(self._retrieval.require_queries(list(rows)))
+
+    def labels_in(self, row: Row) -> Sequence[str]:
+        return [row["label"]] if self.label in row and "pair" not in row else []
 
     def texts(self, row: Row) -> dict[str, str]:
-        return {"source": f"{row['text']} {row['pair']}"}
+        return {"source": " ".join(text for field, text in row.items() if field != "label")}
+
+    def size(self, lengths: Mapping[str, Any]) -> Any:
+        return sum(each for name, each in lengths.items() if name.endswith(("source", "target")))
 
     def heads(self, model: Model) -> dict[str, nn.Module]:
         options, width = self.options, model.sole_stack().output_dim
@@ -138,6 +229,8 @@ class Embed(EncodingTask, name="embed"):
         self, run: RunContext, rows: Sequence[Row], *, training: bool
     ) -> list[Example | str]:
         encoder = self.encoder(run)
+        if self._retrieval:
+            return self._retrieval.examples(encoder, rows, training=training)
         return [encoder.example(each) for each in self._frame(encoder, [r["text"] for r in rows])]
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
@@ -160,6 +253,8 @@ class Embed(EncodingTask, name="embed"):
     def assess(self, run: RunContext, rows: Sequence[Row]) -> Assessment:
         if self.options.unit == "word":
             raise PlaitError("evaluation compares sentence vectors. Remove `task.unit`.")
+        if self._retrieval:
+            return self._retrieval.assess(partial(self._embed, run), rows)
         unlabelled = count_unlabelled(rows)
         gold = np.array([parse_number(row["label"]) for row in rows])
         answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])
@@ -176,7 +271,21 @@ class Embed(EncodingTask, name="embed"):
         return Assessment(records, {n: statistics[n] for n in self.metrics}, details=details)
 
     def score(self, metric: str, totals: Array) -> float:
+        if self._retrieval:
+            return super().score(metric, totals)
         return correlation_score(metric, totals)
+
+    def _embed(self, run: RunContext, texts: Sequence[str], prompt: str) -> Tensor:
+        """Return the vectors [N, D] of texts after another prompt than `task.prompt`."""
+        task = Embed(self.options.model_copy(update={"prompt": prompt}), {})
+        encoder, vectors, truncated = self.encoder(run), [], []
+        for start in range(0, len(texts), TEXTS_PER_CHUNK):
+            chunk = texts[start : start + TEXTS_PER_CHUNK]
+            found = task.predict(run, chunk)
+            vectors.append(torch.tensor([each["vector"] for each in found]))
+            truncated += [each["truncated"] for each in found]
+        encoder.count_truncated(truncated)
+        return torch.cat(vectors)
 
     def _frame(self, encoder: TextEncoder, texts: Sequence[str]) -> list[Encoding]:
         return encoder.encode([[self.options.prompt + text] for text in texts])

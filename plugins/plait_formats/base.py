@@ -4,18 +4,19 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from itertools import product
+from itertools import chain, islice, product
 from pathlib import PurePath
+from typing import Any
 
 from pydantic import ConfigDict, field_validator
 
 from plait import PlaitError, notice
 from plait.data import read_lines, uncompressed_name
 from plait.errors import suggest
-from plait.interfaces import File, Format, Row, option
+from plait.interfaces import File, Format, Preview, Row, option
 from plait_formats import chats, label_lists
 from plait_formats.annotations import (
     ANNOTATED,
@@ -146,6 +147,7 @@ Column = str | int
 """A column's name, or its number counting from 1."""
 OUTPUTS = frozenset(["label", "target", "tags", "heads", "relations", "answers"])
 """The fields that tasks learn to predict."""
+PREVIEW_ROWS = 200
 
 
 class ColumnFormat(LabelledFormat):
@@ -215,6 +217,30 @@ class ColumnFormat(LabelledFormat):
         self.check_label_leakage(
             lambda column: _normalize_name(column) if isinstance(column, str) else column
         )
+
+    @classmethod
+    def preview(cls, options: Format.Options) -> Preview:
+        assert isinstance(options, ColumnFormat.Options)
+        assigned = dict(options.model_extra or {})
+        reader, _ = cls.with_layout(options.model_copy(update={"classes": None}), {"text": None})
+        assert isinstance(reader, ColumnFormat)
+        rows, has_header = reader.first_rows()
+        return Preview(rows, has_header, assigned, bool(options.classes))
+
+    @classmethod
+    def with_layout(
+        cls, options: Format.Options, layout: Mapping[str, Any]
+    ) -> tuple[Format, dict[str, str]]:
+        assert isinstance(options, ColumnFormat.Options)
+        options = options.model_copy()
+        assert options.model_extra is not None
+        options.model_extra.clear()
+        options.model_extra.update(layout)
+        return cls(options, tuple(layout)), {field: field for field in layout}
+
+    def first_rows(self) -> tuple[list[list[str]], bool | None]:
+        """Return the `rows` and the `has_header` of a `Preview`."""
+        return [], None
 
     def check_label_leakage(self, key_of: Callable[[Column], object]) -> None:
         """Raise an error if the column to predict is also one of the model's inputs.
@@ -380,6 +406,27 @@ class NestedFormat(ColumnFormat):
                     f"{labels!r:.60}. To read them all, set `label: {whole}` and "
                     "`task.multi_label: true`."
                 )
+
+
+def as_table(records: Iterable[object]) -> tuple[list[list[str]], bool]:
+    """Return the first nested records as rows of cells, and whether a header comes before them.
+
+    A list in a record is represented by its first item.
+    """
+    head = list(islice(records, PREVIEW_ROWS))
+    if head and isinstance(head[0], list):
+        return [[*map(as_text, each)] for each in head if isinstance(each, list)], False
+    rows = [dict(_leaves(each, "")) for each in head]
+    names = list(dict.fromkeys(chain(*rows)))
+    return [names, *([row.get(name, "") for name in names] for row in rows)], True
+
+
+def _leaves(value: object, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value[:1]):
+            yield from _leaves(item, f"{path}.{key}" if path else str(key))
+    else:
+        yield path, as_text(value)
 
 
 def get_path(value: object, column: Column) -> object:

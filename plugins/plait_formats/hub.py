@@ -17,7 +17,7 @@ from plait import PlaitError, notice
 from plait.errors import explain
 from plait.interfaces import File, Row, option
 from plait_formats.annotations import LocatedRow, MakeError
-from plait_formats.base import NestedFormat, as_text, get_path
+from plait_formats.base import NestedFormat, as_table, as_text, get_path
 from plait_formats.label_lists import UNLABELLED
 
 COMMIT = re.compile("[0-9a-f]{40}")
@@ -81,6 +81,9 @@ class Hub(NestedFormat, name="hub"):
         if row.get("label") in MINUS_ONE and self._minus_one_is_unlabelled:
             row = row | {"label": UNLABELLED if self.multi_label else ""}
         return super().with_class_names(row, make_error)
+
+    def first_rows(self) -> tuple[list[list[str]], bool | None]:
+        return as_table(self._records(self.options.split))
 
     def _located_rows(self) -> Iterator[LocatedRow]:
         for number, record in enumerate(self._records(self.options.split), 1):

@@ -9,7 +9,7 @@ from plait import PlaitError
 from plait.data import read_lines
 from plait.interfaces import File, Row, option
 from plait_formats.annotations import JSON, LocatedRow
-from plait_formats.base import EncodedFormat, NestedFormat
+from plait_formats.base import EncodedFormat, NestedFormat, as_table
 
 SURROGATE = re.compile("[\ud800-\udfff]")
 SEPARATOR = re.compile(r"[\s,]*")
@@ -30,6 +30,9 @@ class Jsonl(EncodedFormat, NestedFormat, name="jsonl"):
 
     def read(self) -> Iterator[Row]:
         return self.group_rows(self._located_rows())
+
+    def first_rows(self) -> tuple[list[list[str]], bool | None]:
+        return as_table(record for _, record in self._records(numbered=True))
 
     def _located_rows(self) -> Iterator[LocatedRow]:
         numbered = any(isinstance(each, int) for group in self.columns.values() for each in group)

@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 from plait import PlaitError, notice
 from plait.interfaces import File, Row, option
 from plait_formats.annotations import SENTENCE_COLUMN, LocatedRow
-from plait_formats.base import Column, ColumnFormat, find_name
+from plait_formats.base import PREVIEW_ROWS, Column, ColumnFormat, find_name
 
 HEADER_SEARCH_ROWS = 20
 """How many non-empty rows are searched for the header."""
@@ -58,6 +58,13 @@ class TableFormat(ColumnFormat):
 
     def read(self) -> Iterator[Row]:
         return self.group_rows(self._located_rows())
+
+    def first_rows(self) -> tuple[list[list[str]], bool | None]:
+        rows, header = (
+            [row.cells for row in islice(self.records(), PREVIEW_ROWS)],
+            self.options.header,
+        )
+        return rows, True if header is None and not self.usually_headerless else header
 
     def _located_rows(self) -> Iterator[LocatedRow]:
         last: list[str] = []

@@ -1,5 +1,6 @@
 """Reads and writes the configuration files of the sentence-transformers library."""
 
+import re
 from typing import Any
 
 from plait import PlaitError
@@ -27,6 +28,8 @@ POOLINGS = {
     "last": ("lasttoken", "lasttoken"),
 }
 """For each pooling: its `pooling_mode`, and the suffix of its `pooling_mode_*` flag."""
+E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?/?$")
+"""The names of the E5 models (Wang et al. 2022), which need prompts that their files leave out."""
 OTHER_FLAGS = ("mean_sqrt_len_tokens", "weightedmean_tokens")
 ACTIVATIONS = {
     True: "torch.nn.modules.activation.Sigmoid",
@@ -77,6 +80,7 @@ def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
         "normalize": "Normalize" in folders,
         "max_length": _max_length(checkpoint, "feature-extraction"),
         "prompt": _prompt(checkpoint, model),
+        **_retrieval_prompts(checkpoint, model),
         "truncate_dim": model.get("truncate_dim"),
     }
 
@@ -183,6 +187,18 @@ def _prompt(checkpoint: Checkpoint, model: Config) -> str:
     return prompts.get(name) or ""
 
 
+def _retrieval_prompts(checkpoint: Checkpoint, model: Config) -> dict[str, str]:
+    """Return the prompts of queries and documents, if the checkpoint has either."""
+    prompts = model.get("prompts") or {}
+    query = prompts.get("query")
+    document = next(filter(None, map(prompts.get, ("document", "passage", "corpus"))), None)
+    if not (query or document) and E5.search(checkpoint.name.partition("@")[0]):
+        query, document = "query: ", "passage: "
+    if not (query or document):
+        return {}
+    return {"query_prompt": query or "", "document_prompt": document or ""}
+
+
 def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, Any]:
     """Return the JSON files, by name, that correspond to these options of the `embed` task."""
     pooling = options["pooling"] or {}
@@ -205,8 +221,14 @@ def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, A
     flags = {f"pooling_mode_{flag}": ours == name for ours, (_, flag) in POOLINGS.items()}
     length = min(filter(None, [options["max_length"], limit]), default=None)
     model: Config = {"truncate_dim": options["truncate_dim"]} if options["truncate_dim"] else {}
-    if options["prompt"]:
-        model |= {"prompts": {"default": options["prompt"]}, "default_prompt_name": "default"}
+    prompts = {"default": options["prompt"]} if options["prompt"] else {}
+    model |= {"default_prompt_name": "default"} if prompts else {}
+    for role in ("query", "document"):  # `encode_query` and `encode_document` read these
+        own = options[f"{role}_prompt"]
+        if prompt := options["prompt"] if own is None else own:
+            prompts[role] = prompt
+    if prompts:
+        model["prompts"] = prompts
         flags["include_prompt"] = options["include_prompt"]
     return {
         MODULES: modules,

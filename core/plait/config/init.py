@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from plait.config.nodes import Node
 from plait.errors import PlaitError
-from plait.interfaces import option
+from plait.interfaces import Part, Task, option
 from plait.interfaces.features import SourceOptions
 
 if TYPE_CHECKING:
@@ -43,7 +43,7 @@ class InitOptions(SourceOptions):
         return _takes_tokenizers(self.parts, self.vocabulary)
 
 
-def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
+def inherited(init: Node, recipe_of: Lookup, task: type[Part] | None) -> dict[str, Any]:
     """Return the sections that `init` supplies, or none if it is malformed (validation says so)."""
     given = init.plain() if isinstance(init.value, dict) else {}
     parts = given.get("parts")
@@ -64,6 +64,9 @@ def inherited(init: Node, recipe_of: Lookup) -> dict[str, Any]:
         sections = {"model": {name: model[name] for name in names}}
     else:
         sections = {}
+    same_task = task is recipe.options.task.part and {"encoder", "decoder"} & set(names)
+    if task and issubclass(task, Task) and same_task and (own := task.inherited(theirs["task"])):
+        sections["task"] = {"type": task.name, **own}
     if theirs["features"] and "encoder" in names:  # the features are part of the encoder's input
         sections["features"] = theirs["features"] | {"from": recipe.features_source}
     if _takes_tokenizers(parts, given.get("vocabulary")):

@@ -161,7 +161,12 @@ def with_task_defaults(tree: Node) -> Node:
 def with_inherited(tree: Node, recipe_of: init.Lookup) -> Node:
     """Fill in the parts of the run that the recipe's `init` names."""
     node = tree.children.get("init")
-    return _with_defaults(init.inherited(node, recipe_of), node.origin, tree) if node else tree
+    if not node:
+        return tree
+    named = tree.children.get("task")
+    options = named and options_at(named, slots(RecipeOptions)["task"])
+    task = options.part if options else None
+    return _with_defaults(init.inherited(node, recipe_of, task), node.origin, tree)
 
 
 def _with_defaults(sections: Mapping[str, object], origin: Origin, tree: Node) -> Node:

@@ -21,6 +21,8 @@ MAX_PADDING = 4
 """A padded column holds at most this many times a batch's token budget."""
 POOL = 1 << 18
 """The number of examples that are sorted together, which bounds the sampler's memory."""
+DRAWN_TOGETHER = 3
+"""How many examples of one group `plan_random` draws at a time, where the group has enough."""
 
 
 def plan_batches(
@@ -50,6 +52,25 @@ def plan_batches(
     if generator:
         generator.shuffle(batches)
     return batches
+
+
+def plan_random(
+    groups: NDArray[np.int64], batches: int, seed: Sequence[int]
+) -> list[NDArray[np.intp]]:
+    """Return `batches` random batches of about equal size, or fewer if there are too few examples.
+
+    Examples with the same id in `groups` are drawn a few at a time, and never alone.
+    """
+    generator = np.random.default_rng(seed)
+    order = generator.permutation(len(groups))
+    order = order[np.argsort(groups[order], kind="stable")]
+    _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
+    draws = np.maximum(sizes // DRAWN_TOGETHER, 1)
+    place = np.arange(len(order)) - starts.repeat(sizes)
+    draw = (draws.cumsum() - draws).repeat(sizes) + place % draws.repeat(sizes)
+    batch = (generator.permutation(draws.sum()) % batches)[draw]
+    by_batch = np.argsort(batch, kind="stable")
+    return np.split(order[by_batch], np.flatnonzero(np.diff(batch[by_batch])) + 1)
 
 
 def plan_streams(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:

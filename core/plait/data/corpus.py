@@ -21,7 +21,7 @@ from plait.data.holdout import (
 from plait.data.in_memory import require_saved_records
 from plait.data.splits import SPLITS, Split, check_rows, read_split
 from plait.errors import OptionError, PlaitError, suggest
-from plait.interfaces import Format, Options, Row, option
+from plait.interfaces import Format, Options, Preview, Row, option
 from plait.messages import notice
 
 __all__ = ["SPLITS", "Corpus", "DataOptions"]
@@ -111,7 +111,8 @@ class Corpus:
     keep records with equal `inputs` together, and are stratified by `label`. Without `validates`, a
     validation split is held out only if the options ask for one. With `documents`, rows also have
     a document id, if the format has one. With `multi_label`, a row may have several labels.
-    `check` may raise an error for a row.
+    `check` may raise an error for a row. With `layouts`, each split's columns are chosen when it
+    is read, as `Task.layouts` describes.
     """
 
     def __init__(
@@ -125,24 +126,26 @@ class Corpus:
         multi_label: bool = False,
         validates: bool = True,
         check: Callable[[Row], None] | None = None,
+        layouts: Callable[[Preview], list[dict[str, Any]]] | None = None,
     ) -> None:
         self.options = options
         self.columns = dict(columns)
         self.inputs = inputs
         self.label = label
-        self._check = check
+        self._check, self._layouts = check, layouts
         # Keep the task's order even if it swaps fields: a table's first column stays its `source`.
         needed = self.columns.values()
         fields = tuple(field for field in dict.fromkeys([*columns, *needed]) if field in needed)
-        self._formats: dict[str, Format] = {}
+        self._formats: dict[str, Format | None] = {}
         self.names = (*SPLITS, *options.named_tests)
         for name in self.names:
             if (given := options.given(name)) is not None:
                 extra = (DOCUMENT,) if documents and given.part.has_documents else ()
-                self._formats[name] = Format.build(given, (*fields, *extra))
-                self._formats[name].multi_label = multi_label
+                self._formats[name] = None if layouts else Format.build(given, (*fields, *extra))
+                if reader := self._formats[name]:
+                    reader.multi_label = multi_label
         for field in options.languages:  # after the formats, whose errors are more helpful
-            if field not in fields:
+            if field not in fields and not layouts:
                 raise options.refuse(
                     "languages",
                     f"{field!r} is not a field: the task reads {' and '.join(fields)}. Rename it. "
@@ -185,13 +188,35 @@ class Corpus:
         return {name: split.fingerprint for name, split in self.splits().items() if name in SPLITS}
 
     def _read(self, name: str) -> Split:
-        reader = self._formats[name]
-        require_saved_records(name, getattr(reader.options, "path", None))
+        require_saved_records(name, getattr(self.options.given(name), "path", None))
+        given = self._formats[name]
+        reader, columns = (given, self.columns) if given else self._find_columns(name)
         extra = {DOCUMENT: DOCUMENT} if DOCUMENT in reader.fields else {}
-        split = read_split(name, reader, extra | self.columns)
+        split = read_split(name, reader, extra | columns)
         if self._check:
             check_rows(split, self._check, reader)
         return split
+
+    def _find_columns(self, name: str) -> tuple[Format, dict[str, str]]:
+        """Return a reader for the first of the task's layouts that the split's format accepts."""
+        assert self._layouts is not None
+        given: Any = self.options.given(name)
+        refusals = []
+        preview = given.part.preview(given)
+        try:
+            layouts = self._layouts(preview)
+        except PlaitError as error:
+            raise self.options.refuse(name, str(error)) from error
+        for layout in layouts:
+            try:
+                found: tuple[Format, dict[str, str]] = given.part.with_layout(given, layout)
+            except OptionError as error:
+                refusals.append(error)
+                continue
+            if name == "train" and self.label not in layout:
+                self.label = None
+            return found
+        raise refusals[0]
 
     def _held_out_sizes(self, validates: bool) -> dict[str, float | None]:
         split = self.options.split
@@ -277,7 +302,7 @@ class Corpus:
     def _assignment(self) -> NDArray[np.int8]:
         wanted = {name: records(size, len(self._train_file)) for name, size in self.carved.items()}
         seed = self.options.split.seed
-        if DOCUMENT in self._formats["train"].fields:
+        if (reader := self._formats["train"]) and DOCUMENT in reader.fields:
             assignment = hold_out_documents(self._train_file, wanted, inputs=self.inputs, seed=seed)
             if assignment is not None:
                 return assignment

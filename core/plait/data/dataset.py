@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from plait.data.batching import POOL, SPELLINGS, plan_batches, plan_streams
+from plait.data.batching import POOL, SPELLINGS, plan_batches, plan_random, plan_streams
 from plait.data.cache import Info, cached_with_info
 from plait.data.lines import chunks
 from plait.data.splits import Split
 from plait.errors import PlaitError
-from plait.interfaces import Batch, Example, Row, collate
+from plait.interfaces import Batch, Example, InBatchObjective, Row, collate
 from plait.messages import notice
 
 EXAMPLES, LENGTHS = "examples.arrow", "lengths"
@@ -27,6 +27,8 @@ WRITER_BATCH = 4096
 RESIDENT_BYTES = 16 << 20
 ROWS_PER_READ = 16
 """A file larger than RESIDENT_BYTES is read this many examples at a time, and then paged out."""
+SCORED_TOGETHER = 64
+"""The batch size at which an `InBatchObjective` is scored, since its loss depends on that."""
 
 Indices = NDArray[np.integer[Any]]
 Lengths = Mapping[str, NDArray[np.int32]]
@@ -41,7 +43,10 @@ class TokenizedDataset:
         sizes: the tokens that each example counts for.
         in_streams: whether each row of a batch continues the same row of the previous batch.
         dropped: the number of records that were left out, by reason.
+        compared_by: the objective that compares a batch's examples with each other, if any.
     """
+
+    compared_by: InBatchObjective | None = None
 
     def __init__(
         self, folder: Path, info: Info, count_tokens: Callable[[Lengths], Any], in_streams: bool
@@ -72,7 +77,23 @@ class TokenizedDataset:
         """Return the indices of each batch of one epoch: shuffled, or with no seed by length."""
         if self.in_streams:
             return plan_streams(self.sizes, tokens)
-        return plan_batches(self.sizes, self._widths, tokens, seed)
+        if self.compared_by is None:
+            return plan_batches(self.sizes, self._widths, tokens, seed)
+        if seed is None:
+            return plan_random(self._groups, -(-len(self) // SCORED_TOGETHER), [0])
+        most = max(len(self) // self.compared_by.options.min_batch, 1)
+        return plan_random(self._groups, min(-(-int(self.sizes.sum()) // tokens), most), seed)
+
+    @cached_property
+    def _groups(self) -> NDArray[np.int64]:
+        assert self.compared_by is not None
+        groups = []
+        for indices in plan_batches(self.sizes, self._widths, POOL, None):
+            if (own := self.compared_by.groups(self.batch(indices))) is None:
+                return np.arange(len(self))
+            groups.append((indices, own.numpy()))
+        indices, ids = map(np.concatenate, zip(*groups, strict=True))
+        return np.asarray(ids[np.argsort(indices)], np.int64)
 
     def batch(self, indices: Sequence[int] | Indices) -> Batch:
         """Return the examples at `indices`, in that order, padded."""

@@ -10,11 +10,11 @@ from plait.interfaces.conversion import Exporter, Importer
 from plait.interfaces.embedding import Embedding
 from plait.interfaces.executor import Executor, Resources, Submission
 from plait.interfaces.features import Features
-from plait.interfaces.format import Format
+from plait.interfaces.format import Format, Preview
 from plait.interfaces.listener import Event, Listener
 from plait.interfaces.memory import Memory
 from plait.interfaces.metric import Metric
-from plait.interfaces.objective import Loss, Objective, Outputs
+from plait.interfaces.objective import InBatchObjective, Loss, Objective, Outputs
 from plait.interfaces.optimizer import Optimizer, Schedule
 from plait.interfaces.pooling import Pooling
 from plait.interfaces.position import PositionalEncoding, Positions, PositionSite
@@ -52,6 +52,7 @@ __all__ = [
     "Format",
     "Hypothesis",
     "Importer",
+    "InBatchObjective",
     "KeyValues",
     "Listener",
     "Loss",
@@ -73,6 +74,7 @@ __all__ = [
     "PositionalEncoding",
     "Positions",
     "Predictor",
+    "Preview",
     "Resources",
     "Row",
     "RunContext",

@@ -2,12 +2,30 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from plait.interfaces.batch import Row
 from plait.registry.options import option
 from plait.registry.part import Part
+
+
+@dataclass(frozen=True)
+class Preview:
+    """The start of a split, from which a task can tell what its columns hold.
+
+    Attributes:
+        rows: the first rows as text, with any header. It is empty if the format has no columns.
+        has_header: whether one of the rows names the columns, or None if that is not known.
+        assigned: the columns that the recipe sets, by the name that it gives each.
+        has_classes: whether the recipe names the classes of a label.
+    """
+
+    rows: list[list[str]] = field(default_factory=list)
+    has_header: bool | None = None
+    assigned: Mapping[str, Any] = field(default_factory=dict)
+    has_classes: bool = False
 
 
 class Format(Part, kind="format"):
@@ -44,6 +62,18 @@ class Format(Part, kind="format"):
 
         The caller applies `limit`.
         """
+
+    @classmethod
+    def preview(cls, options: Options) -> Preview:
+        """Read the start of a split, for a task that finds its own columns."""
+        return Preview()
+
+    @classmethod
+    def with_layout(
+        cls, options: Options, layout: Mapping[str, Any]
+    ) -> tuple["Format", dict[str, str]]:
+        """Return a reader for one of `Task.layouts`, and the field of it that fills each key."""
+        return cls(options, tuple(layout.values())), dict(layout)
 
     def table(self) -> Iterator[tuple[list[str], Row | None]]:
         """Yield all the cells of each row, and its record. A header comes first, with None."""

@@ -1,7 +1,7 @@
 """The interface of training objectives."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar
 
@@ -35,6 +35,8 @@ class Loss:
 
     total: Tensor
     metrics: dict[str, Tensor] = field(default_factory=dict)
+    shared: dict[str, Tensor] = field(default_factory=dict)
+    """What an `InBatchObjective` gives to the other micro-batches of the update."""
 
 
 class Objective(Part, nn.Module, kind="objective"):
@@ -112,3 +114,61 @@ class Objective(Part, nn.Module, kind="objective"):
     def trial_labels(cls, batch: Batch) -> Batch:
         """Return the labels [B, *] that a task would add. Only the conformance kit calls this."""
         return {}
+
+
+class InBatchObjective(Objective):
+    """An objective that compares the examples of an update with each other: in-batch negatives.
+
+    Its batches are drawn at random, and not grouped by length. If an update is cut into
+    micro-batches, or shared among ranks, a first pass without gradients collects what `represent`
+    returns for all of them (Gao et al. 2021). The gradient is then that of the whole update.
+    """
+
+    class Options(Objective.Options):
+        min_batch: int = option(
+            16, "The fewest examples in an update, however low `train.batch_tokens` is.", ge=2
+        )
+
+    options: Options
+
+    def groups(self, batch: Batch) -> Tensor | None:
+        """Return an id [B] for each unprepared example, if those with one id need each other.
+
+        Every example then has another of its group in its batch, unless it is alone in the split.
+        """
+        return None
+
+    @abstractmethod
+    def represent(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        """Return all that `compare` needs, as tensors [N] or [N, *] with a row for each text."""
+
+    @abstractmethod
+    def compare(self, rows: Mapping[str, Tensor]) -> Tensor:
+        """Return each row's loss [N], which must not depend on the order of the rows.
+
+        The rows are those of the whole update. Tensors of unequal width are padded with 0.
+        """
+
+    def with_others(self, batch: Batch, others: Sequence[Mapping[str, Tensor]]) -> Batch:
+        """Return a prepared batch that also holds what the update's other micro-batches shared."""
+        return batch | {f"{self.name}.others.{name}": each for name, each in _join(others).items()}
+
+    def loss(self, outputs: Outputs, batch: Batch) -> Loss:
+        own, prefix = self.represent(outputs, batch), f"{self.name}.others."
+        others = {k.removeprefix(prefix): each for k, each in batch.items() if k.startswith(prefix)}
+        losses = self.compare(_join([own, others]) if others else own)
+        count = len(next(iter(own.values())))
+        # The others' losses depend on these rows too, so they add to the gradient but not the sum.
+        theirs = losses[count:].sum()
+        return Loss(losses[:count].sum() + (theirs - theirs.detach()), shared=own)
+
+
+def _join(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    joined = {}
+    for name in parts[0] if parts else ():
+        tensors = [part[name] for part in parts]
+        if tensors[0].dim() > 1:
+            width = max(each.size(-1) for each in tensors)
+            tensors = [nn.functional.pad(each, (0, width - each.size(-1))) for each in tensors]
+        joined[name] = torch.cat(tensors)
+    return joined

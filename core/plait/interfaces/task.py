@@ -13,6 +13,7 @@ from plait.errors import PlaitError
 from plait.interfaces.batch import Example, Row
 from plait.interfaces.chat import Conversation
 from plait.interfaces.context import RunContext
+from plait.interfaces.format import Preview
 from plait.interfaces.search import Scorer
 from plait.registry.options import option
 from plait.registry.part import Part
@@ -20,6 +21,7 @@ from plait.registry.part import Part
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+    from plait.interfaces.objective import Objective
     from plait.model import Model
 
 Statistics: TypeAlias = "NDArray[np.float64] | csr_array"
@@ -113,6 +115,9 @@ class Task(Part, kind="task"):
     reads_any_run: ClassVar[bool] = False
     """Whether it needs only a run's backbone, and so may replace a trained run's task."""
 
+    finds_columns = False
+    """Whether `layouts` chooses each split's columns, in place of `columns`."""
+
     class Options(Part.Options):
         batch_tokens: int = option(
             4096, "Input tokens per batch when scoring and predicting.", ge=1, neutral=True
@@ -146,6 +151,21 @@ class Task(Part, kind="task"):
     def exported_as(self) -> str:
         """The name of the task that exporters treat this one as, since it has the same model."""
         return self.name
+
+    @classmethod
+    def inherited(cls, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the defaults to take from the `options` of an `init` run with the same task."""
+        return {}
+
+    def read_objectives(self, objectives: Sequence["Objective.Options"]) -> None:
+        """Adapt to the recipe's objectives. It is called once, straight after the constructor."""
+
+    def layouts(self, preview: Preview) -> list[dict[str, Any]]:
+        """Return ways to read a split, each a column by field. The first that fits is used.
+
+        A column is a name or a number from 1. Rows then have only the layout's fields.
+        """
+        return [dict(self.columns)]
 
     def check(self, run: RunContext) -> None:
         """Raise for a recipe that this task cannot run. The tokenizers are not yet trained."""

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from plait.interfaces import Batch, Loss, Memory, Objective
+from plait.interfaces import Batch, InBatchObjective, Loss, Memory, Objective
 from plait.model import Model
 from plait.testing.checks import (
     Results,
@@ -117,7 +117,15 @@ def padding(fixture: ObjectiveFixture) -> None:
 )
 @torch.no_grad()
 def neighbours(fixture: ObjectiveFixture) -> None:
-    (model, _), batch = _built(fixture), fixture.sample()
+    (model, objective), batch = _built(fixture), fixture.sample()
+    if isinstance(objective, InBatchObjective):  # each row is told of the others, as in training
+        alone = [fixture.prepare(model, single_row(batch, row)) for row in range(3)]
+        shared = [model(each)[objective.name].shared for each in alone]
+        told = [objective.with_others(x, shared[:n] + shared[n + 1 :]) for n, x in enumerate(alone)]
+        total = torch.stack([model(each)[objective.name].total for each in told]).sum()
+        whole = fixture.run(model, batch)["the loss"]
+        require_same({"the loss": total}, {"the loss": whole}, "from the sum over micro-batches")
+        return
     if not _is_random(model, batch):
         rows = [_sums(fixture, model, single_row(batch, row)) for row in range(3)]
         apart = {name: torch.stack([row[name] for row in rows]).sum() for name in rows[0]}

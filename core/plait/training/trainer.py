@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -228,7 +228,7 @@ class Trainer:
             self.streams.reset()
         with explaining_out_of_memory("training", self._how_to_save_memory()):
             # Each objective's summed loss is divided by its count over the whole update.
-            micro_batches = self.loader.micro_batches(step)
+            micro_batches = self._with_whole_update(self.loader.micro_batches(step))
             own = self.model.counts(*(each.prepared for each in micro_batches))
             counts = dict(zip(own, map(int, self.ranks.sum(list(own.values()))), strict=True))
 
@@ -259,6 +259,29 @@ class Trainer:
         tokens = int(self.loader.dataset.sizes[self.loader.indices(step)].sum())
         self._meter.add(step, loss, norm, tokens, time.monotonic() - began)
         self.state.step = step
+
+    @torch.no_grad()
+    def _with_whole_update(self, micro_batches: list[MicroBatch]) -> list[MicroBatch]:
+        """Let each micro-batch see the others' in-batch negatives, those of other ranks too."""
+        terms = self.model.in_batch_terms
+        if not terms or self.ranks.size * self.options.accumulate == 1:
+            return micro_batches
+        own = []
+        for micro_batch in micro_batches:
+            encoded = self.encoder_cache and self.encoder_cache.get(micro_batch)
+            self.placement.seed(micro_batch.dropout_seed)  # the second pass must repeat this one
+            with self.placement.autocast(training=True):
+                losses = self.model(self.placement.move(micro_batch.prepared), None, encoded)
+            own.append({n: {k: x.cpu() for k, x in losses[n].shared.items()} for n in terms})
+        by_rank = self.ranks.all_gather(own)
+        remote = [x for rank, each in enumerate(by_rank) if rank != self.ranks.rank for x in each]
+        extended = []
+        for number, micro_batch in enumerate(micro_batches):
+            batch, others = micro_batch.prepared, [*own[:number], *own[number + 1 :], *remote]
+            for name, term in terms.items():
+                batch = term.with_others(batch, [each[name] for each in others])
+            extended.append(replace(micro_batch, prepared=batch))
+        return extended
 
     def _forward_backward(
         self, module: nn.Module, micro_batch: MicroBatch, counts: dict[str, int]

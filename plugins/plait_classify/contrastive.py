@@ -1,0 +1,151 @@
+"""The contrastive objective, which pulls matching texts together and pushes the others apart."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from plait import Model
+from plait.interfaces import Batch, Example, InBatchObjective, Outputs, option
+from plait_classify.matches import NEGATIVES
+from plait_classify.poolings import MeanPooling
+from plait_classify.targets import LabelHead
+
+KEY, WANTED = "contrastive.key", "contrastive.wanted"
+"""A prepared batch has a hash of each row's text, and for an anchor that of its positive, or 0."""
+MAX_LABELLED_NEGATIVES = 4
+
+
+class Contrastive(InBatchObjective, name="contrastive"):
+    """InfoNCE with in-batch negatives (Henderson et al. 2017), on pairs, triplets or classes.
+
+    loss(a) = mean over p of -log( e^s(a, p) / (e^s(a, p) + Σₙ e^s(a, n)) ),  s = scale · cosine
+
+    With pairs, p is the anchor's positive, and n is any other positive or negative of the update.
+    With classes, p is another text of the anchor's class, and n a text of any other class. A copy
+    of the anchor, or a text that the update pairs with it anywhere, is never a negative.
+    """
+
+    class Options(InBatchObjective.Options):
+        scale: float = option(20.0, "What cosines are multiplied by: 1 / temperature.", gt=0)
+
+    options: Options
+
+    def __init__(self, options: Options, model: Model) -> None:
+        super().__init__(options, model)
+        heads = dict(model.heads)
+        if "pooling" not in heads:
+            raise options.refuse(None, "contrastive needs the `task` embed or classify.")
+        if isinstance(head := heads.get("labels"), LabelHead) and head.out_features == 1:
+            raise options.refuse(None, "contrastive needs classes, and `regression` has none.")
+        self.side = model.input_side
+
+    def examples(self, examples: Iterator[Example]) -> Iterator[Example]:
+        """Make each pair that does not match a hard negative of those of its anchor that do."""
+        if (first := next(examples, None)) is None:
+            return
+        if "match" not in first:
+            yield from chain([first], examples)
+            return
+        side, pair = self.side, f"pair.{self.side}"
+        matching, others = defaultdict(list), defaultdict(list)
+        for each in chain([first], examples):
+            anchor = tuple(each[side])
+            if each["match"][0]:
+                matching[anchor].append({k: ids for k, ids in each.items() if k != "match"})
+            else:
+                others[anchor].append(each[pair])
+        free = [f"{field}.{side}" for field in NEGATIVES if f"{field}.{side}" not in first]
+        columns = free[: min(max(map(len, others.values()), default=0), MAX_LABELLED_NEGATIVES)]
+        for anchor, own in matching.items():
+            for number, each in enumerate(own):
+                share = iter(others[anchor][number :: len(own)])
+                yield each | {name: next(share, []) for name in columns}
+
+    def groups(self, batch: Batch) -> Tensor | None:
+        return _hash(batch, "label") if "label" in batch else None
+
+    def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
+        """Give the positives and the negatives rows of their own, under the anchors."""
+        side = self.side
+        if f"pair.{side}" not in batch:
+            return batch | {KEY: _text_keys(batch, side)}
+        named = [side, *(f"{field}.{side}" for field in ("pair", *NEGATIVES))]
+        columns = [name for name in named if name in batch]
+        real = torch.cat([batch[f"{name}.mask"].any(1) for name in columns])
+        stacked = {}
+        for suffix in ("", ".mask", ".spellings", ".spellings.mask"):
+            if side + suffix in batch:
+                parts = [batch[name + suffix] for name in columns]
+                width = max(each.size(1) for each in parts)
+                padded = [nn.functional.pad(x, (0, width - x.size(1))) for x in parts]
+                stacked[side + suffix] = torch.cat(padded)[real]
+        keys, anchors = _text_keys(stacked, side), len(batch[side])
+        wanted = nn.functional.pad(keys[anchors : 2 * anchors], (0, len(keys) - anchors))
+        return stacked | {KEY: keys, WANTED: wanted}
+
+    def count(self, batch: Batch) -> int:
+        return int(batch[WANTED].count_nonzero() if WANTED in batch else _labelled(batch).sum())
+
+    def represent(self, outputs: Outputs, batch: Batch) -> dict[str, Tensor]:
+        vectors = outputs.heads["pooling"](outputs.encoder or outputs.decoder)
+        rows = {"vector": nn.functional.normalize(vectors.float()), "key": batch[KEY]}
+        if WANTED in batch:
+            return rows | {"wanted": batch[WANTED]}
+        return rows | {"classes": (batch["label"] + 1) * batch["label.mask"]}
+
+    def compare(self, rows: Mapping[str, Tensor]) -> Tensor:
+        vectors = rows["vector"]
+        with torch.autocast(vectors.device.type, enabled=False):
+            positive, negative = _pairs(rows) if "wanted" in rows else _classes(rows)
+            scores = self.options.scale * vectors @ vectors.T
+            rivals = scores.masked_fill(~negative, -1e9).logsumexp(1, keepdim=True)
+            losses = nn.functional.softplus(rivals - scores)
+            return (losses * positive).sum(1) / positive.sum(1).clamp(min=1e-9)
+
+    @classmethod
+    def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
+        return {"pooling": MeanPooling(MeanPooling.Options(), model.sole_stack().output_dim)}
+
+    @classmethod
+    def trial_labels(cls, batch: Batch) -> Batch:
+        lengths = batch["source.mask" if "source" in batch else "target.mask"].sum(1, keepdim=True)
+        return {"label": torch.arange(len(lengths))[:, None] % 2, "label.mask": lengths > 0}
+
+
+def _pairs(rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Return which texts are each row's positives and its negatives, both [N, N]."""
+    keys, wanted = rows["key"], rows["wanted"]
+    same, own, candidate = keys[:, None] == keys, wanted[:, None] == keys, wanted == 0
+    paired = same.float() @ own.float() > 0
+    return own & candidate, candidate & ~(same | paired | paired.T)
+
+
+def _classes(rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+    """Return which texts are each row's positives and its negatives, both [N, N]."""
+    keys, classes = rows["key"], rows["classes"][:, 0]
+    compared = (keys[:, None] != keys) & (classes[:, None] > 0) & (classes > 0)
+    alike = classes[:, None] == classes
+    return compared & alike, compared & ~alike
+
+
+def _labelled(batch: Batch) -> Tensor:
+    return batch["label.mask"].any(1)
+
+
+def _text_keys(batch: Batch, side: str) -> Tensor:
+    """Return a hash of each row's text, which is never 0."""
+    spelled = _hash(batch, f"{side}.spellings") if f"{side}.spellings" in batch else 0
+    return (_hash(batch, side) + spelled) | 1
+
+
+def _hash(batch: Batch, column: str) -> Tensor:
+    """Return a 64-bit hash [B] of each row of a column, whatever its padding."""
+    values = batch[column].long()
+    mixed = values + (torch.arange(1, values.size(1) + 1, device=values.device) << 32)
+    for _ in range(2):
+        mixed = mixed * 0x2545F4914F6CDD1D
+        mixed = mixed ^ (mixed >> 29)
+    return (mixed * batch[f"{column}.mask"]).sum(1)
