@@ -113,6 +113,8 @@ def _splits_to_score(run: Components, splits: Sequence[str]) -> list[str]:
                 if run.task.is_labelled(run.rows(name)):
                     continue
             except PlaitError as error:
+                if name == "test" and data.folds:  # a small fold may hold only labels of its own
+                    continue
                 raise data.refuse_split(name, str(error)) from error
             if name == "valid" or list(splits) == [name]:
                 raise data.refuse_split(

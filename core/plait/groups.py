@@ -85,7 +85,13 @@ def _documents(run: RunContext, split: str, rows: Sequence[Row]) -> list[str] | 
     # The task did not ask for documents, so the file is read again. A held-out split's rows appear
     # in it in the same order, with other rows between them.
     columns = task.columns | {DOCUMENT: DOCUMENT}
-    corpus = Corpus(DataOptions(valid=source), columns, inputs=task.inputs, label=None)
+    corpus = Corpus(
+        DataOptions(valid=source),
+        columns,
+        inputs=task.inputs,
+        label=None,
+        multi_label=task.multi_label,
+    )
     marked = iter(corpus.split("valid") or ())
     return [next(each[DOCUMENT] for each in marked if row.items() <= each.items()) for row in rows]
 

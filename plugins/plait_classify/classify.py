@@ -19,6 +19,7 @@ from plait.interfaces import (
     Assessment,
     Batch,
     Example,
+    Mistake,
     Pooling,
     Row,
     RunContext,
@@ -35,6 +36,7 @@ from plait_classify.encoding import (
     count_unlabelled,
 )
 from plait_classify.label_sets import LabelSets, Threshold
+from plait_classify.mistakes import label_set_confidences, label_set_mistake, regression_mistake
 from plait_classify.poolings import AttentionPooling
 from plait_classify.regression import Regression, parse_number
 from plait_classify.targets import Array, Label, Targets
@@ -311,7 +313,12 @@ class Classify(EncodingTask, name="classify"):
             notice(
                 "Each record's `text` is read alone. If this model takes pairs, set task.pair=true."
             )
-        cross_validated, rows = self._cross_validated(run, rows), self._scored(rows)
+        cross_validated = self._cross_validated(run, rows)
+        try:
+            rows = self._scored(rows)
+        except PlaitError:  # No label is known, which in a small fold is no sign of a wrong column.
+            if not run.recipe.options.data.folds:
+                raise
         encodings = self._encode_rows(encoder, rows)
         truncated = encoder.count_truncated([each.truncated for each in encodings])
         counts = {"unlabelled": count_unlabelled(rows, targets.unlabelled), "truncated": truncated}
@@ -337,8 +344,20 @@ class Classify(EncodingTask, name="classify"):
             {"input": line} | each for line, each in zip(lines, comparison.records, strict=True)
         ]
         details = {name: count for name, count in counts.items() if count} | comparison.details
-        loss = {"loss": objective.options.weight * total / sum(learnable)} if objective else {}
+        loss = (
+            {"loss": objective.options.weight * total / max(sum(learnable), 1)} if objective else {}
+        )
         return Assessment(records, comparison.statistics, details=loss | cross_validated | details)
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        if self.options.multi_label:
+            return label_set_mistake(record)
+        return regression_mistake(record) if self.options.regression else super().mistake(record)
+
+    def confidences(self, record: Mapping[str, Any]) -> list[tuple[float, bool]]:
+        if self.options.multi_label:
+            return label_set_confidences(record)
+        return super().confidences(record)
 
     def score(self, metric: str, totals: Array) -> float:
         return self.targets.score(metric, totals)

@@ -88,10 +88,11 @@ def test_folds_keep_documents_whole(write):
     assert sum(map(len, documents)) == len(set().union(*documents)) == 12
 
 
-def test_a_fold_trains_without_its_words_or_its_rare_class(tmp_path):
-    records = [*labelled(20, "ab"), {"text": "odd", "label": "rare"}]
-    recipe = classifier(records, valid=labelled(4, "ab"), folds=3)
-    fold = next(n for n in range(3) if records[-1] in splits(recipe, fold=n)["test"])
+@pytest.mark.parametrize("folds", [3, 7])
+def test_a_fold_trains_without_its_words_or_its_rare_class(tmp_path, folds):
+    records = [*labelled(6, "ab"), {"text": "odd", "label": "rare"}]
+    recipe = classifier(records, valid=labelled(4, "ab"), folds=folds)
+    fold = next(n for n in range(folds) if records[-1] in splits(recipe, fold=n)["test"])
     run = plait.train(recipe.override({"data.fold": fold}), tmp_path / "run")
     rare = run.scores["test"]["classes"]["rare"]
     assert (rare["support"], rare["recall"]) == (1, 0)
