@@ -80,6 +80,7 @@ def rehearse(arguments):
 
 
 def rehearse_study(subject, axes=()):
-    study = load_design(subject, axes)
-    for variant in study.variants():
-        assert (variant.recipe or study.recipe).override(study.fixed | variant.overrides).options
+    design = load_design(subject, axes)
+    for study in design.members() or [design]:
+        for variant in study.variants():
+            assert study.recipe_of(variant).options

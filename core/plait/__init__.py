@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from plait.analysis.study.api import ablate
+    from plait.analysis.study.api import ablate, tune
     from plait.analysis.study.results import StudyResult
+    from plait.analysis.study.suite import SuiteResult
+    from plait.analysis.study.tuned_recipe import TuningResult
     from plait.api import build, load, train
     from plait.errors import PlaitError
     from plait.messages import notice
@@ -20,6 +22,8 @@ __all__ = [
     "Recipe",
     "Run",
     "StudyResult",
+    "SuiteResult",
+    "TuningResult",
     "ablate",
     "build",
     "hookimpl",
@@ -27,6 +31,7 @@ __all__ = [
     "notice",
     "register",
     "train",
+    "tune",
 ]
 
 # Each name is imported on first use, so that `plait --help` does not wait for torch.
@@ -36,6 +41,8 @@ _HOMES = {
     "Recipe": "plait.run",
     "Run": "plait.run",
     "StudyResult": "plait.analysis.study.results",
+    "SuiteResult": "plait.analysis.study.suite",
+    "TuningResult": "plait.analysis.study.tuned_recipe",
     "ablate": "plait.analysis.study.api",
     "build": "plait.api",
     "hookimpl": "plait.registry.hooks",
@@ -43,6 +50,7 @@ _HOMES = {
     "notice": "plait.messages",
     "register": "plait.registry.catalog",
     "train": "plait.api",
+    "tune": "plait.analysis.study.api",
 }
 
 if not TYPE_CHECKING:

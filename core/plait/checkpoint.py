@@ -28,10 +28,12 @@ FORMAT = 2
 In format 2, the checksum of a file of weights also covers its notes, shapes and types.
 """
 
-Kind = Literal["run", "weights", "pipeline", "study"]
+Kind = Literal["run", "weights", "pipeline", "study", "suite"]
 Stored = dict[str, Any]
 
-MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {}
+MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {
+    ("study", 1): lambda stored: stored | {"predates_tuning": True},
+}
 """By kind and format, the function that converts to the next format, if anything changed.
 
 The kind `weights` is every file of tensors. A checkpoint differs from plain weights by its notes.

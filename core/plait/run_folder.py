@@ -245,8 +245,14 @@ class RunFolder:
 
     def training_seconds(self) -> float:
         """Return the time spent in training and validation, summed over every resumption."""
+        return float(self._last_logged().get("seconds", 0))
+
+    def training_steps(self) -> int:
+        return int(self._last_logged().get("step", 0))
+
+    def _last_logged(self) -> dict[str, Any]:
         lines = self.metrics_file.read_bytes().splitlines() if self.metrics_file.is_file() else []
-        return float(json.loads(lines[-1])["seconds"]) if lines else 0.0
+        return dict(json.loads(lines[-1])) if lines else {}
 
 
 def _checksum(file: Path) -> str:

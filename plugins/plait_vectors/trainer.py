@@ -208,6 +208,11 @@ class Hogwild(Trainer, name="hogwild"):
         if recipe.precision not in ("auto", "float32"):
             raise recipe.refuse("precision", f"hogwild computes in float32. {ALTERNATIVE}")
 
+    def learning_rate(self, run: RunContext) -> tuple[str, float]:
+        [objective] = run.model.terms.values()
+        assert isinstance(objective, Glove | WindowObjective)
+        return "train.lr", self.options.lr or objective.default_lr
+
     def fit(self, run: TrainingContext) -> None:
         run.model.cpu()
         try:

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from plait.interfaces import State
@@ -24,9 +24,24 @@ def _lstm_flops(x: Shape, input_weight: Shape, hidden_weight: Shape, *_: Any, **
     return 2 * math.prod(x[:-1]) * (math.prod(input_weight) + math.prod(hidden_weight))
 
 
+def _backward_of(forward: Callable[..., int], skipped: int = 0) -> Callable[..., int]:
+    """A product's backward pass is two products. Its kernel takes `skipped` arguments first."""
+    return lambda *shapes, **_: 2 * forward(*shapes[skipped:])
+
+
+def _addmm_flops(_: Shape, left: Shape, right: Shape, *__: Any, **___: Any) -> int:
+    return 2 * math.prod(left) * right[-1]
+
+
 CPU_KERNELS: dict[Any, Callable[..., int]] = {
+    torch.ops.aten.addmm_: _addmm_flops,
+    torch.ops.aten.baddbmm_: _addmm_flops,
     torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
+    torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward: _backward_of(
+        _attention_flops, skipped=1
+    ),
     torch.ops.aten.mkldnn_rnn_layer: _lstm_flops,
+    torch.ops.aten.mkldnn_rnn_layer_backward: _backward_of(_lstm_flops),
 }
 """Formulas for the kernels that torch's counter takes to be free."""
 
@@ -99,6 +114,34 @@ class Costs:
         """Return the bytes of a state, and of its descendants that no module was given."""
         unclaimed = (each for each in state.children.values() if each not in self._owners)
         return _own_bytes(state) + sum(map(self._owned, unclaimed))
+
+
+def training_flops(model: nn.Module, loss: Callable[[], Tensor]) -> float:
+    """Return the FLOPs of computing `loss` and its gradient. The model is left with no gradient.
+
+    A part that reports its own forward FLOPs is charged three times as many.
+    """
+    counter = FlopCounterMode(display=False, custom_mapping=CPU_KERNELS)
+    unseen, started = 0.0, []
+
+    def enter(*_: object) -> None:
+        started.append(counter.get_total_flops())
+
+    def leave(part: Any, args: tuple[Any, ...], _: object) -> None:
+        nonlocal unseen
+        measured = counter.get_total_flops() - started.pop()
+        if not started and args and isinstance(x := args[0], Tensor) and x.dim() > 1:
+            unseen += part.flops(x.size(1)) * x.size(0) * x.size(1) - measured
+
+    with ExitStack() as hooks, torch.enable_grad(), counter:
+        for each in model.modules():
+            if isinstance(each, ReportsCost) and each.flops(1) is not None:
+                hooks.enter_context(each.register_forward_pre_hook(enter))
+                hooks.enter_context(each.register_forward_hook(leave))
+        if (total := loss()).requires_grad:
+            total.backward()
+    model.zero_grad()
+    return counter.get_total_flops() + 3 * unseen
 
 
 def _own_bytes(state: State) -> int:

@@ -29,6 +29,17 @@ class Trainer(Part, kind="trainer"):
     def check(self, run: RunContext) -> None:
         """Refuse a run that this trainer cannot fit. Its model is still on the meta device."""
 
+    def learning_rate(self, run: RunContext) -> tuple[str, float] | None:
+        """Return the recipe's key for the learning rate, and its value. Studies tune it.
+
+        By default it is the option `lr`, of the trainer or of its `optimizer`, if there is one.
+        """
+        optimizer = getattr(self.options, "optimizer", None)
+        for key, options in (("train.optimizer.lr", optimizer), ("train.lr", self.options)):
+            if isinstance(rate := getattr(options, "lr", None), float) and rate > 0:
+                return key, rate
+        return None
+
     def estimate(self, run: RunContext) -> float:
         """Return about how many seconds `fit` would take, or 0. It may change the weights."""
         return 0.0

@@ -22,8 +22,9 @@ from plait.analysis.report.data import (
     scores_by_length,
 )
 from plait.analysis.report.paths import Paths, stored_recipe
+from plait.analysis.report.suite_page import suite_page
 from plait.analysis.report.word_map import word_map
-from plait.analysis.study import results, tables
+from plait.analysis.study import results, suite, tables
 from plait.analysis.study.results import StudyResult
 from plait.analysis.study.statistics import significant
 from plait.config.yaml_io import to_yaml
@@ -55,6 +56,8 @@ def write(subject: Path | Run, text: str | None = None, out: Path | None = None)
     content: dict[str, Any]
     if (folder / results.FILE).is_file():
         template, content = "study.html", study_page(StudyResult.read(folder), text)
+    elif (folder / suite.FILE).is_file():
+        template, content = "suite.html", suite_page(suite.SuiteResult.read(folder), FILE)
     elif RunFolder(folder).manifest_file.is_file():
         data = RunData(folder, subject if isinstance(subject, Run) else None)
         template, content = "run.html", run_page(data, text, stored_recipe(folder))

@@ -1,9 +1,9 @@
 """Validates a study's arms before any of them trains, and finds how they differ."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from plait import fingerprints, prepare
 from plait.analysis.study.design import Design, Variant
@@ -18,9 +18,12 @@ from plait.errors import PlaitError, suggest
 from plait.fingerprints import content_hashes
 from plait.metrics import MetricAccumulator
 from plait.registry.options import FILE, files_in, slots
+from plait.terminal import console
 
 _SPEED_OPTION = "batch_tokens"
 """The only task option that affects neither training nor scores."""
+_AFTER_TOKENIZING = ("model", "objectives", "train", "device", "precision")
+"""Sections on which neither the splits, the tokenizers nor the labels depend."""
 
 
 @dataclass
@@ -28,10 +31,46 @@ class Arm:
     result: ArmResult
     run: Components | None = None
     """The arm's run, built on the meta device. None if it is skipped or its data is unreadable."""
-    prepared: Components | None = None
-    """The same run, once its tokenizers are fitted and any earlier stages are trained."""
+    folds: list[Components] = field(default_factory=list)
+    """The same run, once its tokenizers are fitted and any earlier stages are trained.
+
+    There is one for each fold of a cross-validation, and otherwise only one.
+    """
+    label: str = ""
+    """Its name, with no paths, for the folders of its runs."""
     side_effects: list[str] = field(default_factory=list)
     """Options that were reset as a side effect of changing a part's type."""
+
+    @property
+    def prepared(self) -> Components | None:
+        return next(iter(self.folds), None)
+
+    def revise(self, values: Mapping[str, object]) -> None:
+        """Set matched or tuned values in the prepared run."""
+        if values:
+            self.folds = [revised(each, values) for each in self.folds]
+            self.run = self.prepared
+
+    def fail(self, reason: str, status: Literal["failed", "skipped"] = "failed") -> None:
+        self.run, self.folds = None, []
+        self.result.status, self.result.reason = status, reason
+        console().print(f"{self.result.name} {status}: {reason}", style="bold")
+
+
+def revised(fitted: Components, overrides: Mapping[str, object]) -> Components:
+    """Return a run with these overrides, on the meta device, with fitted tokenizers and labels."""
+    run = prepare.validate(fitted.recipe.override(overrides))
+    if all(key.split(".")[0] in _AFTER_TOKENIZING for key in overrides):
+        run.corpus, run.tokenizers = fitted.corpus, fitted.tokenizers
+        run.task.learned = fitted.task.learned
+    else:
+        prepare.fit_to_corpus(run)
+    return run
+
+
+def is_chosen(arm: Arm, key: str) -> bool:
+    """Return whether the arm's own overrides set `key`."""
+    return key in _keys(arm.result.overrides)
 
 
 def plan_arms(design: Design) -> list[Arm]:
@@ -95,7 +134,7 @@ def _recipes(design: Design, variants: list[Variant]) -> list[Config | PlaitErro
     valid: set[int] = set()
     for variant in variants:
         try:
-            recipe = (variant.recipe or design.recipe).override(design.fixed | variant.overrides)
+            recipe = design.recipe_of(variant)
             _ = recipe.options
             recipes.append(recipe)
             valid.update(map(id, variant.overrides.values()))

@@ -4,13 +4,15 @@ import itertools
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, cast
 
 import numpy as np
 
+from plait.analysis.study.scaling import MIN_SIZES
 from plait.config import layering, validation
 from plait.config.config import Config, Context
 from plait.config.nodes import Node, Origin
@@ -27,8 +29,25 @@ Axes = Mapping[str, Sequence[object]] | Iterable[str]
 """The values to try by dotted key, or `KEY=A,B` texts. The first values are the baseline."""
 
 
-class StudyOptions(Options):
+Ranges = Mapping[str, object] | Iterable[str]
+"""What to tune, by dotted key or as `KEY=...` texts: a range such as `0..0.3`, or choices."""
+Budget = Literal["parameters", "flops", "time"]
+RANGE = r"([-+.\deE]+?)\s*\.\.\s*([-+.\deE]+)"
+
+
+class MemberOptions(Options):
     recipe: str = option(..., "The recipe to vary: a built-in name or a file.")
+    set: dict[str, Any] = option({}, "Overrides for every arm, in this recipe only.")
+    metric: str | None = option(None, "The metric to compare in this recipe.")
+    split: str | None = option(None, "The split to compare on in this recipe.")
+    margin: float | None = option(None, "The margin of equivalence in this recipe.", gt=0)
+
+
+class StudyOptions(Options):
+    recipe: str | None = option(None, "The recipe to vary: a built-in name or a file.")
+    recipes: list[str] | dict[str, Any] = option(
+        [], "In place of `recipe`, a suite: several recipes, which all get the same arms."
+    )
     set: dict[str, Any] = option({}, "Overrides for every arm.")
     grid: dict[str, list[Any]] = option({}, "Values by key. Every combination is an arm.")
     each: dict[str, list[Any]] = option({}, "Values by key, changed one key at a time.")
@@ -37,7 +56,20 @@ class StudyOptions(Options):
     )
     seeds: int = option(3, "The number of seeds for each arm.", ge=1, le=Limits.seeds)
     metric: str | None = option(None, "The metric to compare. Default: the task's main metric.")
-    split: str = option("valid", "The split to compare on: valid, test or one of `data.tests`.")
+    split: str | None = option(
+        None, "The split to compare on: valid (the default), test or one of `data.tests`."
+    )
+    tune: bool | dict[str, Any] | None = option(
+        None, "`false`, or ranges by key to search beside the learning rate."
+    )
+    trials: int = option(20, "Each arm's trials, if `tune` names keys.", ge=2, le=Limits.seeds)
+    match: Budget | None = option(None, "The baseline's budget that every arm is to have.")
+    match_key: str | None = option(None, "The number to solve for. Default: the model's width.")
+    margin: float | None = option(None, "The largest difference that is equivalent.", gt=0)
+    folds: int | None = option(None, "Cross-validate over this many folds.", ge=2, le=Limits.seeds)
+    scale: dict[str, list[Any]] = option(
+        {}, "Values by key, one for each size. The study is repeated at every size."
+    )
     executor: Executor.Options = option("local", "Where the jobs run: `local` or `slurm`.")
 
 
@@ -51,12 +83,71 @@ class Variant:
 
 @dataclass(frozen=True)
 class Design:
+    """A study's settings, and as nodes those of its values that go into recipes.
+
+    Attributes:
+        recipe: None in a suite, whose `members` have one each.
+        given: the keys of `fixed` that the caller set, which win over a member's own.
+        space: the ranges that `tune` names.
+        recipes, sizes: a suite's entries by name, and the values of `scale` by key.
+    """
+
     name: str
-    recipe: Config
+    recipe: Config | None
     options: StudyOptions
     fixed: dict[str, Node] = field(default_factory=dict)
     grid: dict[str, list[Node]] = field(default_factory=dict)
     named: list[Variant] = field(default_factory=list)
+    given: tuple[str, ...] = ()
+    space: dict[str, Node] = field(default_factory=dict)
+    recipes: dict[str, Node] = field(default_factory=dict)
+    sizes: dict[str, list[Node]] = field(default_factory=dict)
+    only_tunes: bool = False
+
+    @property
+    def split(self) -> str:
+        return "test" if self.options.folds else self.options.split or "valid"
+
+    @property
+    def is_suite(self) -> bool:
+        return bool(self.recipes or self.sizes)
+
+    def with_options(self, given: Mapping[str, object]) -> "Design":
+        """Return this design with the settings that are not None."""
+        stated = {key: value for key, value in given.items() if value is not None}
+        if stated.get("tune") is True and self.space:
+            del stated["tune"]
+        origin = Origin("ablate", str(Path.cwd()))
+        tree = Node.of(self.options.dump() | stated, origin)
+        design = replace(self, options=validation.validate(StudyOptions, tree))
+        if "tune" in stated:
+            design = replace(design, space=tree.children["tune"].children)
+        if "recipes" in stated:
+            design = replace(design, recipe=None, recipes=_members_in(tree.children["recipes"]))
+        return design
+
+    def members(self) -> list["Design"]:
+        """Return a study for each recipe of a suite, or for each size."""
+        alone = replace(self, recipes={}, sizes={})
+        found = []
+        for values in zip(*self.sizes.values(), strict=True):
+            size = dict(zip(self.sizes, values, strict=True))
+            name = ", ".join(_change(*each).name for each in size.items())
+            found.append(replace(alone, name=name, fixed=self.fixed | size))
+        for name, node in self.recipes.items():
+            own = validation.validate(MemberOptions, node)
+            fixed = self.fixed | (node.children["set"].children if own.set else {})
+            fixed |= {key: self.fixed[key] for key in self.given}
+            member = replace(alone, name=name, recipe=_recipe(node.children["recipe"]), fixed=fixed)
+            settings = {"metric": own.metric, "split": own.split, "margin": own.margin}
+            found.append(member.with_options(settings))
+        return found
+
+    def recipe_of(self, variant: Variant) -> Config:
+        recipe = variant.recipe or self.recipe
+        assert recipe is not None, "only a suite's members have recipes"
+        folds = {"data.folds": self.options.folds} if self.options.folds else {}
+        return recipe.override({**self.fixed, **variant.overrides, **folds})
 
     def variants(self) -> list[Variant]:
         """Return the named variants crossed with the grid. The baseline comes first."""
@@ -73,24 +164,88 @@ class Design:
         ]
 
 
-def load_design(subject: Recipe | str | os.PathLike[str], axes: Axes) -> Design:
+def load_design(
+    subject: Recipe | str | os.PathLike[str],
+    axes: Axes,
+    settings: Mapping[str, object] | None = None,
+    scale: Axes = (),
+) -> Design:
     """Read a study, or a recipe to vary along `axes`. A key with one value is set for every arm."""
-    given = _parse_axes(axes)
+    given, sizes = _parse_axes(axes), _parse_axes(scale)
     grid = {key: values for key, values in given.items() if len(values) > 1}
     fixed = {key: values[0] for key, values in given.items() if len(values) == 1}
+    suffixes = [
+        *(key.removeprefix("model.") for key in grid or ["seeds"]),
+        *["scale"] * bool(sizes),
+    ]
+    design = _read(subject, suffixes)
+    kept = {key: values for key, values in design.grid.items() if key not in fixed}
+    design = replace(
+        design,
+        fixed=design.fixed | fixed,
+        grid=kept | grid,
+        given=tuple(fixed),
+        sizes=sizes or design.sizes,
+    )
+    _check_conflicts(design.named, kept | given | design.sizes)
+    settings = dict(settings or {})
+    if not isinstance(ranges := settings.get("tune"), bool | Mapping | None):
+        settings["tune"] = _parse_ranges(cast("Iterable[str]", ranges))
+    design = design.with_options(settings)
+    _check_settings(design, {key for key, value in settings.items() if value is not None})
+    return design
+
+
+def load_tuning(
+    recipe: Recipe | str | os.PathLike[str], ranges: Ranges, settings: Mapping[str, object]
+) -> Design:
+    """Return a study of one arm that tunes `recipe`. A key with one value is set, not searched."""
+    design = _read(recipe, ["tune"])
+    if len(design.variants()) > 1 or design.is_suite:
+        raise PlaitError("this study has several arms or recipes. `plait ablate` tunes them all.")
+    given = _parse_ranges(ranges)
+    space = {key: node for key, node in given.items() if _is_range(node)}
+    fixed = {key: node for key, node in given.items() if key not in space}
+    design = replace(design, fixed=design.fixed | fixed, only_tunes=True)
+    design = design.with_options({**settings, "tune": design.space | space or True})
+    _check_settings(design, {key for key, value in settings.items() if value is not None})
+    return replace(design, options=design.options.model_copy(update={"split": None}))
+
+
+def _read(subject: Recipe | str | os.PathLike[str], suffixes: list[str]) -> Design:
+    """Read a study file. A recipe becomes a study with no axes, and `suffixes` in its name."""
     if isinstance(subject, Recipe):
         config = subject.config
     else:
         file = _locate(subject)
         if is_study(tree := layering.read(file)):
             tree = _resolve_extends(tree, (file.resolve(),))
-            study = _from_tree(_anchor_run_paths(tree), file.stem)
-            kept = {key: values for key, values in study.grid.items() if key not in fixed}
-            _check_conflicts(study.named, kept | given)
-            return replace(study, fixed=study.fixed | fixed, grid=kept | grid)
+            return _from_tree(_anchor_run_paths(tree), file.stem)
         config = Config(layering.from_file(file), file.stem, Context(config_of))
-    name = "-".join([config.name, *(key.removeprefix("model.") for key in grid or ["seeds"])])
-    return Design(name[:100], config, StudyOptions(recipe=config.name), fixed, grid)
+    return Design("-".join([config.name, *suffixes])[:100], config, StudyOptions())
+
+
+def _check_settings(design: Design, given: set[str]) -> None:
+    """Raise for settings that contradict each other, or that would have no effect."""
+    options = design.options
+    if options.folds and options.split not in (None, "test"):
+        raise PlaitError("split: with `folds`, arms are compared on the folds. Remove it.")
+    if options.match_key and not options.match:
+        raise PlaitError("match_key: there is no budget to solve for. Set `match` too.")
+    if "trials" in given and not design.space:
+        raise PlaitError("trials: the learning rate's grid finds its own size. Name keys to tune.")
+    if design.recipes and design.sizes:
+        raise PlaitError("a study takes `recipes` or `scale`, not both. Scale one recipe.")
+    if design.recipes and (own := next((each for each in design.named if each.recipe), None)):
+        raise PlaitError(f"the arm {own.name!r} has its own recipe, so it cannot be in a suite.")
+    for key, values in design.sizes.items():
+        if key in design.grid or key in design.space:
+            raise values[0].origin.error(f"{key} sets the size, so it cannot be an axis or tuned.")
+        if len(values) < MIN_SIZES or len(values) != max(map(len, design.sizes.values())):
+            raise values[0].origin.error(
+                f"each key of `scale` needs one value for each size, and a fit needs {MIN_SIZES} "
+                f"sizes or more. {key} has {len(values)}."
+            )
 
 
 def _check_size(arms: int) -> None:
@@ -129,7 +284,10 @@ def _resolve_extends(tree: Node, chain: tuple[Path, ...]) -> Node:
             "a study can only extend another study. Name a recipe with `recipe`."
         )
     own = tree.with_child("extends", None).children
-    return replace(tree, value=_resolve_extends(parent, (*chain, file.resolve())).children | own)
+    inherited = _resolve_extends(parent, (*chain, file.resolve())).children
+    if own.keys() & (subjects := {"recipe", "recipes"}):
+        inherited = {key: node for key, node in inherited.items() if key not in subjects}
+    return replace(tree, value=inherited | own)
 
 
 def _anchor_run_paths(node: Node, key: str = "") -> Node:
@@ -148,9 +306,13 @@ def _from_tree(tree: Node, name: str) -> Design:
     section = {
         key: tree.children[key].children if key in tree.children else {} for key in dict(options)
     }
-    for key, values in (section["grid"] | section["each"]).items():
+    for key, values in (section["grid"] | section["each"] | section["scale"]).items():
         if not values.value:
             raise values.origin.error(f"{key} has no values. List the baseline's first.")
+    if bool(options.recipe) == bool(options.recipes):
+        raise tree.children.get("recipes", tree).origin.error(
+            "a study needs one `recipe`, or else a suite's `recipes`."
+        )
     if options.each and options.variants:
         raise tree.children["each"].origin.error("give `each` or `variants`, not both.")
 
@@ -164,7 +326,30 @@ def _from_tree(tree: Node, name: str) -> Design:
             for value in values.value[1:]
         ]
     grid = {key: values.value for key, values in section["grid"].items()}
-    return Design(name, _recipe(tree.children["recipe"]), options, section["set"], grid, named)
+    return Design(
+        name,
+        _recipe(tree.children["recipe"]) if options.recipe else None,
+        options,
+        section["set"],
+        grid,
+        named,
+        space=section["tune"],
+        recipes=_members_in(tree.children["recipes"]) if options.recipes else {},
+        sizes={key: values.value for key, values in section["scale"].items()},
+    )
+
+
+def _members_in(recipes: Node) -> dict[str, Node]:
+    """Return a suite's entries by name, each as a mapping. A list names them by their recipes."""
+    listed = isinstance(recipes.value, list)
+    members = {}
+    for key, node in recipes.children.items():
+        if (name := str(node.value).removesuffix(".yaml") if listed else key) in members:
+            raise node.origin.error(f"{name} is listed twice.")
+        members[name] = (
+            node if isinstance(node.value, dict) else Node({"recipe": node}, node.origin)
+        )
+    return members
 
 
 def _named(name: str, node: Node) -> Variant:
@@ -199,6 +384,21 @@ def _parse_axes(axes: Axes) -> dict[str, list[Node]]:
         if not nodes:
             raise PlaitError(f"{key!r} has no values. Write KEY=A,B: model.decoder.type=gru,lstm.")
     return found
+
+
+def _parse_ranges(ranges: Ranges) -> dict[str, Node]:
+    if isinstance(ranges, Mapping):
+        return Node.of(ranges, Origin("tune", str(Path.cwd()))).children
+    return {
+        key: values[0] if len(values) == 1 else Node(values, values[0].origin)
+        for key, values in _parse_axes(ranges).items()
+    }
+
+
+def _is_range(node: Node) -> bool:
+    if isinstance(node.value, dict):
+        return "low" in node.value or "high" in node.value
+    return isinstance(node.value, list) or bool(re.fullmatch(RANGE, str(node.value)))
 
 
 def _change(key: str, value: Node) -> Variant:

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from plait.analysis.study.runner import JobRunner
 
 _NOT_COPIED = ("outputs", "scores.json", "report.html", "checkpoints", LOCK)
-STAGES_FOLDER = "stages"
+STAGES_FOLDER, TRIALS_FOLDER = "stages", "trials"
 FOLDER_NAME = re.compile(r"[^+]*-([0-9a-f]{10})(?:\+\d{1,9})?")
 """A label, a hash, and `+2`, `+3` and so on if the same run was made again with edited code."""
 
@@ -84,6 +84,15 @@ class Job:
             )
         return self.split in self.folder.scores() and whole and not cut_short
 
+    def stored_error(self) -> Diverged | None:
+        """Return the error of a trial that is known to diverge."""
+        file = self.folder.manifest_file
+        diverged = self.trial and file.is_file() and Manifest.read(file).diverged
+        return Diverged("training diverged.") if diverged else None
+
+    def has_ended(self) -> bool:
+        return self.is_done() or self.stored_error() is not None
+
     def needs_training(self) -> bool:
         manifest = self.folder.manifest()
         return self.weights_from is None and not (manifest and manifest.status == "finished")
@@ -117,27 +126,24 @@ class JobPlanner:
     If arms differ only at prediction time, the first trains and the others copy its weights.
     """
 
-    def __init__(self, study: Path, split: str, metric: str) -> None:
-        self.folders, self.split, self.metric = RunFolders(study / "runs"), split, metric
+    def __init__(self, study: Path, split: str, metric: str, *, trials: bool = False) -> None:
+        self.folders = RunFolders(study / (TRIALS_FOLDER if trials else "runs"))
+        self.split, self.metric, self.trials = split, metric, trials
         self._jobs: dict[tuple[str, str, str | None], Job] = {}
-        self._training_jobs: dict[str, Job] = {}
+        self._training_jobs: dict[tuple[str, int], Job] = {}
 
     def jobs_of(self, name: str, run: Components, seeds: int) -> list[Job]:
         """Return one arm's jobs, one for each seed. The run's tokenizers must be fitted."""
-        hashes, data = _input_hashes(run), run.fingerprints()
+        hashes, same_training = _input_hashes(run), training_key(run)
         vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
-        training_files = files_used(_training_options(run.recipe.options))
         label, named_test = label_of(name), run.named_test_fingerprint(self.split)
-        by_loss = self.metric not in run.task.metrics
+        by_loss = not self.trials and self.metric not in run.task.metrics
         first, jobs = run.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
             recipe = run.recipe.override({"train.seed": seed})
             inputs = cache_key(recipe.options, *hashes)
             if (inputs, vocabulary, named_test) not in self._jobs:
-                training = cache_key(
-                    _training_options(recipe.options), data, training_files, vocabulary
-                )
-                source = self._training_jobs.get(training)
+                source = self._training_jobs.get(training := (same_training, seed))
                 weights = (
                     _weights_key(source.recipe, _version_of(source.path))
                     if source
@@ -155,12 +161,20 @@ class JobPlanner:
                     by_loss,
                     inputs,
                     source.path if source else None,
+                    trial=self.trials,
                     named_test=named_test,
                 )
                 self._jobs[inputs, vocabulary, named_test] = job
                 self._training_jobs.setdefault(training, job)
             jobs.append(self._jobs[inputs, vocabulary, named_test])
         return jobs
+
+
+def training_key(run: Components) -> str:
+    """Return a hash of all that a fitted run's training depends on."""
+    options = _training_options(run.recipe.options)
+    vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
+    return cache_key(options, run.fingerprints(), files_used(options), vocabulary)
 
 
 def _input_hashes(run: Components) -> list[object]:

@@ -24,8 +24,8 @@ class Trial(BaseModel):
     """None if it failed or diverged."""
     reason: str | None = None
     """Why it has no score."""
-    run: str
-    """Its folder, relative to the study's."""
+    run: str | None = None
+    """Its folder, relative to the study's. None if its values do not make a valid recipe."""
 
 
 class Difference(BaseModel):
@@ -114,6 +114,10 @@ class StudyResult(BaseModel):
     """The largest difference that counts as equivalent. Comparing the arms fills in a default."""
     tuning: str | None = None
     """A sentence that says how the arms were tuned, or why they were not."""
+    predates_tuning: bool = False
+    """Whether it was begun by a release that did not tune, and so continues untuned."""
+    folds: int | None = None
+    """The folds of a cross-validation. Each seed then has a run for each, and their mean score."""
     solved_at: float | None = None
     """The score from which a seed counts as solving the task, if seeds either do or do not."""
     notes: list[str] = []

@@ -1,1 +1,326 @@
-"""Tunes a study's arms. The searches themselves, such as `RateSearch`, are in searches.py."""
+"""Tunes a study's arms: decides what each searches, plans its trials and reads their scores."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from plait.analysis.study.arms import Arm, all_differences, is_chosen, revised
+from plait.analysis.study.design import RANGE, Design
+from plait.analysis.study.jobs import Diverged, Job, JobPlanner, training_key
+from plait.analysis.study.results import Trial
+from plait.analysis.study.searches import (
+    HyperparameterSearch,
+    OptunaSearch,
+    Range,
+    RateSearch,
+    Score,
+    Space,
+    Values,
+)
+from plait.components import Components
+from plait.config import validation
+from plait.config.differences import settings
+from plait.config.nodes import Node
+from plait.data.limits import Limits
+from plait.errors import PlaitError
+from plait.registry.options import Options, option
+
+SEED_OFFSET = Limits.seeds
+"""Trials take this seed after `train.seed`, which no number of added seeds reaches."""
+RATE_SPAN = 8
+"""Beside other keys, the learning rate is searched within this factor of the recipe's."""
+LOG_RATIO = 10
+ONE_RATE = "so a difference may only show which arm suits its recipe's learning rate"
+
+
+class RangeOptions(Options):
+    low: int | float = option(..., "The lowest value.")
+    high: int | float = option(..., "The highest value.")
+    log: bool | None = option(None, "Use a log scale. Default: if high is 10 times low, or more.")
+
+
+@dataclass
+class _Group:
+    """Arms that share their training, and so one search."""
+
+    arms: list[Arm]
+    search: HyperparameterSearch
+    asked: list[tuple[Values, Job | PlaitError]] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    failure: str | None = None
+
+
+class Tuner:
+    """Call `ask`, run its jobs and `tell` their errors until it gives none. Then call `apply`.
+
+    Attributes:
+        description: a sentence on how the arms are tuned, or why they are not.
+    """
+
+    def __init__(
+        self, design: Design, arms: list[Arm], folder: Path, metric: str, higher_is_better: bool
+    ) -> None:
+        self.folder, self.metric, self.sign = folder, metric, 1 if higher_is_better else -1
+        self.planner = JobPlanner(folder, "valid", metric, trials=True)
+        self.groups: list[_Group] = []
+        self._trained: list[tuple[Components, Path]] = []
+        shared: dict[str, list[Arm]] = {}
+        for arm in arms:
+            if arm.prepared:
+                shared.setdefault(training_key(arm.prepared), []).append(arm)
+        self.description = self._plan(design, list(shared.values()))
+
+    def _plan(self, design: Design, shared: list[list[Arm]]) -> str | None:
+        """Give each group of arms its search, and return the description."""
+        runs = [own[0].prepared for own in shared if own[0].prepared]
+        rates = [run.trainer.learning_rate(run) for run in runs]
+        asked = design.options.tune
+        if not asked and (len(shared) < 2 or not any(rates)):
+            return None
+        if asked is False:
+            return f"Not tuned, {ONE_RATE}."
+        rate_keys = {rate[0] for rate in rates if rate}
+        if _rate_is_an_axis(design, runs, rate_keys):
+            rates = [None] * len(runs)
+            if not design.space:
+                return "Not tuned, since the learning rate is itself compared."
+        if not all(map(_has_validation_split, runs)):
+            if asked:
+                raise PlaitError(
+                    "tuning needs a validation split, and this corpus is too small to hold one out "
+                    "by default. Give `data.valid`, or set `data.split.valid`."
+                )
+            return (
+                f"Not tuned, for want of a validation split, {ONE_RATE}. To tune, give "
+                "`data.valid`, or set `data.split.valid`."
+            )
+        arms = [arm for own in shared for arm in own]
+        spaces = _spaces(design.space, arms, runs, rate_keys if any(rates) else set())
+        for own, run, rate, space in zip(shared, runs, rates, spaces, strict=True):
+            if search := _search(run, rate, space, design):
+                self.groups.append(_Group(own, search))
+        if not self.groups:
+            raise PlaitError("there is nothing to tune: no trainer here has a learning rate.")
+        return _describe(design, self.groups, runs)
+
+    def ask(self) -> list[Job]:
+        """Return the jobs of the next round of trials, which may be done already."""
+        for group in self.groups:
+            while not group.asked and not group.failure and (wanted := group.search.ask()):
+                group.asked = [(values, self._job(group, values)) for values in wanted]
+                if not any(isinstance(job, Job) for _, job in group.asked):
+                    self._record(group, {})
+        return [job for group in self.groups for _, job in group.asked if isinstance(job, Job)]
+
+    def tell(self, errors: Mapping[Path, str | None]) -> None:
+        """Record how trials ended, by their folders. A search that lacks any of its own waits."""
+        for group in self.groups:
+            if all(job.path in errors for _, job in group.asked if isinstance(job, Job)):
+                self._record(group, errors)
+
+    def trained_runs(self) -> list[tuple[Components, Path]]:
+        """Return the run and the folder of each trial so far."""
+        return self._trained
+
+    def remaining(self, arm: Arm) -> tuple[list[Job], int]:
+        """Return the trials that the arm waits for, and the number that are sure to follow."""
+        group = next((each for each in self.groups if any(arm is own for own in each.arms)), None)
+        if group is None or not group.asked:
+            return [], 0
+        search, later = group.search, 0
+        if isinstance(search, OptunaSearch) and arm is group.arms[0]:
+            later = search.total - len(search.trials) - len(group.asked)
+        return [job for _, job in group.asked if isinstance(job, Job)], later
+
+    def apply(self) -> list[str]:
+        """Give each arm the values of its best trial, or fail it. Return notes for the study."""
+        notes = []
+        for group in self.groups:
+            if group.asked:  # only in a dry run
+                continue
+            best = group.search.best
+            for arm in group.arms:
+                arm.result.trials = sorted(group.trials, key=_by_rate)
+                if group.failure or best is None:
+                    first = group.trials[0].reason
+                    arm.fail(group.failure or f"no trial of its search has a score. One: {first}")
+                else:
+                    arm.result.tuned = best
+                    arm.revise(best)
+            if not group.failure and (keys := group.search.keys_at_edge()):
+                notes.append(
+                    f"The best {' and '.join(keys)} of {group.arms[0].result.name} is at the edge "
+                    "of its search, so a value beyond it may be better."
+                )
+        return notes
+
+    def _job(self, group: _Group, values: Values) -> Job | PlaitError:
+        run = group.arms[0].prepared
+        assert run is not None
+        seed = run.recipe.options.train.seed + SEED_OFFSET
+        try:
+            tried = revised(run, values | {"train.seed": seed})
+        except PlaitError as error:  # these values do not go together
+            return error
+        shown = " ".join(f"{key.rpartition('.')[2]}={each}" for key, each in values.items())
+        [job] = self.planner.jobs_of(f"{group.arms[0].label:.30} {shown}", tried, 1)
+        self._trained.append((tried, job.path))
+        return job
+
+    def _record(self, group: _Group, errors: Mapping[Path, str | None]) -> None:
+        for values, job in group.asked:
+            trial, score = Trial(values=values), None
+            if not isinstance(job, Job):
+                trial.reason = str(job)
+            else:
+                trial.run = job.path.relative_to(self.folder).as_posix()
+                if error := errors[job.path]:
+                    trial.reason = str(error)
+                    if not isinstance(error, Diverged):  # leaving it out would bias the search
+                        group.failure = group.failure or f"a trial of its search failed: {error}"
+                elif score := self._score(job):
+                    trial.score = self.sign * score[0]
+                else:
+                    trial.reason = f"its {self.metric} is not a finite number."
+            group.trials.append(trial)
+            group.search.tell(values, score)
+        group.asked = []
+
+    def _score(self, job: Job) -> Score | None:
+        """The loss breaks a tie, as when BLEU is still 0 or accuracy is already 100."""
+        scores = job.folder.scores()["valid"]
+        value, loss = (_finite(scores.get(name)) for name in (self.metric, "loss"))
+        return None if value is None else (self.sign * value, -math.inf if loss is None else -loss)
+
+
+def _finite(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def _by_rate(trial: Trial) -> float:
+    """Order a grid's trials by their one value, and leave Optuna's in the order of drawing."""
+    first, *others = trial.values.values()
+    return first if not others and isinstance(first, int | float) else 0
+
+
+def _has_validation_split(run: Components) -> bool:
+    name = run.task.evaluation_split("valid")
+    return name is None or name in run.fingerprints()
+
+
+def _rate_is_an_axis(design: Design, runs: list[Components], keys: set[str]) -> bool:
+    """A variant may bring a rate of its own, with other changes. Its search then starts there."""
+    if keys & {*design.grid, *design.options.each}:
+        return True
+    others: dict[str, set[str]] = {}
+    for run in runs:
+        lines = all_differences(runs[0].recipe.options, run.recipe.options)
+        rest = [line for line in lines if line.partition(":")[0] not in keys]
+        others.setdefault(repr(rest), set()).add(repr(run.trainer.learning_rate(run)))
+    return any(len(rates) > 1 for rates in others.values())
+
+
+def _search(
+    run: Components, rate: tuple[str, float] | None, space: Space, design: Design
+) -> HyperparameterSearch | None:
+    if not design.space:
+        return RateSearch(*rate) if rate else None
+    start = settings(run.recipe.options)
+    if rate:
+        key, value = rate
+        space = {key: Range(value / RATE_SPAN, value * RATE_SPAN, log=True), **space}
+        start[key] = value
+    own = {key: start[key] for key in space if key in start}
+    return OptunaSearch(space, own, design.options.trials) if space else None
+
+
+def _spaces(
+    stated: Mapping[str, Node], arms: list[Arm], runs: list[Components], rate_keys: set[str]
+) -> list[Space]:
+    """Return each run's part of the space. An arm leaves out a key that its parts do not have."""
+    spaces: list[dict[str, Range | Sequence[Any]]] = [{} for _ in runs]
+    for key, node in stated.items():
+        if key not in rate_keys and (arm := next((a for a in arms if is_chosen(a, key)), None)):
+            raise node.origin.error(
+                f"the arm {arm.result.name!r} sets {key}, so it cannot also be tuned."
+            )
+        if key.split(".")[0] == "data" or key == "train.seed":
+            raise node.origin.error(f"{key} is not a hyperparameter. Make it an axis instead.")
+        allowed, errors = _parse(key, node), []
+        for run, space in zip(runs, spaces, strict=True):
+            own = _typed(allowed, settings(run.recipe.options).get(key))
+            if error := _refusal(run, key, own, node):
+                errors.append(error)
+            else:
+                space[key] = own
+        if len(errors) == len(runs):
+            raise errors[0]
+    return list(spaces)
+
+
+def _refusal(
+    run: Components, key: str, allowed: Range | Sequence[Any], node: Node
+) -> PlaitError | None:
+    """Return why the run's recipe does not take the values. One end of a range may be excluded."""
+    values = [allowed.low, allowed.high] if isinstance(allowed, Range) else allowed
+    errors = []
+    for value in values:
+        try:
+            _ = run.recipe.override({key: Node.of(value, node.origin)}).options
+        except PlaitError as error:
+            errors.append(error)
+    return errors[0] if len(errors) > isinstance(allowed, Range) else None
+
+
+def _typed(allowed: Range | Sequence[Any], current: object) -> Range | Sequence[Any]:
+    """Make `0..1` a range of fractions, if the option holds one."""
+    if isinstance(allowed, Range) and isinstance(current, float):
+        return replace(allowed, low=float(allowed.low), high=float(allowed.high))
+    return allowed
+
+
+def _parse(key: str, node: Node) -> Range | Sequence[Any]:
+    if isinstance(node.value, list) and len(node.value) > 1:
+        return list(node.plain())
+    if not isinstance(node.value, dict):
+        ends = re.fullmatch(RANGE, str(node.value))
+        try:
+            low, high = map(_number, ends.groups() if ends else ())
+        except ValueError:
+            raise node.origin.error(
+                f"{key} needs a range such as 0..0.3, or a list of two choices or more."
+            ) from None
+        node = Node.of({"low": low, "high": high}, node.origin)
+    given = validation.validate(RangeOptions, node)
+    if given.low >= given.high or (given.log and given.low <= 0):
+        raise node.origin.error(
+            f"the range of {key} must rise from `low` to `high`, and above 0 on a log scale."
+        )
+    wide = given.low > 0 and given.high >= LOG_RATIO * given.low
+    return Range(given.low, given.high, wide if given.log is None else given.log)
+
+
+def _number(text: str) -> float:
+    return int(text) if text.strip().lstrip("-").isdecimal() else float(text)
+
+
+def _describe(design: Design, groups: list[_Group], runs: list[Components]) -> str:
+    if design.space:
+        keys = dict.fromkeys(
+            key
+            for each in groups
+            if isinstance(each.search, OptunaSearch)
+            for key in each.search.space
+        )
+        what = f"Each arm had {design.options.trials} trials to tune {', '.join(keys)}"
+    else:
+        what = "Each arm's learning rate was tuned on a grid of factors of 2"
+    own_sets = runs[0].task.evaluation_split("valid") is None
+    where = "the task's own evaluation sets" if own_sets else "the validation split"
+    staged = any(run.recipe.context.earlier for run in runs)
+    return f"{what}, on {where} and with a separate seed." + (
+        " Earlier stages keep their recipes' values." if staged else ""
+    )

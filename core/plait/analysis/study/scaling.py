@@ -1,0 +1,114 @@
+"""Fits loss against training compute, and compares arms by the compute that a loss takes.
+
+The law is L(C) = E + A · C^-α (Kaplan et al. 2020; Hoffmann et al. 2022). Three sizes fix its
+three constants exactly, and leave no measure of the error. So the fit is a posterior distribution,
+in which a size's mean loss misses the law through the noise of its seeds, and by an error of its
+own, such as a learning rate between two points of the grid.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plait.analysis.study.statistics import ALPHA, Array
+
+MIN_SIZES = 3
+PROPOSALS, DRAWS = 40_000, 4000
+EXPONENTS = (0.01, 1.5)
+"""The prior of α is log-uniform between these."""
+OWN_ERROR = 0.03
+"""The prior scale of a size's own error, as a share of the fall in loss over all the sizes."""
+
+
+@dataclass(frozen=True)
+class ScalingLaw:
+    """Draws from the posterior of L(C) = floor + excess · (C / unit)^-exponent.
+
+    Attributes:
+        error: the standard deviation of a size's mean loss around the law.
+    """
+
+    floor: Array
+    excess: Array
+    exponent: Array
+    error: Array
+    unit: float
+
+    @classmethod
+    def fit(cls, flops: Sequence[float], losses: Sequence[Sequence[float]]) -> "ScalingLaw | None":
+        """Fit each size's compute and its seeds' losses. Return None if the loss does not fall."""
+        generator = np.random.default_rng(0)
+        compute, means = np.array(flops) / min(flops), np.array([*map(np.mean, losses)])
+        if len(set(flops)) < MIN_SIZES or np.polyfit(np.log(compute), means, 1)[0] >= 0:
+            return None
+        exponent = np.exp(generator.uniform(*np.log(EXPONENTS), PROPOSALS))
+        own_error = OWN_ERROR * np.ptp(means) * np.abs(generator.standard_t(4, PROPOSALS))
+        variance = own_error**2 + _variance_of_means(losses, generator) + 1e-12
+
+        # Given the exponent and the variance, the law is a line in x, from x = 1 at the smallest
+        # size to x = 0 at the largest. Its likelihood and its posterior have closed forms.
+        powers = compute ** -exponent[:, None]
+        last = powers.min(1)
+        x = (powers - last[:, None]) / (1 - last[:, None])
+        centred = x - x.mean(1, keepdims=True)
+        spread, sizes = np.square(centred).sum(1), len(means)
+        slope = centred @ means / spread
+        residuals = np.square(means - means.mean() - slope[:, None] * centred).sum(1)
+        log_weights = -(residuals / variance + (sizes - 2) * np.log(variance) + np.log(spread)) / 2
+        slope += generator.standard_normal(PROPOSALS) * np.sqrt(variance / spread)
+        level = means.mean() + generator.standard_normal(PROPOSALS) * np.sqrt(variance / sizes)
+        excess = slope / (1 - last)
+        floor = level - excess * powers.mean(1)
+
+        if not (allowed := (excess > 0) & (floor >= 0)).any():
+            return None
+        weights = np.where(
+            allowed, np.exp(np.minimum(log_weights - log_weights[allowed].max(), 0)), 0
+        )
+        kept = generator.choice(PROPOSALS, DRAWS, p=weights / weights.sum())
+        return cls(floor[kept], excess[kept], exponent[kept], np.sqrt(variance[kept]), min(flops))
+
+    def loss(self, flops: ArrayLike) -> Array:
+        """Return each draw's loss [DRAWS, ...] at the given compute."""
+        relative = np.asarray(flops, dtype=np.float64)[..., None] / self.unit
+        return np.moveaxis(self.floor + self.excess * relative**-self.exponent, -1, 0)
+
+    def predict(self, flops: float) -> tuple[float, tuple[float, float]]:
+        """Return the mean loss that a new size would have, and its 95% prediction interval."""
+        noise = np.random.default_rng(1).standard_normal(DRAWS) * self.error
+        return median_and_interval(np.maximum(self.loss(flops) + noise, 0))
+
+    def compute_for(self, loss: float) -> Array:
+        """Return each draw's FLOPs to reach `loss`, which are infinite if its floor is higher."""
+        with np.errstate(divide="ignore", over="ignore"):
+            ratio = self.excess / np.maximum(loss - self.floor, 0)
+            return self.unit * ratio ** (1 / self.exponent)
+
+
+def compute_multiplier(
+    arm: ScalingLaw, baseline: ScalingLaw, loss: float
+) -> tuple[float, tuple[float, float]]:
+    """Return the baseline's compute to reach `loss` divided by the arm's, with its 95% interval."""
+    theirs = np.random.default_rng(2).permutation(baseline.compute_for(loss))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ratios = theirs / arm.compute_for(loss)
+    # Where neither reaches the loss, the ratio could be anything.
+    ratios[unknown] = np.resize([0, np.inf], (unknown := np.isnan(ratios)).sum())
+    return median_and_interval(ratios)
+
+
+def median_and_interval(draws: Array) -> tuple[float, tuple[float, float]]:
+    low, median, high = np.quantile(draws, [ALPHA / 2, 0.5, 1 - ALPHA / 2], method="nearest")
+    return float(median), (float(low), float(high))
+
+
+def _variance_of_means(
+    losses: Sequence[Sequence[float]], generator: np.random.Generator
+) -> Array | float:
+    """Draw the variance of a mean over seeds, pooled over the sizes."""
+    if not (dof := sum(len(each) - 1 for each in losses)):
+        return 0.0
+    squares = sum(float(np.var(each)) * len(each) for each in losses)
+    return squares / generator.chisquare(dof, PROPOSALS) / min(map(len, losses))

@@ -1,0 +1,75 @@
+"""Rows of text as a table for a terminal, CSV, Markdown or LaTeX. Each format escapes its cells."""
+
+import csv
+import io
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+Rows = Sequence[Sequence[str]]
+"""The header, then the body."""
+
+_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's `\\`, a bracket or a star would be read as its argument
+    "*": "{*}",
+    "±": r"$\pm$",
+    "∞": r"$\infty$",
+}
+
+
+def for_terminal(rows: Rows, bold: Collection[int] = ()) -> Table:
+    """`bold` holds the numbers of rows in the body, from 0."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column(Text(rows[0][0]), overflow="fold")
+    for title in rows[0][1:]:
+        table.add_column(Text(title), justify="right", no_wrap=True)
+    for number, row in enumerate(rows[1:]):
+        table.add_row(*map(Text, row), style="bold" if number in bold else None)
+    return table
+
+
+def as_csv(rows: Iterable[Sequence[object]]) -> str:
+    def escape(cell: object) -> object:
+        # A spreadsheet would run a cell that begins like a formula.
+        return re.sub(r"^(?=\s*[=+\-@])", "'", cell) if isinstance(cell, str) else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([*map(escape, row)] for row in rows)
+    return text.getvalue()
+
+
+def as_markdown(rows: Rows, notes: Iterable[str] = ()) -> str:
+    def escape(text: str) -> str:
+        return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
+
+    header, *body = ([escape(cell) for cell in row] for row in rows)
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
+    return table + "".join(f"\n{escape(line)}\n" for line in notes)
+
+
+def as_latex(rows: Rows, notes: Iterable[str] = ()) -> str:
+    header, *body = (
+        " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
+        for row in rows
+    )
+    lines = [
+        *(f"% {' '.join(line.split())}" for line in notes),
+        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+        r"\hline",
+        header,
+        r"\hline",
+        *body,
+        r"\hline",
+        r"\end{tabular}",
+    ]
+    return "\n".join(lines) + "\n"
