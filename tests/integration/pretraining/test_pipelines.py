@@ -100,10 +100,10 @@ def test_a_fault_in_a_later_stage_is_refused_before_the_first_trains(file, tmp_p
 
 def test_a_study_shares_the_stages_that_it_does_not_vary(file, tmp_path, fitted):
     axes = {"stages.backbone.train.steps": [2, 3], "task.dropout": [0.1, 0.2]}
-    plait.ablate(file, axes, seeds=2, out=tmp_path / "study", dry_run=True)
+    plait.ablate(file, axes, tune=False, seeds=2, out=tmp_path / "study", dry_run=True)
     assert not fitted
     for _ in range(2):
-        study = plait.ablate(file, axes, seeds=2, out=tmp_path / "study")
+        study = plait.ablate(file, axes, tune=False, seeds=2, out=tmp_path / "study")
     assert [arm.status for arm in study.arms] == ["done"] * 4
     assert (sum(name.startswith("backbone") for name in fitted), len(fitted)) == (2, 10)
     assert study.arms[2].differences == ["stages.backbone.train.steps: 2 → 3"]

@@ -113,7 +113,7 @@ def test_numbered_tags_have_f1_only_once_classes_names_them(toy, corpus, caplog)
 
 def test_parts_of_speech_have_no_f1_in_runs_and_studies(toy, tmp_path):
     recipe = toy("tag", "conllu", {"train.steps": 2})
-    study = plait.ablate(recipe, ["model.dim=8,16"], seeds=1, out=tmp_path / "study")
+    study = plait.ablate(recipe, ["model.dim=8,16"], tune=False, seeds=1, out=tmp_path / "study")
     assert study.metric == "accuracy"
     assert "f1" not in plait.load(tmp_path / "study" / study.arms[0].runs[0]).evaluate("valid")
     with pytest.raises(PlaitError, match=r"'f1' is not measured"):

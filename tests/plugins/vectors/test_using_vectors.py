@@ -141,7 +141,7 @@ def test_methods_can_be_ablated_and_inspected(small, cli, tmp_path):
     (rated := tmp_path / "rated.txt").write_text("cat dog 9\ncat red 1\nred blue 9\nred eating 1")
     recipe = small("skipgram", {"task.similarities": [rated]})
     axes = {"objectives": [["skipgram"], ["glove"]]}
-    study = plait.ablate(recipe, axes, seeds=1, out=tmp_path / "study")
+    study = plait.ablate(recipe, axes, tune=False, seeds=1, out=tmp_path / "study")
     assert [arm.mean for arm in study.arms] == pytest.approx([2 / 5**0.5] * 2)
     assert "[2, 7, 100]" in cli("inspect", "vectors/cbow").stdout
 

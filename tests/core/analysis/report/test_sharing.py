@@ -88,7 +88,9 @@ def test_no_path_in_an_imported_models_report(cli, home, tmp_path):
 
 def test_no_path_in_a_studys_report(cli, sections, home, tmp_path):
     axis = {"data.train.path": [home / name / "rows.jsonl" for name in ("a", "b", "absent")]}
-    study = plait.ablate(plait.Recipe.from_dict(sections), axis, seeds=1, out=home / "study")
+    study = plait.ablate(
+        plait.Recipe.from_dict(sections), axis, tune=False, seeds=1, out=home / "study"
+    )
     page = shareable(study.folder / "report.html", tmp_path)
     assert "data.train.path: a/rows.jsonl → b/rows.jsonl" in page and TEXT in page
     assert "data.train.path=absent/rows.jsonl</b> failed" in page

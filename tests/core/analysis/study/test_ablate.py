@@ -39,7 +39,9 @@ def names(subject, *axes):
 
 
 def test_a_studys_scores_agree_with_its_runs(cli, file, tmp_path):
-    result = cli("ablate", file, "model.encoder=gru,bag", "model.dim=8", "--seeds", 2, "--json")
+    result = cli(
+        "ablate", file, "model.encoder=gru,bag", "model.dim=8", "--no-tune", "--seeds", 2, "--json"
+    )
     study, folder = json.loads(result.stdout), tmp_path / "runs/toy-encoder"
     assert (result.exit_code, study["metric"], study["split"]) == (0, "chrf", "valid")
     baseline, bag = study["arms"]
@@ -65,14 +67,24 @@ def test_a_study_resumes_and_trains_only_missing_runs(quick, registry, tmp_path)
                 raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        plait.ablate(quick.override({"train.listeners": ["kill"]}), DECODERS, seeds=1, out=tmp_path)
+        plait.ablate(
+            quick.override({"train.listeners": ["kill"]}),
+            DECODERS,
+            tune=False,
+            seeds=1,
+            out=tmp_path,
+        )
     [first] = [item for item in trained_at(tmp_path).items() if "gru" not in item[0].parent.name]
-    study = plait.ablate(quick, DECODERS, seeds=1, out=tmp_path)
+    study = plait.ablate(quick, DECODERS, tune=False, seeds=1, out=tmp_path)
     assert first in (before := trained_at(tmp_path)).items() and len(before) == 2
     assert "seed variance is unmeasured" in study.notes[0]
 
     plait.ablate(
-        quick, {"model.decoder.type": ["transformer", "mlp", "gru"]}, seeds=2, out=tmp_path
+        quick,
+        {"model.decoder.type": ["transformer", "mlp", "gru"]},
+        tune=False,
+        seeds=2,
+        out=tmp_path,
     )
     assert before.items() < trained_at(tmp_path).items() and len(trained_at(tmp_path)) == 6
 
@@ -89,7 +101,9 @@ def test_changed_data_or_source_is_never_reused(cli, file, corpus, tmp_path, reg
         if edited:
             edited.write_text(edited.read_text().replace("pass", "...").replace("one", "won"))
         assert (
-            cli("ablate", file, *fixed, "--seeds", 1, "--out", "s", "--plugin", plugin).exit_code
+            cli(
+                "ablate", file, *fixed, "--no-tune", "--seeds", 1, "--out", "s", "--plugin", plugin
+            ).exit_code
             == 0
         )
         counts.append(len(trained_at(tmp_path / "s")))
@@ -110,7 +124,18 @@ def test_a_failed_or_invalid_arm_does_not_stop_the_rest(cli, file, registry, tmp
     )
     axis = "model.decoder.position=none,faulty,normalized"
     result = cli(
-        "ablate", file, axis, "--seeds", 1, "--jobs", jobs, "--plugin", "parts.py", "--out", "s"
+        "ablate",
+        file,
+        axis,
+        "--no-tune",
+        "--seeds",
+        1,
+        "--jobs",
+        jobs,
+        "--plugin",
+        "parts.py",
+        "--out",
+        "s",
     )
     arms = json.loads((tmp_path / "s/study.json").read_text())["arms"]
     assert [arm["status"] for arm in arms] == ["done", "failed", "skipped"]
@@ -163,7 +188,9 @@ def test_perplexity_on_test_with_its_caveats(quick, corpus, tmp_path):
         "tokenizer": ["word", "char"],
         "data.test": [files(corpus, "test"), files(corpus, "valid")],
     }
-    study = plait.ablate(quick, axes, seeds=1, metric="perplexity", split="test", out=tmp_path)
+    study = plait.ablate(
+        quick, axes, tune=False, seeds=1, metric="perplexity", split="test", out=tmp_path
+    )
     for arm in study.arms:
         expected = plait.load(tmp_path / arm.runs[0]).scores["test"]["perplexity"]
         assert arm.mean == pytest.approx(expected, rel=1e-5)
@@ -224,14 +251,16 @@ def test_every_arm_of_every_shipped_study_is_valid_and_differs(name, tmp_path, m
 def test_a_narrow_terminal_cuts_off_no_number(cli, file, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("COLUMNS", "80")
-    shown = cli("ablate", file, "model.encoder.position=sinusoidal,none", "--seeds", 1).stdout
+    shown = cli(
+        "ablate", file, "model.encoder.position=sinusoidal,none", "--no-tune", "--seeds", 1
+    ).stdout
     assert "95% interval" in shown and "examples/s" in shown and "…" not in shown
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_arms_that_differ_in_search_share_their_weights(quick, tmp_path, jobs):
     axes, seeds = {"search.size": [2, 1]}, 3 - jobs
-    beam, narrow = plait.ablate(quick, axes, seeds=seeds, jobs=jobs, out=tmp_path).arms
+    beam, narrow = plait.ablate(quick, axes, tune=False, seeds=seeds, jobs=jobs, out=tmp_path).arms
     for source, copy, score in zip(beam.runs, narrow.runs, narrow.scores, strict=True):
         logs = [(tmp_path / each / "metrics.jsonl").read_text() for each in (source, copy)]
         assert logs[0] == logs[1]  # to the hundredth of a second
@@ -240,7 +269,7 @@ def test_arms_that_differ_in_search_share_their_weights(quick, tmp_path, jobs):
         assert score == pytest.approx(overridden.evaluate("valid")["chrf"])
 
     before = trained_at(tmp_path)
-    plait.ablate(quick, axes, seeds=seeds, out=tmp_path)
+    plait.ablate(quick, axes, tune=False, seeds=seeds, out=tmp_path)
     assert trained_at(tmp_path) == before
     # Trained alone, its own search would pick the weights, so the copied ones will not do.
     [alone] = plait.ablate(quick, {"search.size": [1]}, seeds=1, out=tmp_path).arms
@@ -259,7 +288,7 @@ def test_data_edited_during_a_study_is_not_filed_under_its_old_hash(
             shutil.copy(edited, file)
 
     recipe = quick.override({"data.train.target": file, "train.listeners": ["edit"]})
-    first, second = plait.ablate(recipe, DECODERS, seeds=1, out=tmp_path / "s").arms
+    first, second = plait.ablate(recipe, DECODERS, tune=False, seeds=1, out=tmp_path / "s").arms
     assert (first.status, second.status) == ("done", "failed")
     assert "changed since the study began" in second.reason
 
@@ -299,7 +328,9 @@ def test_an_arm_is_named_by_its_values_as_typed(file):
 
 def test_respelling_a_value_reuses_the_runs_and_archives_nothing(file, tmp_path):
     axes = [f"train.optimizer.lr=0.01,{text}" for text in ("0.001", "1e-3")]
-    first, second = (plait.ablate(file, [axis], seeds=1, out="s").arms[1] for axis in axes)
+    first, second = (
+        plait.ablate(file, [axis], tune=False, seeds=1, out="s").arms[1] for axis in axes
+    )
     assert (second.name, second.runs) == ("train.optimizer.lr=1e-3", first.runs)
     assert not (tmp_path / "s/earlier").exists()
 

@@ -175,7 +175,7 @@ def test_an_infinite_perplexity_is_shown_and_not_compared(write, cli, tmp_path):
     assert "nothing to draw" in cli("plot", "gradients", folder, "--out", "a.png").stderr
 
     backwards = "model.predictor.smoothing=maximum_likelihood,add_k"
-    study = plait.ablate(file, [backwards], seeds=1, out="s")
+    study = plait.ablate(file, [backwards], tune=False, seeds=1, out="s")
     assert study.arms[1].p_value is None and "Put another arm first" in "".join(study.notes)
 
 
@@ -183,7 +183,7 @@ def test_a_combination_copies_its_weights_and_perplexity_depends_on_the_tokenize
     file = write("language_model", "text", **NGRAM)
     plait.train(plait.Recipe.load(file, {"model.predictor.order": 1}), "unigram")
     axis = "combine=null,{type: interpolation, runs: [unigram]}"
-    study = plait.ablate(file, [axis, "tokenizer=word"], seeds=1, out="s")
+    study = plait.ablate(file, [axis, "tokenizer=word"], tune=False, seeds=1, out="s")
     alone, joined = study.arms
     assert 'combine.runs: null → ["unigram"]' in joined.differences
     assert joined.train_seconds == alone.train_seconds and joined.mean < alone.mean
@@ -191,7 +191,9 @@ def test_a_combination_copies_its_weights_and_perplexity_depends_on_the_tokenize
         plait.load(study.folder / joined.runs[0]).evaluate("valid")["perplexity"]
     )
     for metric in ("perplexity", "bits_per_byte"):
-        study = plait.ablate(file, ["tokenizer=word,char"], seeds=1, metric=metric, out="s")
+        study = plait.ablate(
+            file, ["tokenizer=word,char"], tune=False, seeds=1, metric=metric, out="s"
+        )
         assert ("another scale" in "".join(study.notes)) == (metric == "perplexity")
 
 

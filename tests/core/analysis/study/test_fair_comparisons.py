@@ -29,7 +29,7 @@ def file(quick, tmp_path, monkeypatch):
 
 def test_a_second_study_keeps_the_first_and_shares_its_runs(cli, file, tmp_path):
     def ablate(*arguments):
-        result = cli("ablate", file, *arguments, "--seeds", 1, "--out", "s")
+        result = cli("ablate", file, *arguments, "--no-tune", "--seeds", 1, "--out", "s")
         assert result.exit_code == 0, result.stderr
         return result.stderr
 
@@ -58,7 +58,9 @@ def test_a_second_study_keeps_the_first_and_shares_its_runs(cli, file, tmp_path)
 @pytest.mark.parametrize("rates", ["0.01,30", "30,0.01"])
 def test_a_diverged_arm_or_baseline_is_not_compared(cli, file, tmp_path, rates):
     axes = [f"train.optimizer.lr={rates}", "search=greedy,beam", "train.schedule=constant"]
-    result = cli("ablate", file, *axes, "train.steps=6", "--seeds", 2, "--out", "s", "--json")
+    result = cli(
+        "ablate", file, *axes, "train.steps=6", "--no-tune", "--seeds", 2, "--out", "s", "--json"
+    )
     assert result.exit_code == 1
     for arm in json.loads(result.stdout)["arms"]:
         if "lr=30" in arm["name"]:
@@ -78,7 +80,7 @@ def test_one_diverged_seed_leaves_its_arm_without_a_score(quick, registry, tmp_p
                 run.model.embedding.vectors.weight.data.fill_(math.nan)
             super().fit(run)
 
-    study = plait.ablate(quick, {"train.type": ["gradient", "unlucky"]}, out=tmp_path)
+    study = plait.ablate(quick, {"train.type": ["gradient", "unlucky"]}, tune=False, out=tmp_path)
     arm = study.arms[1]
     assert (arm.status, arm.scores, arm.p_value, len(arm.runs)) == ("failed", [], None, 2)
     assert "1 of 3 seeds failed" in arm.reason and "seed 3: training diverged" in arm.reason
@@ -102,8 +104,13 @@ def test_missing_runs_take_the_precision_of_those_that_exist(quick, hardware, tm
     hardware(bf16=False)
     plait.ablate(auto, seeds=1, out=tmp_path)
     hardware(bf16=True)
-    assert precisions(plait.ablate(auto, CLIPS, seeds=1, out=tmp_path)) == [["float32"]] * 2
-    on_purpose = plait.ablate(auto, {"precision": ["auto", "bf16"]}, seeds=1, out=tmp_path)
+    assert (
+        precisions(plait.ablate(auto, CLIPS, tune=False, seeds=1, out=tmp_path))
+        == [["float32"]] * 2
+    )
+    on_purpose = plait.ablate(
+        auto, {"precision": ["auto", "bf16"]}, tune=False, seeds=1, out=tmp_path
+    )
     assert precisions(on_purpose) == [["float32"], ["bf16"]]
     assert on_purpose.arms[1].p_value is not None
 
@@ -115,12 +122,12 @@ def test_a_precision_that_is_lacking_or_mixed_is_refused(quick, hardware, tmp_pa
     hardware(bf16=False)
     assert precisions(plait.ablate(auto, seeds=1, out=out)) == [["bf16"]]  # nothing is missing
     with pytest.raises(plait.PlaitError, match=r"trained in bf16.*precision=float32"):
-        plait.ablate(auto, CLIPS, seeds=1, out=out)
+        plait.ablate(auto, CLIPS, tune=False, seeds=1, out=out)
     assert len(list(out.glob("runs/*"))) == 1
 
     plait.ablate(auto, {"train.clip": [0]}, seeds=1, out=out)
     with pytest.raises(plait.PlaitError, match="different precisions"):
-        plait.ablate(auto, CLIPS, seeds=1, out=out)
+        plait.ablate(auto, CLIPS, tune=False, seeds=1, out=out)
 
 
 def test_a_precision_that_was_not_recorded_is_noted(quick, tmp_path):
@@ -128,7 +135,7 @@ def test_a_precision_that_was_not_recorded_is_noted(quick, tmp_path):
     plait.ablate(auto, seeds=1, out=tmp_path)
     [file] = tmp_path.glob("runs/*/manifest.json")
     file.write_text(json.dumps(json.loads(file.read_bytes()) | {"precision": []}))
-    study = plait.ablate(auto, CLIPS, seeds=1, out=tmp_path)
+    study = plait.ablate(auto, CLIPS, tune=False, seeds=1, out=tmp_path)
     assert "no record of their precision" in study.notes[0]
 
 
