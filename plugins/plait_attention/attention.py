@@ -14,7 +14,7 @@ from plait.interfaces import (
     State,
     option,
 )
-from plait.nn import Linear, masked_softmax, projection
+from plait.nn import Linear, masked_softmax, projection, skip_padding
 
 
 class NoAttention(Attention, name="none"):
@@ -188,8 +188,10 @@ class MultiHead(Attention, name="multi_head"):
         self.key_norm = RmsNorm(self.head_dim, options.norm_eps) if options.qk_norm else None
 
     def project(self, source: Memory, positions: Positions) -> KeyValues:
-        keys = positions.rotate(self._split_heads(self.key(source.states), self.key_norm))
-        return KeyValues(keys, self._split_heads(self.value(source.values)))
+        with skip_padding(source.mask):
+            keys, values = self.key(source.states), self.value(source.values)
+        keys = positions.rotate(self._split_heads(keys, self.key_norm))
+        return KeyValues(keys, self._split_heads(values))
 
     def forward(
         self,
@@ -200,12 +202,13 @@ class MultiHead(Attention, name="multi_head"):
         state: State,
         weights: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
-        queries = positions.rotate(self._split_heads(self.query(queries), self.query_norm))
         dropout = self.options.dropout if self.training else 0.0  # the kernel ignores eval mode
-        context, probs = attend(
-            queries, kv, mask, positions, scale=self.scale, dropout=dropout, weights=weights
-        )
-        return self.output(context.transpose(1, 2).flatten(2)), probs
+        with skip_padding(positions.mask):
+            queries = positions.rotate(self._split_heads(self.query(queries), self.query_norm))
+            context, probs = attend(
+                queries, kv, mask, positions, scale=self.scale, dropout=dropout, weights=weights
+            )
+            return self.output(context.transpose(1, 2).flatten(2)), probs
 
     def _split_heads(self, x: Tensor, norm: nn.Module | None = None) -> Tensor:
         x = x.view(*x.shape[:-1], x.size(-1) // self.head_dim, self.head_dim)

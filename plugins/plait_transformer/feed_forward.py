@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from plait.interfaces import FeedForward, FeedForwardSite, option
-from plait.nn import Linear
+from plait.nn import Linear, skip_padding
 
 Activation = Literal["relu", "relu2", "gelu", "gelu_tanh", "silu"]
 
@@ -58,8 +58,9 @@ class Dense(FeedForward, name="dense"):
                 nn.init.zeros_(linear.bias)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        hidden = self.activation(self.expand(x))
-        result: Tensor = self.contract(hidden if self.gated is None else hidden * self.gated(x))
+        with skip_padding(mask):
+            hidden = self.activation(self.expand(x))
+            result: Tensor = self.contract(hidden if self.gated is None else hidden * self.gated(x))
         return result
 
 

@@ -9,7 +9,7 @@ from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis
 from plait.ops.hardware import allows_custom_backward, has_bf16, is_batched
-from plait.ops.linear import Linear, projection
+from plait.ops.linear import Linear, projection, skip_padding
 
 __all__ = [
     "AuxiliaryLoss",
@@ -36,4 +36,5 @@ __all__ = [
     "projection",
     "record_attention",
     "sampled_logits",
+    "skip_padding",
 ]

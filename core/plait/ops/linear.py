@@ -1,6 +1,7 @@
 """A linear layer that uses prepacked weights during inference."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
 import torch
@@ -11,6 +12,10 @@ Kernel = Callable[[Tensor, Tensor | None], Tensor]
 
 KERNELS: ContextVar[Mapping[Tensor, Kernel] | None] = ContextVar("kernels", default=None)
 """The kernel for each prepacked weight. `Prepacking.applied` sets it for the calling thread."""
+_REAL_TOKENS: ContextVar[tuple[torch.Size, Tensor] | None] = ContextVar("real", default=None)
+"""Inside `skip_padding`, the mask's shape, and the flat indices at which it is True."""
+_MIN_PADDING = 0.15
+"""With a smaller share of padding, copying the real tokens costs as much as it saves."""
 
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -18,8 +23,38 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not torch.is_grad_enabled() and not torch.compiler.is_compiling():
         kernels = KERNELS.get()
         if kernels and (kernel := kernels.get(weight)) and kernels_accept(input):
-            return kernel(input, bias)
+            shape, real = _REAL_TOKENS.get() or (None, None)
+            if real is None or input.shape[:-1] != shape:
+                return kernel(input, bias)
+            output = kernel(input.flatten(0, -2).index_select(0, real), bias)
+            padded = output.new_zeros(*input.shape[:-1], len(weight))
+            padded.flatten(0, -2).index_copy_(0, real, output)
+            return padded
     return nn.functional.linear(input, weight, bias)
+
+
+def skip_padding(mask: Tensor | None) -> AbstractContextManager[None]:
+    """Let linear layers leave out the positions where mask [N, T] is False, and give 0 there.
+
+    It applies to inputs [N, T, D] during inference on a CPU. A small batch of texts of unequal
+    length, as a server gets, is often more than half padding.
+    """
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not KERNELS.get():
+        return nullcontext()
+    if mask is None or 1 in mask.shape:
+        return nullcontext()
+    real = mask.flatten().nonzero().squeeze(1)
+    worthwhile = 0 < len(real) <= (1 - _MIN_PADDING) * mask.numel()
+    return _only(mask.shape, real) if worthwhile else nullcontext()
+
+
+@contextmanager
+def _only(shape: torch.Size, real: Tensor) -> Iterator[None]:
+    outer = _REAL_TOKENS.set((shape, real))
+    try:
+        yield
+    finally:
+        _REAL_TOKENS.reset(outer)
 
 
 def kernels_accept(input: Tensor) -> bool:

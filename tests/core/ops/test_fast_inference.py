@@ -211,3 +211,28 @@ def test_the_kv_cache_is_a_concatenation_under_any_reordering(steps):
                 rows = torch.randint(len(whole), (kept,))
                 state.reorder(rows)
                 whole = whole[rows]
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_linear_layers_skip_padding_and_change_no_real_token(recipe, precision, monkeypatch):
+    run = plait.build(recipe.override({"model.dim": 256, "precision": precision}))
+    if (prepacking := run.components.placement.prepacking) is None:
+        pytest.skip("this build of torch has no prepacked kernel")
+    rows, multiply = set(), prepacking.matmul.__call__
+
+    def counted(self, x, bias):
+        rows.add(x.shape[:-1].numel())
+        return multiply(self, x, bias)
+
+    ids = torch.randint(4, 10, (3, 8), generator=torch.Generator().manual_seed(0))
+    lengths = [8, 1, 3]
+    mask = torch.arange(8) < torch.tensor(lengths).unsqueeze(1)
+    with run.components.inference():
+        texts = [row[None, :length] for row, length in zip(ids, lengths, strict=True)]
+        alone = [run.model.hidden_states(each, target=each).states[0] for each in texts]
+        monkeypatch.setattr(prepacking.matmul, "__call__", counted)
+        run.model.hidden_states(ids, mask)
+        assert rows == {sum(lengths)}
+        together = run.model.hidden_states(ids, mask, ids, mask).states[mask]
+    tolerance = 1e-4 if precision == "float32" else 0.1
+    torch.testing.assert_close(together, torch.cat(alone), atol=tolerance, rtol=0)
