@@ -357,7 +357,7 @@ def test_a_study_varies_the_rank_of_a_pipelines_adapter(recipe, tmp_path):
     stages = {"base": base, "tuned": second | {"init": {"from": "base"}, "adapter": "lora"}}
     (tmp_path / "pipeline.yaml").write_text(plait.Recipe.from_dict({"stages": stages}).to_yaml())
     (tmp_path / "study.yaml").write_text(
-        "recipe: pipeline.yaml\nseeds: 1\nvary: {adapter.rank: [1, 2]}\n"
+        "recipe: pipeline.yaml\nseeds: 1\ngrid: {adapter.rank: [1, 2]}\n"
     )
     plait.ablate(tmp_path / "study.yaml", out=tmp_path / "study")
     runs = [plait.load(each) for each in (tmp_path / "study" / "runs").iterdir()]

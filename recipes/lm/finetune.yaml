@@ -1,0 +1,12 @@
+# A pretrained language model learns your prompts and answers, or chats, with LoRA (Hu et al. 2022).
+# Set `data` to your own files. Any language model that Plait opens can be the `init`.
+task: {type: respond, length: 8192}
+data: banking77-answers
+init: {from: "hf:HuggingFaceTB/SmolLM2-135M-Instruct"}
+adapter: lora
+train:
+  epochs: 3
+  batch_tokens: 512
+  metric: loss
+  optimizer: {type: adamw, lr: 5e-4, weight_decay: 0}
+  schedule: {type: linear, warmup: 0.05}
