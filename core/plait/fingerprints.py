@@ -68,7 +68,7 @@ def _tokens(tokenizer: Tokenizer) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         tokenizer.save(Path(scratch))
         files = filter(Path.is_file, sorted(Path(scratch).rglob("*")))
-        # A chat template has no effect on training or on scores.
+        # The hashes that earlier releases stored do not cover a chat template.
         return [hash_file(file) for file in files if file.name != chat.SAVED_FILE]
 
 

@@ -23,6 +23,12 @@ TASKS = {
         {},
     ),
     "language_model": (READER | {"model": {"dim": 8, "decoder": "gru"}}, "text", "a cat", {}),
+    "respond": (
+        READER | {"model": {"dim": 8, "decoder": "gru"}},
+        "csv",
+        "prompt,answer\na cat,b",
+        {},
+    ),
     "fill": (READER, "text", "a cat", {}),
     "embed": (READER, "csv", "text,pair,label\na cat,a dog,3", {}),
     "tag": (READER, "conllu", TREE, {"DET": 1, "NOUN": 1}),

@@ -51,9 +51,11 @@ ONLY_REHEARSED = {
 """What marks a command or a recipe that is parsed and validated but not run, and why."""
 
 TICKETS = [sentences("title"), chinese("body"), ["billing", "repairs"]]
+CHAT = '{{"prompt": "{}", "answer": "{}"}}'
 FILES = {
     r"(train|test\w*|news)\.(de|en)|(train|valid|english|sentences)\.txt": sentences,
     r"(mine|my)\.txt": lambda name: articles(name, "", ""),
+    r"chats\.jsonl": lambda name: rows(CHAT, sentences(name), ["yes", "no"]),
     r"mine\.conll": conll,
     r"reviews\.txt": lambda name: rows("{} {}", [0, 1], sentences(name)),
     r"test\.csv": lambda name: ["German,English", *rows("{},{}", sentences(0), sentences(1))],

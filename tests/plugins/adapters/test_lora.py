@@ -362,3 +362,33 @@ def test_a_study_varies_the_rank_of_a_pipelines_adapter(recipe, tmp_path):
     plait.ablate(tmp_path / "study.yaml", out=tmp_path / "study")
     runs = [plait.load(each) for each in (tmp_path / "study" / "runs").iterdir()]
     assert {len(a.a) for run in runs for a in adapters(run.model).values()} == {1, 2}
+
+
+def test_a_weight_that_changes_without_a_gradient_stays_in_checkpoints(recipe, registry, tmp_path):
+    @plait.register
+    class Drifting(Odd, name="drifting"):
+        def __init__(self, options, input_dim):
+            super().__init__(options, input_dim)
+            self.mean = nn.Parameter(torch.zeros(16), requires_grad=False)
+
+        def forward(self, x, mask):
+            if self.training:
+                self.mean.data.lerp_(x.detach().mean((0, 1)), 0.1)
+            return super().forward(x - self.mean, mask)
+
+    plait.register(Crash)
+    often = {"train.checkpoint_every": 2, "train.log_every": 1, "train.metric": "loss"}
+    recipe = recipe.override(often | {"model.encoder": "drifting", "train.steps": 6})
+    with pytest.raises(KeyboardInterrupt):
+        plait.train(recipe.override({"train.listeners": ["crash"]}), tmp_path / "resumed")
+    runs = [plait.train(recipe, tmp_path / name) for name in ("resumed", "unbroken")]
+    torch.testing.assert_close(*(each.model.state_dict() for each in runs), **EXACT)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", [{"train.processes": 2}, {"train.compile": True}], ids=str)
+def test_lora_trains_alike_on_two_ranks_and_compiled(lora, tmp_path, change):
+    plain = lora.override({"adapter.dropout": 0, "train.optimizer": "sgd", "train.accumulate": 2})
+    other = plain.override(change | {"train.accumulate": 2 // change.get("train.processes", 1)})
+    runs = plait.train(plain, tmp_path / "plain"), plait.train(other, tmp_path / "other")
+    torch.testing.assert_close(*(each.model.state_dict() for each in runs), rtol=1e-3, atol=1e-5)

@@ -33,6 +33,12 @@ CASES = {
         "model.decoder.type=transformer,lstm",
         ["tokens"],
     ),
+    "respond": (
+        "csv",
+        NETWORK | {"model": {"dim": 8, "decoder": STACK}},
+        "model.decoder.type=transformer,lstm",
+        ["tokens"],
+    ),
     "word_vectors": ("text", VECTORS, "objectives=[skipgram],[cbow]", []),
     "document_vectors": ("text", VECTORS, "objectives=[pv_dbow],[pv_dm]", []),
 }
@@ -74,6 +80,8 @@ def spelt(format, sentences):
             )
             for words in sentences
         )
+    if format == "csv":
+        return "\n".join(["prompt,answer", *(f"{' '.join(s)},{s[0]}" for s in sentences)])
     if format == "jsonl":
         rows = [{"text": " ".join(s), "label": f"<{len(s) % 2}>"} for s in sentences]
         return "\n".join(map(json.dumps, rows))
