@@ -1,5 +1,6 @@
 """Assembles the content of a run's or a study's report, and renders it with Jinja."""
 
+import re
 import tempfile
 from dataclasses import dataclass
 from datetime import timedelta
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from plait import loading
+from plait.analysis.report import study_figures
 from plait.analysis.report.attention_maps import attention_maps
 from plait.analysis.report.charts import Chart, Series, linear_ticks, style_class, training_chart
 from plait.analysis.report.confidence import confidence_of
@@ -25,8 +27,8 @@ from plait.analysis.report.paths import Paths, stored_recipe
 from plait.analysis.report.suite_page import suite_page
 from plait.analysis.report.word_map import word_map
 from plait.analysis.study import results, suite, tables
-from plait.analysis.study.results import StudyResult
-from plait.analysis.study.statistics import significant
+from plait.analysis.study.rate_grid import rate_curves
+from plait.analysis.study.results import ArmResult, StudyResult
 from plait.config.yaml_io import to_yaml
 from plait.data.splits import SPLITS
 from plait.errors import PlaitError, explain
@@ -243,7 +245,7 @@ class Arm:
 def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
     """Return the variables of the template study.html."""
     paths = Paths.of_study(study)
-    study = _without_paths(study, paths)
+    study = paths.shorten_study(study)
     with_runs = [arm for arm in study.arms if arm.runs]
     arms = [
         Arm(arm.name, style, [RunData(study.folder / run) for run in arm.runs])
@@ -279,10 +281,12 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
         "title": study.name,
         "study": study,
         "conclusion": study_conclusion(study),
-        "groups": tables.describe_groups(study),
+        "explanations": tables.explanations(study),
+        "figures": study_figures.embedded(study.folder),
+        "are_words": tables.are_words(header),
         "header": header,
         "rows": list(zip(study.arms, rows, strict=True)),
-        "significant": significant,
+        "differs": tables.differs,
         "ticks": _interval_ticks(study),
         "styles": {arm.name: arm.style for arm in arms},
         "charts": _study_charts(arms, study.metric),
@@ -296,24 +300,9 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
     }
 
 
-def _without_paths(study: StudyResult, paths: Paths) -> StudyResult:
-    arms = [
-        arm.model_copy(
-            update={
-                "name": paths.shorten(arm.name),
-                "reason": arm.reason and paths.shorten_message(arm.reason),
-                "overrides": paths.shorten_options(arm.overrides),
-                "differences": list(map(paths.shorten, arm.differences)),
-            }
-        )
-        for arm in study.arms
-    ]
-    return study.model_copy(update={"arms": arms, "notes": list(map(paths.shorten, study.notes))})
-
-
 def _interval_ticks(study: StudyResult) -> dict[float, str]:
     """Return the ticks of the axis that all the confidence intervals share."""
-    ends = [end for arm in study.arms for end in arm.interval or ()]
+    ends = [end for each in map(study.difference, study.arms) if each for end in each.interval]
     return linear_ticks([0, *ends], intervals=4) if ends else {}
 
 
@@ -342,46 +331,75 @@ class Conclusion(NamedTuple):
 
 
 def study_conclusion(study: StudyResult) -> Conclusion:
-    """Say in words which arms are significantly better or worse than the baseline."""
+    """Say which arms are better or worse. In a grid over learning rates, only the best count."""
     baseline, *others = study.arms
-    compared = [arm for arm in others if arm.p_value is not None]
+    curves = rate_curves(study)
+    if by_rate := len(curves) > 1:
+        swept = [id(arm) for curve in curves for arm in curve.arms.values()]
+        others = [each.best for each in curves[1:]] + [a for a in others if id(a) not in swept]
     sign = 1 if study.higher_is_better else -1
-    different = [arm for arm in compared if significant(arm.p_value)]
-    different.sort(key=lambda arm: -sign * (arm.delta or 0))
-    better = [arm for arm in different if sign * (arm.delta or 0) > 0]
-    findings = [
-        (
-            arm.name,
-            f"is {'better' if arm in better else 'worse'} by "
-            f"{abs(arm.delta or 0):.{study.decimals}f} {study.metric}.",
-        )
-        for arm in different
-    ]
-    findings += [
+    compared = [arm for arm in others if study.difference(arm)]
+    compared.sort(key=lambda arm: (not tables.differs(arm), -sign * (arm.mean or 0)))
+    findings = [(arm.name, arm.verdict_reason) for arm in compared if arm.verdict_reason]
+    failures = [
         (arm.name, f"{'failed' if arm.status == 'failed' else 'was skipped'}: {arm.reason}")
         for arm in study.arms
         if arm.status in ("failed", "skipped")
     ]
     if baseline.status == "planned":
-        return Conclusion("The study has not finished. Run its command again.", findings)
-    if baseline.status != "done":
-        return Conclusion(
-            "The baseline has no result, so nothing can be compared with it.", findings
-        )
+        return Conclusion("The study has not finished. Run its command again.", failures)
+    if baseline.status != "done" and not compared:
+        headline = "The baseline has no result, so nothing can be compared with it."
+        return Conclusion(headline, failures)
     if not compared:
-        return Conclusion("No arm could be compared with the baseline.", findings)
-    if not different:
-        return Conclusion("No arm differs significantly from the baseline.", findings)
-    counts = {
-        "better than the baseline": len(better),
-        "worse than the baseline": len(different) - len(better),
-        "not significantly different": len(compared) - len(different),
+        return Conclusion("No arm could be compared with the baseline.", failures)
+    if not findings:  # it was stored before there were verdicts
+        if by_rate:
+            advice = "Run the study's command again for a verdict."
+            return Conclusion(f"{tables.describe_best_rates(study)} {advice}", failures)
+        headline, findings = _conclusion_from_p_values(study, compared)
+        return Conclusion(headline, findings + failures)
+    verdicts = [arm.verdict for arm in compared]
+    phrases = {
+        "better": "better than the baseline",
+        "worse": "worse than the baseline",
+        "equivalent": "equivalent to the baseline",
+        "undecided": "undecided",
     }
-    nonzero = [(count, phrase) for phrase, count in counts.items() if count]
-    clauses = [
-        f"{count} {'is' if count == 1 else 'are'} {phrase.removesuffix(' than the baseline')}"
-        for count, phrase in nonzero[1:]
+    headline = _count_arms({text: verdicts.count(each) for each, text in phrases.items()})
+    if by_rate:
+        headline = f"At each one's best learning rate, {headline} "
+        headline += tables.describe_best_rates(study) or ""
+    return Conclusion(headline, findings + failures)
+
+
+def _conclusion_from_p_values(study: StudyResult, compared: list[ArmResult]) -> Conclusion:
+    sign = 1 if study.higher_is_better else -1
+    leads = [(arm.name, sign * (arm.delta or 0)) for arm in compared if tables.differs(arm)]
+    if not leads:
+        return Conclusion("No arm differs significantly from the baseline.", [])
+    findings = [
+        (
+            name,
+            f"is {'better' if lead > 0 else 'worse'} by {study.format_number(abs(lead))} "
+            f"{study.metric}.",
+        )
+        for name, lead in leads
     ]
-    count, phrase = nonzero[0]
+    counts = {
+        "better than the baseline": sum(lead > 0 for _, lead in leads),
+        "worse than the baseline": sum(lead < 0 for _, lead in leads),
+        "not significantly different": len(compared) - len(leads),
+    }
+    return Conclusion(_count_arms(counts), findings)
+
+
+def _count_arms(counts: dict[str, int]) -> str:
+    """Return a sentence such as "2 arms are better than the baseline; 1 is worse."."""
+    (count, phrase), *rest = [(count, phrase) for phrase, count in counts.items() if count]
     opening = f"{count} {'arm is' if count == 1 else 'arms are'} {phrase}"
-    return Conclusion("; ".join([opening, *clauses]) + ".", findings)
+    clauses = [
+        f"{count} {'is' if count == 1 else 'are'} {re.sub(' (than|to) the baseline', '', phrase)}"
+        for count, phrase in rest
+    ]
+    return "; ".join([opening, *clauses]) + "."

@@ -58,6 +58,21 @@ class Paths:
         known = rf"{_START}(?:{_any_of(self._names)})(?![\w-]|\.\w)"
         return re.sub(known, lambda match: self._names[match[0]], text)
 
+    def shorten_study(self, study: StudyResult) -> StudyResult:
+        """Return a copy of a study's results, with its paths shortened."""
+        study = study.model_copy(deep=True)
+        for arm in study.arms:
+            arm.name = self.shorten(arm.name)
+            arm.reason = arm.reason and self.shorten_message(arm.reason)
+            arm.verdict_reason = arm.verdict_reason and self.shorten(arm.verdict_reason)
+            arm.overrides = self.shorten_options(arm.overrides)
+            arm.differences = list(map(self.shorten, arm.differences))
+            if arm.versus_best:
+                arm.versus_best.against = self.shorten(arm.versus_best.against)
+        study.notes = list(map(self.shorten, study.notes))
+        study.tuning = study.tuning and self.shorten(study.tuning)
+        return study
+
     def shorten_message(self, message: str) -> str:
         """Shorten every absolute path in an error message, known or not."""
 

@@ -8,16 +8,21 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from statistics import fmean, stdev
 
 import numpy as np
 
 from plait import loading
+from plait.analysis.report.data import RunData
+from plait.analysis.study import learning
 from plait.analysis.study.arms import Arm
 from plait.analysis.study.jobs import Job
-from plait.analysis.study.results import ArmResult, StudyResult
-from plait.analysis.study.statistics import Array, Sample, compare, holm
+from plait.analysis.study.learning import Scale
+from plait.analysis.study.rate_grid import edge_notes, rate_curves
+from plait.analysis.study.results import ArmResult, Difference, StudyResult
+from plait.analysis.study.statistics import UNLIMITED, Array, Limits, Sample, compare, holm
+from plait.analysis.study.verdict import Contest, give_verdicts
 from plait.components import Components
 from plait.data.cache import digest
 from plait.evaluate import Predictions, describe_overlap
@@ -27,6 +32,9 @@ from plait.metrics import MetricAccumulator
 
 PER_TOKEN = ("perplexity", "loss")
 """The suffixes of the metrics whose scale depends on the tokenizer."""
+USUAL_LIMITS = {"perplexity": (1, math.inf), "loss": (0, math.inf)}
+"""By suffix, the range of a metric that declares none."""
+ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,11 @@ class _ScoredArm:
     examples: str
     """A hash of the examples that it was scored on."""
     sample: Sample
+    outputs: list[Predictions]
+
+    @cached_property
+    def logs(self) -> list[RunData]:
+        return [RunData(job.path) for job in self.jobs]
 
 
 def compare_arms(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> None:
@@ -61,31 +74,101 @@ def compare_arms(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> 
 
 
 def _compare_with_baseline(study: StudyResult, arms: list[Arm], scored: list[_ScoredArm]) -> None:
-    if not scored or scored[0].result is not arms[0].result:
-        failed = arms[0].result.status != "done"
+    by_id = {id(arm.result): arm for arm in scored}
+    # Where the learning rate is an axis, other variants are judged against the baseline's best.
+    curves = rate_curves(study)
+    best = by_id.get(id(curves[0].best)) if len(curves) > 1 else None
+    swept = {id(arm) for curve in curves[1:] for arm in curve.arms.values()}
+    baseline = by_id.get(id(arms[0].result))
+    if not (reference := baseline or best):
         study.notes.append(
             "The baseline failed, so there is nothing to compare with."
-            if failed
+            if arms[0].result.status != "done"
             else "That is the baseline, so nothing is compared. Put another arm first."
         )
         return
-    baseline, *others = scored
-    comparisons = [
-        compare(each.sample, baseline.sample, paired=_share_weights(each, baseline))
-        for each in others
-    ]
-    corrected = holm([each.p_value for each in comparisons])
-    for arm, comparison, p_value in zip(others, comparisons, corrected, strict=True):
-        result = arm.result
-        result.delta, result.interval = comparison.delta, comparison.interval
-        result.p_value = p_value
-        if arm.examples != baseline.examples:
+    others = [arm for arm in scored if arm is not reference]
+    for arm in others:
+        if arm.examples != reference.examples:
             study.notes.append(
-                f"{result.name} was scored on other examples than the baseline, which accounts "
+                f"{arm.result.name} was scored on other examples than the baseline, which accounts "
                 "for part of the difference."
             )
-        elif warning := _scale_warning(arm.run, baseline.run, study):
-            study.notes.append(f"{result.name} {warning}")
+        elif warning := _scale_warning(arm.run, reference.run, study.metric):
+            study.notes.append(f"{arm.result.name} {warning}")
+
+    scale = Scale(_limits(scored, study.metric), study.higher_is_better)
+    _describe_learning(study, scored, scale)
+    contests = [_contest(arm, reference, study, scale) for arm in others]
+    for arm, difference in zip(others, _differences(contests), strict=True):
+        if baseline:
+            arm.result.delta, arm.result.interval = difference.delta, difference.interval
+            arm.result.p_value = difference.p_value
+    if best and best is not baseline:
+        contests = [
+            _contest(arm, best, study, scale) if id(arm.result) in swept else contest
+            for arm, contest in zip(others, contests, strict=True)
+        ]
+        for contest, difference in zip(contests, _differences(contests), strict=True):
+            contest.arm.versus_best = difference if contest.rival is best.result else None
+    study.notes += edge_notes(study)
+    give_verdicts(study, contests, scale)
+
+
+def _differences(contests: list[Contest]) -> list[Difference]:
+    corrected = holm([each.comparison.p_value for each in contests])
+    return [
+        Difference(
+            against=each.rival.name,
+            delta=each.comparison.delta,
+            interval=each.comparison.interval,
+            p_value=p_value,
+        )
+        for each, p_value in zip(contests, corrected, strict=True)
+    ]
+
+
+def _contest(arm: _ScoredArm, rival: _ScoredArm, study: StudyResult, scale: Scale) -> Contest:
+    paired = _share_weights(arm, rival)
+    # Arms that share their weights have the same curves, which say nothing of their difference.
+    leads = None if paired else learning.leads(arm.logs, rival.logs, study.metric, scale)
+    if leads and leads.metric != study.metric:
+        leads = None if _scale_warning(arm.run, rival.run, leads.metric) else leads
+    return Contest(
+        arm.result,
+        rival.result,
+        compare(arm.sample, rival.sample, paired=paired, limits=scale.limits),
+        paired=paired,
+        same_scale=not _scale_warning(arm.run, rival.run, study.metric),
+        leads=leads,
+        scored_like_trials=study.split == "valid" and len(arm.jobs) == len(study.seeds),
+    )
+
+
+def _limits(scored: list[_ScoredArm], metric: str) -> Limits:
+    """Return the metric's lowest and highest possible scores, unless some score is outside them."""
+    run = scored[0].run
+    own = metric in run.task.metrics
+    declared = run.task.metric_ranges if own else MetricAccumulator(run.model).ranges()
+    usual = [limits for suffix, limits in USUAL_LIMITS.items() if metric.endswith(suffix)]
+    low, high = declared.get(metric, next(iter(usual), UNLIMITED))
+    scores = [score for arm in scored for score in arm.result.scores]
+    within = low - ROUNDING <= min(scores) and max(scores) <= high + ROUNDING
+    return (float(low), float(high)) if within else UNLIMITED
+
+
+def _describe_learning(study: StudyResult, scored: list[_ScoredArm], scale: Scale) -> None:
+    """Fill in whether each arm learned, and how often and how soon it solved the task."""
+    study.solved_at = scale.solved_at([score for arm in scored for score in arm.result.scores])
+    for arm in scored:
+        result = arm.result
+        result.learned = learning.has_learned(
+            arm.run, arm.logs, arm.outputs, study.metric, result.scores, scale
+        )
+        if study.solved_at is not None:
+            result.share_solved = fmean(map(scale.solves, result.scores))
+            steps = learning.steps_to_solve(arm.logs, study.metric, study.split, scale)
+            result.steps_to_solve = steps if result.share_solved else None
 
 
 def _overlap_notes(scored: list[_ScoredArm], split: str) -> list[str]:
@@ -136,7 +219,7 @@ def _score_arm(
         grouped = groups_of_predictions(run, study.split, outputs[0])
     result.examples, result.groups = count, len(np.unique(grouped))
     sample = Sample.draw(statistics, score, int(examples, 16), grouped)
-    return _ScoredArm(result, run, jobs, examples, sample)
+    return _ScoredArm(result, run, jobs, examples, sample, outputs)
 
 
 def _count_parameters(run: Components) -> int:
@@ -171,11 +254,11 @@ def _tokens(run: Components) -> set[str]:
     return set(tokenizer.pieces(range(tokenizer.vocabulary.size)))
 
 
-def _scale_warning(arm: Components, baseline: Components, study: StudyResult) -> str | None:
-    per_token = study.metric.endswith(PER_TOKEN) or study.metric not in arm.task.metrics
+def _scale_warning(arm: Components, baseline: Components, metric: str) -> str | None:
+    per_token = metric.endswith(PER_TOKEN) or metric not in arm.task.metrics
     if per_token and _tokens(arm) != _tokens(baseline):
-        return f"has a different vocabulary, so its {study.metric} is on another scale."
+        return f"has a different vocabulary, so its {metric} is on another scale."
     ours, theirs = (run.recipe.to_dict()["objectives"] for run in (arm, baseline))
-    if study.metric.endswith("loss") and ours and theirs and ours != theirs:
-        return f"has different objectives, so its {study.metric} is on another scale."
+    if metric.endswith("loss") and ours and theirs and ours != theirs:
+        return f"has different objectives, so its {metric} is on another scale."
     return None

@@ -129,6 +129,11 @@ class StudyResult(BaseModel):
         means = [abs(arm.mean) for arm in self.arms if arm.mean is not None]
         return 2 if any(10 <= mean < math.inf for mean in means) else 3
 
+    def format_number(self, value: float, sign: str = "") -> str:
+        """Format a score or a difference, with an exponent if it is huge."""
+        text = f"{value:{sign}.2e}" if abs(value) >= 1e9 else f"{value:{sign}.{self.decimals}f}"
+        return text.replace("inf", "∞").replace("nan", "undefined")
+
     def difference(self, arm: ArmResult) -> Difference | None:
         """Return the difference that the arm's verdict is about, or None if it was not compared."""
         if arm.versus_best or arm.delta is None or arm.interval is None or arm.p_value is None:

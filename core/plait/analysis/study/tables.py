@@ -2,14 +2,21 @@
 
 import csv
 import io
+import json
 import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from rich import box
+from rich.cells import cell_len
+from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from plait.analysis.study.results import ArmResult, StudyResult
+from plait.analysis.study.rate_grid import rate_curves
+from plait.analysis.study.results import ArmResult, Difference, StudyResult
 from plait.analysis.study.statistics import FEW_GROUPS, significant
+from plait.config.differences import show_value
 from plait.files import write_text
 from plait.terminal import console
 
@@ -24,30 +31,45 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "*": "{*}",
     "±": r"$\pm$",
     "∞": r"$\infty$",
+    "×": r"$\times$",
 }
+WORDS = ("against", "verdict", "tuned", "matched")
+"""The columns of words, which are aligned to the left as the arms' names are."""
 
 
 def show(study: StudyResult) -> None:
-    """Print the table and its footnotes."""
-    out, rows = console(results=True), cells(study)
+    """Print the table and its footnotes. A narrow terminal gets it in parts, with nothing cut."""
+    out = console(results=True)
     out.width = out.width if out.is_terminal else 1000
-    if sum(max(map(len, column)) + 3 for column in zip(*rows, strict=True)) <= out.width:
-        out.print(_table(study, rows), soft_wrap=False)
-    else:  # put the costs in a second table, so that no number is cut off
-        out.print(_table(study, [row[:-3] for row in rows]), "", soft_wrap=False)
-        out.print(_table(study, [row[:1] + row[-3:] for row in rows]), soft_wrap=False)
+    names, *columns = zip(*cells(study), strict=True)
+    parts: list[list[Sequence[str]]] = []
+    for column in columns:
+        if not parts or sum(max(map(cell_len, c)) + 3 for c in (*parts[-1], column)) > out.width:
+            parts.append([names])
+        parts[-1].append(column)
+    for part in parts:
+        out.print(_table(study, list(zip(*part, strict=True))), "", soft_wrap=False)
     for line in _footnotes(study):
         out.print(line)
 
 
-def _table(study: StudyResult, rows: list[list[str]]) -> Table:
+def _table(study: StudyResult, rows: Sequence[Sequence[str]]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column(Text(rows[0][0]), overflow="fold")
-    for title in rows[0][1:]:
-        table.add_column(Text(title), justify="right", no_wrap=True)
+    for title, words in zip(rows[0], are_words(rows[0]), strict=True):
+        justify: JustifyMethod = "left" if words else "right"
+        table.add_column(Text(title), justify=justify, no_wrap=not words, overflow="fold")
     for arm, row in zip(study.arms, rows[1:], strict=True):
-        table.add_row(*map(Text, row), style="bold" if significant(arm.p_value) else None)
+        table.add_row(*map(Text, row), style="bold" if differs(arm) else None)
     return table
+
+
+def are_words(header: Sequence[str]) -> list[bool]:
+    return [True, *(title in WORDS for title in header[1:])]
+
+
+def differs(arm: ArmResult) -> bool:
+    """Return whether the arm is better or worse. A study from before verdicts has only p-values."""
+    return arm.verdict in ("better", "worse") if arm.verdict else significant(arm.p_value)
 
 
 def save(study: StudyResult) -> None:
@@ -57,27 +79,37 @@ def save(study: StudyResult) -> None:
 
 def to_csv(study: StudyResult) -> str:
     """Return the table as CSV, with numbers at full precision."""
-    columns = [
-        "mean",
-        "spread",
-        "delta",
-        "low",
-        "high",
-        "p_value",
-        "parameters",
-        "train_seconds",
-        "examples_per_second",
-    ]
-    text = io.StringIO()
+
+    def row(arm: ArmResult) -> dict[str, object]:
+        def fields(*names: str) -> dict[str, object]:
+            return {name: getattr(arm, name) for name in names}
+
+        difference = study.difference(arm)
+        low, high = difference.interval if difference else (None, None)
+        return {
+            **fields("name", "status", "mean", "spread"),
+            "delta": difference and difference.delta,
+            "low": low,
+            "high": high,
+            "p_value": difference and difference.p_value,
+            **fields("parameters", "train_seconds", "examples_per_second", "reason", "flops"),
+            "against": difference and difference.against,
+            **fields("verdict", "verdict_reason", "detectable_effect", "seeds_needed"),
+            "margin": study.margin,
+            **fields("share_solved", "steps_to_solve"),
+            "tuned": json.dumps(arm.tuned, ensure_ascii=False) if arm.tuned else None,
+            "matched": json.dumps(arm.matched, ensure_ascii=False) if arm.matched else None,
+            "tuning": study.tuning,
+        }
+
+    def inert(value: object) -> object:
+        """A spreadsheet would run a cell that begins like a formula."""
+        return re.sub(r"^(?=\s*[=+\-@])", "'", value) if isinstance(value, str) else value
+
+    text, rows = io.StringIO(), list(map(row, study.arms))
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["name", "status", *columns, "reason"])
-    for arm in study.arms:
-        values = dict(arm) | dict(zip(("low", "high"), arm.interval or (None, None), strict=True))
-        # A spreadsheet would run a cell that begins like a formula.
-        name, reason = (
-            re.sub(r"^(?=\s*[=+\-@])", "'", each or "") for each in (arm.name, arm.reason)
-        )
-        writer.writerow([name, arm.status, *(values[key] for key in columns), reason])
+    writer.writerow(rows[0])
+    writer.writerows(map(inert, each.values()) for each in rows)
     return text.getvalue()
 
 
@@ -86,75 +118,143 @@ def to_markdown(study: StudyResult) -> str:
         return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
 
     header, *rows = ([escape(cell) for cell in row] for row in cells(study))
-    rule = ["---", *["---:"] * (len(header) - 1)]
+    rule = ["---" if words else "---:" for words in are_words(header)]
     table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
     return table + "".join(f"\n{escape(line)}\n" for line in _footnotes(study))
 
 
 def to_latex(study: StudyResult) -> str:
-    header, *rows = (
-        " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-        for row in cells(study)
-    )
-    notes = [f"% {' '.join(line.split())}" for line in _footnotes(study)]
+    """Return a `tabular`. How the arms were tuned is its last row, and other notes are comments."""
+
+    def escape(text: str) -> str:
+        return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+    table = cells(study)
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in table)
+    alignment = "".join("l" if words else "r" for words in are_words(table[0]))
+    wide = rf"\multicolumn{{{len(alignment)}}}{{p{{0.9\linewidth}}}}"
     lines = [
-        *notes,
-        r"\begin{tabular}{lrrrrrrr}",
+        *(f"% {' '.join(line.split())}" for line in _footnotes(study)),
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\hline",
         header,
         r"\hline",
         *rows,
         r"\hline",
+        *([rf"{wide}{{\footnotesize {escape(study.tuning)}}} \\"] if study.tuning else []),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"
 
 
 def cells(study: StudyResult) -> list[list[str]]:
-    """Return the header and a row for each arm, as text."""
-    header = [
-        "arm",
-        study.metric,
-        "difference",
-        "95% interval",
-        "p",
-        "parameters",
-        "training",
-        "examples/s",
+    """Return the header and a row for each arm, as text. Columns that do not apply are left out."""
+    arms, number = study.arms, study.format_number
+    differences = list(map(study.difference, arms))
+
+    def of_differences(cell: Callable[[Difference], str]) -> list[str]:
+        return [cell(each) if each else "" for each in differences]
+
+    def of_scored(cell: Callable[[ArmResult], str]) -> list[str]:
+        return ["" if arm.mean is None else cell(arm) for arm in arms]
+
+    def optional(title: str, column: list[str]) -> list[tuple[str, list[str]]]:
+        return [(title, column)] if any(column) else []
+
+    def solved(arm: ArmResult) -> str:
+        seeds = len(arm.scores)
+        return "" if arm.share_solved is None else f"{round(arm.share_solved * seeds)} of {seeds}"
+
+    several_baselines = any(arm.versus_best for arm in arms)
+    columns = [
+        ("arm", [arm.name for arm in arms]),
+        (study.metric, [_score(study, arm) for arm in arms]),
+        *optional("against", of_differences(lambda d: d.against if several_baselines else "")),
+        ("difference", of_differences(lambda d: number(d.delta, "+"))),
+        ("95% interval", of_differences(lambda d: " to ".join(number(e, "+") for e in d.interval))),
+        ("p", of_differences(lambda d: "<0.001" if d.p_value < 0.001 else f"{d.p_value:.3f}")),
+        *optional("verdict", list(map(describe_verdict, arms))),
+        *optional("solved", of_scored(solved)),
+        *optional("by step", of_scored(lambda arm: _count(arm.steps_to_solve))),
+        *optional("tuned", [_values(arm.tuned) for arm in arms]),
+        *optional("matched", [_values(arm.matched) for arm in arms]),
+        ("parameters", of_scored(lambda arm: _count(arm.parameters or None) or "none")),
+        ("training FLOPs", of_scored(lambda arm: f"{arm.flops:.2e}" if arm.flops else "n/a")),
+        ("training", of_scored(lambda arm: f"{arm.train_seconds:,.0f} s")),
+        ("examples/s", of_scored(lambda arm: f"{arm.examples_per_second:,.0f}")),
     ]
-    return [header, *([arm.name, *_arm_cells(arm, study.decimals)] for arm in study.arms)]
+    return [list(row) for row in zip(*([title, *own] for title, own in columns), strict=True)]
 
 
-def _arm_cells(arm: ArmResult, decimals: int) -> list[str]:
+def _score(study: StudyResult, arm: ArmResult) -> str:
     if arm.mean is None:
-        return [arm.status, *[""] * 6]
-    score = f"{arm.mean:.{decimals}f}".replace("inf", "∞").replace("nan", "undefined")
-    if arm.spread is not None:
-        score += f" ± {arm.spread:.{decimals}f}"
-    comparison = ["", "", ""]
-    if arm.interval and arm.p_value is not None:
-        delta, low, high = (f"{each:+.{decimals}f}" for each in (arm.delta, *arm.interval))
-        p_value = "<0.001" if arm.p_value < 0.001 else f"{arm.p_value:.3f}"
-        comparison = [delta, f"{low} to {high}", p_value]
-    costs = [
-        f"{arm.parameters:,}" if arm.parameters else "none",
-        f"{arm.train_seconds:,.0f} s",
-        f"{arm.examples_per_second:,.0f}",
-    ]
-    return [score, *comparison, *costs]
+        return arm.status
+    return " ± ".join(study.format_number(x) for x in (arm.mean, arm.spread) if x is not None)
+
+
+def _count(value: int | None) -> str:
+    return "" if value is None else f"{value:,}"
+
+
+def _values(values: Mapping[str, Any]) -> str:
+    """Format values by dotted key, as `lr=0.002`. Keys that end alike are given in full."""
+    ends = [key.rpartition(".")[2] for key in values]
+    return ", ".join(
+        f"{end if ends.count(end) == 1 else key}="
+        + (f"{value:.4g}" if isinstance(value, float) else show_value(value))
+        for end, (key, value) in zip(ends, values.items(), strict=True)
+    )
+
+
+def describe_verdict(arm: ArmResult) -> str:
+    return f"{arm.verdict} ({arm.verdict_caveat})" if arm.verdict_caveat else arm.verdict or ""
 
 
 def _footnotes(study: StudyResult) -> list[str]:
     seeds = len(study.seeds)
+    origin = (
+        "the arm under “against”" if any(a.versus_best for a in study.arms) else "the first arm"
+    )
     method = (
         f"{'Higher' if study.higher_is_better else 'Lower'} is better. On the {study.split} split, "
         + (f"mean ± standard deviation over {seeds} seeds. " if seeds > 1 else "with one seed. ")
-        + "Differences are from the first arm; p is corrected for the number of comparisons."
+        + f"Differences are from {origin}; p is corrected for the number of comparisons."
     )
+    verdicts = [f"{arm.name} {arm.verdict_reason}" for arm in study.arms if arm.verdict_reason]
     reasons = [
         f"{arm.status.capitalize()}: {arm.name}: {arm.reason}" for arm in study.arms if arm.reason
     ]
-    return [method, *filter(None, [describe_groups(study)]), *study.notes, *reasons]
+    lines = [describe_best_rates(study), *verdicts, study.tuning, method, *explanations(study)]
+    return [*filter(None, lines), *study.notes, *reasons]
+
+
+def explanations(study: StudyResult) -> list[str]:
+    """Return the sentences that explain the verdicts, the solved seeds and the groups."""
+    lines = []
+    if study.margin is not None and any(arm.verdict for arm in study.arms):
+        tuning = ", and for imperfect tuning" if any(arm.trials for arm in study.arms) else ""
+        lines.append(
+            f"A verdict is stricter than p: it allows for seeds being added later{tuning}. "
+            f"The margin for “equivalent” is {study.margin:g} {study.metric}."
+        )
+    if study.solved_at is not None:
+        lines.append(
+            f"A seed solves the task if its {study.metric} is {study.solved_at:g} or "
+            f"{'more' if study.higher_is_better else 'less'}. The step is the median over those "
+            "seeds, to the nearest validation."
+        )
+    return [*lines, *filter(None, [describe_groups(study)])]
+
+
+def describe_best_rates(study: StudyResult) -> str | None:
+    """Give each variant's best score, if several ran at several learning rates."""
+    if len(curves := rate_curves(study)) < 2:
+        return None
+    bests = (
+        f"{each.name} {study.format_number(each.best.mean or 0)} (at {each.best_rate:g})"
+        for each in curves
+    )
+    return f"Best {study.metric} over the learning rates: {'; '.join(bests)}."
 
 
 def describe_groups(study: StudyResult) -> str | None:

@@ -123,6 +123,8 @@ def test_a_resample_with_no_score_is_left_out():
     arm, baseline = (
         sample(each) for each in np.random.default_rng(0).normal(size=(2, 3, EXAMPLES))
     )
-    expected = compare(*(Sample(each.observed, each.resampled[:, 1:]) for each in (arm, baseline)))
+    expected = compare(
+        *(Sample(each.observed, each.resampled[:, 1:], each.groups) for each in (arm, baseline))
+    )
     arm.resampled[0, 0] = np.nan
     assert compare(arm, baseline) == expected
