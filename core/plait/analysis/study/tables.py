@@ -212,9 +212,8 @@ def describe_verdict(arm: ArmResult) -> str:
 
 def _footnotes(study: StudyResult) -> list[str]:
     seeds = len(study.seeds)
-    origin = (
-        "the arm under “against”" if any(a.versus_best for a in study.arms) else "the first arm"
-    )
+    several_baselines = any(arm.versus_best for arm in study.arms)
+    origin = "the arm under “against”" if several_baselines else "the first arm"
     method = (
         f"{'Higher' if study.higher_is_better else 'Lower'} is better. On the {study.split} split, "
         + (f"mean ± standard deviation over {seeds} seeds. " if seeds > 1 else "with one seed. ")

@@ -1,6 +1,6 @@
 """Simulated studies: the real search tunes each arm, and seeds are added until there is a verdict.
 
-`python tests/core/analysis/study/verdict_simulation.py 1000` prints the table of docs/verdicts.md.
+`python tests/verdict_simulation.py 1000` prints the table of docs/verdicts.md.
 Scores are in units of the standard deviation over seeds, except where seeds solve a task or fail.
 """
 
