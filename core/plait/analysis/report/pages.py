@@ -27,7 +27,7 @@ from plait.analysis.report.paths import Paths, stored_recipe
 from plait.analysis.report.suite_page import suite_page
 from plait.analysis.report.word_map import word_map
 from plait.analysis.study import results, suite, tables
-from plait.analysis.study.rate_grid import rate_curves
+from plait.analysis.study.rate_grid import main_arms, rate_curves
 from plait.analysis.study.results import ArmResult, StudyResult
 from plait.config.yaml_io import to_yaml
 from plait.data.splits import SPLITS
@@ -332,11 +332,7 @@ class Conclusion(NamedTuple):
 
 def study_conclusion(study: StudyResult) -> Conclusion:
     """Say which arms are better or worse. In a grid over learning rates, only the best count."""
-    baseline, *others = study.arms
-    curves = rate_curves(study)
-    if by_rate := len(curves) > 1:
-        swept = [id(arm) for curve in curves for arm in curve.arms.values()]
-        others = [each.best for each in curves[1:]] + [a for a in others if id(a) not in swept]
+    baseline, others, by_rate = study.arms[0], main_arms(study), len(rate_curves(study)) > 1
     sign = 1 if study.higher_is_better else -1
     compared = [arm for arm in others if study.difference(arm)]
     compared.sort(key=lambda arm: (not tables.differs(arm), -sign * (arm.mean or 0)))

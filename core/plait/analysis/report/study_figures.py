@@ -29,7 +29,6 @@ CAPTIONS = {
     "curves": "Learning curves: the mean over seeds, in a band from the lowest to the highest.",
     "differences": "Differences. The thick bar is the 95% interval, and the thin one decides the "
     "verdict. The grey band is the margin.",
-    "scaling": "Loss against training compute.",
 }
 FILES = tuple(f"{name}.{suffix}" for name in CAPTIONS for suffix in FORMATS)
 MAX_LINES, MAX_ROWS = 16, 60

@@ -30,7 +30,9 @@ def rate_curves(study: StudyResult) -> list[RateCurve]:
     variants: defaultdict[tuple[str, ...], dict[float, ArmResult]] = defaultdict(dict)
     for arm in study.arms:
         if rate := next(_rates(arm.overrides), None):
-            rest = [line for line in arm.differences if not RATE_KEY.fullmatch(line.split(":")[0])]
+            lines = {line.partition(":")[0]: line for line in arm.differences}
+            chosen = lines.keys() - arm.tuned.keys() - arm.matched.keys()
+            rest = [lines[key] for key in chosen if not RATE_KEY.fullmatch(key)]
             variants[tuple(sorted(rest))].setdefault(rate, arm)
     if len(variants[()]) < 2:
         return []
@@ -46,6 +48,14 @@ def rate_curves(study: StudyResult) -> list[RateCurve]:
             name = ", ".join(parts) or "baseline"
             curves.append(RateCurve(name, dict(sorted(arms.items())), best))
     return sorted(curves, key=lambda each: not any(a is study.arms[0] for a in each.arms.values()))
+
+
+def main_arms(study: StudyResult) -> list[ArmResult]:
+    """Return the arms to conclude from: all but the baseline, each at its best learning rate."""
+    if len(curves := rate_curves(study)) < 2:
+        return study.arms[1:]
+    swept = {id(arm) for curve in curves for arm in curve.arms.values()}
+    return [each.best for each in curves[1:]] + [a for a in study.arms[1:] if id(a) not in swept]
 
 
 def edge_notes(study: StudyResult) -> list[str]:

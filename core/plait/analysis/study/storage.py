@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from plait.analysis import report
+from plait.analysis.report import study_figures
 from plait.analysis.study import tables
 from plait.analysis.study.jobs import STAGES_FOLDER, label_of
 from plait.analysis.study.results import FILE, ArmResult, StudyResult
@@ -17,7 +18,7 @@ from plait.messages import notice
 from plait.run_folder import refuse_other_files
 
 ARCHIVE_FOLDER = "earlier"
-RENDERED_FILES = ("table.csv", "table.md", "table.tex", report.FILE)
+RENDERED_FILES = ("table.csv", "table.md", "table.tex", report.FILE, *study_figures.FILES)
 WORKING_FOLDERS = (STAGES_FOLDER, LOGS_FOLDER)
 """What may be written before the file that marks a folder as a study's."""
 
@@ -57,6 +58,7 @@ def save(study: StudyResult) -> None:
     _archive_previous_results(study)
     study.write()
     tables.save(study)
+    study_figures.save(study)
     report.attempt(study.folder)
 
 

@@ -13,7 +13,7 @@ from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from plait.analysis.study.rate_grid import rate_curves
+from plait.analysis.study.rate_grid import main_arms, rate_curves
 from plait.analysis.study.results import ArmResult, Difference, StudyResult
 from plait.analysis.study.statistics import FEW_GROUPS, significant
 from plait.config.differences import show_value
@@ -219,7 +219,7 @@ def _footnotes(study: StudyResult) -> list[str]:
         + (f"mean ± standard deviation over {seeds} seeds. " if seeds > 1 else "with one seed. ")
         + f"Differences are from {origin}; p is corrected for the number of comparisons."
     )
-    verdicts = [f"{arm.name} {arm.verdict_reason}" for arm in study.arms if arm.verdict_reason]
+    verdicts = [f"{arm.name} {arm.verdict_reason}" for arm in main_arms(study) if arm.verdict]
     reasons = [
         f"{arm.status.capitalize()}: {arm.name}: {arm.reason}" for arm in study.arms if arm.reason
     ]

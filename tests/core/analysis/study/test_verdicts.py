@@ -48,6 +48,8 @@ class Scripted(Task, name="scripted"):
 
     def assess(self, run, rows):
         own, train = self.options, run.recipe.options.train
+        if train.optimizer.lr > 1:
+            raise plait.PlaitError("it diverged.")
         score = own.seeds[(train.seed - 1) % len(own.seeds)]
         score += own.curve[min(self.validations, len(own.curve) - 1)]
         score -= own.cost * math.log2(train.optimizer.lr / own.best_rate) ** 2
@@ -85,7 +87,7 @@ def ablate(registry, tmp_path, monkeypatch):
         variants = {name: {f"task.{k}": v for k, v in own.items()} for name, own in arms.items()}
         study = {"recipe": "base.yaml", "variants": variants, "grid": grid or {}}
         (tmp_path / "study.yaml").write_text(json.dumps(study, ensure_ascii=False), "utf-8")
-        return plait.ablate("study.yaml", out="out", **settings)
+        return plait.ablate("study.yaml", out="out", **{"tune": False} | settings)
 
     return run
 
@@ -181,6 +183,24 @@ def test_a_grid_over_learning_rates_compares_best_against_best(ablate):
     assert "best learning rate" in (text := page(study)) and "59.5" not in text
     assert "narrow 69.95 (at 0.002); wide 73.45 (at 0.004)" in text
     assert {"narrow", "wide", "0.004"} <= set(svg_texts(study.folder / "learning-rate.svg"))
+
+
+def test_best_against_best_survives_a_baseline_that_diverges_at_its_first_rate(ablate):
+    study = ablate({"a": around(50, 0.01), "b": around(60, 0.01)}, grid={LR: [2, 1e-3]}, seeds=2)
+    assert [arm.verdict for arm in study.arms] == [None, None, None, "better"]
+    assert "best learning rate, 1 arm is better" in page(study)
+
+
+def test_an_optimum_between_two_tuned_rates_is_no_loss(ablate):
+    arms = {
+        "between": around(70, 0.01) | {"cost": 8, "best_rate": 1.4e-3},
+        "on the grid": around(70, 0.01) | {"cost": 8},
+    }
+    study = ablate(arms, tune=None)
+    arm = study.arms[1]
+    assert arm.p_value < 0.001 and (arm.verdict, arm.verdict_caveat) == ("undecided", "tuning")
+    assert arm.seeds_needed is None and "tune more finely" in arm.verdict_reason
+    assert "on the grid" in svg_texts(study.folder / "learning-rate.svg")
 
 
 def test_figures_are_reproducible_and_keep_names_as_text(ablate, recwarn):
