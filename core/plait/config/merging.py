@@ -130,8 +130,9 @@ def _set(
         if options and name not in slots(options) and name not in parent.value:
             return parent.with_child(name, Node(None, origin))  # validation reports the typo
         return replace(parent.with_child(name, None), origin=origin)
-    if options and name in options.alternatives:
-        for other in options.alternatives:
+    if options:
+        alternatives = options.alternatives if name in options.alternatives else ()
+        for other in (*alternatives, *options.supersedes.get(name, ())):
             if other in parent.value and parent.value[other].origin.rank < origin.rank:
                 parent = parent.with_child(other, None)
     return parent.with_child(name, child)

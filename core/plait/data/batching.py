@@ -73,6 +73,15 @@ def plan_random(
     return np.split(order[by_batch], np.flatnonzero(np.diff(batch[by_batch])) + 1)
 
 
+def plan_by_count(sizes: ArrayLike, count: int, seed: Sequence[int]) -> list[NDArray[np.intp]]:
+    """Return one epoch's shuffled batches, each of about `count` examples of similar length."""
+    size, generator = np.asarray(sizes), np.random.default_rng(seed)
+    order = generator.permutation(len(size))
+    batches = np.array_split(order[np.argsort(size[order], kind="stable")], -(-len(size) // count))
+    generator.shuffle(batches)
+    return batches
+
+
 def plan_streams(sizes: ArrayLike, tokens: int) -> list[NDArray[np.intp]]:
     """Return batches for truncated BPTT: each row continues the same row of the previous batch.
 

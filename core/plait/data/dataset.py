@@ -14,7 +14,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from plait.data.batching import POOL, SPELLINGS, plan_batches, plan_random, plan_streams
+from plait.data.batching import (
+    POOL,
+    SPELLINGS,
+    plan_batches,
+    plan_by_count,
+    plan_random,
+    plan_streams,
+)
 from plait.data.cache import Info, cached_with_info
 from plait.data.lines import chunks
 from plait.data.splits import Split
@@ -29,6 +36,8 @@ ROWS_PER_READ = 16
 """A file larger than RESIDENT_BYTES is read this many examples at a time, and then paged out."""
 SCORED_TOGETHER = 64
 """The batch size at which an `InBatchObjective` is scored, since its loss depends on that."""
+MICRO_BATCH_TOKENS = 4096
+"""A batch that is counted in examples is cut into micro-batches of about this many at most."""
 
 Indices = NDArray[np.integer[Any]]
 Lengths = Mapping[str, NDArray[np.int32]]
@@ -83,6 +92,15 @@ class TokenizedDataset:
             return plan_random(self._groups, -(-len(self) // SCORED_TOGETHER), [0])
         most = max(len(self) // self.compared_by.options.min_batch, 1)
         return plan_random(self._groups, min(-(-int(self.sizes.sum()) // tokens), most), seed)
+
+    def plan_by_count(self, count: int, seed: Sequence[int]) -> Sequence[Indices]:
+        """Return the indices of each batch of one epoch, with about `count` examples in each."""
+        if self.in_streams:
+            return plan_streams(self.sizes, count * int(self.sizes.max()))
+        if self.compared_by is None:
+            return plan_by_count(self.sizes, count, seed)
+        most = max(len(self) // self.compared_by.options.min_batch, 1)
+        return plan_random(self._groups, min(-(-len(self) // count), most), seed)
 
     @cached_property
     def _groups(self) -> NDArray[np.int64]:
@@ -235,7 +253,8 @@ class MicroBatchLoader:
 
     The batch order is a function of the seed and the epoch, and a micro-batch's randomness of the
     seed, the step and its number. So a checkpoint needs no generator, and it makes no difference
-    which rank takes a micro-batch.
+    which rank takes a micro-batch. `batch_size` examples take the place of `batch_tokens`, and long
+    ones are cut into more micro-batches, to bound memory.
 
     Attributes:
         streams: the rows of each update that are this rank's, if the dataset is read in streams.
@@ -248,44 +267,59 @@ class MicroBatchLoader:
         *,
         batch_tokens: int,
         seed: int,
+        batch_size: int | None = None,
         accumulate: int = 1,
         rank: int = 0,
         ranks: int = 1,
     ) -> None:
         self.dataset, self.prepare = dataset, prepare
-        self.batch_tokens, self.seed = batch_tokens, seed
-        self._total = ranks * accumulate
-        self._own = range(rank * accumulate, (rank + 1) * accumulate)
-        self._epoch, self._plan = 0, dataset.plan(batch_tokens, [seed, 0])
+        self.batch_tokens, self.batch_size, self.seed = batch_tokens, batch_size, seed
+        self._accumulate, self._rank, self._ranks = accumulate, rank, ranks
+        self._epoch, self._plan = 0, self._plan_epoch(0)
         self.steps_per_epoch = len(self._plan)
-        self._stream_cuts = cuts = self._cuts(len(self._plan[0]))
-        self.streams = slice(cuts[self._own.start], cuts[self._own.stop])
+        self._stream_cuts = cuts = _cuts(len(self._plan[0]), ranks * accumulate)
+        self.streams = slice(cuts[rank * accumulate], cuts[(rank + 1) * accumulate])
 
     def indices(self, step: int) -> Indices:
         """Return the examples of a whole update. Steps count from 1."""
         epoch, index = divmod(step - 1, self.steps_per_epoch)
         if epoch != self._epoch:
-            self._epoch = epoch
-            self._plan = self.dataset.plan(self.batch_tokens, [self.seed, epoch])
+            self._epoch, self._plan = epoch, self._plan_epoch(epoch)
         return self._plan[index]
 
     def micro_batches(self, step: int) -> list[MicroBatch]:
         """Return this rank's micro-batches. An update of very few examples may leave it none."""
-        batches = (self.micro_batch(step, number) for number in self._own)
+        batches = (self.micro_batch(step, number) for number in self._own(step))
         return [each for each in batches if each is not None]
 
     def micro_batch(self, step: int, number: int) -> MicroBatch | None:
         """Return any rank's micro-batch, or None if it is empty. The first never is."""
-        indices = self.indices(step)
+        indices, numbers = self.indices(step), self._own(step)
+        total = self._ranks * len(numbers)
         # A stream stays with one rank, even in an epoch's last update, which lacks some streams.
-        cuts = self._stream_cuts if self.dataset.in_streams else self._cuts(len(indices))
+        cuts = self._stream_cuts if self.dataset.in_streams else _cuts(len(indices), total)
         if not len(own := indices[cuts[number] : cuts[number + 1]]):
             return None
-        seeds = np.random.SeedSequence([self.seed, step]).generate_state(2 * self._total)
+        seeds = np.random.SeedSequence([self.seed, step]).generate_state(2 * total)
         dropout_seed, masking_seed = seeds[2 * number : 2 * number + 2].tolist()
         raw = self.dataset.batch(own)
         prepared = self.prepare(raw, torch.Generator().manual_seed(masking_seed))
-        return MicroBatch(own, raw, prepared, cuts[number] - cuts[self._own.start], dropout_seed)
+        return MicroBatch(own, raw, prepared, cuts[number] - cuts[numbers.start], dropout_seed)
 
-    def _cuts(self, rows: int) -> list[int]:
-        return [-(-number * rows // self._total) for number in range(self._total + 1)]
+    def _plan_epoch(self, epoch: int) -> Sequence[Indices]:
+        if self.batch_size:
+            return self.dataset.plan_by_count(self.batch_size, [self.seed, epoch])
+        return self.dataset.plan(self.batch_tokens, [self.seed, epoch])
+
+    def _own(self, step: int) -> range:
+        """Return the numbers of this rank's micro-batches."""
+        count = self._accumulate
+        if self.batch_size and not self.dataset.in_streams:
+            sizes = self.dataset.sizes[self.indices(step)]
+            rows = max(1, MICRO_BATCH_TOKENS // max(1, int(sizes.max())))
+            count = max(count, -(-len(sizes) // (rows * self._ranks)))
+        return range(self._rank * count, (self._rank + 1) * count)
+
+
+def _cuts(rows: int, parts: int) -> list[int]:
+    return [-(-number * rows // parts) for number in range(parts + 1)]

@@ -71,6 +71,8 @@ class Options(BaseModel):
     """The class that these options configure. Plait sets it."""
     alternatives: ClassVar[tuple[str, ...]] = ()
     """Mutually exclusive options: setting one clears any other that was inherited."""
+    supersedes: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """For an option, the others that setting it clears if they were inherited."""
     dumps_as_name: ClassVar[bool] = False
     """Whether a stored recipe gives only the part's name while its options are the defaults."""
     number_option: ClassVar[str | None] = None

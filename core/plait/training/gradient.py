@@ -20,6 +20,11 @@ class GradientTrainer(Trainer, name="gradient"):
 
     class Options(Trainer.Options):
         alternatives = ("epochs", "steps", "minutes")
+        supersedes = {
+            **dict.fromkeys(alternatives, ("min_steps",)),
+            "batch_tokens": ("batch_size", "min_batches"),
+            "batch_size": ("min_batches",),
+        }
 
         epochs: int | None = option(None, "Passes over the data. 10 if no bound is set.", ge=1)
         steps: int | None = option(None, "Updates to make.", ge=1)
@@ -27,6 +32,21 @@ class GradientTrainer(Trainer, name="gradient"):
             None, "Time to train for. Such a run is not reproducible.", gt=0
         )
         batch_tokens: int = option(4096, "Target tokens an update, padding aside.", ge=1)
+        batch_size: int | None = option(
+            None, "Examples an update, whatever their length, in place of `batch_tokens`.", ge=1
+        )
+        min_batches: int | None = option(
+            None,
+            "On a small corpus, shrink batches until an epoch has this many, but not below 8 "
+            "examples. Setting a batch size over a recipe removes it.",
+            ge=1,
+        )
+        min_steps: int | None = option(
+            None,
+            "On a small corpus, add epochs until there are this many updates, up to ten times "
+            "`epochs`. Setting `epochs`, `steps` or `minutes` over a recipe removes it.",
+            ge=1,
+        )
         accumulate: int = option(
             1, "Gradient accumulation: micro-batches an update.", ge=1, neutral=True
         )
@@ -52,6 +72,9 @@ class GradientTrainer(Trainer, name="gradient"):
         schedule: Schedule.Options = option("linear", "The learning rate schedule.")
         layer_decay: float = option(
             1.0, "Each layer's learning rate, as a share of the one above it.", gt=0, le=1
+        )
+        head_lr_scale: float = option(
+            1.0, "The heads' learning rate, as a multiple of the optimizer's.", gt=0
         )
         unfreeze_every: float | None = option(
             None, "Gradual unfreezing: epochs between one layer and the next below.", gt=0

@@ -28,7 +28,7 @@ from plait.messages import log
 from plait.nn import has_bf16
 from plait.ranks import ALONE, Ranks, communicating
 from plait.run_folder import Manifest
-from plait.training import callbacks, divergence, processes
+from plait.training import callbacks, divergence, processes, sizing
 from plait.training.gradient import GradientTrainer
 from plait.training.trainer import Callback, Monitor, Trainer, Validation
 
@@ -104,10 +104,13 @@ def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> 
     # The held-out loss says little of a task's own benchmark, so it picks only when asked to.
     keep_last = not (run.task.evaluation_split("valid") or options.metric or options.patience)
     monitor = Monitor(*part.metric(run), keep_last)
+    dataset = run.dataset("train", training=True)
+    batch = sizing.batch_size(options, dataset)
     loader = MicroBatchLoader(
-        run.dataset("train", training=True),
+        dataset,
         run.model.prepare,
-        batch_tokens=options.batch_tokens,
+        batch_tokens=batch.tokens,
+        batch_size=batch.examples,
         seed=options.seed,
         accumulate=options.accumulate,
         rank=ranks.rank,

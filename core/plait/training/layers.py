@@ -17,15 +17,17 @@ from plait.training.gradient import GradientTrainer
 Forward = Callable[..., Any]
 
 
-def decay_by_layer(optimizer: torch.optim.Optimizer, model: Model, decay: float) -> None:
-    """Split the optimizer's groups, so that a layer n below the heads has decayⁿ of their rate."""
+def scale_lr_by_layer(
+    optimizer: torch.optim.Optimizer, model: Model, decay: float, heads: float
+) -> None:
+    """Split the optimizer's groups, and scale the rate of a layer n below the heads by decayⁿ."""
     depths, groups = depths_of(model), []
     for group in optimizer.param_groups:
         by_depth = defaultdict(list)
         for parameter in group["params"]:
             by_depth[depths.get(parameter, 0)].append(parameter)
         groups += [
-            group | {"params": own, "lr": group["lr"] * decay**depth}
+            group | {"params": own, "lr": group["lr"] * (decay**depth if depth else heads)}
             for depth, own in sorted(by_depth.items())
         ]
     optimizer.param_groups[:] = groups

@@ -21,12 +21,11 @@ from plait.interfaces import Batch, Event, Loss, Memory, Optimizer, Schedule, St
 from plait.metrics import MetricAccumulator
 from plait.model import Model, StreamStates
 from plait.ranks import ALONE, Ranks, communicating
-from plait.training import divergence
+from plait.training import divergence, sizing
 from plait.training.frozen_encoder import FrozenEncoderCache
 from plait.training.gradient import GradientTrainer
-from plait.training.layers import decay_by_layer, wrapped_layers
+from plait.training.layers import depths_of, scale_lr_by_layer, wrapped_layers
 
-DEFAULT_EPOCHS = 10
 _NO_BUFFER_SYNC: dict[str, Any] = {
     "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers": False
 }
@@ -166,8 +165,10 @@ class Trainer:
 
         self.parameters = [each for each in model.parameters() if each.requires_grad]
         self.optimizer = Optimizer.build(options.optimizer).create(model)
-        if options.layer_decay < 1:
-            decay_by_layer(self.optimizer, model, options.layer_decay)
+        if (options.layer_decay, options.head_lr_scale) != (1, 1):
+            scale_lr_by_layer(self.optimizer, model, options.layer_decay, options.head_lr_scale)
+        is_head = self.optimizer.param_groups[0]["params"][0] not in depths_of(model)
+        self._logged_lr_scale = options.head_lr_scale if is_head else 1.0
         self.base_lrs = [group["lr"] for group in self.optimizer.param_groups]
         self.schedule = Schedule.build(options.schedule)
         half = placement.training_type == torch.float16
@@ -175,9 +176,7 @@ class Trainer:
         self.streams = StreamStates(loader.dataset.in_streams)
         self.encoder_cache = FrozenEncoderCache.of(model, loader.dataset, placement)
 
-        unbounded = not (options.epochs or options.steps or options.minutes)
-        epochs = (DEFAULT_EPOCHS if unbounded else options.epochs) or math.inf
-        self.max_steps = min(epochs * loader.steps_per_epoch, options.steps or math.inf)
+        self.max_steps = sizing.max_steps(options, loader.steps_per_epoch)
         self.max_seconds = (options.minutes or math.inf) * 60
 
         self._meter = _Meter(model)
@@ -264,7 +263,7 @@ class Trainer:
     def _with_whole_update(self, micro_batches: list[MicroBatch]) -> list[MicroBatch]:
         """Let each micro-batch see the others' in-batch negatives, those of other ranks too."""
         terms = self.model.in_batch_terms
-        if not terms or self.ranks.size * self.options.accumulate == 1:
+        if not terms or (self.ranks.size == 1 and len(micro_batches) == 1):
             return micro_batches
         own = []
         for micro_batch in micro_batches:
@@ -355,7 +354,7 @@ class Trainer:
             meter, self._meter = self._meter, _Meter(self.model)
             values = meter.read(self.ranks, scaled=self.scaler.is_enabled())
             speed = values.pop("tokens_per_second")
-            lr = self.optimizer.param_groups[0]["lr"]
+            lr = self.optimizer.param_groups[0]["lr"] / self._logged_lr_scale
             self.emit("train", values | {"lr": lr, "tokens_per_second": speed})
 
     def emit(
@@ -475,10 +474,11 @@ class Trainer:
         return torch.zeros((), device=self.placement.device)
 
     def _how_to_save_memory(self) -> str:
+        size = "batch_size" if self.options.batch_size else "batch_tokens"
         recompute = "" if self.options.recompute else " or set `train.recompute=true`"
         return (
             f"Raise `train.accumulate` from {self.options.accumulate}{recompute}, and training "
-            "resumes with the same batch size. Or lower `train.batch_tokens`, in a new folder."
+            f"resumes with the same batch size. Or lower `train.{size}`, in a new folder."
         )
 
 
