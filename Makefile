@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --constraint constraints.txt
 LOWEST := .venv-lowest/constraints.txt
 PYTEST_FLAGS := --numprocesses 2 --dist loadfile
 
-.PHONY: install install-kenlm demo test test-hub test-slow test-lowest lint docs bench gpu-check
+.PHONY: install install-kenlm demo test test-hub test-slow test-slurm test-lowest lint docs bench gpu-check
 
 # Plait, its extras, and the tools and peers of the tests. None of them needs a compiler.
 install: .venv/installed
@@ -48,6 +48,10 @@ test-hub: install
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+# Starts a Slurm cluster of this one machine, and stops it. Needs root, and `apt install slurm-wlm munge`.
+test-slurm: install
+	$(BIN)/python -m pytest -m slurm tests/slurm
 
 # Runs the tests with every dependency at its lower bound in pyproject.toml. KEEP=torch takes that
 # package's version from constraints.txt instead, and ARGS=tests/core selects tests. Those bounds need

@@ -41,6 +41,7 @@ class Components:
     Attributes:
         trained_on: the fingerprint of each split, as it was when the model was trained.
         calibrated_on: the hash of the weights that the task's calibration was fitted to.
+        is_trial: whether it only tunes a study, so that training may stop once its loss blows up.
     """
 
     model: Model
@@ -59,6 +60,7 @@ class Components:
         self.scores: dict[str, Scores] = {}
         self.trained_on: dict[str, str] = {}
         self.calibrated_on: str | None = None
+        self.is_trial = False
         self._combined_scorer: Scorer | None = None
         self._datasets: dict[tuple[str, bool], TokenizedDataset] | None = None
         self._checked_weights: object = None

@@ -17,7 +17,7 @@ class Resources:
     Attributes:
         threads: the CPU threads that it can keep busy. It is 1 for a small model.
         memory: its peak memory on a CPU, in bytes.
-        device: the recipe's `device`, or `cpu` if its trainer has no use for a GPU.
+        device: the recipe's `device`.
         processes: the recipe's `train.processes`. Each needs a GPU or a core.
         seconds: its duration on one core, to within an order of magnitude.
     """
@@ -33,15 +33,15 @@ class Resources:
 class Submission:
     """One job of a study. It records its own scores or error, and resumes if it is run again.
 
-    On SIGTERM it saves a checkpoint and stops. It uses as many threads as it needs, up to the
-    number that torch has been given.
+    On SIGTERM it saves a checkpoint and stops.
 
     Attributes:
         name: the name of its run folder.
         log: the file that it writes its output to. It is the same whenever the study is run, so an
             executor can keep notes on the job beside it, under another suffix.
-        command: runs it, on any machine that has this Python and the study's files.
-        function: what `command` calls. It can be pickled, and needs a process to itself.
+        command: runs it, on any machine that has this Python and the study's files. It takes the
+            threads that it needs, up to the number that torch finds there.
+        function: runs it with that many threads. It can be pickled, and needs a process to itself.
         run_here: runs it in the study's own process, with that many threads.
         portable: whether another process can run it. A class from `plait.register` prevents that.
     """
@@ -50,7 +50,7 @@ class Submission:
     log: Path
     resources: Resources
     command: tuple[str, ...]
-    function: Callable[[], None]
+    function: Callable[[int], None]
     run_here: Callable[[int], None]
     portable: bool
 
@@ -60,7 +60,7 @@ class Executor(Part, kind="executor"):
 
     default_name = "local"
     is_local: ClassVar[bool] = False
-    """Whether jobs run on this machine, so that its hardware decides their precision."""
+    """Whether jobs run on this machine. Only then is it given jobs that are not `portable`."""
 
     class Options(Part.Options):
         dumps_as_name = True
@@ -87,8 +87,8 @@ class Executor(Part, kind="executor"):
         """Return how many of these jobs would run at once, for the estimate of a dry run."""
         return min(len(jobs), self.limit or 1)
 
-    def start(self, preload: str) -> None:
-        """Start any workers, without waiting. One that imports `preload` starts its jobs sooner."""
+    def start(self, warm_up: Callable[[], None]) -> None:
+        """Start any workers, without waiting. `warm_up` imports what their jobs will need."""
 
     def close(self) -> None:
         """Release what `start` and `run` acquired. It is called however the study ends."""

@@ -88,6 +88,32 @@ class EarlyStopping(Callback):
         return stop
 
 
+class StopOnDivergence(Callback):
+    """Fails a run whose logged loss stays above `ceiling` for 40 updates and 5% of its training."""
+
+    UPDATES, SHARE = 40, 0.05
+
+    def __init__(self, ceiling: float) -> None:
+        self.ceiling = ceiling
+        self._last_below: Event | None = None
+        self._error: PlaitError | None = None
+
+    def on_event(self, trainer: Trainer, event: Event) -> None:
+        if event.name not in ("start", "train"):
+            return
+        if (below := self._last_below) is None or event.values["loss"] <= self.ceiling:
+            self._last_below = event
+        elif event.step - below.step >= self.UPDATES:
+            # Each rank's clock differs a little, and `progress` may come from it.
+            share = event.progress - below.progress
+            if trainer.ranks.max([share])[0] >= self.SHARE:
+                self._error = divergence.blown_up(event.step, below.step, self.ceiling)
+
+    def before_step(self, trainer: Trainer) -> None:
+        if self._error:
+            raise self._error
+
+
 class GradualUnfreezing(Callback):
     """A layer n below the heads begins to learn after n × `epochs` (Howard and Ruder 2018)."""
 

@@ -48,6 +48,19 @@ def check(run: Components) -> None:
         )
 
 
+def ceiling(run: Components) -> float | None:
+    """Return the training loss that a trial must not stay above. Other runs may yet recover."""
+    initial = Manifest.read(run.files.manifest_file).initial_loss if run.is_trial else None
+    return None if initial is None else initial + max(2.0, abs(initial))
+
+
+def blown_up(step: int, since: int, ceiling: float) -> DivergedError:
+    return DivergedError(
+        f"training diverged at step {step}: the loss has been above {ceiling:.3g}, far above its "
+        f"initial value, since step {since}. {_ADVICE}"
+    )
+
+
 def not_finite(step: int) -> DivergedError:
     return DivergedError(
         f"training diverged at step {step}: the loss, its gradient or a weight is NaN or infinite. "

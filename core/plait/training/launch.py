@@ -79,6 +79,9 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
         chosen.append(callbacks.GradualUnfreezing(options.unfreeze_every))
     if options.patience:
         chosen.append(callbacks.EarlyStopping(options.patience))
+    ceiling = world.broadcast(divergence.ceiling(run) if world.rank == 0 else None)
+    if ceiling is not None:
+        chosen.append(callbacks.StopOnDivergence(ceiling))
     # This one is last, so that a checkpoint holds what the others have done at its step.
     chosen.append(callbacks.Checkpointing(folder, options.checkpoint_every, frozen))
 

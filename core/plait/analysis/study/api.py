@@ -152,13 +152,14 @@ def _prepared(studies: list[Study], runner: JobRunner, dry_run: bool) -> Iterato
             console().rule(study.design.name, align="left")
         if len(study.arms) > 1 or not study.design.only_tunes:
             study.print_arms()
-    for study in studies:
-        study.check_data()
     with ExitStack() as held:
+        if not dry_run:
+            held.enter_context(runner)  # its workers start while the data is read
+        for study in studies:
+            study.check_data()
         if not dry_run:
             for folder in dict.fromkeys([runner.folder, *(study.folder for study in studies)]):
                 held.enter_context(locked(folder))
-            held.enter_context(runner)
         stages = StageRuns(runner.folder, runner, trains=not dry_run)
         for study in studies:
             study.prepare(stages)

@@ -3,25 +3,28 @@
 import json
 import re
 import shutil
+import traceback
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import torch
 
 from plait import fingerprints, fit, prepare, saving
 from plait.analysis.study.arms import scoring_hash
-from plait.analysis.study.precision import common_precision, train_in
+from plait.analysis.study.precision import train_in
+from plait.analysis.study.resources import estimate_resources
 from plait.components import Components
 from plait.config.config import Config
 from plait.config.options import RecipeOptions
 from plait.data.cache import digest
 from plait.errors import DivergedError, PlaitError, explain
 from plait.evaluate import batch_losses
-from plait.files import PARTIAL, atomic, write_text
+from plait.files import PARTIAL, atomic, remove, write_text
 from plait.fingerprints import cache_key, files_used, parts_used
-from plait.interfaces import Options
+from plait.interfaces import Options, Resources
 from plait.run_folder import LOCK, Manifest, RunFolder
 from plait.terminal import console
 
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 
 _NOT_COPIED = ("outputs", "scores.json", "report.html", "checkpoints", LOCK)
 STAGES_FOLDER, TRIALS_FOLDER = "stages", "trials"
+DIVERGED_FILE = "diverged.json"
 FOLDER_NAME = re.compile(r"[^+]*-([0-9a-f]{10})(?:\+\d{1,9})?")
 """A label, a hash, and `+2`, `+3` and so on if the same run was made again with edited code."""
 
@@ -57,6 +61,7 @@ class Job:
     """Whether it only tunes. A trial stops once it diverges, and is then never trained again."""
     named_test: str | None = None
     """A hash of the split, if it is one of `data.tests`, which do not identify a run."""
+    resources: Resources = field(default_factory=Resources)
 
     @property
     def trained_in(self) -> Path:
@@ -85,10 +90,12 @@ class Job:
         return self.split in self.folder.scores() and whole and not cut_short
 
     def stored_error(self) -> Diverged | None:
-        """Return the error of a trial that is known to diverge."""
-        file = self.folder.manifest_file
-        diverged = self.trial and file.is_file() and Manifest.read(file).diverged
-        return Diverged("training diverged.") if diverged else None
+        """Return this trial's error, if it has diverged before with the same code and data."""
+        try:
+            errors = json.loads((self.path / DIVERGED_FILE).read_bytes()) if self.trial else {}
+            return Diverged(errors[self.inputs])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
 
     def has_ended(self) -> bool:
         return self.is_done() or self.stored_error() is not None
@@ -105,19 +112,44 @@ class Job:
             _copy_trained_run(run, RunFolder(self.weights_from), self.folder)
         if self.needs_training():
             train_in(run, self.precision)
-        fit.fit(run, self.folder, [self.split], initialized=False)
+        run.is_trial = self.trial
+        try:
+            fit.fit(run, self.folder, [self.split], initialized=False)
+        except DivergedError as error:
+            if self.trial:
+                write_text(self.path / DIVERGED_FILE, json.dumps({self.inputs: str(error)}))
+                remove(self.folder.checkpoints)
+                remove(self.folder.weights_file)
+            raise
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
 
-    def attempt(self) -> str | None:
-        """Run the job, and return the error message if it fails."""
+    def attempt(self, threads: int, *, show_traceback: bool = False) -> str | None:
+        """Run the job with that many CPU threads, and return the error message if it fails."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(threads)
         try:
             self.run()
         except DivergedError as error:
             return Diverged(error)
         except (Exception, SystemExit) as error:
+            if show_traceback and not isinstance(error, PlaitError):
+                traceback.print_exc()
             return explain(error)
+        finally:
+            torch.set_num_threads(before)
         return None
+
+
+class StageJob(Job):
+    """An earlier stage of a pipeline, which may have no validation split."""
+
+    def is_done(self) -> bool:
+        manifest = self.folder.manifest()
+        # A kill can come between its last step and its scoring.
+        if manifest is None or manifest.status != "finished" or self.folder.checkpoints.exists():
+            return False
+        return "valid" in self.folder.scores() or "valid" not in manifest.data
 
 
 class JobPlanner:
@@ -138,6 +170,7 @@ class JobPlanner:
         vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
         label, named_test = label_of(name), run.named_test_fingerprint(self.split)
         by_loss = not self.trials and self.metric not in run.task.metrics
+        resources = estimate_resources(run)
         first, jobs = run.recipe.options.train.seed, []
         for seed in range(first, first + seeds):
             recipe = run.recipe.override({"train.seed": seed})
@@ -163,6 +196,7 @@ class JobPlanner:
                     source.path if source else None,
                     trial=self.trials,
                     named_test=named_test,
+                    resources=resources,
                 )
                 self._jobs[inputs, vocabulary, named_test] = job
                 self._training_jobs.setdefault(training, job)
@@ -252,22 +286,22 @@ class StageRuns:
         )
         # If arms differ in a stage, its versions are compared, so they need the same precision.
         self._versions[stage.name].append((prepare.validate(stage), path))
-        precision = common_precision(self._versions[stage.name])
-        if not _stage_is_done(folder := RunFolder(path)):
+        job = StageJob(
+            stage,
+            path,
+            "valid",
+            by_loss=False,
+            inputs=cache_key(stage.options, *_input_hashes(run)),
+            precision=self.runner.common_precision(self._versions[stage.name]),
+            resources=estimate_resources(run, alone=True),
+        )
+        if not job.is_done():
             if not self.trains:
                 return None
             console().print(f"Stage {path.name}, for every arm that needs it", style="bold")
-            train_in(run, precision)
-            fit.fit(run, folder, ["valid"], initialized=False)
+            if error := self.runner.run([job])[job]:
+                raise (DivergedError if isinstance(error, Diverged) else PlaitError)(error)
         return path
-
-
-def _stage_is_done(folder: RunFolder) -> bool:
-    """Return whether a stage is complete. A kill can come between its last step and its scoring."""
-    manifest = folder.manifest()
-    if manifest is None or manifest.status != "finished" or folder.checkpoints.exists():
-        return False
-    return "valid" in folder.scores() or "valid" not in manifest.data
 
 
 class RunFolders:

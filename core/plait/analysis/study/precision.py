@@ -5,19 +5,25 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from filelock import FileLock
+
 from plait.components import Components
 from plait.errors import PlaitError
+from plait.files import write_text
 from plait.run_folder import RunFolder
 from plait.training.gradient import GradientTrainer
 
+NARROW = 128
+"""On a CPU, a model no wider than this does not earn back the casts and kernels of bf16."""
 _FIX = "or add `precision=float32` to retrain every run in a precision that all hardware supports"
 
 
-def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
+def common_precision(runs: Iterable[tuple[Components, Path]], *, here: bool = True) -> str | None:
     """Return the precision for the runs whose recipes leave that choice to the hardware.
 
     It is the precision that their folders record, or else this hardware's choice. Raise if they
     record several, or if a run is unfinished and this hardware does not support their precision.
+    Runs that do not train `here` are left to `agree_on_precision`, unless one is recorded.
     """
     recorded: defaultdict[str, list[Path]] = defaultdict(list)
     unfinished = []
@@ -25,7 +31,7 @@ def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
         manifest = RunFolder(path).manifest()
         for precision in manifest.precision if manifest else ():
             recorded[precision].append(path)
-        if manifest is None or manifest.status != "finished":
+        if here and (manifest is None or manifest.status != "finished"):
             with suppress(PlaitError):  # a run whose device is missing fails by itself
                 _ = run.device
                 unfinished.append(run)
@@ -36,11 +42,29 @@ def common_precision(runs: Iterable[tuple[Components, Path]]) -> str | None:
             f"Keep the runs of one precision and delete the rest, {_FIX}.{listed}"
         )
     if not unfinished:
-        return None
-    precision = next(iter(recorded), unfinished[0].placement.training_precision)
+        return None if here else next(iter(recorded), None)
+    precision = next(iter(recorded), None) or _fastest(unfinished)
     for run in unfinished:
         train_in(run, precision)
     return precision
+
+
+def agree_on_precision(run: Components, file: Path) -> str | None:
+    """Return the precision in `file`. The first job to start on a cluster writes its own there."""
+    if not _is_automatic(run):
+        return None
+    with FileLock(file.with_suffix(".lock")):
+        if not file.is_file():
+            write_text(file, _fastest([run]))
+        return file.read_text(encoding="utf-8")
+
+
+def _fastest(runs: list[Components]) -> str:
+    matrices = (each for run in runs for each in run.model.parameters() if each.dim() > 1)
+    width = max((min(each.shape[:2]) for each in matrices), default=0)
+    if runs[0].device.type == "cpu" and width <= NARROW:
+        return "float32"
+    return runs[0].placement.training_precision
 
 
 def has_unrecorded_precision(runs: Iterable[tuple[Components, Path]]) -> bool:

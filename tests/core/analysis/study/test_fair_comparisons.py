@@ -99,8 +99,16 @@ def precisions(study):
     return [json.loads(file.read_bytes())["precision"] for file in files]
 
 
-def test_missing_runs_take_the_precision_of_those_that_exist(quick, hardware, tmp_path):
+def test_small_models_train_in_float32_on_a_cpu_unless_an_arm_is_wide(quick, hardware, tmp_path):
+    hardware(bf16=True)
     auto = quick.override({"precision": "auto"})
+    assert precisions(plait.ablate(auto, seeds=1, out=tmp_path / "a")) == [["float32"]]
+    mixed = plait.ablate(auto, {"model.dim": [16, 136]}, seeds=1, out=tmp_path / "b")
+    assert precisions(mixed) == [["bf16"]] * 2
+
+
+def test_missing_runs_take_the_precision_of_those_that_exist(quick, hardware, tmp_path):
+    auto = quick.override({"precision": "auto", "model.dim": 136})
     hardware(bf16=False)
     plait.ablate(auto, seeds=1, out=tmp_path)
     hardware(bf16=True)
@@ -116,7 +124,7 @@ def test_missing_runs_take_the_precision_of_those_that_exist(quick, hardware, tm
 
 
 def test_a_precision_that_is_lacking_or_mixed_is_refused(quick, hardware, tmp_path):
-    auto, out = quick.override({"precision": "auto"}), tmp_path / "s"
+    auto, out = quick.override({"precision": "auto", "model.dim": 136}), tmp_path / "s"
     hardware(bf16=True)
     plait.ablate(auto, seeds=1, out=out)
     hardware(bf16=False)
