@@ -12,7 +12,7 @@ from plait import loading
 from plait.components import Components
 from plait.interfaces import Resources
 from plait.training.gradient import GradientTrainer
-from plait.training.trainer import DEFAULT_EPOCHS
+from plait.training.sizing import DEFAULT_EPOCHS
 
 WORK_PER_THREAD = 10**10
 """The weights × tokens of one update that each of several threads must have. With less, a core
@@ -21,7 +21,7 @@ PROCESS_BYTES = 600 * 2**20
 BYTES_PER_WEIGHT = 24
 """A weight, its gradient, the optimizer's two moments, and copies while a checkpoint is saved."""
 BYTES_PER_ACTIVATION = 12
-TOKENS_PER_RECORD = 30
+TOKENS_PER_RECORD = 50
 SECONDS_PER_RUN, SECONDS_PER_UPDATE, WORK_PER_SECOND = 0.3, 0.01, 5e9
 
 
@@ -43,7 +43,8 @@ def estimate_resources(run: Components, *, alone: bool = False) -> Resources:
         for each in model.parameters()
         if each.dim() > 1 and (model.decoder is not None or each not in tables)
     ]
-    tokens, processes = train.batch_tokens, train.processes or 1
+    tokens = train.batch_size * TOKENS_PER_RECORD if train.batch_size else train.batch_tokens
+    processes = train.processes or 1
     work = tokens * sum(each.numel() for each in matrices)
     activations = tokens // train.accumulate * sum(len(each) for each in matrices)
     shares = max(1, work * (10 if alone else 1) // WORK_PER_THREAD)
