@@ -1,6 +1,6 @@
 """Simulated studies: the real search tunes each arm, and seeds are added until there is a verdict.
 
-`python tests/verdict_simulation.py 1000` prints the table of docs/verdicts.md.
+`python tests/verdict_simulation.py 500` prints the tables of docs/verdicts.md.
 Scores are in units of the standard deviation over seeds, except where seeds solve a task or fail.
 """
 
@@ -17,7 +17,7 @@ from plait.analysis.study.statistics import UNLIMITED, Sample, compare, sequenti
 from plait.analysis.study.verdict import Contest, give_verdicts
 
 KEY, RESAMPLES = "train.optimizer.lr", 60
-STEPS = (2, 3, 4, 5, 6, 8, 10, 14, 20, 30)
+STEPS = (*range(2, 21), 25, 30)
 
 
 @dataclass(frozen=True)
@@ -132,10 +132,12 @@ NULLS = {
 }
 
 if __name__ == "__main__":
-    count, every = int(sys.argv[1]), range(2, 31)
+    count = int(sys.argv[1])
     for name, world in NULLS.items():
-        print(f"| {name} | {world.naive_rate(count):.1%} | {world.rate(count, every):.1%} |")
-    for curvature in (None, 0.15, 1, 5):
-        for effect, seeds in ((6, 3), (8, 3), (4, 5), (3, 10)):
-            world = World(curvature=curvature or 0, tuned=bool(curvature), effect=effect)
-            print(curvature, effect, seeds, f"{world.rate(count, [seeds], ['better']):.0%}")
+        print(f"| {name} | {world.naive_rate(count):.1%} | {world.rate(count):.1%} |")
+    for curvature in (0, 0.15, 1, 5):
+        powers = (
+            World(curvature, tuned=bool(curvature), effect=effect).rate(count, [seeds], ["better"])
+            for effect, seeds in ((6, 3), (8, 3), (4, 5), (3, 10))
+        )
+        print(f"| {curvature or 'untuned'} | {' | '.join(f'{each:.0%}' for each in powers)} |")

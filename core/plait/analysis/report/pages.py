@@ -29,6 +29,7 @@ from plait.analysis.report.word_map import word_map
 from plait.analysis.study import results, suite, tables
 from plait.analysis.study.rate_grid import main_arms, rate_curves
 from plait.analysis.study.results import ArmResult, StudyResult
+from plait.analysis.study.table_formats import are_words
 from plait.config.yaml_io import to_yaml
 from plait.data.splits import SPLITS
 from plait.errors import PlaitError, explain
@@ -283,7 +284,7 @@ def study_page(study: StudyResult, text: str | None) -> dict[str, Any]:
         "conclusion": study_conclusion(study),
         "explanations": tables.explanations(study),
         "figures": study_figures.embedded(study.folder),
-        "are_words": tables.are_words(header),
+        "are_words": are_words(header),
         "header": header,
         "rows": list(zip(study.arms, rows, strict=True)),
         "differs": tables.differs,

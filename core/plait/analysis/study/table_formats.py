@@ -6,12 +6,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
+from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
 Rows = Sequence[Sequence[str]]
 """The header, then the body."""
 
+WORD_COLUMNS = ("against", "verdict", "tuned", "matched")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -26,12 +28,17 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
 }
 
 
+def are_words(header: Sequence[str]) -> list[bool]:
+    """Return whether each column holds words, which are aligned to the left."""
+    return [True, *(title in WORD_COLUMNS for title in header[1:])]
+
+
 def for_terminal(rows: Rows, bold: Collection[int] = ()) -> Table:
     """`bold` holds the numbers of rows in the body, from 0."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column(Text(rows[0][0]), overflow="fold")
-    for title in rows[0][1:]:
-        table.add_column(Text(title), justify="right", no_wrap=True)
+    for title, words in zip(rows[0], are_words(rows[0]), strict=True):
+        justify: JustifyMethod = "left" if words else "right"
+        table.add_column(Text(title), justify=justify, no_wrap=not words, overflow="fold")
     for number, row in enumerate(rows[1:]):
         table.add_row(*map(Text, row), style="bold" if number in bold else None)
     return table
@@ -52,24 +59,29 @@ def as_markdown(rows: Rows, notes: Iterable[str] = ()) -> str:
         return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
 
     header, *body = ([escape(cell) for cell in row] for row in rows)
-    rule = ["---", *["---:"] * (len(header) - 1)]
+    rule = ["---" if words else "---:" for words in are_words(rows[0])]
     table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *body))
     return table + "".join(f"\n{escape(line)}\n" for line in notes)
 
 
-def as_latex(rows: Rows, notes: Iterable[str] = ()) -> str:
-    header, *body = (
-        " & ".join(" ".join(cell.split()).translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-        for row in rows
-    )
+def as_latex(rows: Rows, notes: Iterable[str] = (), footer: str | None = None) -> str:
+    """Return a `tabular`. The `notes` are comments, and the `footer` is its last row."""
+
+    def escape(text: str) -> str:
+        return " ".join(text.split()).translate(str.maketrans(_LATEX))
+
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in rows)
+    alignment = "".join("l" if words else "r" for words in are_words(rows[0]))
+    wide = rf"\multicolumn{{{len(alignment)}}}{{p{{0.9\linewidth}}}}"
     lines = [
         *(f"% {' '.join(line.split())}" for line in notes),
-        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\hline",
         header,
         r"\hline",
         *body,
         r"\hline",
+        *([rf"{wide}{{\footnotesize {escape(footer)}}} \\"] if footer else []),
         r"\end{tabular}",
     ]
     return "\n".join(lines) + "\n"

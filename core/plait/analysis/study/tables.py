@@ -1,40 +1,18 @@
-"""A study's table: on a terminal, and as CSV, Markdown and LaTeX. Each format escapes names."""
+"""A study's table: on a terminal, and as CSV, Markdown and LaTeX."""
 
-import csv
-import io
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from rich import box
 from rich.cells import cell_len
-from rich.console import JustifyMethod
-from rich.table import Table
-from rich.text import Text
 
 from plait.analysis.study.rate_grid import main_arms, rate_curves
 from plait.analysis.study.results import ArmResult, Difference, StudyResult
 from plait.analysis.study.statistics import FEW_GROUPS, significant
+from plait.analysis.study.table_formats import as_csv, as_latex, as_markdown, for_terminal
 from plait.config.differences import show_value
 from plait.files import write_text
 from plait.terminal import console
-
-_LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",  # after a row's `\\`, a bracket or a star would be read as its argument
-    "*": "{*}",
-    "±": r"$\pm$",
-    "∞": r"$\infty$",
-    "×": r"$\times$",
-}
-WORDS = ("against", "verdict", "tuned", "matched")
-"""The columns of words, which are aligned to the left as the arms' names are."""
 
 
 def show(study: StudyResult) -> None:
@@ -47,24 +25,11 @@ def show(study: StudyResult) -> None:
         if not parts or sum(max(map(cell_len, c)) + 3 for c in (*parts[-1], column)) > out.width:
             parts.append([names])
         parts[-1].append(column)
+    bold = [number for number, arm in enumerate(study.arms) if differs(arm)]
     for part in parts:
-        out.print(_table(study, list(zip(*part, strict=True))), "", soft_wrap=False)
+        out.print(for_terminal(list(zip(*part, strict=True)), bold), "", soft_wrap=False)
     for line in _footnotes(study):
         out.print(line)
-
-
-def _table(study: StudyResult, rows: Sequence[Sequence[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for title, words in zip(rows[0], are_words(rows[0]), strict=True):
-        justify: JustifyMethod = "left" if words else "right"
-        table.add_column(Text(title), justify=justify, no_wrap=not words, overflow="fold")
-    for arm, row in zip(study.arms, rows[1:], strict=True):
-        table.add_row(*map(Text, row), style="bold" if differs(arm) else None)
-    return table
-
-
-def are_words(header: Sequence[str]) -> list[bool]:
-    return [True, *(title in WORDS for title in header[1:])]
 
 
 def differs(arm: ArmResult) -> bool:
@@ -102,49 +67,16 @@ def to_csv(study: StudyResult) -> str:
             "tuning": study.tuning,
         }
 
-    def inert(value: object) -> object:
-        """A spreadsheet would run a cell that begins like a formula."""
-        return re.sub(r"^(?=\s*[=+\-@])", "'", value) if isinstance(value, str) else value
-
-    text, rows = io.StringIO(), list(map(row, study.arms))
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    writer.writerows(map(inert, each.values()) for each in rows)
-    return text.getvalue()
+    rows = list(map(row, study.arms))
+    return as_csv([list(rows[0]), *(list(each.values()) for each in rows)])
 
 
 def to_markdown(study: StudyResult) -> str:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*_|<>\[\]&~$#])", r"\\\1", " ".join(text.split()))
-
-    header, *rows = ([escape(cell) for cell in row] for row in cells(study))
-    rule = ["---" if words else "---:" for words in are_words(header)]
-    table = "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
-    return table + "".join(f"\n{escape(line)}\n" for line in _footnotes(study))
+    return as_markdown(cells(study), _footnotes(study))
 
 
 def to_latex(study: StudyResult) -> str:
-    """Return a `tabular`. How the arms were tuned is its last row, and other notes are comments."""
-
-    def escape(text: str) -> str:
-        return " ".join(text.split()).translate(str.maketrans(_LATEX))
-
-    table = cells(study)
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in table)
-    alignment = "".join("l" if words else "r" for words in are_words(table[0]))
-    wide = rf"\multicolumn{{{len(alignment)}}}{{p{{0.9\linewidth}}}}"
-    lines = [
-        *(f"% {' '.join(line.split())}" for line in _footnotes(study)),
-        rf"\begin{{tabular}}{{{alignment}}}",
-        r"\hline",
-        header,
-        r"\hline",
-        *rows,
-        r"\hline",
-        *([rf"{wide}{{\footnotesize {escape(study.tuning)}}} \\"] if study.tuning else []),
-        r"\end{tabular}",
-    ]
-    return "\n".join(lines) + "\n"
+    return as_latex(cells(study), _footnotes(study), study.tuning)
 
 
 def cells(study: StudyResult) -> list[list[str]]:
