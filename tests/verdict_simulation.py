@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plait.analysis.study import verdict
 from plait.analysis.study.learning import Scale
 from plait.analysis.study.results import ArmResult, StudyResult, Trial
 from plait.analysis.study.searches import RateSearch
@@ -64,8 +65,11 @@ class World:
             offset = math.log2(search.best[KEY]) - optimum
         return result, self.scores(chance, number, offset, seeds)
 
-    def study(self, chance, steps=STEPS):
-        """Yield the arms' results after each step of added seeds."""
+    def study(self, chance, steps=STEPS, level=None):
+        """Yield the arms' results after each step of added seeds.
+
+        To save time, it skips the steps at which not even a z-test would reach `level(seeds)`.
+        """
         arms = [self.arm(chance, number, steps[-1]) for number in range(self.arms)]
         luck = np.zeros((self.arms, 1 + RESAMPLES))
         if groups := self.groups:
@@ -73,7 +77,14 @@ class World:
             suited = chance.normal(0, math.sqrt(groups), (self.arms, groups))
             luck = suited @ np.vstack([np.ones(groups), weights]).T / groups
         scale = Scale(UNLIMITED if self.solves is None else (0, 100), higher_is_better=True)
+        observed = np.array([scores for _, scores in arms]) + luck[:, :1]
+        counts = np.arange(1, steps[-1] + 1)
+        means = observed.cumsum(1) / counts
+        variances = ((observed**2).cumsum(1) / counts - means**2) / np.maximum(counts - 1, 1)
+        z = (abs(means[1:] - means[0]) / np.sqrt(abs(variances[1:] + variances[0]) + 1e-12)).max(0)
         for seeds in steps:
+            if level and math.erfc(z[seeds - 1] / math.sqrt(2)) > level(seeds):
+                continue
             samples = []
             for (result, scores), own in zip(arms, luck, strict=True):
                 drawn = scores[:seeds, None] + own
@@ -105,13 +116,13 @@ class World:
             give_verdicts(study, contests, scale)
             return any(arm.verdict in wanted for arm in study.arms)
 
-        runs = (self.study(chance, steps) for _ in range(studies))
+        runs = (self.study(chance, steps, sequential_level) for _ in range(studies))
         return sum(any(reaches(*look) for look in run) for run in runs) / studies
 
     def naive_rate(self, studies):
         """Return the share of studies in which the first arm's p falls below 0.05 at some step."""
         chance = np.random.default_rng(0)
-        runs = (self.study(chance) for _ in range(studies))
+        runs = (self.study(chance, level=lambda _: 0.05) for _ in range(studies))
         return np.mean([any(c[0].comparison.p_value < 0.05 for _, c, _ in run) for run in runs])
 
 
@@ -132,6 +143,7 @@ NULLS = {
 }
 
 if __name__ == "__main__":
+    verdict.SEED_COUNTS = (1000,)  # advice on seeds takes most of the time, and changes no verdict
     count = int(sys.argv[1])
     for name, world in NULLS.items():
         print(f"| {name} | {world.naive_rate(count):.1%} | {world.rate(count):.1%} |")
