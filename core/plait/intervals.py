@@ -21,8 +21,8 @@ Interval = tuple[float, float]
 Array = NDArray[np.float64]
 
 LEVEL = 0.95
-RESAMPLES = 500
-MAX_GROUPS = 2000
+RESAMPLES = 1000
+MAX_GROUPS = 5000
 """More groups are merged at random into this many, which keeps the variance and bounds the cost."""
 LOW, HIGH = "_ci_low", "_ci_high"
 """The suffixes of an interval's ends among the scores. Numbers stay numbers in that dict."""

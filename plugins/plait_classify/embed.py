@@ -16,6 +16,7 @@ from plait.interfaces import (
     Batch,
     Example,
     Memory,
+    Mistake,
     Objective,
     Pooling,
     Preview,
@@ -32,6 +33,7 @@ from plait_classify.encoding import (
     count_unlabelled,
 )
 from plait_classify.matches import find_layouts
+from plait_classify.mistakes import rank_errors
 from plait_classify.regression import correlation_score, correlation_statistics, parse_number
 from plait_classify.retrieval import Retrieval, metric_names
 from plait_classify.targets import Array
@@ -263,12 +265,19 @@ class Embed(EncodingTask, name="embed"):
         cosines = nn.functional.cosine_similarity(first, second).numpy()
         records = [
             {"input": f"{r['text']}\t{r['pair']}", "reference": r["label"], "output": f"{x:.4f}"}
-            for r, x in zip(rows, cosines, strict=True)
+            | {"rank_error": error}
+            for r, x, error in zip(rows, cosines, rank_errors(cosines, gold), strict=True)
         ]
         statistics = correlation_statistics(cosines, gold)
         counts = {"unlabelled": unlabelled, "truncated": truncated}
         details = {name: count for name, count in counts.items() if count}
         return Assessment(records, {n: statistics[n] for n in self.metrics}, details=details)
+
+    def mistake(self, record: Mapping[str, Any]) -> Mistake | None:
+        if self._retrieval:
+            return super().mistake(record)
+        error = record["rank_error"]
+        return Mistake(abs(error), {"rank_error": error}) if error else None
 
     def score(self, metric: str, totals: Array) -> float:
         if self._retrieval:

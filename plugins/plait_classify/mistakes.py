@@ -3,7 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from plait.interfaces import Mistake
+from plait_classify.targets import Array
 
 Record = Mapping[str, Any]
 
@@ -35,3 +38,16 @@ def regression_mistake(record: Record) -> Mistake | None:
         return None
     error = float(record["output"]) - float(record["reference"])
     return Mistake(abs(error), {"error": error}) if error else None
+
+
+def rank_errors(similarities: Array, gold: Array) -> list[float]:
+    """Return how many places higher each similarity ranks than its rating, or 0 if it has none.
+
+    The two are on different scales. Among equal ratings, any order is right.
+    """
+    from scipy.stats import rankdata
+
+    rated, errors = ~np.isnan(gold), np.zeros(len(gold))
+    ranks = rankdata(similarities[rated])
+    errors[rated] = ranks - ranks.clip(rankdata(gold[rated], "min"), rankdata(gold[rated], "max"))
+    return list(map(float, errors))

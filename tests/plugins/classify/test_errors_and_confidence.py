@@ -4,6 +4,7 @@ import csv
 import html
 import random
 import re
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -111,3 +112,28 @@ def test_coverage_never_divides_a_tie():
     assert np.array(cutoffs(probabilities, right, np.array([1, 0.75, 0.5, 0.25]))) == pytest.approx(
         np.array([(0.4, 100, 50), (0.8, 75, 200 / 3), (0.9, 25, 100)])
     )
+
+
+def test_errors_of_similarities_are_their_distance_in_rank(tickets):
+    texts = ["my parcel", "my refund", "the crash", "a late thing", "hello"]
+    embedder = plait.load(tickets.folder, {"task": "embed"})
+    vectors = np.array([each["vector"] for each in embedder.predict(texts, details=True)])
+    order = np.argsort(vectors @ vectors[0] / np.linalg.norm(vectors, axis=1))
+    rows = [
+        {"text": texts[0], "pair": texts[number], "label": rating}
+        for number, rating in zip(order, ["5", "2", "2", "3", ""], strict=True)
+    ]
+    errors = plait.load(tickets.folder, {"task": "embed", "data.test": rows}).errors()
+    assert [(each["record"], each["rank_error"]) for each in errors] == [(1, -3), (3, 1), (4, 1)]
+
+
+def test_many_classes_show_their_most_frequent_confusions(cli, on_rows, tmp_path):
+    rows = [[f"w{n} x{m}", f"class_{n}"] for n in range(30) for m in range(3)]
+    test = [[f"w{n} y", label] for n, (_, label) in enumerate(rows)]
+    run = plait.train(on_rows(rows, test, train={"steps": 1}), tmp_path / "run")
+    pairs = Counter(f"{e['reference']} → {e['prediction']}" for e in run.errors())
+    printed = re.findall(r"(class_\d+ → class_\d+) +(\d+)", cli("evaluate", run.folder).stdout)
+    assert [(pairs[pair], int(count)) for pair, count in printed] == [
+        (count, count) for _, count in pairs.most_common(15)
+    ]
+    assert "Most frequent confusions" in section(run, "classes")
