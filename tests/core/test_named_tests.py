@@ -71,7 +71,7 @@ def test_named_tests_come_from_python_and_count_their_overlap(trained):
 def test_a_study_scores_named_tests_with_the_runs_that_it_has(recipe, tmp_path):
     def study(subject, split, axis="model.dim=16,32"):
         out = tmp_path / "study"
-        return plait.ablate(subject, [axis], seeds=1, split=split, out=out, jobs=1, **UNTUNED)
+        return plait.ablate(subject, [axis], seeds=1, split=split, out=out, jobs=1, tune=False)
 
     study(recipe, "valid")
     trained = weights_written(tmp_path)
@@ -84,9 +84,6 @@ def test_a_study_scores_named_tests_with_the_runs_that_it_has(recipe, tmp_path):
         3,
         2,
     ]
-
-
-UNTUNED = {}
 
 
 def test_a_named_test_that_copies_train_is_refused(recipe, corpus, tmp_path):
