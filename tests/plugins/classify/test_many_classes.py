@@ -23,7 +23,7 @@ def test_thousands_of_classes_in_a_study(cli, tmp_path):
     recipe["train"] = {"steps": 12, "optimizer": {"type": "adamw", "lr": 0.1}}
     axes = {"train.schedule": "constant", "train.steps": [12, 1]}
     study = plait.ablate(
-        plait.Recipe.from_dict(recipe), axes, seeds=1, metric="f1", out=tmp_path / "s"
+        plait.Recipe.from_dict(recipe), axes, tune=False, seeds=1, metric="f1", out=tmp_path / "s"
     )
     assert study.arms[1].delta < 0 and study.arms[1].p_value < 0.05
 
