@@ -13,10 +13,10 @@ from statistics import fmean, stdev
 
 import numpy as np
 
-from plait import loading
 from plait.analysis.report.data import RunData
 from plait.analysis.study import learning
 from plait.analysis.study.arms import Arm
+from plait.analysis.study.budgets import count_parameters
 from plait.analysis.study.jobs import Job
 from plait.analysis.study.learning import Scale
 from plait.analysis.study.rate_grid import edge_notes, rate_curves
@@ -67,7 +67,7 @@ def compare_arms(study: StudyResult, arms: list[Arm], jobs: list[list[Job]]) -> 
         found
         for arm, own in zip(arms, jobs, strict=True)
         if arm.run and arm.result.status == "done"
-        if (found := _score_arm(arm.result, arm.run, own, study))
+        if (found := _score_arm(arm, own, study))
     ]
     _compare_with_baseline(study, arms, scored)
     study.notes += _overlap_notes(scored, study.split)
@@ -184,48 +184,53 @@ def _overlap_notes(scored: list[_ScoredArm], split: str) -> list[str]:
     ]
 
 
-def _score_arm(
-    result: ArmResult, run: Components, jobs: list[Job], study: StudyResult
-) -> _ScoredArm | None:
-    """Fill in one arm's scores and costs. Return None, with a note, if it cannot be compared."""
+def _score_arm(arm: Arm, jobs: list[Job], study: StudyResult) -> _ScoredArm | None:
+    """Fill in one arm's scores and costs. Return None, with a note, if it cannot be compared.
+
+    `jobs` holds each seed's folds in turn. A seed's score is the mean over them, by their sizes.
+    """
+    result, run, folds = arm.result, arm.folds[0], len(arm.folds)
     outputs = [Predictions.read(job.folder.outputs_file(study.split)) for job in jobs]
     if not jobs[0].by_loss and any(study.metric not in each.statistics for each in outputs):
         result.status = "failed"
         result.reason = f"it has no {study.metric}. Delete its runs' outputs/ to score them again."
         return None
-    result.parameters = _count_parameters(run)
+    result.parameters = count_parameters(run)
     result.train_seconds = fmean(job.folder.training_seconds() for job in jobs)
     result.examples_per_second = fmean(len(each.records) / each.seconds for each in outputs)
 
-    statistics, score = _statistics(run, jobs, outputs, study.metric)
-    result.scores = [float(score(rows.sum(0))) for rows in statistics]
-    result.mean = sum(result.scores) / len(jobs)
+    by_fold = [
+        _statistics(own, jobs[n::folds], outputs[n::folds], study.metric)
+        for n, own in enumerate(arm.folds)
+    ]
+    counts = [statistics[0].shape[0] for statistics, _ in by_fold]
+    shares = np.divide(counts, sum(counts))
+    scores = [[score(rows.sum(0)) for rows in statistics] for statistics, score in by_fold]
+    result.scores = (shares @ np.array(scores, dtype=float)).tolist()
+    result.mean = sum(result.scores) / len(result.scores)
     if not math.isfinite(result.mean):
         state = "infinite" if math.isinf(result.mean) else "undefined"
         study.notes.append(f"{result.name} is not compared: its {study.metric} is {state}.")
         return None
-    result.spread = stdev(result.scores) if len(jobs) > 1 else None
-    if (count := statistics[0].shape[0]) < 2 and not result.spread:
+    result.spread = stdev(result.scores) if len(result.scores) > 1 else None
+    if sum(counts) < 2 and not result.spread:
         study.notes.append(
             f"{result.name} is not compared: one example and no spread over seeds leave its "
             "uncertainty unknown."
         )
         return None
-    # Arms that were scored on the same examples get the same resamples, and so are paired.
-    examples = digest([(each["input"], each["reference"]) for each in outputs[0].records])
-    if jobs[0].by_loss:
-        grouped = groups_of_losses(run, study.split, count)
-    else:
-        grouped = groups_of_predictions(run, study.split, outputs[0])
-    result.examples, result.groups = count, len(np.unique(grouped))
-    sample = Sample.draw(statistics, score, int(examples, 16), grouped)
-    return _ScoredArm(result, run, jobs, examples, sample, outputs)
 
-
-def _count_parameters(run: Components) -> int:
-    """Count the parameters, building the model again now that the vocabulary sizes are known."""
-    sized = loading.build_on_meta(run.recipe, run)
-    return sum(each.numel() for each in sized.model.parameters())
+    samples, examples, result.examples, result.groups = [], "", sum(counts), 0
+    for own, first, count, fold in zip(arm.folds, outputs, counts, by_fold, strict=False):
+        # Arms that were scored on the same examples get the same resamples, and so are paired.
+        examples += (key := digest([(each["input"], each["reference"]) for each in first.records]))
+        if jobs[0].by_loss:
+            grouped = groups_of_losses(own, study.split, count)
+        else:
+            grouped = groups_of_predictions(own, study.split, first)
+        result.groups += len(np.unique(grouped))
+        samples.append(Sample.draw(*fold, int(key, 16), grouped))
+    return _ScoredArm(result, run, jobs, examples, Sample.mean(samples, shares), outputs)
 
 
 def _statistics(

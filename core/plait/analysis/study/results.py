@@ -124,6 +124,12 @@ class StudyResult(BaseModel):
     folder: Path = Field(Path(), exclude=True)
 
     @property
+    def scored_on(self) -> str:
+        return (
+            f"{self.folds} folds of the training data" if self.folds else f"the {self.split} split"
+        )
+
+    @property
     def decimals(self) -> int:
         """The decimals to show. Small values, such as losses and correlations, get one more."""
         means = [abs(arm.mean) for arm in self.arms if arm.mean is not None]

@@ -53,6 +53,15 @@ class Sample:
         observed = np.array([score(rows.sum(0)) for rows in runs])
         return cls(observed, resampled, float(sizes.sum() ** 2 / np.square(sizes).sum()))
 
+    @classmethod
+    def mean(cls, folds: Sequence["Sample"], shares: Array) -> "Sample":
+        """Return the weighted mean of samples with the same seeds and different examples."""
+        return cls(
+            np.tensordot(shares, [each.observed for each in folds], 1),
+            np.tensordot(shares, [each.resampled for each in folds], 1),
+            sum(each.groups for each in folds),
+        )
+
     def __sub__(self, other: "Sample") -> "Sample":
         groups = min(self.groups, other.groups)
         return Sample(self.observed - other.observed, self.resampled - other.resampled, groups)

@@ -9,8 +9,8 @@ from plait.analysis.figures import FORMATS, line_style, log_axis, paper_figure
 from plait.analysis.study import table_formats as formats
 from plait.analysis.study.results import ArmResult, StudyResult
 from plait.analysis.study.suite import MEMBERS_FOLDER, ArmSummary, SuiteResult
+from plait.analysis.study.tables import describe_verdict
 from plait.files import remove, write_text
-from plait.terminal import console
 
 FIGURE = "scaling"
 EXTRAPOLATION = 4
@@ -19,12 +19,10 @@ CSV_COLUMNS = ("status", "mean", "spread", "delta", "p_value", "verdict", "param
 
 
 def show(suite: SuiteResult) -> None:
-    out = console(results=True)
-    out.width = out.width if out.is_terminal else 1000
-    for rows in tables(suite):
-        out.print(formats.for_terminal(rows), "", soft_wrap=False)
-    for line in footnotes(suite):
-        out.print(line)
+    *first, last = tables(suite)
+    for rows in first:
+        formats.show(rows)
+    formats.show(last, footnotes(suite))
 
 
 def save(suite: SuiteResult) -> None:
@@ -66,7 +64,7 @@ def _arm_cells(arm: ArmResult, study: StudyResult) -> list[str]:
     spread = "" if arm.spread is None else f" ± {arm.spread:.{study.decimals}f}"
     return [
         f"{arm.mean:.{study.decimals}f}".replace("inf", "∞").replace("nan", "undefined") + spread,
-        arm.verdict or "",
+        describe_verdict(arm),
         f"{arm.parameters:,}" if arm.parameters else "none",
         f"{arm.flops:.2e}" if arm.flops else "",
     ]

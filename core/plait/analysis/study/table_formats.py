@@ -6,9 +6,12 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
+
+from plait.terminal import console
 
 Rows = Sequence[Sequence[str]]
 """The header, then the body."""
@@ -33,8 +36,26 @@ def are_words(header: Sequence[str]) -> list[bool]:
     return [True, *(title in WORD_COLUMNS for title in header[1:])]
 
 
-def for_terminal(rows: Rows, bold: Collection[int] = ()) -> Table:
-    """`bold` holds the numbers of rows in the body, from 0."""
+def show(rows: Rows, notes: Iterable[str] = (), bold: Collection[int] = ()) -> None:
+    """Print a table and its notes. A narrow terminal gets it in parts, with nothing cut.
+
+    `bold` holds the numbers of rows in the body, from 0.
+    """
+    out = console(results=True)
+    out.width = out.width if out.is_terminal else 1000
+    names, *columns = zip(*rows, strict=True)
+    parts: list[list[Sequence[str]]] = []
+    for column in columns:
+        if not parts or sum(max(map(cell_len, c)) + 3 for c in (*parts[-1], column)) > out.width:
+            parts.append([names])
+        parts[-1].append(column)
+    for part in parts:
+        out.print(_rich_table(list(zip(*part, strict=True)), bold), "", soft_wrap=False)
+    for line in notes:
+        out.print(line)
+
+
+def _rich_table(rows: Rows, bold: Collection[int]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for title, words in zip(rows[0], are_words(rows[0]), strict=True):
         justify: JustifyMethod = "left" if words else "right"

@@ -1,35 +1,21 @@
 """A study's table: on a terminal, and as CSV, Markdown and LaTeX."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from rich.cells import cell_len
-
+from plait.analysis.study import table_formats
 from plait.analysis.study.rate_grid import main_arms, rate_curves
 from plait.analysis.study.results import ArmResult, Difference, StudyResult
 from plait.analysis.study.statistics import FEW_GROUPS, significant
-from plait.analysis.study.table_formats import as_csv, as_latex, as_markdown, for_terminal
+from plait.analysis.study.table_formats import as_csv, as_latex, as_markdown
 from plait.config.differences import show_value
 from plait.files import write_text
-from plait.terminal import console
 
 
 def show(study: StudyResult) -> None:
-    """Print the table and its footnotes. A narrow terminal gets it in parts, with nothing cut."""
-    out = console(results=True)
-    out.width = out.width if out.is_terminal else 1000
-    names, *columns = zip(*cells(study), strict=True)
-    parts: list[list[Sequence[str]]] = []
-    for column in columns:
-        if not parts or sum(max(map(cell_len, c)) + 3 for c in (*parts[-1], column)) > out.width:
-            parts.append([names])
-        parts[-1].append(column)
     bold = [number for number, arm in enumerate(study.arms) if differs(arm)]
-    for part in parts:
-        out.print(for_terminal(list(zip(*part, strict=True)), bold), "", soft_wrap=False)
-    for line in _footnotes(study):
-        out.print(line)
+    table_formats.show(cells(study), _footnotes(study), bold)
 
 
 def differs(arm: ArmResult) -> bool:
@@ -147,7 +133,7 @@ def _footnotes(study: StudyResult) -> list[str]:
     several_baselines = any(arm.versus_best for arm in study.arms)
     origin = "the arm under “against”" if several_baselines else "the first arm"
     method = (
-        f"{'Higher' if study.higher_is_better else 'Lower'} is better. On the {study.split} split, "
+        f"{'Higher' if study.higher_is_better else 'Lower'} is better. On {study.scored_on}, "
         + (f"mean ± standard deviation over {seeds} seeds. " if seeds > 1 else "with one seed. ")
         + f"Differences are from {origin}; p is corrected for the number of comparisons."
     )

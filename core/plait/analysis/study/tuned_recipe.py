@@ -7,17 +7,15 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from plait.analysis.study import storage
+from plait.analysis.study import storage, table_formats
 from plait.analysis.study.jobs import TRIALS_FOLDER
 from plait.analysis.study.results import Trial
 from plait.analysis.study.study import Study
-from plait.analysis.study.table_formats import for_terminal
 from plait.checkpoint import FORMAT
 from plait.config.differences import show_value
 from plait.errors import PlaitError
 from plait.files import write_text
 from plait.run_folder import refuse_other_files
-from plait.terminal import console
 
 FILE, RECIPE_FILE = "tuning.json", "tuned.yaml"
 
@@ -78,10 +76,7 @@ def show(result: TuningResult) -> None:
         ]
         for each in ranked
     ]
-    out = console(results=True)
-    out.width = out.width if out.is_terminal else 1000
-    out.print(for_terminal([[result.metric, *keys], *rows], bold=[0]), soft_wrap=False)
     reasons = dict.fromkeys(f"No score: {each.reason}" for each in ranked if each.reason)
     overrides = shlex.join(f"{key}={show_value(each)}" for key, each in result.tuned.items())
-    for line in [*reasons, *result.notes, f"The best on the validation split: {overrides}"]:
-        out.print(line)
+    notes = [*reasons, *result.notes, f"The best on the validation split: {overrides}"]
+    table_formats.show([[result.metric, *keys], *rows], notes, bold=[0])

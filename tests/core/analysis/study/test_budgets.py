@@ -28,7 +28,7 @@ def text(tmp_path_factory):
 def language_model(text, decoder, **more):
     return plait.Recipe.from_dict(
         {
-            "task": {"type": "language_model", "context": "line"},
+            "task": {"type": "language_model", "context": "sentence"},
             "data": text,
             "tokenizer": "word",
             "model": {"dim": DIM, "decoder": decoder},

@@ -72,7 +72,7 @@ def test_a_study_whose_settings_conflict_is_refused(here, text, message):
 
 def test_scale_fits_loss_against_compute_and_finds_a_known_multiplier(cli, skewed_text, tmp_path):
     recipe = {
-        "task": {"type": "language_model", "context": "line"},
+        "task": {"type": "language_model", "context": "sentence"},
         "data": skewed_text,
         "tokenizer": "word",
         "model": {"dim": 8, "decoder": {"type": "mlp"}},
@@ -95,7 +95,7 @@ def test_scale_fits_loss_against_compute_and_finds_a_known_multiplier(cli, skewe
 def test_folds_score_every_training_example_once(tmp_path):
     chance = random.Random(0)
     rows = [
-        (f"{word} text{n}", word[0]) for n in range(45) for word in [chance.choice("ab cd".split())]
+        (f"{word} text{n}", word[0]) for n in range(45) for word in [chance.choice(["ab", "cd"])]
     ]
     (tmp_path / "t.csv").write_text("text,label\n" + "".join(f"{t},{c}\n" for t, c in rows))
     recipe = {
