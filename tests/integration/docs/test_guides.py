@@ -42,6 +42,7 @@ SLOW = {
 ONLY_REHEARSED = {
     "plait serve": "it runs until it is stopped",
     "--jobs": "other processes would not see the stand-ins",
+    "--executor": "the same",
     "train.processes": "the same",
     "torchrun": "the same",
     "device=cuda": "it needs a GPU",

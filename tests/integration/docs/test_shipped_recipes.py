@@ -6,6 +6,7 @@ import math
 import pytest
 
 import plait
+from plait.analysis.study import worker
 from plait.registry.catalog import registry
 
 # Each is another recipe at another size, or chains stages that have tests of their own.
@@ -24,3 +25,5 @@ def test_a_recipe_trains_and_is_scored(name, small):
     assert updates and updates[-1]["step"] >= 1 and math.isfinite(updates[-1]["loss"])
     assert all(weight.isfinite().all() for weight in run.model.parameters())
     assert run.scores and all(run.scores.values())
+    sent = json.loads(json.dumps(worker.dump_recipe(run.recipe.config)))  # as to a study's worker
+    assert worker.load_recipe(sent).to_dict() == run.recipe.to_dict()

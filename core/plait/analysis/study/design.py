@@ -70,7 +70,7 @@ class StudyOptions(Options):
     scale: dict[str, list[Any]] = option(
         {}, "Values by key, one for each size. The study is repeated at every size."
     )
-    executor: Executor.Options = option("local", "Where the jobs run: `local` or `slurm`.")
+    executor: Executor.Options = option("local", "Where the jobs run, such as `slurm`.")
 
 
 @dataclass(frozen=True)

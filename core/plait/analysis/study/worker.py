@@ -21,11 +21,12 @@ import torch
 from plait import prepare
 from plait.analysis.study.jobs import Diverged, Job
 from plait.analysis.study.precision import agree_on_precision
-from plait.config.config import Config
+from plait.config import layering
+from plait.config.config import Config, Context
+from plait.config.nodes import Node, Origin
 from plait.errors import explain
 from plait.files import write_text
 from plait.interfaces import Resources
-from plait.loading import config_of
 from plait.messages import log
 from plait.ops.allocator import keep_few_kernels, reuse_freed_memory
 from plait.registry import plugins
@@ -75,8 +76,7 @@ def write_request(job: Job, file: Path, log_file: Path, precision_file: Path | N
     """Write all that `main` needs. `precision_file` is where jobs agree on a precision."""
     local = {plugin.owner: plugin.file for plugin in registry().plugins if plugin.file}
     request = {
-        "job": vars(job) | {"recipe": job.recipe.to_dict(), "resources": asdict(job.resources)},
-        "name": job.recipe.name,
+        "job": vars(job) | {"recipe": dump_recipe(job.recipe), "resources": asdict(job.resources)},
         "directory": Path.cwd(),
         "path": sys.path,
         "plugins": {str(each): each.read_bytes().hex() for each in local.values() if each.exists()},
@@ -85,6 +85,17 @@ def write_request(job: Job, file: Path, log_file: Path, precision_file: Path | N
     }
     Outcome.file_for(file).unlink(missing_ok=True)
     write_text(file, json.dumps(request, default=str))
+
+
+def dump_recipe(recipe: Config) -> dict[str, Any]:
+    trained = {name: path for name, path in recipe.context.earlier.items() if isinstance(path, str)}
+    return {"name": recipe.name, "sections": recipe.to_dict(), "earlier": trained}
+
+
+def load_recipe(dumped: dict[str, Any]) -> Config:
+    """Like a stored run's, the recipe is complete, so it inherits nothing more from `init`."""
+    tree = Node.of(dumped["sections"], Origin(dumped["name"], str(Path.cwd())))
+    return Config(layering.from_tree(tree), dumped["name"], Context(earlier=dumped["earlier"]))
 
 
 def warm_up() -> None:
@@ -127,7 +138,7 @@ def _attempt(request: dict[str, Any], file: Path, threads: int | None) -> str | 
             registry().add(plugins.from_file(_plugin(Path(name), bytes.fromhex(content), file)))
         fields = request["job"]
         fields |= {key: fields[key] and Path(fields[key]) for key in ("path", "weights_from")}
-        fields["recipe"] = Config.from_dict(fields["recipe"], request["name"], config_of)
+        fields["recipe"] = load_recipe(fields["recipe"])
         job = Job(**fields | {"resources": Resources(**fields["resources"])})
         if request["precision_file"] and job.precision is None and job.needs_training():
             run = prepare.validate(job.recipe)
