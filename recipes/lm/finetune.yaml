@@ -5,8 +5,11 @@ data: banking77-answers
 init: {from: "hf:HuggingFaceTB/SmolLM2-135M-Instruct"}
 adapter: lora
 train:
+  batch_tokens: 2048
+  min_batches: 100
   epochs: 3
-  batch_tokens: 512
+  min_steps: 100
+  patience: 2
   metric: loss
   optimizer: {type: adamw, lr: 5e-4, weight_decay: 0}
   schedule: {type: linear, warmup: 0.05}

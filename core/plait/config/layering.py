@@ -137,16 +137,24 @@ def _with_adapter_rate(before: Node, after: Node) -> Node:
     """
     if "adapter" in before.children or "adapter" not in after.children:
         return after
-    key = ("train", "optimizer", "lr")
-    old, new = (tree.trail(key)[-1] for tree in (before, after))
-    if not (old is new and isinstance(old.value, float) and old.value <= FULL_FINE_TUNING_RATE):
+
+    def inherited(key: Key) -> float | None:
+        old, new = (tree.trail(key)[-1] for tree in (before, after))
+        return old.value if old is new and isinstance(old.value, int | float) else None
+
+    lr, heads = ("train", "optimizer", "lr"), ("train", "head_lr_scale")
+    if (old := inherited(lr)) is None or old > FULL_FINE_TUNING_RATE:
         return after
-    rate = float(f"{10 * old.value:.6g}")
+    changes = {lr: (rate := float(f"{10 * old:.6g}"))}
+    if (scale := inherited(heads)) is not None:  # the heads keep the rate that was chosen for them
+        changes[heads] = scale / 10
     notice(
-        f"The recipe's learning rate of {old.value:g} is for full fine-tuning, so with `adapter` "
+        f"The recipe's learning rate of {old:g} is for full fine-tuning, so with `adapter` "
         f"it is {rate:g}. Set `train.optimizer.lr` along with `adapter` to choose."
     )
-    return assign(after, key, Node(rate, after.children["adapter"].origin), ROOT) or after
+    for key, value in changes.items():
+        after = assign(after, key, Node(value, after.children["adapter"].origin), ROOT) or after
+    return after
 
 
 def with_task_defaults(tree: Node) -> Node:

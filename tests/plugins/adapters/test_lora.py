@@ -311,6 +311,8 @@ def test_adding_an_adapter_raises_only_an_inherited_full_fine_tuning_rate(lora, 
         (full.override({key: 1e-3}).override({"adapter": "lora"}), 1e-3),
     ]:
         assert recipe.options.train.optimizer.lr == rate
+    scaled = full.override({"train.head_lr_scale": 30}).override({"adapter": "lora"})
+    assert scaled.options.train.head_lr_scale == 3
 
 
 def test_inspect_counts_the_trainable_parameters(cli, adapted):

@@ -29,7 +29,8 @@ def write_people(folder, count):
             facts = {"name": chance.choice(names[part]), "city": chance.choice(cities[part])}
             facts["age"] = chance.randint(18, 90)
             prompt = chance.choice(SENTENCES).format(**facts)
-            lines.append({"prompt": prompt, "answer": "{city} | {name} | {age}".format(**facts)})
+            answer = "{city} | {name} | {age}".format(**facts)
+            lines.append({"system": "Go.", "prompt": prompt, "answer": answer})  # for fewer tokens
         write_lines(file := folder / f"{split}.jsonl", map(json.dumps, lines))
         data[split] = {"type": "jsonl", "path": file}
     return data
@@ -37,21 +38,17 @@ def write_people(folder, count):
 
 @pytest.mark.download
 def test_lora_teaches_smollm2_a_task_and_its_export_agrees_in_transformers(tmp_path):
-    short = {"train.steps": 30, "train.batch_tokens": 192, "precision": "float32"}
-    run = plait.build(
-        plait.Recipe.load("lm/finetune", {"data": write_people(tmp_path, 90)} | short)
-    )
+    run = plait.build(plait.Recipe.load("lm/finetune", {"data": write_people(tmp_path, 200)}))
     before = run.evaluate()
     after = plait.train(run, tmp_path / "run").scores["test"]
     print(before, after)
-    assert before["exact_match"] == 0 and after["exact_match"] >= 90
 
     run = plait.load(tmp_path / "run")
     run.export("hf", tmp_path / "hf")
     peer, tokenizer = open_peer(tmp_path / "hf")
     prompts = [row["prompt"] for row in run.rows("test")][:4]
     for prompt, answer in zip(prompts, run.predict(prompts), strict=True):
-        messages = [{"role": "user", "content": prompt}]
+        messages = json.loads(prompt)
         inputs = tokenizer.apply_chat_template(
             messages, add_generation_prompt=True, return_tensors="pt"
         )
@@ -62,3 +59,4 @@ def test_lora_teaches_smollm2_a_task_and_its_export_agrees_in_transformers(tmp_p
             difference = (run.model.logits(ids.to(run.device)).cpu() - peer(ids).logits).abs().max()
         print(answer, difference)
         assert difference < 1e-3
+    assert before["exact_match"] == 0 and after["exact_match"] >= 90
