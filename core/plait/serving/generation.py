@@ -59,8 +59,8 @@ class Choice:
     def add(self, token: int | None, vocabulary: Vocabulary) -> str:
         """Take the next token, or None at the end, and return the text that has become final.
 
-        The bytes of an incomplete character, and what may be the start of a stop string, are held
-        back until later tokens decide.
+        What later tokens may change is held back: the bytes of an incomplete character, the
+        possible start of a stop string, and a last space, which decoding drops before punctuation.
         """
         limit = self.prompt.max_new_tokens
         if token is not None:
@@ -72,7 +72,9 @@ class Choice:
             text = text.rstrip("\N{REPLACEMENT CHARACTER}")
         if found := [place for stop in self.stops if (place := text.find(stop)) >= 0]:
             text, self.finish_reason = text[: min(found)], "stop"
-        final = len(text) if self.finish_reason else self._start_of_partial_stop(text)
+        final = len(text)
+        if not self.finish_reason:
+            final = min(self._start_of_partial_stop(text), len(text.removesuffix(" ")))
         new = text[self.sent : final]
         self.text, self.sent = text, self.sent + len(new)
         return new

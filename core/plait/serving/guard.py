@@ -20,6 +20,8 @@ ON_EXIT = "plait.on_exit"
 """The key in a POST request's scope of an `ExitStack` that is closed however the request ends."""
 BODY_SECONDS = 60
 """How long a body may take to arrive. Meanwhile it holds a place in the queue."""
+SPARE_VALUES = 100_000
+"""A body may hold this many JSON values, and ten more for each input that a request may have."""
 
 
 class Guard:
@@ -82,6 +84,7 @@ class Guard:
         self._accepted += 1
         try:
             if (body := await self._read_body(headers, receive)) is not None:
+                _check_values(body, SPARE_VALUES + 10 * self.limits.max_inputs)
                 await self._answer(scope, _checked_json(body), receive, send)
         finally:
             self._accepted -= 1
@@ -161,6 +164,16 @@ def _check_key(key: bytes, headers: Headers) -> None:
             "the API key is missing or wrong. Send the header `Authorization: Bearer KEY`.",
             headers={"WWW-Authenticate": "Bearer"},
         )
+
+
+def _check_values(body: bytes, limit: int) -> None:
+    """Refuse millions of tiny values unparsed, since parsing them would hold up every client."""
+    if len(body) > limit:
+        unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+        outside_strings = b"".join(unescaped.split(b'"', 4 * limit)[::2])
+        if sum(map(outside_strings.count, b",[{")) > limit:
+            message = f"the body holds over {limit:,} JSON values. Send several requests."
+            raise ApiError(413, "request_too_large", message)
 
 
 def _checked_json(body: bytes) -> bytes:

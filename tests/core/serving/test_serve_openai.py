@@ -139,6 +139,13 @@ def test_a_stream_holds_back_half_characters_and_the_starts_of_stop_strings():
         assert sent == choice.text == re.split("|".join(stops), text)[0]
 
 
+def test_a_stream_holds_back_a_space_that_decoding_may_drop():
+    choice, decoded = Choice("", "", []), ["I", "I ", "I."]
+    choice.tokens, choice.prompt = [], SimpleNamespace(max_new_tokens=3)
+    choice.prompt.continuation = lambda tokens: decoded[len(tokens) - 1]
+    assert [choice.add(9, Vocabulary(10)) for _ in decoded] == ["I", "", "."]
+
+
 @pytest.fixture
 def steps(monkeypatch):
     """The rows of each decoding step. A step waits while `gate` is clear."""

@@ -222,6 +222,12 @@ def test_serve_refuses_malformed_and_oversized_requests(echo, serve):
         assert (response := client.get(path)).status_code == status and response.json()["error"]
 
 
+def test_serve_counts_json_values_but_not_the_punctuation_in_texts(echo, serve):
+    client = serve(echo)
+    assert predict(client, *[[]] * 200_000).status_code == 413
+    assert predict(client, *['"[{,\\' * 10_000] * 9).status_code == 200
+
+
 def test_serve_refuses_what_a_web_page_can_send(echo, serve):
     client = serve(echo, allowed_hosts=["Model.test"])
     for headers in ({}, {"Content-Type": "text/plain"}):
