@@ -216,9 +216,9 @@ class LanguageModel(Task, name="language_model"):
             return Prompt(run, options, self._strip_markers(given))
         if run.tokenizers["target"].chat_template is None:
             raise PlaitError(
-                "this model has no chat template, so it cannot chat. Predict without `--chat` to "
-                "continue a text, or choose an instruction-tuned checkpoint, which has a "
-                "chat_template.jinja or a `chat_template` in its tokenizer_config.json."
+                "this model has no chat template, so it cannot chat. Have it continue a text "
+                "(`plait predict` without `--chat`), or choose an instruction-tuned checkpoint, "
+                "which has a chat_template.jinja or a `chat_template` in its tokenizer_config.json."
             )
         return ChatPrompt(run, options, given)
 

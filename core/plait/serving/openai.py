@@ -46,10 +46,8 @@ def openai_routes(service: Service) -> APIRouter:
 
     @router.post("/chat/completions")
     async def chat(body: ChatBody, request: Request) -> Response:
-        """Answer a conversation with a language model that has a chat template."""
+        """Answer a conversation with a language model that can chat."""
         _require_language_model(service)
-        if run.tokenizers["target"].chat_template is None:
-            raise _unsupported("this model has no chat template. Use /v1/completions.")
         conversation = Conversation.of([each.for_template() for each in body.messages])
         service.check_texts([conversation.text], "messages")
         max_tokens = body.max_completion_tokens or body.max_tokens

@@ -284,6 +284,20 @@ def test_serve_says_which_routes_a_model_lacks(connect, corpus):
         client.embeddings.create(model="any", input="a")
 
 
+def test_serve_chats_with_a_model_that_learned_answers_without_a_template(connect):
+    rows = [{"prompt": "one two", "answer": "three four five"}]
+    sections = {
+        "task": {"type": "respond", "new_tokens": 4},
+        "data": {"train": rows, "valid": rows},
+        "tokenizer": "char",
+        "model": {"dim": 8, "decoder": "lstm"},
+        "search": {"type": "greedy", "min_tokens": 4},
+    }
+    run = plait.build(plait.Recipe.from_dict(sections))
+    [expected] = run.chat(["a cat"])
+    assert expected and chat(connect(run), HELLO[1:]).choices[0].message.content == expected
+
+
 def test_serve_command_finishes_a_stream_after_sigterm(chat_folder):
     command = [sys.executable, "-m", "plait", "serve", chat_folder, "--port", "0"]
     with subprocess.Popen(
