@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from plait.errors import PlaitError, suggest
 from plait.interfaces import (
+    TEXT_OF_WINDOW,
     Batch,
     Decoder,
     Embedding,
@@ -31,6 +32,7 @@ from plait.interfaces import (
 from plait.interfaces.stack import Stack
 from plait.nn.auxiliary import AuxiliaryTerm, collecting, find_terms
 from plait.nn.by_length import encode_by_length
+from plait.nn.chunked import read_in_chunks
 from plait.nn.cuda_graphs import with_cuda_graphs
 from plait.ops.linear import linear, projection
 
@@ -330,6 +332,8 @@ class Model(nn.Module):
         In training mode, the layers' auxiliary losses follow the objectives', already weighted.
         """
         if not (auxiliary := self.auxiliary_terms()):
+            if TEXT_OF_WINDOW in batch:
+                return self._window_losses(batch)
             if encoded is None and self.encoder is not None and self.in_batch_terms:
                 encoded = encode_by_length(self.encode, batch)  # its lengths are mixed
             return self._objective_losses(batch, state, encoded)
@@ -339,6 +343,19 @@ class Model(nn.Module):
             if (loss := term.loss(reports, batch)) is not None:
                 losses[name] = loss
         return losses
+
+    def _window_losses(self, batch: Batch) -> dict[str, Loss]:
+        """Return the losses of a batch with long texts, which may have any number of windows."""
+
+        def read(rows: Batch) -> Memory:
+            if self.decoder is not None:
+                return self.decode(rows, self.decoder.start(continues=False))
+            return cast("Memory", self.encode(rows))
+
+        memory = read_in_chunks(read, batch, self.input_side)
+        stacks = (memory, None) if self.decoder is None else (None, memory)
+        outputs = Outputs(*stacks, self.heads)
+        return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
 
     def _objective_losses(
         self, batch: Batch, state: State | None, encoded: Memory | None

@@ -20,8 +20,8 @@ SCALE_PRIOR, OFFSET_PRIOR = 1.5, 3.0
 LABEL_SCALE_PRIOR, LABEL_OFFSET_PRIOR = 0.25, 1.0
 """The same for each label's difference from the shared values."""
 POOLED_POSITIVES = 10
-"""A label's F1 is shrunk towards that of all labels, which counts for this many of its records."""
-THRESHOLD_PRIOR = 2.0
+"""The threshold that all labels share counts for this many of a label's own records."""
+THRESHOLD_PRIOR = 1.0
 """Moving a threshold by d logits must gain this · d² / (the label's records) in F1."""
 
 
@@ -102,8 +102,9 @@ def fit_sigmoids(logits: Array, gold: Flags) -> tuple[Array, Array]:
 def fit_thresholds(logits: Array, gold: Flags) -> Array:
     """Return the probability at which to give each label, for the best F1.
 
-    `logits` are calibrated, so the best threshold is half of the best F1 (Lipton et al. 2014). That
-    is a steadier estimate than the threshold that happens to score best, and is the prior here.
+    `logits` are calibrated, so a label's best threshold is half of its best F1 (Lipton et al.
+    2014). That is a steadier estimate than the threshold that happens to score best, and is the
+    prior here. For a rare label, the prior is nearer the one threshold that suits all labels best.
     """
     from scipy.special import expit, logit
 
@@ -113,9 +114,10 @@ def fit_thresholds(logits: Array, gold: Flags) -> Array:
     grid = np.linspace(-7, 3, 201)
     hits, given = _counts_above(grid, logits, gold)
     f1 = 2 * hits / np.maximum(given + support, 1)
-    pooled = (2 * hits.sum(1) / (given.sum(1) + support.sum())).max()
-    shrunk = (support * f1.max(0) + POOLED_POSITIVES * pooled) / (support + POOLED_POSITIVES)
-    distance = grid[:, None] - logit(np.maximum(shrunk / 2, expit(grid[0])))
+    macro = f1[:, support > 0].mean(1)
+    shared = min(grid[macro >= macro.max() - 1e-9], key=abs)
+    own = support / (support + POOLED_POSITIVES)
+    distance = grid[:, None] - logit(own * f1.max(0) / 2 + (1 - own) * expit(shared))
     scores = f1 - THRESHOLD_PRIOR * distance**2 / np.maximum(support, 1)
     return np.asarray(expit(grid[scores.argmax(0)]))
 

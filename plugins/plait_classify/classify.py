@@ -39,7 +39,8 @@ from plait_classify.label_sets import LabelSets, Threshold
 from plait_classify.mistakes import label_set_confidences, label_set_mistake, regression_mistake
 from plait_classify.poolings import AttentionPooling
 from plait_classify.regression import Regression, parse_number
-from plait_classify.targets import Array, Label, Targets
+from plait_classify.targets import Array, Label, LabelHead, Targets
+from plait_classify.windows import MAX_TOKENS, WindowEncoder, Windows
 
 Result = TypeVar("Result")
 
@@ -80,6 +81,19 @@ class ClassifyOptions(EncodingTask.Options):
     )
     pooling: Pooling.Options = option(
         "summary", "How the hidden states are pooled into one vector."
+    )
+    max_length: int | None = option(
+        None,
+        "Truncate inputs to this many tokens. By default a million, or one `window` for a model "
+        "that Plait did not train.",
+        ge=3,
+    )
+    window: int | None = option(
+        None,
+        "Read a longer input in windows of this many tokens, and pool their outputs. A position "
+        "table's limit always holds. With neither, it is `max_length`, or else 2,048 for a stack "
+        "with attention and 100,000 for any other.",
+        ge=3,
     )
     dropout: float = option(0.1, "Dropout on the pooled vector.", ge=0, lt=1)
 
@@ -188,6 +202,14 @@ class Classify(EncodingTask, name="classify"):
             return {"pearson": (-100, 100), "spearman": (-100, 100), "mse": (0, math.inf)}
         return dict.fromkeys(self.metrics, (0, 100))
 
+    def encoder(self, run: RunContext) -> WindowEncoder:
+        options = self.options
+        window = min(filter(None, (options.window, options.max_length)), default=None)
+        in_windows = options.window or self.learned.get("reads_windows")
+        return WindowEncoder(
+            run, window, (options.max_length or MAX_TOKENS) if in_windows else None
+        )
+
     def check_row(self, row: Row) -> None:
         if self.options.regression:
             parse_number(row["label"])
@@ -206,7 +228,8 @@ class Classify(EncodingTask, name="classify"):
             raise PlaitError("no training record has a label. Check the `label` column.")
         if isinstance(targets, Classes) and not (options.labels or options.combined_classes):
             check_not_combined(labels)
-        return targets.learn(labels.elements())
+        # An imported model, or a run of a release that truncated, has learned no such thing.
+        return targets.learn(labels.elements()) | {"reads_windows": True}
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
         targets = self.targets
@@ -232,8 +255,7 @@ class Classify(EncodingTask, name="classify"):
             elif training and targets.is_unlabelled(row["label"]):
                 examples.append("no label" if targets.unlabelled else "an empty label")
             else:
-                added = targets.columns(row["label"]) | {"truncated": [1] * each.truncated}
-                examples.append(encoder.example(each) | added)
+                examples.append(encoder.joined(each) | targets.columns(row["label"]))
         return examples
 
     def calibrate(self, run: RunContext, rows: Iterable[Row]) -> dict[str, Any]:
@@ -279,7 +301,7 @@ class Classify(EncodingTask, name="classify"):
         encoder, targets = self.encoder(run), self.targets
         if isinstance(targets, Named) and not targets.names:
             raise PlaitError("this model has learned no labels. Train it, or set `task.labels`.")
-        encodings = encoder.encode([self._split(line) for line in inputs])
+        encodings = encoder.windows([self._split(line) for line in inputs])
         non_empty = {n: encodings[n] for n, line in enumerate(inputs) if line.strip()}
         answers = {}
         if outputs := map_outputs(encoder, non_empty, lambda _, own: targets.calibrated(own)):
@@ -288,16 +310,24 @@ class Classify(EncodingTask, name="classify"):
             answers = dict(zip(outputs, targets.answers(combined), strict=True))
         return [
             {"input": line, **(answers.get(n) or targets.no_answer()), "truncated": each.truncated}
+            | ({"windows": len(each.encodings)} if len(each.encodings) > 1 else {})
             for n, (line, each) in enumerate(zip(inputs, encodings, strict=True))
         ]
 
     def explain(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
-        encoder = self.encoder(run)
-        encodings = encoder.encode([self._split(line) for line in inputs])
-        return [
-            record | explanation(encoder, each if record["input"].strip() else None)
-            for record, each in zip(self.predict(run, inputs), encodings, strict=True)
-        ]
+        """Explain each input, or for a long one the `window` that gives the strongest output."""
+        encoder, records = self.encoder(run), self.predict(run, inputs)
+        encodings = encoder.windows([self._split(line) for line in inputs])
+        for record, each in zip(records, encodings, strict=True):
+            number = 0
+            if len(each.encodings) > 1:
+                [scores] = _window_outputs(encoder, {0: each}).values()
+                number = _head(encoder).deciding_window(scores)
+                record["window"] = number + 1
+            record |= explanation(
+                encoder, each.encodings[number] if record["input"].strip() else None
+            )
+        return records
 
     def cells(self, record: Mapping[str, Any]) -> dict[str, str]:
         return super().cells(record) | self.targets.cells(record)
@@ -400,8 +430,8 @@ class Classify(EncodingTask, name="classify"):
             combined[number] = targets.logits(torch.tensor([vote[name] for name in targets.names]))
         return combined
 
-    def _encode_rows(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Encoding]:
-        return encoder.encode([[row[field] for field in self.inputs] for row in rows])
+    def _encode_rows(self, encoder: WindowEncoder, rows: Sequence[Row]) -> list[Windows]:
+        return encoder.windows([[row[field] for field in self.inputs] for row in rows])
 
     def _split(self, line: str) -> list[str]:
         """Split a line into one text or two. An imported model may take either."""
@@ -418,13 +448,30 @@ class Classify(EncodingTask, name="classify"):
 
 def map_outputs(
     encoder: TextEncoder,
-    encodings: Mapping[int, Encoding],
+    inputs: Mapping[int, Windows],
     function: Callable[[list[int], Tensor], Iterable[Result]],
 ) -> dict[int, Result]:
     """Call `function(numbers, outputs)` on the head's outputs [B, N] for batches of inputs."""
-    return encoder.map(
-        lambda numbers, batch: function(numbers, _outputs(encoder, batch)), encodings
-    )
+    short = {n: each.encodings[0] for n, each in inputs.items() if len(each.encodings) == 1}
+    results = encoder.map(lambda numbers, batch: function(numbers, _outputs(encoder, batch)), short)
+    if long := _window_outputs(encoder, {n: each for n, each in inputs.items() if n not in short}):
+        pooled = torch.stack([*map(_head(encoder).pool_windows, long.values())])
+        results |= zip(long, function(list(long), pooled), strict=True)
+    return results
+
+
+def _window_outputs(encoder: TextEncoder, inputs: Mapping[int, Windows]) -> dict[int, Tensor]:
+    """Return the head's outputs [W, N] for each input's windows, which are batched as any texts."""
+    windows = dict(enumerate(each for own in inputs.values() for each in own.encodings))
+    found = encoder.map(lambda _, batch: _outputs(encoder, batch), windows)
+    in_order = (found[number] for number in windows)
+    return {n: torch.stack([*islice(in_order, len(own.encodings))]) for n, own in inputs.items()}
+
+
+def _head(encoder: TextEncoder) -> LabelHead:
+    head = encoder.run.model.heads["labels"]
+    assert isinstance(head, LabelHead)
+    return head
 
 
 def _outputs(encoder: TextEncoder, batch: Batch) -> Tensor:

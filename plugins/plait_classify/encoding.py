@@ -42,7 +42,11 @@ class Encoding:
 
 
 class TextEncoder(Backbone):
-    """Encodes texts or pairs in at most `max_length` tokens, including the special tokens."""
+    """Encodes texts or pairs in at most `max_length` tokens, including the special tokens.
+
+    Attributes:
+        limit: the length past which an input is truncated.
+    """
 
     def __init__(self, run: RunContext, max_length: int | None) -> None:
         super().__init__(run)
@@ -52,6 +56,7 @@ class TextEncoder(Backbone):
             limits, default=MAX_LENGTH_WITH_ATTENTION if has_attention else MAX_LENGTH
         )
         self.has_default_limit = not limits
+        self.limit = self.max_length
 
     def encode(self, inputs: Sequence[Sequence[str]]) -> list[Encoding]:
         """Tokenize and truncate the inputs, each of which is one text or two."""
@@ -72,18 +77,23 @@ class TextEncoder(Backbone):
         """Keep at most `length` tokens, dropping the rest on the tokenizer's truncation side."""
         return tokens[-length:] if self.tokenizer.truncation_side == "left" else tokens[:length]
 
+    def shorten(
+        self, first: list[int], second: list[int] | None, capacity: int
+    ) -> tuple[list[int], list[int] | None]:
+        """Truncate a text or a pair to `capacity` tokens in all, a pair's longer text first."""
+        if second is None:
+            return self.truncate(first, capacity), None
+        if len(first) > len(second):
+            second = self.truncate(second, capacity // 2)
+            return self.truncate(first, capacity - len(second)), second
+        first = self.truncate(first, capacity // 2)
+        return first, self.truncate(second, capacity - len(first))
+
     def frame(self, first: list[int], second: list[int] | None = None) -> Encoding:
-        """Truncate to the limit, a pair's longer text first, and add the special tokens."""
+        """Truncate to the limit, and add the special tokens."""
         capacity = self.capacity(pair=second is not None)
         truncated = len(first) + len(second or ()) > capacity
-        if second is None:
-            first = self.truncate(first, capacity)
-        elif len(first) > len(second):
-            second = self.truncate(second, capacity // 2)
-            first = self.truncate(first, capacity - len(second))
-        else:
-            first = self.truncate(first, capacity // 2)
-            second = self.truncate(second, capacity - len(first))
+        first, second = self.shorten(first, second, capacity)
         ids, sequence_ids = self.tokenizer.frame(first, second)
         segments = [0] * len(ids) if second is None else self.segment_ids(first, len(ids))
         return Encoding(ids, sequence_ids, truncated, segments)
@@ -107,7 +117,7 @@ class TextEncoder(Backbone):
         """Count the truncated inputs of a split that is being scored, and give a notice."""
         if count := sum(truncated):
             notice(
-                f"{count:,} of {len(truncated):,} inputs exceed the limit of {self.max_length:,} "
+                f"{count:,} of {len(truncated):,} inputs exceed the limit of {self.limit:,} "
                 "tokens, and are truncated."
             )
         return count

@@ -83,7 +83,8 @@ class Regression(Targets):
             return SigmoidHead(input_dim, 1, dropout)
         head = LabelHead(input_dim, 1, dropout)
         head.unit = 2.0 ** round(math.log2(self.learned.get("deviation") or 1))
-        nn.init.constant_(head.bias, self.learned.get("mean", 0.0) / head.unit)
+        head.centre = self.learned.get("mean", 0.0)
+        nn.init.constant_(head.bias, head.centre / head.unit)
         return head
 
     def encode(self, label: str) -> list[float]:

@@ -1,5 +1,6 @@
 """The interface of classification and regression targets, with their head and their loss."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Batch, Example, Loss, Objective, Outputs, option
+from plait.interfaces import TEXT_OF_WINDOW, Batch, Example, Loss, Objective, Outputs, option
 from plait.nn import Dropout, Linear
 from plait_classify.poolings import MeanPooling
 
@@ -22,13 +23,18 @@ PLACEHOLDERS = frozenset(["-1", "-1.0", "-100", "?", "-", "_", "nan", "none", "n
 """The values that benchmarks write in place of withheld test labels."""
 
 
+WINDOW_SHARPNESS = 4.0
+"""In a regression, a window that is a deviation further from the mean weighs e⁴ times as much."""
+
+
 class LabelHead(Linear):
     """Dropout and a linear layer, with an output for each class, or one for regression."""
 
     class_weights: Tensor | None
     unit = 1.0
-    """The scale of a regression's output, so that small weights fit labels of any size.
-    """
+    """The scale of a regression's output, so that small weights fit labels of any size."""
+    centre = 0.0
+    """The mean of a regression's training labels."""
 
     def __init__(
         self, input_dim: int, outputs: int, dropout: float, weights: list[float] | None = None
@@ -44,6 +50,23 @@ class LabelHead(Linear):
         with torch.autocast(input.device.type, enabled=False):  # regression needs float32
             weight, bias = self.weight.float(), self.bias.float()
             return self.unit * nn.functional.linear(self.dropout(input).float(), weight, bias)
+
+    def pool_windows(self, scores: Tensor) -> Tensor:
+        """Return a text's outputs [N] from its windows' [W, N], so that one window can decide.
+
+        A logit is log(mean(exp(z))), a soft maximum. A number is the windows' mean, weighted
+        steeply towards those that are far from the training labels' mean.
+        """
+        if self.out_features > 1:
+            return scores.logsumexp(0) - math.log(len(scores))
+        weights = (WINDOW_SHARPNESS * (scores - self.centre).abs() / self.unit).softmax(0)
+        return (weights * scores).sum(0)
+
+    def deciding_window(self, scores: Tensor) -> int:
+        """Return the window that adds most to the text's strongest output, given scores [W, N]."""
+        if self.out_features > 1:
+            return int(scores[:, self.pool_windows(scores).argmax()].argmax())
+        return int((scores - self.centre).abs().argmax())
 
     def losses(self, scores: Tensor, labels: Tensor, mask: Tensor, smoothing: float) -> Tensor:
         """Return each row's loss [B], given its outputs [B, N] and its encoded label [B, *]."""
@@ -170,11 +193,16 @@ class Label(Objective, name="label"):
             raise options.refuse("label_smoothing", "`regression` has no classes. Remove it.")
 
     def count(self, batch: Batch) -> int:
-        return int(_labelled(batch).sum())
+        return int(_labelled(_by_text(batch)).sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
         head, pooling = outputs.heads["labels"], outputs.heads["pooling"]
-        return Loss(self.total(head, head(pooling(outputs.encoder or outputs.decoder)), batch))
+        assert isinstance(head, LabelHead)
+        scores = head(pooling(outputs.encoder or outputs.decoder))
+        if TEXT_OF_WINDOW in batch:
+            counts = batch[TEXT_OF_WINDOW][:, 0].bincount().tolist()
+            scores = torch.stack([*map(head.pool_windows, scores.float().split(counts))])
+        return Loss(self.total(head, scores, _by_text(batch)))
 
     def total(self, head: nn.Module, scores: Tensor, batch: Batch) -> Tensor:
         """Return the summed loss of `scores`, which are the outputs of `head`."""
@@ -193,6 +221,15 @@ class Label(Objective, name="label"):
     def trial_labels(cls, batch: Batch) -> Batch:
         lengths = batch["source.mask" if "source" in batch else "target.mask"].sum(1, keepdim=True)
         return {"label": lengths % 3, "label.mask": lengths > 0}
+
+
+def _by_text(batch: Batch) -> Batch:
+    """Return the labels' columns with a row for each text, in place of each window."""
+    if TEXT_OF_WINDOW not in batch:
+        return batch
+    texts = batch[TEXT_OF_WINDOW][:, 0]
+    first = texts.diff(prepend=texts[:1] - 1) > 0
+    return {name: each[first] for name, each in batch.items() if name.startswith("label")}
 
 
 def _labelled(batch: Batch) -> Tensor:

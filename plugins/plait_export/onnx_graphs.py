@@ -47,7 +47,7 @@ class TaskGraph(nn.Module, ABC):
         summed = self.embedding.token_vectors() if self.embedding.name == "fasttext" else None
         self.register_buffer("table", summed)
         self.inputs: Axes = {"input_ids": PER_TOKEN, "attention_mask": PER_TOKEN}
-        limits = (stack.limit, self.options.get("max_length"))
+        limits = (stack.limit, self.options.get("max_length"), self.options.get("window"))
         attends = any(isinstance(module, Attention) for module in stack.modules())
         default = DEFAULT_MAX_LENGTH_WITH_ATTENTION if attends else DEFAULT_MAX_LENGTH
         self.max_length: int | None = min(filter(None, limits), default=default)

@@ -137,8 +137,8 @@ def _tokenizer_files(run: RunContext, config: Config) -> Files:
     segmented = config.get("type_vocab_size", 1) > 1
     stack = run.model.encoder or run.model.decoder
     truncates = run.task.name in ("classify", "embed", "fill")
-    own = run.task.options.dump()["max_length"] if truncates else None
-    limits = [each for each in (own, stack.limit if stack else None) if each]
+    own = [*map(run.task.options.dump().get, ("max_length", "window"))] if truncates else []
+    limits = [each for each in (*own, stack.limit if stack else None) if each]
     settings = {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "model_input_names": ["input_ids", *["token_type_ids"] * segmented, "attention_mask"],

@@ -25,8 +25,9 @@ from plait.data.batching import (
 from plait.data.cache import Info, cached_with_info
 from plait.data.lines import chunks
 from plait.data.splits import Split
+from plait.data.windows import split_windows
 from plait.errors import PlaitError
-from plait.interfaces import Batch, Example, InBatchObjective, Row, collate
+from plait.interfaces import WINDOWS, Batch, Example, InBatchObjective, Row, collate
 from plait.messages import notice
 
 EXAMPLES, LENGTHS = "examples.arrow", "lengths"
@@ -107,14 +108,22 @@ class TokenizedDataset:
         assert self.compared_by is not None
         groups = []
         for indices in plan_batches(self.sizes, self._widths, POOL, None):
-            if (own := self.compared_by.groups(self.batch(indices))) is None:
+            if (own := self.compared_by.groups(collate(self._columns(indices)))) is None:
                 return np.arange(len(self))
             groups.append((indices, own.numpy()))
         indices, ids = map(np.concatenate, zip(*groups, strict=True))
         return np.asarray(ids[np.argsort(indices)], np.int64)
 
     def batch(self, indices: Sequence[int] | Indices) -> Batch:
-        """Return the examples at `indices`, in that order, padded."""
+        """Return the examples at `indices`, in that order, padded. A window is a row."""
+        return collate(split_windows(self._columns(indices)))
+
+    @property
+    def has_windows(self) -> bool:
+        """Whether any text is long enough to be read in windows."""
+        return bool(np.any(self.lengths.get(WINDOWS, 0)))
+
+    def _columns(self, indices: Sequence[int] | Indices) -> Mapping[str, list[NDArray[Any]]]:
         columns: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
         for part in chunks(indices, ROWS_PER_READ if self._is_large else len(indices)):
             table = self._table.fast_gather(np.asarray(part)).combine_chunks()
@@ -123,7 +132,7 @@ class TokenizedDataset:
                 ends = column.value_lengths().to_numpy().cumsum()
                 columns[name] += np.split(column.flatten().to_numpy(), ends[:-1])
             self._release_pages()
-        return collate(columns)
+        return columns
 
     @cached_property
     def _table(self) -> Any:

@@ -2,7 +2,7 @@
 
 from plait.interfaces.adapter import Adapter
 from plait.interfaces.attention import Attention, AttentionSite, KeyValues, ScoredAttention
-from plait.interfaces.batch import Batch, Example, Row, collate
+from plait.interfaces.batch import TEXT_OF_WINDOW, WINDOWS, Batch, Example, Row, collate
 from plait.interfaces.chat import ChatTemplate, Conversation, Message
 from plait.interfaces.combination import Combination
 from plait.interfaces.context import RunContext, TrainingContext
@@ -30,6 +30,8 @@ from plait.registry.options import File, Options, Overlay, option
 from plait.registry.part import Part
 
 __all__ = [
+    "TEXT_OF_WINDOW",
+    "WINDOWS",
     "Adapter",
     "Assessment",
     "Attention",

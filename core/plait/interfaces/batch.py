@@ -20,6 +20,11 @@ floats, such as a regression's label.
 Batch = dict[str, Tensor]
 """Examples padded with 0 on the right: each column [B, T], and its `NAME.mask` [B, T]."""
 
+WINDOWS = "windows"
+"""The column with the lengths of a long text's windows, which its token columns hold end to end."""
+TEXT_OF_WINDOW = "windows.text"
+"""A batch with a long text has a row for each window, and here its text's number [B, 1]."""
+
 
 def collate(columns: Mapping[str, Any]) -> Batch:
     """Pad each column's sequences to the longest, and to at least one value.

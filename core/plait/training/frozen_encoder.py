@@ -31,10 +31,10 @@ class FrozenEncoderCache:
     def of(
         cls, model: Model, dataset: TokenizedDataset, placement: Placement
     ) -> "FrozenEncoderCache | None":
-        """Return a cache if the encoder and everything below it are frozen."""
+        """Return a cache if the encoder and everything below it are frozen, and a row is a text."""
         below = {"embedding", "encoder"} | ({"features"} if model.features else set())
         frozen = model.encoder is not None and below <= set(model.frozen)
-        return cls(model, dataset, placement) if frozen else None
+        return cls(model, dataset, placement) if frozen and not dataset.has_windows else None
 
     def get(self, micro_batch: MicroBatch) -> Memory | None:
         """Return the encoder's output, or None if an objective changed its input, as by masking."""

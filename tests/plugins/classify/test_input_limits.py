@@ -8,11 +8,10 @@ ROWS = [["a b", "1"], ["b c", "0"]]
 ROTARY = {"type": "transformer", "layers": 1, "position": "rotary", "self_attention": {"heads": 1}}
 
 
-@pytest.mark.parametrize("task", ["classify", "embed"])
 @pytest.mark.parametrize(("encoder", "limit"), [(ROTARY, 2048), ("bag", 100_000)])
-def test_the_default_input_limit_truncates(on_rows, tmp_path, task, encoder, limit):
+def test_the_default_input_limit_truncates(on_rows, tmp_path, encoder, limit):
     plait.build(on_rows(ROWS, model={"dim": 4, "encoder": encoder})).save(tmp_path / "run")
-    run = plait.load(tmp_path / "run", {"task": task})
+    run = plait.load(tmp_path / "run", {"task": "embed"})
     fits = "a " * (limit - 2)
     whole, cut = run.predict([fits, fits + "c " * 30_000], details=True)
     assert (whole["truncated"], cut["truncated"]) == (False, True)

@@ -16,7 +16,7 @@ def labelled(*labels):
 
 def test_spellings_of_one_label_are_one_class_and_are_named(on_rows, caplog):
     run = plait.build(on_rows(labelled("Pos", "pos", "pos ", "pos", "neg", "10", "2", "2.0")))
-    assert run.task.learned == {"labels": ["2", "10", "neg", "pos"]}
+    assert run.task.learned["labels"] == ["2", "10", "neg", "pos"]
     assert all(f"{each!r} (1) as" in caplog.text for each in ("Pos", "pos ", "2.0"))
     assert [own["support"] for own in run.evaluate()["classes"].values()] == [2, 1, 1, 4]
 

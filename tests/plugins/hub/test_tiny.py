@@ -52,6 +52,7 @@ HEADS = {
     "ForTokenClassification": "tag",
     "ForQuestionAnswering": "answer",
 }
+MULTI_LABEL = "multi_label_classification"
 FIRST = {"type": "classify", "pooling": {"type": "first", "dense": "tanh"}}
 FLAN = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False, "num_decoder_layers": 1}
 WRITERS = [
@@ -516,3 +517,37 @@ def test_the_stored_dtype_refuses_training_and_another_precision(saved, tmp_path
         plait.train(run, tmp_path / "run")
     with pytest.raises(PlaitError, match="not in int8"):
         plait.load(folder, STORED | {"precision": "int8"})
+
+
+def test_a_multi_label_checkpoint_imports_with_sigmoids_and_truncates(saved):
+    folder = saved("BertForSequenceClassification", num_labels=3, problem_type=MULTI_LABEL)
+    peer = transformers.pipeline("text-classification", folder, top_k=None, device="cpu")
+    texts = [*TEXTS, "dog cat " * 100]
+    records = plait.load(folder).predict(texts, details=True)
+    for record, theirs in zip(records, peer(texts, truncation=True, max_length=80), strict=True):
+        expected = {each["label"]: each["score"] for each in theirs}
+        assert record["probabilities"] == pytest.approx(expected, abs=1e-5)
+        assert set(record["labels"]) == {label for label in expected if expected[label] >= 0.5}
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+def test_calibration_and_multi_label_thresholds_are_exported(saved, tmp_path, multi_label):
+    labels = [["a"], ["b", "c"] if multi_label else ["b"], ["c"], ["a"]]
+    records = [{"text": TEXTS[n % 3], "label": labels[n % 4]} for n in range(40)]
+    recipe = {
+        "task": FIRST | {"multi_label": multi_label},
+        "data": {"train": records, "valid": records},
+        "init": {"from": str(saved("BertModel")), "parts": ["embedding", "encoder"]},
+        "train": {"steps": 2},
+    }
+    run = plait.train(plait.Recipe.from_dict(recipe), tmp_path / "run")
+    assert run.task.calibration["scale"]
+    run.export("hf", out := tmp_path / "out")
+    peer = transformers.pipeline("text-classification", out, top_k=None, device="cpu")
+    ours, imported = (each.predict(TEXTS, details=True) for each in (run, plait.load(out)))
+    for record, again, theirs in zip(ours, imported, peer(TEXTS), strict=True):
+        expected = {each["label"]: each["score"] for each in theirs}
+        assert record["probabilities"] == pytest.approx(expected, abs=1e-5)
+        assert again["probabilities"] == pytest.approx(expected, abs=1e-5)
+        assert again["output"] == record["output"]
+    assert plait.load(out).task.targets.decision() == run.task.targets.decision()
