@@ -44,10 +44,9 @@ class WindowEncoder(TextEncoder):
         pieces, start = [], 0
         while start < len(text):
             end = start + PIECE_CHARACTERS
-            if end < len(text) and (space := text.rfind(" ", start + 1, end)) > 0:
-                end = space
-            pieces.append(text[start:end])
-            start = end
+            space = text.rfind(" ", start + 1, end) if end < len(text) else -1
+            pieces.append(text[start : end if space < 0 else space])
+            start = end if space < 0 else space + 1
         pieces = pieces[::-1] if self.tokenizer.backward else pieces
         from_left = self.tokenizer.truncation_side == "left"
         ids: list[int] = []

@@ -1,4 +1,4 @@
-"""Probabilities and thresholds are fitted on validation, and stay with the weights that they fit."""
+"""Probabilities and thresholds are fitted on validation, and stay with their weights."""
 
 import json
 

@@ -141,7 +141,9 @@ def test_many_windows_keep_few_activations_and_give_the_same_gradient(on_rows, m
 )
 def test_windows_train_with_a_frozen_encoder_or_other_objectives(on_rows, tmp_path, sections):
     rows = [[filler(10 * n + 5, n), str(n % 2)] for n in range(8)]
-    run = plait.train(on_rows(rows, model=MODEL, train={"steps": 2}, **sections), tmp_path / "run")
+    run = plait.train(
+        on_rows(rows, [["w3", "0"]], model=MODEL, train={"steps": 2}, **sections), tmp_path / "run"
+    )
     assert math.isfinite(run.scores["valid"]["loss"])
     assert "truncated" not in run.scores["valid"]
 
