@@ -32,7 +32,8 @@ def count_parameters(fitted: Components) -> int:
 
 def planned_seconds(fitted: Components) -> float:
     """Estimate a run's training time on this machine, as the least of a few short timings."""
-    run = _initialized(fitted, {})
+    # An untrained model decodes for much longer than a trained one, so only its loss is validated.
+    run = _initialized(fitted, {"train.metric": "loss"} if TrainingFlops.apply_to(fitted) else {})
     with run.without_combination(), run.reusing_datasets():
         seconds = min(run.trainer.estimate(run) for _ in range(TIMINGS))
     if not seconds:

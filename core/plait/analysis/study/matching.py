@@ -52,9 +52,13 @@ class Matcher:
                 raise PlaitError(f"the baseline has no {self.noun} to match.")
         return self._target
 
+    def has_answers(self) -> bool:
+        return False
+
     def check(self, arms: list[Arm]) -> None:
         """Raise if the baseline has no such budget, or no arm has the key to solve for."""
-        _ = self.target
+        if not self.has_answers():
+            _ = self.target
         known = [each for arm in arms if arm.run for each in settings(arm.run.recipe.options)]
         if self.key and self.key not in known:
             raise PlaitError(
@@ -120,6 +124,9 @@ class RememberedMatcher(Matcher):
     def __init__(self, baseline: Components, budget: Budget, key: str | None, folder: Path) -> None:
         super().__init__(baseline, budget, key)
         self.file = folder / TIMED_FILE
+
+    def has_answers(self) -> bool:
+        return self.file.is_file()
 
     def solve(self, arm: Arm) -> Values:
         assert arm.prepared is not None

@@ -81,9 +81,7 @@ def test_training_flops_agree_with_a_count_by_hand(text, name):
     head = DIM * run.tokenizers["target"].vocabulary.size
     multiply_adds = sum((n + 1) * (per_token(n + 1) + head) for n in LINES)
     expected = 2 * 3 * 2 * multiply_adds  # FLOPs for each, forward and backward, epochs
-    found = budgets.TrainingFlops(run).planned()
-    print(name, found / expected)
-    assert found == pytest.approx(expected, rel=0.02)
+    assert budgets.TrainingFlops(run).planned() == pytest.approx(expected, rel=0.02)
 
 
 def test_the_flops_of_translation_follow_the_lengths_of_both_sides(recipe):

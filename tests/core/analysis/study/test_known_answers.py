@@ -23,7 +23,9 @@ def test_tuning_gives_the_right_winner_where_one_shared_rate_gives_the_wrong_one
     def wide(*flags):
         arguments = ["model.dim=16,96", "--metric", "loss", "--out", tmp_path / "s", "--json"]
         arms = json.loads(cli("ablate", file, *arguments, *flags).stdout)["arms"]
-        print([(arm["tuned"], arm["scores"], arm["verdict"], arm["verdict_reason"]) for arm in arms])
+        print(
+            [(arm["tuned"], arm["scores"], arm["verdict"], arm["verdict_reason"]) for arm in arms]
+        )
         return arms[1]
 
     assert wide("--no-tune")["verdict"] == "worse"

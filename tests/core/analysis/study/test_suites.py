@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import plait
+from plait.interfaces import FeedForward, option
 
 
 @pytest.fixture
@@ -70,24 +71,34 @@ def test_a_study_whose_settings_conflict_is_refused(here, text, message):
     assert not Path("runs").exists()
 
 
-def test_scale_fits_loss_against_compute_and_finds_a_known_multiplier(cli, skewed_text, tmp_path):
-    recipe = {
-        "task": {"type": "language_model", "context": "sentence"},
-        "data": skewed_text,
-        "tokenizer": "word",
-        "model": {"dim": 8, "decoder": {"type": "mlp"}},
-        "train": {"batch_tokens": 128, "optimizer": {"lr": 0.01}},
-    }
+def test_scale_finds_a_known_compute_multiplier(cli, registry, skewed_text, tmp_path):
+    @plait.register
+    class Wasteful(FeedForward, name="wasteful"):
+        """Learns the same, whatever it costs."""
+
+        class Options(FeedForward.Options):
+            cost: float = option(1e6, "Its FLOPs.")
+
+        def forward(self, x, mask):
+            return x.tanh()
+
+        def flops(self, length):
+            return self.options.cost
+
+    decoder = {"type": "transformer", "layers": 1, "feed_forward": "wasteful"}
+    recipe = {"task": "language_model", "data": skewed_text, "tokenizer": "word"}
+    recipe["model"] = {"dim": 8, "decoder": decoder}
+    recipe["train"] = {"batch_tokens": 128, "optimizer": {"lr": 0.02}}
     (tmp_path / "r.yaml").write_text(plait.Recipe.from_dict(recipe).to_yaml())
     result = cli(
-        *("ablate", tmp_path / "r.yaml", "train.batch_tokens=128,512", "--no-tune", "--seeds", 2),
-        *("--scale", "train.steps=4,12,36", "--out", tmp_path / "s"),
+        *("ablate", tmp_path / "r.yaml", "model.decoder.feed_forward.cost=1e8,1e9", "--no-tune"),
+        *("--seeds", 1, "--scale", "train.steps=3,6,12", "--out", tmp_path / "s"),
     )
     assert result.exit_code == 0 and "compute multiplier" in result.stdout
-    small, large = plait.SuiteResult.read(tmp_path / "s").arms
-    assert small.scaling.flops[2] == pytest.approx(9 * small.scaling.flops[0])
-    low, high = large.compute_multiplier_interval
-    assert low < 1 / 4 < high < 1  # at so few updates, four times the batch buys almost nothing
+    cheap, costly = plait.SuiteResult.read(tmp_path / "s").arms
+    assert cheap.scaling.flops[2] == pytest.approx(4 * cheap.scaling.flops[0])
+    low, high = costly.compute_multiplier_interval
+    assert low < 0.1 < high < 1 and costly.compute_multiplier == pytest.approx(0.1, rel=0.05)
     assert (tmp_path / "s/scaling.pdf").read_bytes().startswith(b"%PDF")
     assert "data:image/svg+xml" in (tmp_path / "s/report.html").read_text()
 
