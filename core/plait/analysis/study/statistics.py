@@ -226,7 +226,7 @@ def sequential_level(seeds: int) -> float:
     three seeds. The levels sum to more than ALPHA, because successive tests share most of their
     seeds: the constants are set by simulation, which the tests repeat.
     """
-    return {2: 0.003, 3: 0.02}.get(seeds, 0.04 / seeds**1.2)
+    return {2: 0.003, 3: 0.02}.get(seeds, 0.025 / seeds**1.2)
 
 
 @cache
