@@ -77,7 +77,8 @@ def _documents(run: RunContext, split: str, rows: Sequence[Row]) -> list[str] | 
     """Return each row's document, or None if the format does not know."""
     if DOCUMENT in rows[0]:
         return [row[DOCUMENT] for row in rows]
-    task = run.task
+    if (task := run.task).finds_columns:  # the file could not be read again by the task's fields
+        return None
     source: Any = run.recipe.options.data.source_of(split)
     marks = source.part.has_documents or getattr(source, DOCUMENT, None)  # or a table's column
     if task.finds_columns or not marks:

@@ -62,11 +62,11 @@ def _origins(
     The cache keeps neither, so the file is read again. A held-out split's rows are in it in the
     same order, with other rows between them.
     """
-    reader, found = corpus.reader(split), {}
+    (reader, columns), found = corpus.reader(split), {}
     stored = enumerate(reader.read(), 1)
     for number, row in enumerate(islice(rows, max(wanted, default=-1) + 1)):
         for position, each in stored:
-            if all(row[field] == each[column] for field, column in corpus.columns.items()):
+            if all(row[field] == each[column] for field, column in columns.items()):
                 if number in wanted:
                     found[number] = _place(reader, position), dict(_cells(reader.stored or {}))
                 break

@@ -139,7 +139,8 @@ class Corpus:
         self._formats: dict[str, Format | None] = {}
         self.names = (*SPLITS, *options.named_tests)
         for name in self.names:
-            if (given := options.given(name)) is not None:
+            given: Any = options.given(name)
+            if given is not None:
                 extra = (DOCUMENT,) if documents and given.part.has_documents else ()
                 self._formats[name] = None if layouts else Format.build(given, (*fields, *extra))
                 if reader := self._formats[name]:
@@ -172,9 +173,11 @@ class Corpus:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
 
-    def reader(self, name: str) -> Format:
-        """Return the format that reads a split's records, among any others of its file."""
-        return self._formats["train" if self.holds_out(name) else name]
+    def reader(self, name: str) -> tuple[Format, dict[str, str]]:
+        """Return the format of the file that holds a split, and the columns to read from it."""
+        name = "train" if self.holds_out(name) else name
+        given = self._formats[name]
+        return (given, self.columns) if given else self._find_columns(name)
 
     def splits(self) -> dict[str, Split]:
         """Read every split that there is."""
@@ -189,8 +192,7 @@ class Corpus:
 
     def _read(self, name: str) -> Split:
         require_saved_records(name, getattr(self.options.given(name), "path", None))
-        given = self._formats[name]
-        reader, columns = (given, self.columns) if given else self._find_columns(name)
+        reader, columns = self.reader(name)
         extra = {DOCUMENT: DOCUMENT} if DOCUMENT in reader.fields else {}
         split = read_split(name, reader, extra | columns)
         if self._check:
@@ -206,7 +208,7 @@ class Corpus:
         try:
             layouts = self._layouts(preview)
         except PlaitError as error:
-            raise self.options.refuse(name, str(error)) from error
+            raise self.options.refuse_split(name, str(error)) from error
         for layout in layouts:
             try:
                 found: tuple[Format, dict[str, str]] = given.part.with_layout(given, layout)

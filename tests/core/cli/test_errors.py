@@ -7,6 +7,7 @@ import pytest
 from python_calamine import CalamineWorkbook
 
 import plait
+from plait.interfaces import Mistake
 from toy import translation
 
 SOURCES = ["eins zwei", "drei vier fünf", "acht eins", "zwei drei"]
@@ -90,3 +91,14 @@ def test_errors_of_a_language_model_are_refused(corpus):
     run = plait.build(plait.Recipe.from_dict(sections | {"data": {"train": text, "valid": text}}))
     with pytest.raises(plait.PlaitError, match="no right answers"):
         run.errors("valid")
+
+
+def test_errors_of_a_plugins_task_follow_its_own_mistake(trained, data, registry):
+    class Picky(type(trained.task), name="picky"):
+        def mistake(self, record):
+            words = len(record["input"].split())
+            return Mistake(words, {"words": words})
+
+    plait.register(Picky)
+    run = plait.build(trained.recipe.override(data | {"task": "picky"}))
+    assert [(each["line"], each["words"]) for each in run.errors()][:2] == [(3, 3), (1, 2)]

@@ -356,3 +356,11 @@ def test_a_study_compares_retrieval(tmp_path, cli):
         tmp_path / "s",
     )
     assert result.exit_code == 0 and "ndcg@10" in result.stdout, result.output
+
+
+def test_retrieval_errors_are_the_queries_whose_nearest_text_is_of_another_class(tmp_path):
+    run = plait.build(recipe_on(table(tmp_path / "a.csv", CLASSES, ["sentence", "intent"])))
+    similar = cosines(run, [text for text, _ in CLASSES]).fill_diagonal_(-2)
+    nearest = [CLASSES[number][1] for number in similar.argmax(1)]
+    wrong = [n + 2 for n, (_, label) in enumerate(CLASSES) if nearest[n] != label]
+    assert [error["line"] for error in run.errors("valid")] == wrong != []

@@ -56,7 +56,7 @@ class StudyOptions(Options):
     )
     seeds: int = option(3, "The number of seeds for each arm.", ge=1, le=Limits.seeds)
     metric: str | None = option(None, "The metric to compare. Default: the task's main metric.")
-    split: str | None = option(
+    split: Literal["valid", "test"] | str | None = option(
         None, "The split to compare on: valid (the default), test or one of `data.tests`."
     )
     tune: bool | dict[str, Any] | None = option(
