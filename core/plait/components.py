@@ -41,7 +41,7 @@ class Components:
     Attributes:
         trained_on: the fingerprint of each split, as it was when the model was trained.
         calibrated_on: the hash of the weights that the task's calibration was fitted to.
-        is_trial: whether it only tunes a study, so that training may stop once its loss blows up.
+        is_trial: whether it only tunes a study. It then has no intervals, and may stop early.
     """
 
     model: Model

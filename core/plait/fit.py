@@ -138,9 +138,9 @@ def _score(run: Components, folder: RunFolder, splits: Sequence[str]) -> None:
         if stored and split not in fresh:
             continue
         scores, predictions = (fresh[split], None) if split in fresh else run.assess(split)
-        run.scores[split] = run.final_scores(
-            split, scores, predictions or Predictions.read(outputs)
-        )
+        if not run.is_trial:
+            scores = run.final_scores(split, scores, predictions or Predictions.read(outputs))
+        run.scores[split] = scores
         with folder.writing(outputs, folder.scores_file):
             if predictions:
                 predictions.write(outputs)

@@ -29,6 +29,7 @@ class ForkServer:
 
     Attributes:
         ready: whether `warm_up` has returned.
+        running: the keys of the jobs that `wait` has yet to return.
     """
 
     def __init__(self, warm_up: Callable[[], None], environment: Mapping[str, str]) -> None:
@@ -41,22 +42,25 @@ class ForkServer:
             start_new_session=True,  # so that Ctrl-C reaches the jobs only once, through `close`
         )
         self.ready = False
-        self._running: set[int] = set()
+        self.running: set[int] = set()
         self._ended: SimpleQueue[tuple[int, int] | None] = SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
         self._send(list(map(str, sys.path)))
         self._send(warm_up)
 
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def submit(self, key: int, function: Callable[[], None], variables: Mapping[str, str]) -> None:
         """Call `function` in a new process, with these environment variables added."""
-        self._running.add(key)
+        self.running.add(key)
         self._send((key, function, variables))
 
     def wait(self) -> tuple[int, int] | None:
         """Return the key and exit code of the next job to end, or None if the server has died."""
         if ended := self._ended.get():
-            self._running.remove(ended[0])
+            self.running.remove(ended[0])
         return ended
 
     def close(self) -> None:
@@ -67,10 +71,10 @@ class ForkServer:
         try:
             with suppress(OSError):
                 self._process.stdin.close()
-            if self._running and self.ready:
+            if self.running and self.ready:
                 self._process.wait()
         finally:
-            if self._process.poll() is None:
+            if self.is_alive():
                 for child in psutil.Process(self._process.pid).children(recursive=True):
                     with suppress(psutil.NoSuchProcess):
                         child.kill()

@@ -47,6 +47,8 @@ class Local(Executor, name="local"):
     def close(self) -> None:
         server, self._server = self._server, None
         if server:
+            if server.running and server.is_alive():
+                notice("Waiting for the running jobs to save. Run the same command to resume them.")
             server.close()
 
     def parallelism(self, jobs: Sequence[Resources]) -> int:
@@ -110,6 +112,8 @@ class Local(Executor, name="local"):
                 yield jobs[key], _explain(code)
 
     def _started_server(self) -> ForkServer:
+        if self._server and not (self._server.running or self._server.is_alive()):
+            self.close()  # it died between jobs
         if self._server is None:
             # A thread pool does not survive a fork, so the server has none. Each job makes its own.
             variables = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], "1")

@@ -59,7 +59,8 @@ def study(recipe, tmp_path, monkeypatch):
     yield start
     for process in started:
         process.kill()
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 def wait_until(condition):

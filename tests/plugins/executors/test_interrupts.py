@@ -14,7 +14,7 @@ from plait.run_folder import locked
 # The script has no `__main__` guard, and each run would train for hours.
 SCRIPT = """
 import plait
-plait.ablate("toy.yaml", {"model.dim": [8, 16, 32]}, tune=False, seeds=1, tune=False, jobs=2, out="study")
+plait.ablate("toy.yaml", {"model.dim": [8, 16, 32]}, tune=False, seeds=1, jobs=2, out="study")
 """
 
 

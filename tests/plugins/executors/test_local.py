@@ -58,6 +58,9 @@ class Recorder:
         self.given.append((function(), variables.get("CUDA_VISIBLE_DEVICES")))
         self.most = max(self.most, len(self.running))
 
+    def is_alive(self):
+        return True
+
     def wait(self):
         return self.running.pop(0), 0
 

@@ -33,7 +33,7 @@ from plait.registry import plugins
 from plait.registry.catalog import registry
 from plait.training.trainer import Interrupted
 
-_IMPORTED_LATE = ("datasets.arrow_writer", "sacrebleu", "torch._dynamo")
+_IMPORTED_LATE = ("datasets.arrow_writer", "sacrebleu", "scipy.optimize", "torch._dynamo")
 """What a job would otherwise spend seconds importing. torch's optimizers import the last."""
 
 
