@@ -121,11 +121,16 @@ class FrozenWeights:
     ) -> dict[str, Tensor]:
         """Undo `leave_out`. The stored copy is read only if the model's own weights differ."""
         whole, missing = dict(tensors), dict(notes.get("frozen", {}))
-        for read in (lambda: weights_of(self.model), lambda: load_tensors(self.file)[0]):
-            for name, tensor in read().items() if missing else ():
+
+        def take(weights: Mapping[str, Tensor]) -> None:
+            for name, tensor in weights.items():
                 if prefix + name in missing and _crc(tensor) == missing[prefix + name]:
                     whole[prefix + name] = tensor.cpu()
                     del missing[prefix + name]
+
+        take(weights_of(self.model))
+        if missing:
+            take(load_tensors(self.file)[0])
         if missing:
             raise PlaitError(
                 f"lacks the frozen weights that the run trained with: {listed([*missing])}. "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -34,10 +34,10 @@ class LanguageModel(Task, name="language_model"):
     Every model scores each token of a line, and the line's end, exactly once.
     """
 
-    fields = ("text",)
+    fields: tuple[str, ...] = ("text",)
     inputs = ("text",)
     reads_documents = True
-    fixed = ("context",)
+    fixed: ClassVar[tuple[str, ...]] = ("context",)
     defaults = {"tokenizer": "bpe", "objectives": ["next_token"], "search": "sample"}
 
     class Options(Task.Options):

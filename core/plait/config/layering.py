@@ -145,7 +145,8 @@ def _with_adapter_rate(before: Node, after: Node) -> Node:
     lr, heads = ("train", "optimizer", "lr"), ("train", "head_lr_scale")
     if (old := inherited(lr)) is None or old > FULL_FINE_TUNING_RATE:
         return after
-    changes = {lr: (rate := float(f"{10 * old:.6g}"))}
+    rate = float(f"{10 * old:.6g}")
+    changes: dict[Key, float] = {lr: rate}
     if (scale := inherited(heads)) is not None:  # the heads keep the rate that was chosen for them
         changes[heads] = scale / 10
     notice(

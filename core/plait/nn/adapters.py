@@ -63,12 +63,12 @@ class _AdaptedMatmul(_Adapted):
 
 
 @cache
-def _adapted_class(original: type[nn.Linear]) -> type:
+def _adapted_class(original: Any) -> type:
     base = _AdaptedMatmul if original.forward in (nn.Linear.forward, Linear.forward) else _Adapted
     return type(f"Adapted{original.__name__}", (base, original), {"original": original})
 
 
-def _new_layer(original: type[nn.Linear]) -> object:
+def _new_layer(original: type) -> object:
     return object.__new__(_adapted_class(original))
 
 
@@ -109,7 +109,7 @@ def add_adapters(model: nn.Module, options: Adapter.Options, pretrained: list[nn
         parameter.requires_grad_(False)
     for layer in layers.values():
         layer.adapter = Adapter.build(options, layer)
-        layer.__class__ = _adapted_class(type(layer))
+        layer.__class__ = _adapted_class(layer.__class__)
 
 
 def _learns(module: nn.Module) -> bool:
