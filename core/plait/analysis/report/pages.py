@@ -356,7 +356,7 @@ def study_conclusion(study: StudyResult) -> Conclusion:
             return Conclusion(f"{tables.describe_best_rates(study)} {advice}", failures)
         headline, findings = _conclusion_from_p_values(study, compared)
         return Conclusion(headline, findings + failures)
-    verdicts = [arm.verdict for arm in compared]
+    verdicts = [str(arm.verdict) for arm in compared]
     phrases = {
         "better": "better than the baseline",
         "worse": "worse than the baseline",
