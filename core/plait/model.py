@@ -350,7 +350,7 @@ class Model(nn.Module):
         def read(rows: Batch) -> Memory:
             if self.decoder is not None:
                 return self.decode(rows, self.decoder.start(continues=False))
-            return cast("Memory", self.encode(rows))
+            return cast("Memory", encode_by_length(self.encode, rows))
 
         memory = read_in_chunks(read, batch, self.input_side)
         stacks = (memory, None) if self.decoder is None else (None, memory)

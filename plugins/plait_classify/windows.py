@@ -11,6 +11,12 @@ MAX_TOKENS = 1_000_000
 """The default limit on the length of a text that is read in windows."""
 MAX_OVERLAP = 64
 """Neighbouring windows share an eighth of their tokens, up to this many, to keep phrases whole."""
+EDGE_TOKENS = (16, 64)
+"""A long text's opening and its close also get windows of these sizes.
+
+That is where a subject or a verdict tends to be. One sentence is too small a part of a full window
+to be learned from a few hundred texts.
+"""
 PIECE_CHARACTERS = 1 << 18
 """A longer text is tokenized in pieces of about this size, which bounds the tokenizer's memory."""
 
@@ -65,7 +71,10 @@ class WindowEncoder(TextEncoder):
         most = self.text_capacity(self.limit, pair=second is not None)
         first, second = self.shorten(first, second, most)
         if second is None:
-            return Windows([*map(self.frame, _overlapping(first, capacity))], length > most)
+            edges = [size for size in EDGE_TOKENS if 2 * size <= capacity]
+            opening, close = [first[:n] for n in edges], [first[-n:] for n in reversed(edges)]
+            pieces = [*opening, *_overlapping(first, capacity), *close]
+            return Windows([*map(self.frame, pieces)], length > most)
         shorter = min(len(first), len(second), capacity // 2)
         sizes = [shorter, capacity - shorter][:: 1 if len(first) <= len(second) else -1]
         left, right = map(_overlapping, (first, second), sizes)

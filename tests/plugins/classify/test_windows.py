@@ -51,17 +51,16 @@ def test_a_label_that_only_the_last_window_shows_is_learned(
     recipe = on_rows(
         rows(24, 2000),
         rows(8, 2100),
-        task={"type": "classify", "pooling": "max", "dropout": 0, **task},
-        model=MODEL,
-        train={"steps": 60, "validate_every": 60, "batch_tokens": 4200, "optimizer": {"lr": 0.01}},
+        task={"type": "classify", "window": 512, "dropout": 0, **task},
+        model={"dim": 16, "encoder": "mlp"},
+        train={"steps": 60, "validate_every": 60, "batch_tokens": 9000, "optimizer": {"lr": 0.03}},
     )
     run = plait.train(recipe, tmp_path / "run")
     assert run.scores["test"][metric] > 95
     assert "truncated" not in run.scores["test"]
     [record] = run.predict([rows(2, 2200)[1][0]], explain=True)
-    assert not record["truncated"] and record["windows"] > 60
-    if "granted" in record["input_tokens"]:
-        assert record["window"] == record["windows"]
+    assert not record["truncated"] and record["windows"] == 9
+    assert record["window"] == 9 and "granted" in record["input_tokens"]
 
 
 def test_windows_cover_every_token_and_fit_the_stack(on_rows):
