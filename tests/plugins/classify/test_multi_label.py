@@ -321,3 +321,22 @@ def test_multi_label_onnx_export_agrees(run, tmp_path):
         [shares], [given] = session.run(["probabilities", "labels"], inputs)
         assert shares.tolist() == pytest.approx([*record["probabilities"].values()], abs=1e-5)
         assert given.tolist() == flags(record["labels"])
+
+
+def test_multi_label_threshold_without_validation_is_lowered_for_an_unsure_model(tmp_path):
+    rows = [{"text": f"t{n % 20} t{n % 20} u{n}", "label": [f"l{n % 20}"]} for n in range(60)]
+    run = plait.build(recipe_for(write_jsonl(tmp_path / "a.jsonl", rows), multi_label=True))
+    with run.components.inference():
+        fitted = run.task.calibrate(run, [])
+    assert fitted["at_least_one"] and "scale" not in fitted
+    assert len(set(fitted["thresholds"])) == 1 and fitted["thresholds"][0] < 0.5
+
+
+def test_multi_label_study_compares_sparse_features(noisy_recipe, cli, tmp_path):
+    (tmp_path / "base.yaml").write_text(noisy_recipe.override({"train.steps": 10}).to_yaml())
+    arms = {"dense": {}, "sparse": {"tokenizer": "ngrams", "model.embedding": "tfidf"}}
+    study = {"base": "base.yaml", "arms": arms, "seeds": 1}
+    (tmp_path / "study.yaml").write_text(json.dumps(study))
+    result = cli("ablate", tmp_path / "study.yaml", "--out", tmp_path / "study")
+    assert result.exit_code == 0, result.output
+    assert "sparse" in result.stdout and "f1" in result.stdout
