@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -223,13 +223,15 @@ class Classify(EncodingTask, name="classify"):
 
     def learn(self, rows: Iterable[Row]) -> dict[str, Any]:
         targets, options = self.targets, self.options
-        labels = Counter(row["label"] for row in rows if not targets.is_unlabelled(row["label"]))
-        if not labels:
+        labels: Iterator[str] = (r["label"] for r in rows if not targets.is_unlabelled(r["label"]))
+        if (first := next(labels, None)) is None:
             raise PlaitError("no training record has a label. Check the `label` column.")
+        labels = chain([first], labels)
         if isinstance(targets, Classes) and not (options.labels or options.combined_classes):
-            check_not_combined(labels)
+            check_not_combined(written := Counter(labels))
+            labels = written.elements()
         # An imported model, or a run of a release that truncated, has learned no such thing.
-        return targets.learn(labels.elements()) | {"reads_windows": True}
+        return targets.learn(labels) | {"reads_windows": True}
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
         targets = self.targets

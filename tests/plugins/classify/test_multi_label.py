@@ -335,7 +335,7 @@ def test_multi_label_threshold_without_validation_is_lowered_for_an_unsure_model
 def test_multi_label_study_compares_sparse_features(noisy_recipe, cli, tmp_path):
     (tmp_path / "base.yaml").write_text(noisy_recipe.override({"train.steps": 10}).to_yaml())
     arms = {"dense": {}, "sparse": {"tokenizer": "ngrams", "model.embedding": "tfidf"}}
-    study = {"base": "base.yaml", "arms": arms, "seeds": 1}
+    study = {"recipe": "base.yaml", "variants": arms, "seeds": 1}
     (tmp_path / "study.yaml").write_text(json.dumps(study))
     result = cli("ablate", tmp_path / "study.yaml", "--out", tmp_path / "study")
     assert result.exit_code == 0, result.output
