@@ -129,4 +129,4 @@ def _draw_scaling(suite: SuiteResult) -> None:
                 axes.fill_between(grid, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.set(xlabel="training FLOPs", ylabel="loss")
         log_axis(axes, "x")
-        axes.legend(handles.values(), handles.keys())
+        figure.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=2)

@@ -16,7 +16,7 @@ from plait.terminal import console
 Rows = Sequence[Sequence[str]]
 """The header, then the body."""
 
-WORD_COLUMNS = ("against", "verdict", "tuned", "matched")
+WORD_COLUMNS = ("metric", "arm", "against", "verdict", "tuned", "matched")
 _LATEX = {character: f"\\{character}" for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
