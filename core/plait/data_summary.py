@@ -101,7 +101,7 @@ def _counts(dataset: TokenizedDataset | None) -> dict[str, Any]:
 def _example(run: Components, dataset: TokenizedDataset, index: int) -> dict[str, list[Any]]:
     """Return an example's columns, with token ids as tokens and other values as numbers."""
     batch, found = dataset.batch([index]), {}
-    for name in dataset.lengths:
+    for name in filter(batch.__contains__, dataset.lengths):  # a batch has no column of windows
         ids = batch[name][batch[f"{name}.mask"]].tolist()
         if ids and not name.endswith(SPELLINGS):
             tokenizer = next((t for side, t in run.tokenizers.items() if name.endswith(side)), None)
