@@ -8,6 +8,8 @@ model:
   decoder: {type: transformer, layers: 2, dropout: 0}
 train:
   epochs: 3
+  min_steps: 200
   batch_tokens: 768
+  min_batches: 50
   optimizer: {type: muon, lr: 1e-2}
 search: {type: beam, size: 3}

@@ -59,6 +59,7 @@ def load_corpus(options: RecipeOptions, task: Task, *, validates: bool) -> Corpu
         documents=task.reads_documents,
         multi_label=task.multi_label,
         validates=validates,
+        min_valid=task.min_valid,
         check=None if type(task).check_row is Task.check_row else task.check_row,
     )
 

@@ -32,6 +32,7 @@ Kind = Literal["run", "weights", "pipeline", "study", "suite"]
 Stored = dict[str, Any]
 
 MIGRATIONS: dict[tuple[Kind, int], Callable[[Stored], Stored]] = {
+    ("run", 1): lambda stored: stored | {"predates_sizing": True},
     ("study", 1): lambda stored: stored | {"predates_tuning": True},
 }
 """By kind and format, the function that converts to the next format, if anything changed.

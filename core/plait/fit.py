@@ -10,6 +10,7 @@ from plait.components import Components
 from plait.config.config import Config
 from plait.config.differences import differences
 from plait.config.init import TOKENIZERS
+from plait.config.legacy import without_sizing
 from plait.data.splits import SPLITS, key_of
 from plait.errors import DivergedError, PlaitError
 from plait.evaluate import Predictions
@@ -38,6 +39,8 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
     _ = run.device  # a missing GPU, like a folder that is taken, is reported before data is read
     launch.count_processes(run)
     if stored := folder.manifest():
+        if stored.predates_sizing:
+            _drop_sizing(run)
         _refuse_other_recipe(run, folder, stored)
     run.trained_on = run.fingerprints()
     if not stored and "test" in run.trained_on:
@@ -68,6 +71,11 @@ def fit(run: Components, folder: RunFolder, splits: Sequence[str], *, initialize
             remove(folder.checkpoints)
             run.model.eval()
             _score(run, folder, splits)
+
+
+def _drop_sizing(run: Components) -> None:
+    older = Components(without_sizing(run.recipe))
+    run.recipe, run.trainer, run.corpus = older.recipe, older.trainer, older.corpus
 
 
 def _train(run: Components) -> None:

@@ -17,6 +17,7 @@ from pydantic import BaseModel, Field, field_validator
 from plait.checkpoint import FORMAT, migrate
 from plait.config import layering, stages
 from plait.config.config import FEATURES, Config, Context
+from plait.config.legacy import without_sizing
 from plait.config.nodes import Node
 from plait.config.validation import InvalidRecipe
 from plait.data.lines import hash_file
@@ -36,6 +37,10 @@ class Manifest(BaseModel):
     diverged: bool = False
     edited: bool = False
     """Whether `run.save()` has replaced the weights that the recipe trained."""
+    predates_sizing: bool = False
+    """Whether it was begun by a release in which training did not follow the corpus's size."""
+    sizing: dict[str, int] = {}
+    """The batch size and the most updates that gradient descent used for this corpus."""
     versions: dict[str, str]
     """The versions of Plait and torch when training began."""
     resumed_with: list[dict[str, str]] = []
@@ -198,7 +203,7 @@ class RunFolder:
             ) from error
         if self.changed(file):  # only a notice, since editing a path in it is harmless
             notice(f"{file} has been edited or damaged since Plait wrote it.")
-        return config
+        return without_sizing(config) if manifest.predates_sizing else config
 
     def size(self) -> int:
         """Return the folder's size in bytes. Raise for a pipe or a device, which has no end."""

@@ -137,6 +137,7 @@ class ClassifyOptions(EncodingTask.Options):
 class Classify(EncodingTask, name="classify"):
     """Predicts a class, several labels or a number for one text or a pair."""
 
+    min_valid = 50
     fixed = (
         "labels",
         "multi_label",

@@ -87,6 +87,7 @@ class Embed(EncodingTask, name="embed"):
     the `contrastive` objective it learns from pairs, triplets or classes, and retrieval is scored.
     """
 
+    min_valid = 50
     fields = ("text", "pair", "label")
     inputs = ("text",)
     defaults = {"tokenizer": "bpe"}

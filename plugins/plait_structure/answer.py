@@ -39,6 +39,7 @@ class Answer(Task, name="answer"):
     An input is a question, a tab and the context, which is read in overlapping windows.
     """
 
+    min_valid = 50
     fields = ("question", "context", "answers")
     inputs = ("question", "context")
     together = ("context",)

@@ -60,6 +60,7 @@ CHARACTERS_PER_WORD = 20
 class WordTask(Task):
     """A task that predicts labels for each word of a sentence."""
 
+    min_valid = 50
     inputs = ("words",)
     fixed: ClassVar[tuple[str, ...]] = ("labels", "subword")
 

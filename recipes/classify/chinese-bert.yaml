@@ -17,7 +17,9 @@ freeze:  # the lowest third, which saves a fifth of the compute
 objectives: [{type: label, label_smoothing: 0.1}]
 train:
   epochs: 2
+  min_steps: 500
   batch_tokens: 512
+  min_batches: 100
   optimizer: {type: adamw, lr: 7e-5}
   layer_decay: 0.9
   schedule: {type: linear, warmup: 0.1}

@@ -9,6 +9,8 @@ init: {from: "hf:sentence-transformers/all-MiniLM-L6-v2", parts: [embedding, enc
 freeze: [embedding]
 train:
   epochs: 3
+  min_steps: 350
   batch_tokens: 768
+  min_batches: 100
   optimizer: {type: adamw, lr: 1.5e-4}
   schedule: {type: linear, warmup: 0.1}

@@ -16,6 +16,8 @@ freeze:  # the lower half, which saves a third of the compute
   - encoder.layers.5
 train:
   epochs: 1
+  min_steps: 300
   batch_tokens: 512
+  min_batches: 100
   optimizer: {type: adamw, lr: 6e-5}
   schedule: {type: linear, warmup: 0.1}

@@ -8,5 +8,7 @@ model:
   encoder: {type: lstm, dropout: 0.5}
 train:
   epochs: 4
+  min_steps: 550
   batch_tokens: 1024
+  min_batches: 130
   optimizer: {type: adamw, lr: 3e-3}

@@ -10,5 +10,7 @@ model:
 objectives: [{type: label, label_smoothing: 0.2}]
 train:
   epochs: 6
+  min_steps: 800
   batch_tokens: 1024
+  min_batches: 130
   optimizer: {type: adamw, lr: 6e-3, weight_decay: 1}

@@ -8,5 +8,7 @@ model:
   encoder: {type: bag, dropout: 0.5}
 train:
   epochs: 8
+  min_steps: 500
   batch_tokens: 4096
+  min_batches: 60
   optimizer: {type: adamw, lr: 1e-2}

@@ -8,5 +8,7 @@ model:
   encoder: {type: bag, dropout: 0}
 train:
   epochs: 8
+  min_steps: 240
   batch_tokens: 4096
+  min_batches: 30
   optimizer: {type: adamw, lr: 6e-3}

@@ -3,4 +3,4 @@ extends: lm/lstm
 model:
   dim: 160
   decoder: {type: conv, layers: 4, window: 4, position: none, dropout: 0.1}
-train: {epochs: 2}
+train: {epochs: 2, min_steps: 800}

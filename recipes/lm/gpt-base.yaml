@@ -12,7 +12,9 @@ model:
     position: {type: learned, length: 1024}
 train:
   epochs: 10
+  min_steps: 1000
   batch_tokens: 65536
+  min_batches: 100
   accumulate: 8
   optimizer: {type: muon, lr: 2e-3, weight_decay: 0.1}
   schedule: {type: cosine, warmup: 0.05}

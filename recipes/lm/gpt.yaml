@@ -13,4 +13,5 @@ model:
     dropout: 0.1
 train:
   epochs: 3
+  min_steps: 800
   optimizer: {lr: 6e-3}

@@ -2,4 +2,4 @@
 extends: lm/lstm
 model:
   decoder: {type: gru, dropout: 0.1, variational: true}
-train: {epochs: 2}
+train: {epochs: 2, min_steps: 800}

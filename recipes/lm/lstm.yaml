@@ -9,6 +9,8 @@ model:
 objectives: [sampled_softmax]
 train:
   epochs: 4
+  min_steps: 800
   batch_tokens: 2048
+  min_batches: 200
   optimizer: {type: muon, lr: 1e-2, weight_decay: 0.1}
   schedule: {type: linear, warmup: 0.03}

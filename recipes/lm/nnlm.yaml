@@ -5,4 +5,4 @@ task: {context: sentence, length: null}
 model:
   embedding: {token_dropout: 0}
   decoder: {type: mlp, window: 4, dropout: 0.1}
-train: {epochs: 2}
+train: {epochs: 2, min_steps: 800}

@@ -4,4 +4,5 @@ model:
   decoder: {type: rnn, dropout: 0.1}
 train:
   epochs: 2
+  min_steps: 800
   optimizer: {lr: 6e-3}

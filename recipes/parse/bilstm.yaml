@@ -9,6 +9,8 @@ model:
   encoder: {type: lstm, layers: 2, dropout: 0.25}
 train:
   epochs: 6
+  min_steps: 1500
   batch_tokens: 1024
+  min_batches: 200
   optimizer: {type: muon, lr: 6e-3}
   schedule: {type: linear, warmup: 0.05}

@@ -13,7 +13,9 @@ model:
 objectives: [{type: mlm, head_start: true}, nsp]
 train:
   epochs: 1
+  min_steps: 2000
   batch_tokens: 4096
+  min_batches: 200
   accumulate: 1
   optimizer: {type: muon, lr: 5e-3}
   schedule: {warmup: 0.02}

@@ -10,7 +10,9 @@ model:
   decoder: {type: lstm, order: luong, attention: bilinear}
 train:
   epochs: 2
+  min_steps: 700
   batch_tokens: 1024
+  min_batches: 200
   optimizer: {type: muon, lr: 8e-3}
   metric: loss
 search: greedy

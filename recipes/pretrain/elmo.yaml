@@ -12,7 +12,9 @@ model:
 objectives: [{type: bilm, sampled: 200}]
 train:
   epochs: 1
+  min_steps: 900
   batch_tokens: 2048
+  min_batches: 200
   optimizer: {type: muon, lr: 1e-2}
   schedule: {type: linear, warmup: 0.03}
   metric: perplexity

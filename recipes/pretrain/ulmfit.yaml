@@ -9,7 +9,9 @@ stages:
     model: {decoder: {dropout: 0.2}}
     train:
       epochs: 2
+      min_steps: 250
       batch_tokens: 1024
+      min_batches: 100
       optimizer: {type: adamw, lr: 6e-3}
       schedule: slanted_triangular
       layer_decay: 0.7
@@ -19,7 +21,9 @@ stages:
     init: {from: adapted, parts: [embedding, decoder]}
     train:
       epochs: 4
+      min_steps: 500
       batch_tokens: 1024
+      min_batches: 100
       optimizer: {type: adamw, lr: 1e-2}
       schedule: slanted_triangular
       layer_decay: 0.7  # the paper's 1 / 2.6 suits a model that has read far more

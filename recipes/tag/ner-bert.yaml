@@ -6,6 +6,8 @@ init: {from: "hf:distilbert/distilbert-base-uncased", parts: [embedding, encoder
 freeze: [embedding]
 train:
   epochs: 3
+  min_steps: 500
   batch_tokens: 512
+  min_batches: 100
   optimizer: {type: adamw, lr: 1e-4}
   schedule: {type: linear, warmup: 0.1}

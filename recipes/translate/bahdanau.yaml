@@ -5,4 +5,4 @@ extends: translate/transformer
 model:
   encoder: {type: gru, layers: 1, bidirectional: true}
   decoder: {type: gru, layers: 1, order: bahdanau, attention: additive}
-train: {epochs: 8, optimizer: {lr: 8e-3}}
+train: {epochs: 8, min_steps: 3200, optimizer: {lr: 8e-3}}

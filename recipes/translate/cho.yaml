@@ -5,4 +5,4 @@ extends: translate/transformer
 model:
   encoder: {type: gru, dim: 192, layers: 1, bidirectional: false}
   decoder: {type: gru, layers: 1, order: bahdanau, attention: none}
-train: {epochs: 10, optimizer: {lr: 8e-3}}
+train: {epochs: 10, min_steps: 4000, optimizer: {lr: 8e-3}}

@@ -3,4 +3,4 @@ extends: translate/transformer
 model:
   encoder: {type: conv, layers: 3, window: 3, position: learned}
   decoder: {type: gru, layers: 1, order: bahdanau, attention: additive}
-train: {epochs: 8}
+train: {epochs: 8, min_steps: 3200}

@@ -5,4 +5,4 @@ extends: translate/transformer
 model:
   encoder: {type: conv, layers: 3, window: 3, position: learned}
   decoder: {type: conv, layers: 3, window: 3, position: learned, attention: scaled_dot}
-train: {epochs: 4}
+train: {epochs: 4, min_steps: 1600}

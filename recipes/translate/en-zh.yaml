@@ -3,4 +3,4 @@ extends: translate/transformer
 data: tatoeba-cmn-eng
 tokenizer: {type: bpe, vocab_size: 3000}
 target_tokenizer: char
-train: {epochs: 6}
+train: {epochs: 6, min_steps: 1400}

@@ -5,4 +5,4 @@ extends: translate/transformer
 model:
   encoder: {type: lstm, layers: 2, bidirectional: false}
   decoder: {type: lstm, layers: 2, order: luong, input_feeding: true, attention: bilinear}
-train: {epochs: 10}
+train: {epochs: 10, min_steps: 4000}

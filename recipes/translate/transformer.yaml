@@ -9,7 +9,9 @@ model:
 objectives: [{type: next_token, label_smoothing: 0.1}]
 train:
   epochs: 10
+  min_steps: 4000
   batch_tokens: 1024
+  min_batches: 200
   optimizer: {type: muon, lr: 6e-3}
   schedule: {type: linear, warmup: 0.1}
 search: {type: beam, size: 5}

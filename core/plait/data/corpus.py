@@ -14,6 +14,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 from plait.data.holdout import (
     DOCUMENT,
     cut_into_folds,
+    default_valid_size,
     hold_out,
     hold_out_documents,
     records,
@@ -32,6 +33,13 @@ class SplitOptions(Options):
 
     valid: int | float | None = option(None, "A fraction of train, or a number of records.")
     test: int | float | None = option(None, "A fraction of train, or a number of records.")
+    min_valid: int | None = option(
+        None,
+        "Without `valid`, hold out at least this many, or none from a corpus under five times "
+        "that. If not set: 50, or 0 for tasks that predict tokens.",
+        ge=0,
+        neutral=True,  # a run is identified by the content of its splits
+    )
     seed: int = option(0, "The seed that picks the records. `train.seed` has no effect.", ge=0)
 
     @field_validator("valid", "test", mode="before")
@@ -125,6 +133,7 @@ class Corpus:
         documents: bool = False,
         multi_label: bool = False,
         validates: bool = True,
+        min_valid: int = 0,
         check: Callable[[Row], None] | None = None,
         layouts: Callable[[Preview], list[dict[str, Any]]] | None = None,
     ) -> None:
@@ -152,6 +161,7 @@ class Corpus:
                     f"{field!r} is not a field: the task reads {' and '.join(fields)}. Rename it. "
                     "If this corpus is for another task, choose among `plait list corpora`.",
                 )
+        self._min_valid = min_valid if options.split.min_valid is None else options.split.min_valid
         self.carved = self._held_out_sizes(validates)
         self._check_folds()
         self._splits: dict[str, Split] = {}
@@ -167,11 +177,15 @@ class Corpus:
         if name not in self._splits:
             if self.options.folds and name in ("train", "test"):
                 self._splits[name] = self._fold(name)
-            elif name in self.carved or (name == "train" and self.carved):
+            elif (name in self.carved and name in self._sizes) or (name == "train" and self._sizes):
                 self._splits[name] = self._hold_out(name)
             elif name in self._formats:
                 self._splits[name] = self._read(name)
         return self._splits.get(name)
+
+    def has(self, name: str) -> bool:
+        """Return whether there is a split called `name`. It may take reading `train` to know."""
+        return self.split(name) is not None
 
     def reader(self, name: str) -> tuple[Format, dict[str, str]]:
         """Return the format of the file that holds a split, and the columns to read from it."""
@@ -181,6 +195,12 @@ class Corpus:
 
     def splits(self) -> dict[str, Split]:
         """Read every split that there is."""
+        if "valid" in self.carved and "valid" not in self._sizes:
+            notice(
+                f"The {len(self._train_file):,} training records are too few to spare a validation "
+                "split, so training runs to its end and keeps the last weights. To validate all "
+                "the same, set `data.valid` or `data.split.valid`."
+            )
         return {name: split for name in self.names if (split := self.split(name)) is not None}
 
     def fingerprints(self) -> dict[str, str]:
@@ -244,7 +264,7 @@ class Corpus:
         def rows() -> Iterator[Row]:
             return compress(whole, (self._assignment == SPLITS.index(name)).tobytes())
 
-        how = [self.carved, self.options.split.seed, self.inputs, self.label]
+        how = [self._sizes, self.options.split.seed, self.inputs, self.label]
         split = Split(name, [whole.fingerprint, how, name], rows)
         if name == "valid" and self.carved[name] is None:
             notice(
@@ -273,7 +293,7 @@ class Corpus:
             chosen = tested if name == "test" else ~tested & (self._folds >= 0)
             return compress(whole, chosen.tobytes())
 
-        how = [self.carved, self.options.split.seed, self.inputs, self.label]
+        how = [self._sizes, self.options.split.seed, self.inputs, self.label]
         return Split(name, [whole.fingerprint, how, self.options.folds, fold, name], rows)
 
     @cached_property
@@ -281,7 +301,7 @@ class Corpus:
         """The fold of each training record, or -1 if it is held out for validation."""
         assert self.options.folds is not None
         rest = np.ones(len(self._train_file), dtype=bool)
-        if "valid" in self.carved:
+        if "valid" in self._sizes:
             rest = self._assignment != SPLITS.index("valid")
         folds = np.full(len(rest), -1, dtype=np.intp)
         try:
@@ -301,9 +321,19 @@ class Corpus:
         return self._read("train")
 
     @cached_property
+    def _sizes(self) -> dict[str, int]:
+        """The number of records in each split that is held out."""
+        sizes = {
+            name: records(size, len(self._train_file))
+            if size
+            else default_valid_size(self._train_file, self._min_valid, self.label)
+            for name, size in self.carved.items()
+        }
+        return {name: size for name, size in sizes.items() if size}
+
+    @cached_property
     def _assignment(self) -> NDArray[np.int8]:
-        wanted = {name: records(size, len(self._train_file)) for name, size in self.carved.items()}
-        seed = self.options.split.seed
+        wanted, seed = self._sizes, self.options.split.seed
         if (reader := self._formats["train"]) and DOCUMENT in reader.fields:
             assignment = hold_out_documents(self._train_file, wanted, inputs=self.inputs, seed=seed)
             if assignment is not None:

@@ -18,6 +18,10 @@ from plait.messages import notice
 DOCUMENT = "document"
 DEFAULT_FRACTION = 0.05
 DEFAULT_MAX_RECORDS = 1000
+MIN_TRAIN_RATIO = 5
+"""A corpus has a default validation split only if it is this many times the smallest useful one."""
+FEW_SHOT_RECORDS, FEW_SHOT_PER_CLASS = 2000, 20
+"""With fewer records than the first, and fewer a class than the second, none can be spared."""
 TRAIN = SPLITS.index("train")
 MAX_HASH = 2**63 - 1
 """The largest hash. Hashes are signed 64-bit integers."""
@@ -25,11 +29,20 @@ CANDIDATES, OVERSAMPLING = 250_000, 4
 """A split is drawn from about CANDIDATES records, or OVERSAMPLING times its size if larger."""
 
 
-def records(size: float | None, total: int) -> int:
-    """Return the size of a split, given a fraction of `total`, a count, or None for the default."""
-    if size is None:
-        return min(records(DEFAULT_FRACTION, total), DEFAULT_MAX_RECORDS)
+def records(size: float, total: int) -> int:
+    """Return the size of a split, given a fraction of `total` or a count."""
     return size if isinstance(size, int) else max(1, round(size * total))
+
+
+def default_valid_size(rows: Split, least: int, label: str | None) -> int:
+    """Return how many records to validate on: `least` or more, or 0 if too few can be spared."""
+    if len(rows) < MIN_TRAIN_RATIO * least:
+        return 0
+    if least and label and len(rows) < FEW_SHOT_RECORDS:
+        classes = {row[label] for row in rows}
+        if len(rows) < FEW_SHOT_PER_CLASS * len(classes):
+            return 0
+    return max(min(records(DEFAULT_FRACTION, len(rows)), DEFAULT_MAX_RECORDS), least)
 
 
 def hold_out(

@@ -108,6 +108,8 @@ class Task(Part, kind="task"):
     """The field that holds the class, if any. Held-out splits are stratified by it."""
     multi_label: bool = False
     """Whether a record may have several labels. Formats then give lists of them as JSON."""
+    min_valid: ClassVar[int] = 0
+    """The default of `data.split.min_valid`. It is 0 where every token of a record is scored."""
     fixed: ClassVar[tuple[str, ...]] = ()
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}

@@ -21,7 +21,7 @@ from plait.messages import notice
 from plait.metrics import MetricsLog, describe_event
 from plait.run_folder import RunFolder
 from plait.terminal import console
-from plait.training import divergence
+from plait.training import divergence, sizing
 from plait.training.layers import depths_of
 from plait.training.trainer import Callback, Interrupted, Trainer, TrainerState, Validation
 
@@ -214,6 +214,7 @@ class BestWeights(Callback):
         except PlaitError as error:
             notice(f"The weights cannot be averaged, so the best are used. {error}")
             return None
+        assert trainer.evaluate is not None
         scores, _ = validation = trainer.evaluate()
         kept, metric = trainer.monitor.beats(scores, best), trainer.monitor.metric
         notice(
@@ -285,14 +286,22 @@ class ProgressDisplay(Callback):
             f"Training {size:,} parameters on {place} in {dtype}: "
             f"{len(loader.dataset):,} examples, {loader.steps_per_epoch:,} steps an epoch."
         )
-        if math.isfinite(last := trainer.max_steps):
+        options, last = trainer.options, trainer.max_steps
+        if (options.min_batches or options.min_steps) and math.isfinite(last):
+            stops = "up to " if options.patience and trainer.evaluate else ""
+            self.console.print(
+                f"For this corpus: batches of {sizing.batch_size(options, loader.dataset)}, and "
+                f"{stops}{last / loader.steps_per_epoch:.3g} epochs ({last:,.0f} steps)."
+            )
+        if math.isfinite(last):
             factors = [trainer.schedule.factor(int(n), int(last), []) for n in (last, last + 1)]
             if factors[1] > factors[0]:
                 notice("Training ends during the warm-up. Shorten `train.schedule.warmup`.")
-        if last < FEW_UPDATES and not trainer.options.steps:
+        if last < FEW_UPDATES and not (options.steps or options.min_steps):
+            size = "batch_size" if options.batch_size else "batch_tokens"
             notice(
                 f"This run makes only {last:.0f} update(s), which is few to learn from. "
-                "Lower `train.batch_tokens`, or raise `train.epochs`."
+                f"Lower `train.{size}`, or raise `train.epochs`."
             )
         if trainer.state.step:
             notice(f"Resuming {self.folder} from step {trainer.state.step}.")

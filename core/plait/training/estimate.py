@@ -33,10 +33,12 @@ def training_seconds(run: RunContext) -> float:
     sizes = loader.dataset.sizes
     tokens = sum(int(sizes[loader.indices(step)].sum()) for step in steps)
     epoch = (time.monotonic() - began) * float(sizes.sum()) / tokens
+    epochs = trainer.max_steps / loader.steps_per_epoch
+    if trainer.evaluate is None:
+        return min(trainer.max_seconds, epochs * epoch)
     validation = epoch * len(run.split("valid")) / len(run.split("train")) / PASSES_AN_UPDATE
     if gradient_trainer(run).metric(run)[0] in run.task.metrics:
         validation += scoring_seconds(run, "valid")
-    epochs = trainer.max_steps / loader.steps_per_epoch
     every = trainer.options.validate_every or loader.steps_per_epoch
     validations = math.ceil(trainer.max_steps / every)
     return min(trainer.max_seconds, epochs * epoch + validations * validation)

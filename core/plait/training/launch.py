@@ -5,6 +5,7 @@ there on every rank calls `train`. The other ranks come from torchrun, or for `t
 processes.py.
 """
 
+import math
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -52,6 +53,8 @@ def fit(run: RunContext) -> None:
         world.others_waiting = True
 
     divergence.check(run)  # the last weights, before the best ones take their place
+    if trainer.evaluate is None:
+        return
     trainer.evaluate = lambda: validate(run)
     scores, predictions = best_weights.load_best(trainer) or ({}, None)
     # The final scores include any combination, so they may not be these.
@@ -93,7 +96,9 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
     saved = world.broadcast(saved and (frozen.restore(*saved, "model/"), saved[1]))
     with _training_ranks(world, run.device, options.timeout_minutes) as ranks:
         trainer = build_trainer(run, ranks, chosen)
-        trainer.evaluate = evaluate
+        trainer.evaluate = trainer.evaluate and evaluate
+        if world.rank == 0:
+            folder.update_manifest(sizing=_sizing_of(trainer))
         if saved:
             trainer.load_state_dict(*saved)
             del saved
@@ -119,8 +124,15 @@ def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> 
         rank=ranks.rank,
         ranks=ranks.size,
     )
-    evaluate = partial(validate, run)
+    evaluate = partial(validate, run) if run.corpus.has("valid") else None
     return Trainer(options, run.model, loader, run.placement, evaluate, chosen, ranks, monitor)
+
+
+def _sizing_of(trainer: Trainer) -> dict[str, int]:
+    loader = trainer.loader
+    unit = "batch_size" if loader.batch_size else "batch_tokens"
+    found = {unit: getattr(loader, unit), "steps_per_epoch": loader.steps_per_epoch}
+    return found | ({"steps": int(trainer.max_steps)} if math.isfinite(trainer.max_steps) else {})
 
 
 def validate(run: Components) -> Validation:
@@ -289,8 +301,8 @@ class Replica:
 
     def prepare_to_train(self, run: Components) -> None:
         """Refuse data or hardware that differs from rank 0's, and survey the training split."""
-        for name in ("train", "valid"):
-            if run.split(name).fingerprint != run.trained_on[name]:
+        for name in filter(run.corpus.has, ("train", "valid")):
+            if run.split(name).fingerprint != run.trained_on.get(name):
                 raise PlaitError(
                     f"the {name} split on this machine is not what rank 0 read. Give every "
                     "machine the same files, at the same paths."

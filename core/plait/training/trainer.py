@@ -140,7 +140,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 class Trainer:
-    """Trains `model` on `loader`, and calls `evaluate` to validate it.
+    """Trains `model` on `loader`, and calls `evaluate`, if there is one, to validate it.
 
     Attributes:
         max_steps, max_seconds: where training ends. Either may be infinite.
@@ -153,7 +153,7 @@ class Trainer:
         model: Model,
         loader: MicroBatchLoader,
         placement: Placement,
-        evaluate: Callable[[], Validation],
+        evaluate: Callable[[], Validation] | None,
         callbacks: Sequence[Callback] = (),
         ranks: Ranks = ALONE,
         monitor: Monitor | None = None,
@@ -197,8 +197,10 @@ class Trainer:
                     stop_signal = self._synchronize()
                     done = state.step > 0 and self.progress >= 1
                     due = state.step > 0 and state.step % validate_every == 0
+                    if done and self.evaluate is None:
+                        return self.log()
                     # Validation comes first, so that one cut short by a signal is made on resuming.
-                    if (due or done) and not state.validated and not stop_signal:
+                    if self.evaluate and (due or done) and not state.validated and not stop_signal:
                         self.validate()
                     if state.validated and (done or any(c.should_stop(self) for c in callbacks)):
                         return
@@ -335,6 +337,7 @@ class Trainer:
 
     def validate(self) -> None:
         """Score the current weights, with the batches shared among the ranks."""
+        assert self.evaluate is not None
         for callback in self.callbacks:
             callback.before_validation(self)
         self._broadcast_buffers()

@@ -89,6 +89,8 @@ class RunData:
         if not ((data := self.run.recipe.options.data).train or data.valid):
             return []
         try:
+            if not self.run.components.corpus.has("valid"):
+                return []
             rows = list(itertools.islice(self.run.components.split("valid"), SAMPLES))
             with self.run.components.inference():
                 return self.run.task.assess(self.run, rows).records

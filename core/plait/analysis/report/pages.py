@@ -184,6 +184,8 @@ def _run_headline(data: RunData, scores: dict[str, dict[str, Any]]) -> str:
     manifest = data.folder.manifest()
     if manifest is None or manifest.status != "finished":
         return "It has not finished training."
+    if manifest.data.keys() == {"train"}:
+        return "It has no scores, since it learned from every record. Give it a test split."
     return "It has no stored scores. Run “plait evaluate” to compute them."
 
 

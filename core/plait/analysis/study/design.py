@@ -15,6 +15,7 @@ import numpy as np
 from plait.analysis.study.scaling import MIN_SIZES
 from plait.config import layering, validation
 from plait.config.config import Config, Context
+from plait.config.legacy import SIZING, without_sizing
 from plait.config.nodes import Node, Origin
 from plait.config.yaml_io import parse
 from plait.data.limits import Limits
@@ -103,6 +104,7 @@ class Design:
     recipes: dict[str, Node] = field(default_factory=dict)
     sizes: dict[str, list[Node]] = field(default_factory=dict)
     only_tunes: bool = False
+    predates_sizing: bool = False
 
     @property
     def split(self) -> str:
@@ -147,7 +149,10 @@ class Design:
         recipe = variant.recipe or self.recipe
         assert recipe is not None, "only a suite's members have recipes"
         folds = {"data.folds": self.options.folds} if self.options.folds else {}
-        return recipe.override({**self.fixed, **variant.overrides, **folds})
+        own = {**self.fixed, **variant.overrides, **folds}
+        recipe = recipe.override(own)
+        asked = any(key.endswith(SIZING) for key in own)
+        return without_sizing(recipe) if self.predates_sizing and not asked else recipe
 
     def variants(self) -> list[Variant]:
         """Return the named variants crossed with the grid. The baseline comes first."""

@@ -15,7 +15,7 @@ from plait.data.cache import digest
 from plait.errors import PlaitError
 from plait.files import atomic, remove
 from plait.messages import notice
-from plait.run_folder import refuse_other_files
+from plait.run_folder import Manifest, refuse_other_files
 
 ARCHIVE_FOLDER = "earlier"
 RENDERED_FILES = ("table.csv", "table.md", "table.tex", report.FILE, *study_figures.FILES)
@@ -51,6 +51,15 @@ def predates_tuning(study: StudyResult) -> bool:
         with suppress(PlaitError):
             if (stored := StudyResult.read(folder)).name == study.name:
                 return stored.predates_tuning
+    return False
+
+
+def predates_sizing(folder: Path) -> bool:
+    """Return whether the folder has runs of a release whose training did not follow the corpus."""
+    for file in folder.glob("runs/*/manifest.json"):
+        with suppress(PlaitError):
+            if Manifest.read(file).predates_sizing:
+                return True
     return False
 
 

@@ -1,6 +1,7 @@
 """One comparison of arms, from its design to its results, in the steps that `ablate` takes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -34,6 +35,7 @@ class Study:
     tuner: Tuner
 
     def __init__(self, design: Design, folder: Path) -> None:
+        design = replace(design, predates_sizing=storage.predates_sizing(folder))
         self.design, self.options, self.folder = design, design.options, folder
         self.arms = plan_arms(design)
         choose_metric(self.arms, self.options.metric)  # refuses a wrong name before data is read
@@ -219,6 +221,12 @@ def _check_data(arm: Arm, split: str) -> None:
     assert arm.run is not None
     if split == "train":
         raise PlaitError("split: arms are compared on held-out data. Choose valid or test.")
+    source, corpus = arm.run.task.evaluation_split(split), arm.run.corpus
+    if source == "valid" and corpus.holds_out(source) and not corpus.has(source):
+        raise PlaitError(
+            "this corpus is too small to spare a validation split, on which arms are compared. "
+            "Cross-validate with `--folds 5`, give `data.valid`, or set `data.split.valid`."
+        )
     arm.run.evaluation_fingerprint(split)  # raises if the data has no such split
     arm.run.fingerprints()
 

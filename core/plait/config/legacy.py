@@ -1,0 +1,20 @@
+"""Keeps a run that Plait 0.1 began on the batches, epochs and validation split that it had."""
+
+from plait.config.config import Config
+
+SIZING = ("min_batches", "min_steps")
+
+
+def without_sizing(config: Config) -> Config:
+    """Return `config` without the options by which training follows the size of the corpus."""
+    recipes = {f"stages.{name}.": each for name, each in config.stages.items()} or {"": config}
+    overrides: dict[str, object] = {}
+    for prefix, recipe in recipes.items():
+        if isinstance(recipe, Config):
+            for name in SIZING:
+                if getattr(recipe.options.train, name, None):
+                    overrides[f"{prefix}train.{name}"] = None
+            data = recipe.options.data
+            if data.train and not (data.valid or data.split.valid):
+                overrides[f"{prefix}data.split.min_valid"] = 0
+    return config.override(overrides) if overrides else config
