@@ -127,6 +127,7 @@ CHECKPOINTS = {
         "DistilBertForQuestionAnswering",
         DISTILBERT,
     ),
+    "distilbert/distilbert-base-cased": ("DistilBertForMaskedLM", DISTILBERT),
     "distilbert/distilbert-base-uncased": ("DistilBertForMaskedLM", DISTILBERT),
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": (
         "DistilBertForSequenceClassification",

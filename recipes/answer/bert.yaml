@@ -6,7 +6,7 @@ init: {from: "hf:cross-encoder/ms-marco-MiniLM-L6-v2", parts: [embedding, encode
 freeze: [embedding]
 train:
   epochs: 1
-  min_steps: 500
+  min_steps: 300
   batch_tokens: 2048
   min_batches: 100
   optimizer: {type: adamw, lr: 1.5e-4}

@@ -7,5 +7,6 @@ set:
   data: sick
   init.parts: [embedding, encoder]  # only nsp trains a pooler
   train.epochs: 2
+  train.batch_tokens: 1024
 grid:
   stages.backbone.objectives: [[mlm], [mlm, nsp]]

@@ -7,6 +7,8 @@ set:
     features: {from: backbone}
     model: {embedding: none, encoder: {type: bag, dropout: 0}}
   data.train.limit: 2000
+  train.epochs: 4
+  train.batch_tokens: 1024
   train.validate_every: 1000
 grid:
   features.layers: [0, 1, 2]

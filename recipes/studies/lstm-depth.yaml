@@ -2,6 +2,7 @@
 recipe: classify/sst2-bilstm
 set:
   data.train.limit: 2000
+  train.epochs: 4
   train.batch_tokens: 512
   train.validate_every: 1000
 grid:

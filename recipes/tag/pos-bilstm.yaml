@@ -9,7 +9,7 @@ model:
 objectives: [{type: tags, label_smoothing: 0.05}]
 train:
   epochs: 6
-  min_steps: 1500
+  min_steps: 1300
   batch_tokens: 1024
   min_batches: 200
   optimizer: {type: muon, lr: 6e-3}
