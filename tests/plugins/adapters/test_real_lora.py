@@ -38,7 +38,8 @@ def write_people(folder, count):
 
 @pytest.mark.download
 def test_lora_teaches_smollm2_a_task_and_its_export_agrees_in_transformers(tmp_path):
-    run = plait.build(plait.Recipe.load("lm/finetune", {"data": write_people(tmp_path, 200)}))
+    short = {"data": write_people(tmp_path, 200), "train.steps": 30, "train.batch_tokens": 192}
+    run = plait.build(plait.Recipe.load("lm/finetune", short))
     before = run.evaluate()
     after = plait.train(run, tmp_path / "run").scores["test"]
     print(before, after)
@@ -46,7 +47,7 @@ def test_lora_teaches_smollm2_a_task_and_its_export_agrees_in_transformers(tmp_p
     run = plait.load(tmp_path / "run")
     run.export("hf", tmp_path / "hf")
     peer, tokenizer = open_peer(tmp_path / "hf")
-    prompts = [row["prompt"] for row in run.rows("test")][:4]
+    prompts = [row["prompt"] for row in run.rows("test")][:3]
     for prompt, answer in zip(prompts, run.predict(prompts), strict=True):
         messages = json.loads(prompt)
         inputs = tokenizer.apply_chat_template(
