@@ -218,7 +218,7 @@ def slots(options: type[Options]) -> dict[str, Slot]:
 
 def slot_of(options: type[Options], name: str) -> Slot | None:
     """Return the slot of a declared option, or of an entry that the user has named."""
-    entry = options.entries and Slot(options.entries, False, frozenset(), None, False)
+    entry = Slot(options.entries, False, frozenset(), None, False) if options.entries else None
     return slots(options).get(name, entry)
 
 
