@@ -139,6 +139,7 @@ CHECKPOINTS = {
         MINILM | {"id2label": {0: "O", 1: "B-PER", 2: "I-PER"}},
     ),
     "google-bert/bert-base-chinese": ("BertForMaskedLM", BERT),
+    "google-bert/bert-base-multilingual-cased": ("BertForMaskedLM", MINILM),
     "google-bert/bert-base-uncased": ("BertForMaskedLM", BERT),
     "google-t5/t5-small": ("T5ForConditionalGeneration", T5 | {"decoder_start_token_id": 0}),
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("GPT2LMHeadModel", GPT2),

@@ -161,7 +161,10 @@ def build_model(
     if features is not None and options.model.encoder is None:
         raise options.refuse("features", "only an `encoder` reads them. Add one.")
     model_class = PredictorModel if options.model.predictor else Model
-    model = model_class(options.model, vocabularies, features)
+    sized = options.model
+    if getattr(sized.embedding.part, "as_wide_as_outputs", False) and task.output_dim:
+        sized = sized.model_copy(update={"dim": task.output_dim})
+    model = model_class(sized, vocabularies, features)
     model.heads.update(task.heads(model))
     model.task_heads = list(model.heads)
     model.writes |= model.decoder is not None and "tokens" in model.heads

@@ -7,6 +7,7 @@ from plait import builders, loading
 from plait.components import Components
 from plait.config.config import Config
 from plait.config.nodes import STAGE
+from plait.data.coverage import check_coverage
 from plait.data.lines import chunks
 from plait.data.splits import Split, key_of
 from plait.errors import Key, OptionError, PlaitError
@@ -86,6 +87,8 @@ def fit_to_corpus(run: Components, pretrained: Pretrained | None = None) -> None
         pretrained = pretrained or Pretrained(run)
         pretrained.load_tokenizers()
         pretrained.grow_vocabulary()
+        if not loading.is_stored_run(init.source) and run.model.decoder is None:
+            check_coverage(run.tokenizers["source"], run.task, run.split("train"), init.source)
     else:
         train = run.split("train")
         with run.recipe.locating_errors():

@@ -16,6 +16,7 @@ from plait_classify.poolings import (
     SummaryPooling,
     TransformedPooling,
 )
+from plait_classify.svm import Svm
 from plait_classify.targets import Label
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "MaxPooling",
     "MeanPooling",
     "SummaryPooling",
+    "Svm",
     "TransformedPooling",
 ]
 
@@ -39,4 +41,4 @@ __all__ = [
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
     composite: list[type[Part]] = [ConcatenatedPooling, TransformedPooling]
-    return [Classify, Fill, Embed, Label, Contrastive, *poolings, AttentionPooling, *composite]
+    return [Classify, Fill, Embed, Label, Contrastive, *poolings, AttentionPooling, *composite, Svm]

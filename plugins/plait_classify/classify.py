@@ -242,6 +242,11 @@ class Classify(EncodingTask, name="classify"):
     def labels_in(self, row: Row) -> Sequence[str]:
         return self.targets.labels_in(row["label"])
 
+    @property
+    def output_dim(self) -> int:
+        targets = self.targets
+        return len(targets.names) or 2 if isinstance(targets, Named) else 1
+
     def heads(self, model: Model) -> dict[str, nn.Module]:
         pooling = build_pooling(self.options.pooling, model, model.sole_stack().output_dim)
         labels = self.targets.head(pooling.output_dim, self.options.dropout)

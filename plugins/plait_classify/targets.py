@@ -193,7 +193,7 @@ class Label(Objective, name="label"):
             raise options.refuse("label_smoothing", "`regression` has no classes. Remove it.")
 
     def count(self, batch: Batch) -> int:
-        return int(_labelled(_by_text(batch)).sum())
+        return int(labelled_rows(_by_text(batch)).sum())
 
     def loss(self, outputs: Outputs, batch: Batch) -> Loss:
         head, pooling = outputs.heads["labels"], outputs.heads["pooling"]
@@ -209,7 +209,7 @@ class Label(Objective, name="label"):
         assert isinstance(head, LabelHead)
         labels, mask = batch["label"], batch["label.mask"]
         losses = head.losses(scores.float(), labels, mask, self.options.label_smoothing)
-        return (losses * _labelled(batch)).sum()
+        return (losses * labelled_rows(batch)).sum()
 
     @classmethod
     def trial_heads(cls, model: Model) -> dict[str, nn.Module]:
@@ -232,6 +232,6 @@ def _by_text(batch: Batch) -> Batch:
     return {name: each[first] for name, each in batch.items() if name.startswith("label")}
 
 
-def _labelled(batch: Batch) -> Tensor:
+def labelled_rows(batch: Batch) -> Tensor:
     """Return which rows are labelled. Where a text may have no label, a column says so."""
     return batch.get("labelled.mask", batch["label.mask"])[:, 0]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -16,6 +17,10 @@ from plait_tokenizers.words import SegmentingTokenizer
 # Here \w includes combining marks and zero-width joiners. An emoji is a word by itself.
 WORD = r"[\w\p{N}]+|(?=[\p{So}\p{Extended_Pictographic}])\X"
 LEGACY_WORD = r"\b\w\w+\b"
+MARK = "\t"
+"""Begins a character n-gram among word n-grams."""
+LONGEST_CHUNK = 100
+"""A run without spaces, such as encoded data, gives n-grams of its first this many characters."""
 
 
 class Ngrams(SegmentingTokenizer, name="ngrams"):
@@ -31,6 +36,9 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
         )
         shortest: int = option(1, "The smallest n.", ge=1)
         longest: int = option(2, "The largest n.", ge=1)
+        characters: int | None = option(
+            None, "Beside words, add the n-grams of 2 up to this many characters in each.", ge=2
+        )
         word: str | None = option(
             None,
             "A regular expression that matches a word. By default, a word is a run of letters, "
@@ -55,6 +63,8 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
             )
         if options.unit == "char" and options.word is not None:
             raise options.refuse("word", "does not apply to character n-grams. Remove it.")
+        if options.unit == "char" and options.characters:
+            raise options.refuse("characters", "applies only to word n-grams. Remove it.")
         try:
             pattern(options.word or WORD)
         except regex.error as error:
@@ -72,7 +82,25 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
         own = {"word": self.options.word or WORD, "normalize": normalize}
         return super().splitting_rules() | own
 
+    def groups(self) -> list[int] | None:
+        return [int(x[0] == MARK) for x in self._tokens] if self.options.characters else None
+
     def _split(self, text: str) -> Iterable[str]:
+        if not (longest := self.options.characters):
+            return self._units(text)
+        features = list(self._units(text))
+        unspaced = self._splitter.occur_in(text)
+        last = ""
+        for piece, is_unit in self._splitter.split(text) if unspaced else [(text, False)]:
+            if is_unit:  # such a character says as much as several letters
+                features += [MARK + piece, MARK + last + piece][: 1 + bool(last)]
+            else:
+                for chunk in piece.split():
+                    features += _character_ngrams(chunk, longest)
+            last = piece if is_unit else ""
+        return features
+
+    def _units(self, text: str) -> Iterable[str]:
         word = self.options.word
         if self.options.unit == "char":
             return self._ngrams(list(re.sub(r"\s\s+", " ", text)), "")
@@ -105,4 +133,18 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
                     yield " ".join(units[start:end])
 
     def _decode(self, ids: list[int]) -> str:
-        return " ".join(self._token_texts(ids))
+        return " ".join(each for each in self._token_texts(ids) if not each.startswith(MARK))
+
+    def pieces(self, ids: Sequence[int]) -> list[str]:
+        return [piece.replace(MARK, "#") for piece in super().pieces(ids)]
+
+
+@lru_cache(maxsize=1 << 15)
+def _character_ngrams(chunk: str, longest: int) -> tuple[str, ...]:
+    """Return the n-grams of a word with its punctuation, and with a space at each end."""
+    padded = f" {chunk[:LONGEST_CHUNK]} "
+    return tuple(
+        MARK + padded[start : start + n]
+        for n in range(2, longest + 1)
+        for start in range(len(padded) - n + 1)
+    )

@@ -2,7 +2,7 @@
 
 from plait import hookimpl
 from plait.interfaces import Part
-from plait_vectors.embeddings import FastText, TfIdf
+from plait_vectors.embeddings import FastText, LinearScores, TfIdf
 from plait_vectors.files import VectorsImporter, Word2VecExporter
 from plait_vectors.glove import Glove
 from plait_vectors.tasks import DocumentVectors, WordVectors
@@ -15,6 +15,7 @@ __all__ = [
     "FastText",
     "Glove",
     "Hogwild",
+    "LinearScores",
     "PvDbow",
     "PvDm",
     "SkipGram",
@@ -27,4 +28,13 @@ __all__ = [
 def plait_parts() -> list[type[Part]]:
     objectives: list[type[Part]] = [SkipGram, Cbow, Glove, PvDm, PvDbow]
     files: list[type[Part]] = [VectorsImporter, Word2VecExporter]
-    return [WordVectors, DocumentVectors, *objectives, FastText, TfIdf, Hogwild, *files]
+    return [
+        WordVectors,
+        DocumentVectors,
+        *objectives,
+        FastText,
+        TfIdf,
+        LinearScores,
+        Hogwild,
+        *files,
+    ]

@@ -146,5 +146,33 @@ class TfIdf(Embedding, name="tfidf"):
         counts: Tensor = repeats[inverse].to(self.idf)
         tf = {"count": counts, "log": 1 + counts.log(), "binary": counts.sign()}[self.options.tf]
         values = tf * self.idf[keys % len(self.idf)]
-        lengths = (values.square() / counts).sum(1, keepdim=True).sqrt()
+        lengths = self._lengths(values.square() / counts, batch[side])
         return values / counts / lengths.clamp(min=1e-12)
+
+    def _lengths(self, squares: Tensor, ids: Tensor) -> Tensor:
+        """Return the norm that divides each token's value, given each token's share of it."""
+        return squares.sum(1, keepdim=True).sqrt()
+
+
+class LinearScores(TfIdf, name="linear"):
+    """tf-idf with a weight for each token and each of the task's outputs: a whole linear model.
+
+    Word n-grams and character n-grams are scaled to length 1 apart, so that neither drowns the
+    other. With a `bag` encoder, `train: svm` fits it.
+    """
+
+    as_wide_as_outputs = True
+
+    def __init__(self, options: TfIdf.Options, vocabulary: Vocabulary, dim: int) -> None:
+        super().__init__(options, vocabulary, dim)
+        self.groups: Tensor
+        self.register_buffer("groups", torch.zeros(vocabulary.size).long(), persistent=False)
+        self.group_count = 1
+
+    def read_vocabulary(self, tokenizer: Tokenizer) -> None:
+        if groups := tokenizer.groups():
+            self.groups, self.group_count = self.groups.new_tensor(groups), max(groups) + 1
+
+    def _lengths(self, squares: Tensor, ids: Tensor) -> Tensor:
+        groups, totals = self.groups[ids], squares.new_zeros(squares.size(0), self.group_count)
+        return totals.scatter_add(1, groups, squares).sqrt().gather(1, groups)

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from typing import ClassVar
 
 from torch import Tensor, nn
 
@@ -21,6 +22,8 @@ class Embedding(Part, nn.Module, kind="embedding"):
     """
 
     spells = False
+    as_wide_as_outputs: ClassVar[bool] = False
+    """Whether the task's `output_dim` replaces the model's `dim`, as in a linear model."""
 
     def __init__(self, options: "Embedding.Options", vocabulary: Vocabulary, dim: int) -> None:
         super().__init__(options)

@@ -169,6 +169,11 @@ class Task(Part, kind="task"):
         """
         return [dict(self.columns)]
 
+    @property
+    def output_dim(self) -> int | None:
+        """The number of outputs for a whole text, if that is what the task predicts."""
+        return None
+
     def check(self, run: RunContext) -> None:
         """Raise for a recipe that this task cannot run. The tokenizers are not yet trained."""
 

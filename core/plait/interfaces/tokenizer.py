@@ -53,6 +53,10 @@ class Tokenizer(Part, kind="tokenizer"):
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Return each token as readable text."""
 
+    def groups(self) -> list[int] | None:
+        """Return each token's kind of feature, numbered from 0, if there are several kinds."""
+        return None
+
     def words(self) -> dict[str, int]:
         """Map each non-special token's decoded text to its id. Of duplicates, the first wins."""
         ids = sorted(set(range(self.vocabulary.size)) - self.vocabulary.control)
