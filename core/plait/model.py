@@ -93,6 +93,7 @@ class Model(nn.Module):
         self.decoder: Decoder | None = None
         self.writes = False
         self.frozen: list[str] = []
+        self._auxiliary_terms: dict[str, AuxiliaryTerm] | None = None
         self._build_network(features)
         self.heads = nn.ModuleDict()
         self.task_heads: list[str] = []
@@ -145,6 +146,8 @@ class Model(nn.Module):
 
     def auxiliary_terms(self) -> dict[str, AuxiliaryTerm]:
         """Return the layers' auxiliary losses by name. The model behind `features` has no say."""
+        if self._auxiliary_terms is not None:
+            return self._auxiliary_terms
         decoding = (self.target_embedding, self.decoder)
         terms = find_terms(
             {
@@ -158,6 +161,15 @@ class Model(nn.Module):
                 f"the auxiliary loss {min(shared)} has an objective's name. Rename it."
             )
         return terms
+
+    @contextmanager
+    def unchanging(self) -> Iterator[None]:
+        """Promise that no module is added or replaced meanwhile, which saves searching them."""
+        before, self._auxiliary_terms = self._auxiliary_terms, self.auxiliary_terms()
+        try:
+            yield
+        finally:
+            self._auxiliary_terms = before
 
     def embedding_of(self, side: str) -> Embedding:
         own = self.target_embedding if side == "target" else None

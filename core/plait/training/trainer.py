@@ -445,6 +445,7 @@ class Trainer:
                 torch.random.fork_rng([device] if device.type == "cuda" else []),
                 tf32(device, allowed=True),
                 wrapped_layers(self.model, self.options),
+                self.model.unchanging(),
             ):
                 yield
         finally:

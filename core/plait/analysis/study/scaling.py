@@ -2,8 +2,9 @@
 
 The law is L(C) = E + A · C^-α (Kaplan et al. 2020; Hoffmann et al. 2022). Three sizes fix its
 three constants exactly, and leave no measure of the error. So the fit is a posterior distribution,
-in which a size's mean loss misses the law through the noise of its seeds, and by an error of its
-own, such as a learning rate between two points of the grid.
+in which a size's mean loss misses the law in three ways: by the noise of its seeds; by an error of
+its own, such as a learning rate between two points of the grid; and by a bend that all sizes share,
+since real curves are power laws only in part. The bend grows quickly beyond the measured sizes.
 """
 
 from collections.abc import Sequence
@@ -18,8 +19,8 @@ MIN_SIZES = 3
 PROPOSALS, DRAWS = 40_000, 4000
 EXPONENTS = (0.01, 1.5)
 """The prior of α is log-uniform between these."""
-OWN_ERROR = 0.03
-"""The prior scale of a size's own error, as a share of the fall in loss over all the sizes."""
+MISFIT = 0.02
+"""The prior scale of a size's own error and of the bend, as a share of the whole fall in loss."""
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,18 @@ class ScalingLaw:
     """Draws from the posterior of L(C) = floor + excess · (C / unit)^-exponent.
 
     Attributes:
+        bend: the multiple of t² - 1 that is added, where t is log compute, scaled to run from -1
+            at the smallest size to 1 at the largest, whose compute is `span` times as much.
         error: the standard deviation of a size's mean loss around the law.
     """
 
     floor: Array
     excess: Array
     exponent: Array
+    bend: Array
     error: Array
     unit: float
+    span: float
 
     @classmethod
     def fit(cls, flops: Sequence[float], losses: Sequence[Sequence[float]]) -> "ScalingLaw | None":
@@ -44,7 +49,8 @@ class ScalingLaw:
         if len(set(flops)) < MIN_SIZES or np.polyfit(np.log(compute), means, 1)[0] >= 0:
             return None
         exponent = np.exp(generator.uniform(*np.log(EXPONENTS), PROPOSALS))
-        own_error = OWN_ERROR * np.ptp(means) * np.abs(generator.standard_t(4, PROPOSALS))
+        own_error, bend = MISFIT * np.ptp(means) * generator.standard_t(3, (2, PROPOSALS))
+        straight = means - bend[:, None] * _bent(compute, compute.max())
         variance = own_error**2 + _variance_of_means(losses, generator) + 1e-12
 
         # Given the exponent and the variance, the law is a line in x, from x = 1 at the smallest
@@ -54,11 +60,11 @@ class ScalingLaw:
         x = (powers - last[:, None]) / (1 - last[:, None])
         centred = x - x.mean(1, keepdims=True)
         spread, sizes = np.square(centred).sum(1), len(means)
-        slope = centred @ means / spread
-        residuals = np.square(means - means.mean() - slope[:, None] * centred).sum(1)
+        slope, level = (centred * straight).sum(1) / spread, straight.mean(1)
+        residuals = np.square(straight - level[:, None] - slope[:, None] * centred).sum(1)
         log_weights = -(residuals / variance + (sizes - 2) * np.log(variance) + np.log(spread)) / 2
         slope += generator.standard_normal(PROPOSALS) * np.sqrt(variance / spread)
-        level = means.mean() + generator.standard_normal(PROPOSALS) * np.sqrt(variance / sizes)
+        level += generator.standard_normal(PROPOSALS) * np.sqrt(variance / sizes)
         excess = slope / (1 - last)
         floor = level - excess * powers.mean(1)
 
@@ -68,12 +74,14 @@ class ScalingLaw:
             allowed, np.exp(np.minimum(log_weights - log_weights[allowed].max(), 0)), 0
         )
         kept = generator.choice(PROPOSALS, DRAWS, p=weights / weights.sum())
-        return cls(floor[kept], excess[kept], exponent[kept], np.sqrt(variance[kept]), min(flops))
+        draws = floor[kept], excess[kept], exponent[kept], bend[kept], np.sqrt(variance[kept])
+        return cls(*draws, min(flops), compute.max())
 
     def loss(self, flops: ArrayLike) -> Array:
         """Return each draw's loss [DRAWS, ...] at the given compute."""
         relative = np.asarray(flops, dtype=np.float64)[..., None] / self.unit
-        return np.moveaxis(self.floor + self.excess * relative**-self.exponent, -1, 0)
+        law = self.floor + self.excess * relative**-self.exponent
+        return np.moveaxis(np.maximum(law + self.bend * _bent(relative, self.span), 0), -1, 0)
 
     def predict(self, flops: float) -> tuple[float, tuple[float, float]]:
         """Return the mean loss that a new size would have, and its 95% prediction interval."""
@@ -81,7 +89,7 @@ class ScalingLaw:
         return median_and_interval(np.maximum(self.loss(flops) + noise, 0))
 
     def compute_for(self, loss: float) -> Array:
-        """Return each draw's FLOPs to reach `loss`, which are infinite if its floor is higher."""
+        """Return each draw's FLOPs to reach `loss` by the law, which are infinite below its floor."""
         with np.errstate(divide="ignore", over="ignore"):
             ratio = self.excess / np.maximum(loss - self.floor, 0)
             return self.unit * ratio ** (1 / self.exponent)
@@ -102,6 +110,11 @@ def compute_multiplier(
 def median_and_interval(draws: Array) -> tuple[float, tuple[float, float]]:
     low, median, high = np.quantile(draws, [ALPHA / 2, 0.5, 1 - ALPHA / 2], method="nearest")
     return float(median), (float(low), float(high))
+
+
+def _bent(relative: Array, span: float) -> Array:
+    bent: Array = (2 * np.log(relative) / np.log(span) - 1) ** 2 - 1
+    return bent
 
 
 def _variance_of_means(
