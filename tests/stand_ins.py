@@ -145,6 +145,8 @@ CHECKPOINTS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": ("GPT2LMHeadModel", GPT2),
     "openai-community/gpt2": ("GPT2LMHeadModel", GPT2),
     "sentence-transformers/all-MiniLM-L6-v2": ("BertModel", MINILM),
+    "sentence-transformers/all-mpnet-base-v2": ("BertModel", MINILM),
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2": ("BertModel", MINILM),
 }
 
 

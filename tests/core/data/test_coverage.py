@@ -17,7 +17,7 @@ def english(tmp_path_factory):
     tokens += [f"##{each}" for each in string.ascii_lowercase] + [f"w{n}" for n in range(20_000)]
     (folder / "vocab.txt").write_text("\n".join(tokens) + "\n", "utf-8")
     sizes = {"hidden_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = transformers.BertConfig(len(tokens), intermediate_size=4, **sizes)
+    config = transformers.BertConfig(vocab_size=len(tokens), intermediate_size=4, **sizes)
     transformers.BertModel(config).save_pretrained(folder)
     return folder
 
