@@ -347,7 +347,8 @@ class Model(nn.Module):
             if TEXT_OF_WINDOW in batch:
                 return self._window_losses(batch)
             if encoded is None and self.encoder is not None and self.in_batch_terms:
-                encoded = encode_by_length(self.encode, batch)  # its lengths are mixed
+                encode = cast("Callable[[Batch], Memory]", self.encode)
+                encoded = encode_by_length(encode, batch, "source")  # its lengths are mixed
             return self._objective_losses(batch, state, encoded)
         with collecting() as reports:
             losses = self._objective_losses(batch, state, encoded)

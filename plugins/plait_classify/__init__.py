@@ -13,6 +13,7 @@ from plait_classify.poolings import (
     LastPooling,
     MaxPooling,
     MeanPooling,
+    NormalizedPooling,
     SummaryPooling,
     TransformedPooling,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "LastPooling",
     "MaxPooling",
     "MeanPooling",
+    "NormalizedPooling",
     "SummaryPooling",
     "Svm",
     "TransformedPooling",
@@ -40,5 +42,5 @@ __all__ = [
 @hookimpl
 def plait_parts() -> list[type[Part]]:
     poolings = [SummaryPooling, FirstPooling, LastPooling, MeanPooling, MaxPooling]
-    composite: list[type[Part]] = [ConcatenatedPooling, TransformedPooling]
+    composite: list[type[Part]] = [ConcatenatedPooling, NormalizedPooling, TransformedPooling]
     return [Classify, Fill, Embed, Label, Contrastive, *poolings, AttentionPooling, *composite, Svm]

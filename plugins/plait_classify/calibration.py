@@ -25,7 +25,7 @@ THRESHOLD_PRIOR = 1.0
 """Moving a threshold by d logits must gain this · d² / (the label's records) in F1."""
 
 
-def fit_temperature(logits: Array, gold: NDArray[np.intp]) -> float:
+def fit_temperature(logits: Array, gold: NDArray[np.intp], fewest: int = MIN_RECORDS) -> float:
     """Return the T for which softmax(logits / T) best predicts `gold` (Guo et al. 2017).
 
     As in Platt (1999), the target is (N + 1) / (N + 2) and not 1. Otherwise, a split with no
@@ -35,7 +35,7 @@ def fit_temperature(logits: Array, gold: NDArray[np.intp]) -> float:
     from scipy.special import logsumexp
 
     count, classes = logits.shape
-    if count < MIN_RECORDS:
+    if count < fewest:
         return 1.0
     right = logits[np.arange(count), gold]
     others = (logits.sum(1) - right) / (classes - 1)

@@ -2,20 +2,35 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, islice
 
 import torch
 from torch import Tensor, nn
 
 from plait import Model
-from plait.interfaces import Batch, Example, InBatchObjective, Outputs, option
+from plait.data import Backbone
+from plait.interfaces import (
+    TEXT_OF_WINDOW,
+    Batch,
+    Example,
+    InBatchObjective,
+    Outputs,
+    RunContext,
+    option,
+)
+from plait.nn import encode_by_length
+from plait_classify.logistic import HeadFit
 from plait_classify.matches import NEGATIVES
 from plait_classify.poolings import MeanPooling
-from plait_classify.targets import LabelHead
+from plait_classify.targets import Array, Label, LabelHead
 
 KEY, WANTED = "contrastive.key", "contrastive.wanted"
 """A prepared batch has a hash of each row's text, and for an anchor that of its positive, or 0."""
 MAX_LABELLED_NEGATIVES = 4
+MAX_FITTED, MIN_FITTED_PER_CLASS = 8000, 8
+"""An output layer is fitted to this many texts, and to more only where a class has too few."""
+MAX_CROSS_VALIDATED = 2000
+"""A larger training split has a validation split, on which the task calibrates."""
 
 
 class Contrastive(InBatchObjective, name="contrastive"):
@@ -26,6 +41,10 @@ class Contrastive(InBatchObjective, name="contrastive"):
     With pairs, p is the anchor's positive, and n is any other positive or negative of the update.
     With classes, p is another text of the anchor's class, and n a text of any other class. A copy
     of the anchor, or a text that the update pairs with it anywhere, is never a negative.
+
+    In `classify`, without the `label` objective, the output layer is fitted to the training texts'
+    vectors by logistic regression, as in SetFit (Tunstall et al. 2022). Texts with several labels
+    are positives in proportion to the labels that they share.
     """
 
     class Options(InBatchObjective.Options):
@@ -41,6 +60,37 @@ class Contrastive(InBatchObjective, name="contrastive"):
         if isinstance(head := heads.get("labels"), LabelHead) and head.out_features == 1:
             raise options.refuse(None, "contrastive needs classes, and `regression` has none.")
         self.side = model.input_side
+        self._calibration: tuple[Array | float, Array | float] = 1.0, 0.0
+
+    def before_training(self, run: RunContext) -> None:
+        """Calibrate by cross-validation now: later, the encoder will have seen every text."""
+        few = len(list(islice(run.rows("train"), MAX_CROSS_VALIDATED + 1))) <= MAX_CROSS_VALIDATED
+        if few and (fit := self._head_fit(run)):
+            self._calibration = fit.cross_validate()
+
+    def before_scoring(self, run: RunContext) -> None:
+        if fit := self._head_fit(run):
+            fit.fit(*self._calibration)
+
+    def _head_fit(self, run: RunContext) -> HeadFit | None:
+        """Embed the training texts, or a sample, if no other objective trains the output layer."""
+        head = dict(run.model.heads).get("labels")
+        if not isinstance(head, LabelHead) or Label.name in run.model.terms:
+            return None
+        ids = torch.arange(1, head.out_features + 1, device=run.device)
+        parts, texts, seen = [], 0, torch.zeros_like(ids)
+        for batch in run.batches("train", tokens=run.task.options.batch_tokens):
+            gold = (_class_ids(batch)[..., None] == ids).any(1)
+            if texts < MAX_FITTED or (seen[gold.any(0)] < MIN_FITTED_PER_CLASS).any():
+                memory = encode_by_length(Backbone(run).forward, batch, self.side)
+                vectors = run.model.heads["pooling"](memory)
+                if TEXT_OF_WINDOW in batch:  # a long text counts once, as the mean of its windows
+                    counts = batch[TEXT_OF_WINDOW][:, 0].bincount().tolist()
+                    vectors = torch.stack([each.mean(0) for each in vectors.split(counts)])
+                    gold = torch.stack([each[0] for each in gold.split(counts)])
+                parts.append((vectors, gold))
+                texts, seen = texts + len(gold), seen + gold.sum(0)
+        return HeadFit.of(head, parts)
 
     def examples(self, examples: Iterator[Example]) -> Iterator[Example]:
         """Make each pair that does not match a hard negative of those of its anchor that do."""
@@ -94,7 +144,7 @@ class Contrastive(InBatchObjective, name="contrastive"):
         rows = {"vector": nn.functional.normalize(vectors.float()), "key": batch[KEY]}
         if WANTED in batch:
             return rows | {"wanted": batch[WANTED]}
-        return rows | {"classes": (batch["label"] + 1) * batch["label.mask"]}
+        return rows | {"classes": _class_ids(batch)}
 
     def compare(self, rows: Mapping[str, Tensor]) -> Tensor:
         vectors = rows["vector"]
@@ -125,14 +175,24 @@ def _pairs(rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
 
 def _classes(rows: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     """Return which texts are each row's positives and its negatives, both [N, N]."""
-    keys, classes = rows["key"], rows["classes"][:, 0]
-    compared = (keys[:, None] != keys) & (classes[:, None] > 0) & (classes > 0)
-    alike = classes[:, None] == classes
-    return compared & alike, compared & ~alike
+    keys, classes = rows["key"], rows["classes"]
+    sizes = (classes != 0).sum(1)
+    equal = (classes[:, None, :, None] == classes[:, None, :]) & (classes != 0)[:, None, :]
+    shared = equal.sum((2, 3))
+    compared = (keys[:, None] != keys) & (sizes[:, None] > 0) & (sizes > 0)
+    jaccard = shared / (sizes[:, None] + sizes - shared).clamp(min=1)
+    return compared * jaccard, compared & (shared == 0)
+
+
+def _class_ids(batch: Batch) -> Tensor:
+    """Return each row's classes, from 1 and padded with 0. Having none of the labels is -1."""
+    ids = (batch["label"] + 1) * batch["label.mask"]
+    has_none = _labelled(batch) & ~batch["label.mask"][:, 0]
+    return torch.cat([ids[:, :1] - has_none[:, None].long(), ids[:, 1:]], dim=1)
 
 
 def _labelled(batch: Batch) -> Tensor:
-    return batch["label.mask"].any(1)
+    return batch.get("labelled.mask", batch["label.mask"])[:, 0]
 
 
 def _text_keys(batch: Batch, side: str) -> Tensor:

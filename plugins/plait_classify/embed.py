@@ -174,7 +174,7 @@ class Embed(EncodingTask, name="embed"):
 
     @property
     def metric_ranges(self) -> dict[str, tuple[float, float]]:
-        return {"spearman": (-100, 100), "pearson": (-100, 100)}
+        return dict.fromkeys(self.metrics, (0 if self._retrieval else -100, 100))
 
     def check(self, run: RunContext) -> None:
         options = self.options
@@ -209,9 +209,13 @@ class Embed(EncodingTask, name="embed"):
         return self._retrieval.learn(rows) if self._retrieval else {}
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
-        if not self._retrieval:
-            return super().is_labelled(rows)
-        return bool(self._retrieval.require_queries(list(rows)))
+        if self._retrieval and "pair" in (rows := list(rows))[0]:
+            return bool(self._retrieval.require_queries(rows))
+        return (
+            any(row["label"].strip() for row in rows)
+            if self._retrieval
+            else super().is_labelled(rows)
+        )
 
     def labels_in(self, row: Row) -> Sequence[str]:
         return [row["label"]] if self.label in row and "pair" not in row else []
@@ -233,7 +237,7 @@ class Embed(EncodingTask, name="embed"):
     ) -> list[Example | str]:
         encoder = self.encoder(run)
         if self._retrieval:
-            return self._retrieval.examples(encoder, rows, training=training)
+            return self._retrieval.examples(encoder, rows)
         return [encoder.example(each) for each in self._frame(encoder, [r["text"] for r in rows])]
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:
@@ -257,7 +261,9 @@ class Embed(EncodingTask, name="embed"):
         if self.options.unit == "word":
             raise PlaitError("evaluation compares sentence vectors. Remove `task.unit`.")
         if self._retrieval:
-            return self._retrieval.assess(partial(self._embed, run), rows)
+            has_train = run.recipe.options.data.train is not None
+            partners = self._retrieval.partners(rows, run.rows) if has_train else []
+            return self._retrieval.assess(partial(self._embed, run), rows, partners)
         unlabelled = count_unlabelled(rows)
         gold = np.array([parse_number(row["label"]) for row in rows])
         answers = self.predict(run, [row[field] for field in ("text", "pair") for row in rows])

@@ -112,6 +112,21 @@ class ConcatenatedPooling(Pooling, name="concatenated"):
         return torch.cat([each(memory) for each in self.poolings], dim=-1)
 
 
+class NormalizedPooling(Pooling, name="normalized"):
+    """Another pooling, scaled to length 1: v = pool(h) / ‖pool(h)‖."""
+
+    class Options(Pooling.Options):
+        of: Pooling.Options = option("mean", "The pooling to normalise.")
+
+    def __init__(self, options: Options, input_dim: int) -> None:
+        super().__init__(options, input_dim)
+        self.pooling = Pooling.build(options.of, input_dim)
+        self.output_dim = self.pooling.output_dim
+
+    def forward(self, memory: Memory) -> Tensor:
+        return nn.functional.normalize(self.pooling(memory), dim=-1)
+
+
 class TransformedPooling(Pooling, name="transformed"):
     """Another pooling, then a dense layer and a norm, as in ModernBERT (Warner et al. 2024).
 

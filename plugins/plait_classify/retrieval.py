@@ -95,9 +95,7 @@ class Retrieval:
         )
         return {"positive": rule}
 
-    def examples(
-        self, encoder: TextEncoder, rows: Sequence[Row], *, training: bool
-    ) -> list[Example | str]:
+    def examples(self, encoder: TextEncoder, rows: Sequence[Row]) -> list[Example | str]:
         side, judged = encoder.side, self._judge(rows)
         fields = [field for field in ("text", "pair", *NEGATIVES) if field in rows[0]]
         prompts = dict.fromkeys(fields, self.document_prompt) | {"text": self.query_prompt}
@@ -144,6 +142,21 @@ class Retrieval:
         # Ties must not be broken by the order of the file, in which a query is beside its answer.
         return relevant, sorted(documents - {""}, key=lambda x: (zlib.crc32(x.encode()), x))
 
+    def partners(self, rows: Sequence[Row], train: Callable[[], Iterable[Row]]) -> list[Row]:
+        """Return a training text for each class that has one text here, if most classes do.
+
+        That is what a split looks like when it is held out from many small classes.
+        """
+        if "pair" in rows[0]:
+            return []
+        sizes = Counter(normalize_label(row["label"]) for row in rows if row["label"].strip())
+        lone = {label for label, size in sizes.items() if size == 1}
+        found: dict[str, Row] = {}
+        for row in train() if 2 * len(lone) > len(sizes) else ():
+            if "pair" not in row and (label := normalize_label(row["label"])) in lone:
+                found.setdefault(label, row)
+        return list(found.values())
+
     def require_queries(self, rows: Sequence[Row]) -> tuple[dict[str, set[str]], list[str]]:
         relevant, documents = self.relevant(rows)
         if not relevant:
@@ -154,10 +167,11 @@ class Retrieval:
             )
         return relevant, documents
 
-    def assess(self, embed: Embedder, rows: Sequence[Row]) -> Assessment:
+    def assess(self, embed: Embedder, rows: Sequence[Row], partners: list[Row]) -> Assessment:
         """Search all the split's documents with each query. A query never finds its own text."""
-        relevant, documents = self.require_queries(rows)
-        by_class, queries = "pair" not in rows[0], list(relevant)
+        relevant, documents = self.require_queries([*rows, *partners])
+        texts, by_class = [row["text"].strip() for row in rows], "pair" not in rows[0]
+        queries = [text for text in dict.fromkeys(texts) if text in relevant]
         vectors = embed(documents, self.query_prompt if by_class else self.document_prompt)
         if by_class:
             place = {text: number for number, text in enumerate(documents)}
@@ -175,14 +189,14 @@ class Retrieval:
         metrics = ranking_metrics(hits, counts, self.top_k)
 
         # Each query counts once, so the rows that repeat it share its weight.
-        texts, number = [r["text"].strip() for r in rows], {q: n for n, q in enumerate(queries)}
+        number = {query: n for n, query in enumerate(queries)}
         repeats, index = Counter(texts), [number.get(text, 0) for text in texts]
         weights = np.array([(text in number) / repeats[text] for text in texts])
         statistics = {
             name: np.column_stack([100 * values[index] * weights, weights])
             for name, values in metrics.items()
         }
-        classes = {text: row.get("label", "") for text, row in zip(texts, rows, strict=True)}
+        classes = {row["text"].strip(): row.get("label", "") for row in chain(rows, partners)}
         records = []
         for text, row in zip(texts, rows, strict=True):
             output, wanted = best.get(text, ""), relevant.get(text, {""})

@@ -1,15 +1,17 @@
 """The `hf` exporter, which writes a run as a checkpoint for the transformers library."""
 
+import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from plait import PlaitError
-from plait.interfaces import Exporter, RunContext, Tokenizer
+from plait.interfaces import Exporter, RunContext, Task, Tokenizer
+from plait_hub import sentence_transformers
 from plait_hub.checkpoint import CONFIG, SAFETENSORS, Config
 from plait_hub.converter import Converter
 from plait_hub.importer import summarize, unique_tensors
@@ -28,6 +30,13 @@ class HubExporter(Exporter, name="hf"):
                 "a checkpoint holds one model, so it cannot express `combine`. Export with "
                 "`--set combine=null`."
             )
+        weights = run.task.calibrated_weights(unique_tensors(run.model))
+        output_layer = {}
+        if embedder := _as_embedder(run):
+            output_layer = {
+                name: weights.pop(f"heads.labels.{name}") for name in ("weight", "bias")
+            }
+        classifier, run = run, embedder or run
         converter = _choose_converter(run, _tokenizer_model_type(run))
         head = converter.heads[run.task.exported_as]
         config = converter.config(run, canonical(run.model.options, run))
@@ -37,7 +46,9 @@ class HubExporter(Exporter, name="hf"):
             **converter.files(run, config),
             **_tokenizer_files(run, config),
         }
-        tensors = _tensors(run, converter.links(run.task.exported_as, config))
+        if output_layer:
+            files |= sentence_transformers.output_layer(files, output_layer, classifier.task)
+        tensors = _tensors(run, weights, converter.links(run.task.exported_as, config))
         tensors |= converter.extra_tensors(config)
         if not head.links:
             tensors = {name.removeprefix(converter.prefix): each for name, each in tensors.items()}
@@ -49,8 +60,24 @@ class HubExporter(Exporter, name="hf"):
             (path / name).write_bytes(content)
 
 
-def _tensors(run: RunContext, links: list[Link]) -> dict[str, Tensor]:
-    ours = run.task.calibrated_weights(unique_tensors(run.model))
+def _as_embedder(run: RunContext) -> RunContext | None:
+    """Return a classifier of normalised sentence vectors as a run that gives those vectors.
+
+    transformers has no such classifier, but sentence-transformers can put a layer after them.
+    """
+    options = run.task.options.dump()
+    if run.task.name != "classify" or options["pooling"]["type"] != "normalized":
+        return None
+    if options["pair"] or options["regression"]:
+        return None
+    embed = next(each for each in Task.registered() if each.name == "embed")
+    own = {"pooling": options["pooling"]["of"], "max_length": options["max_length"]}
+    embedder: Any = copy.copy(run)
+    embedder.task = Task.build(embed.Options.model_validate(own | {"normalize": True}), {})
+    return cast("RunContext", embedder)
+
+
+def _tensors(run: RunContext, ours: dict[str, Tensor], links: list[Link]) -> dict[str, Tensor]:
     if unmapped := [name for name in ours if not find_links(links, name)]:
         raise PlaitError(
             f"transformers has no counterpart for these weights: {summarize(unmapped)}. Train "

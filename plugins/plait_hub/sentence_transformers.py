@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-from plait import PlaitError
+from torch import Tensor
+
+from plait import PlaitError, notice
 from plait_hub.checkpoint import (
     Checkpoint,
     Config,
@@ -235,4 +237,27 @@ def files(options: dict[str, Any], width: int, limit: int | None) -> dict[str, A
         MODEL: model,
         "1_Pooling/config.json": {"word_embedding_dimension": width, **flags},
         SETTINGS: {"max_seq_length": length, "do_lower_case": False},
+    }
+
+
+def output_layer(written: Config, weights: dict[str, Tensor], task: Any) -> dict[str, Any]:
+    """Return the files that add a classifier's layer to the modules, so `encode` gives logits."""
+    from safetensors.torch import save
+
+    number = len(written[MODULES])
+    folder, (outputs, inputs) = f"{number}_Dense", weights["weight"].shape
+    kind = "sentence_transformers.models.Dense"
+    module = {"idx": number, "name": str(number), "path": folder, "type": kind}
+    layer = {"in_features": inputs, "out_features": outputs, "bias": True}
+    tensors = {f"linear.{name}": each.detach().cpu().contiguous() for name, each in weights.items()}
+    labels = {"id2label": dict(enumerate(task.targets.names)), **task.targets.decision()}
+    notice(
+        "transformers has no classifier with this pooling, so this is a sentence-transformers "
+        "model. Its `encode` gives the logits of the labels in labels.json."
+    )
+    return {
+        MODULES: [*written[MODULES], module],
+        f"{folder}/config.json": layer | {"activation_function": ACTIVATIONS[False]},
+        f"{folder}/model.safetensors": save(tensors, {"format": "pt"}),
+        "labels.json": labels,
     }

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from plait.interfaces.batch import Batch, Example
+from plait.interfaces.context import RunContext
 from plait.interfaces.memory import Memory
 from plait.interfaces.tokenizer import Tokenizer
 from plait.registry.options import option
@@ -82,6 +83,16 @@ class Objective(Part, nn.Module, kind="objective"):
         run.
         """
 
+    def before_training(self, run: RunContext) -> None:
+        """Look at the initial weights. It is called on every rank, and again when resuming."""
+
+    def before_scoring(self, run: RunContext) -> None:
+        """Set any weights that are solved for, and not learned by gradient descent.
+
+        It is called on every rank before each validation, and on the final weights. Like
+        `before_training`, it runs in eval mode with no gradients.
+        """
+
     def prepare(self, batch: Batch, generator: torch.Generator) -> Batch:
         """Return a new batch with shifted or masked inputs, and labels under keys of its own.
 
@@ -126,7 +137,7 @@ class InBatchObjective(Objective):
 
     class Options(Objective.Options):
         min_batch: int = option(
-            16, "The fewest examples in an update, however low `train.batch_tokens` is.", ge=2
+            16, "The fewest examples in an update, however small the batch size.", ge=2
         )
 
     options: Options

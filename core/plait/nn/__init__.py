@@ -2,6 +2,7 @@
 
 from plait.nn.attention import CrossAttention, SelfAttention, causal_mask, record_attention
 from plait.nn.auxiliary import AuxiliaryLoss
+from plait.nn.by_length import encode_by_length
 from plait.nn.layers import Bridge, causal_windows, centred_windows, prepend_past
 from plait.nn.loss import head_loss, sampled_logits
 from plait.nn.transform import Transform, TransformedLinear, TransformOptions
@@ -26,6 +27,7 @@ __all__ = [
     "causal_windows",
     "centred_windows",
     "cross_entropy",
+    "encode_by_length",
     "has_bf16",
     "head_loss",
     "is_batched",

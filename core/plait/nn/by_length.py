@@ -12,16 +12,16 @@ PASS_TOKENS = 96
 """Padding of fewer tokens than this costs less than another pass through the encoder."""
 
 
-def encode_by_length(encode: Callable[[Batch], Memory | None], batch: Batch) -> Memory | None:
+def encode_by_length(encode: Callable[[Batch], Memory], batch: Batch, side: str) -> Memory:
     """Return `encode(batch)`. A GPU gains more from one large pass, so this cuts only on a CPU."""
-    mask = batch["source.mask"]
+    mask = batch[f"{side}.mask"]
     if mask.device.type != "cpu":
         return encode(batch)
     lengths, order = mask.sum(1).clamp(min=1).sort(descending=True, stable=True)
     groups = order.tensor_split(_cuts(lengths.tolist()))
     if len(groups) == 1:
         return encode(batch)
-    parts = [each for rows in groups if (each := encode(_select(batch, rows))) is not None]
+    parts = [encode(_select(batch, side, rows)) for rows in groups]
     restore, spare = order.argsort(), mask.size(1) - int(lengths[0])
 
     def join(tensors: Sequence[Tensor]) -> Tensor:
@@ -54,9 +54,9 @@ def _cuts(lengths: list[int]) -> list[int]:
     return cuts
 
 
-def _select(batch: Batch, rows: Tensor) -> Batch:
-    """Return these rows of the source's columns, without the padding that they all have."""
-    own = {name: each[rows] for name, each in batch.items() if name.startswith("source")}
-    width = max(int(own["source.mask"].sum(1).max()), 1)
+def _select(batch: Batch, side: str, rows: Tensor) -> Batch:
+    """Return these rows of one side's columns, without the padding that they all have."""
+    own = {name: each[rows] for name, each in batch.items() if name.startswith(side)}
+    width = max(int(own[f"{side}.mask"].sum(1).max()), 1)
     per_token = {name for name in own if ".spellings" not in name}
     return {name: each[:, :width] if name in per_token else each for name, each in own.items()}

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 import torch
 import torch.distributed as dist
@@ -24,7 +25,7 @@ from plait.config.config import Config
 from plait.data.dataset import MicroBatchLoader
 from plait.errors import PlaitError
 from plait.evaluate import Scores
-from plait.interfaces import RunContext
+from plait.interfaces import Objective, RunContext
 from plait.messages import log
 from plait.nn import has_bf16
 from plait.ranks import ALONE, Ranks, communicating
@@ -54,7 +55,7 @@ def fit(run: RunContext) -> None:
 
     divergence.check(run)  # the last weights, before the best ones take their place
     if trainer.evaluate is None:
-        return
+        return _call_objectives(run, "before_scoring")
     trainer.evaluate = lambda: validate(run)
     scores, predictions = best_weights.load_best(trainer) or ({}, None)
     # The final scores include any combination, so they may not be these.
@@ -92,6 +93,7 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
         with signals.stopping_immediately():
             return validate(run)
 
+    _call_objectives(run, "before_training")
     saved = run.load_checkpoint() if world.rank == 0 else None
     saved = world.broadcast(saved and (frozen.restore(*saved, "model/"), saved[1]))
     with _training_ranks(world, run.device, options.timeout_minutes) as ranks:
@@ -137,9 +139,17 @@ def _sizing_of(trainer: Trainer) -> dict[str, int]:
 
 def validate(run: Components) -> Validation:
     """Score the validation split. Decoding is slow, so it is skipped if a loss picks the best."""
+    _call_objectives(run, "before_scoring")
     if gradient_trainer(run).metric(run)[0] in run.task.metrics:
         return run.assess("valid")
     return run.losses("valid"), None
+
+
+def _call_objectives(run: Components, hook: Literal["before_training", "before_scoring"]) -> None:
+    for term in run.model.terms.values():
+        if getattr(type(term), hook) is not getattr(Objective, hook):
+            with run.recipe.locating_errors(), run.inference():
+                getattr(term, hook)(run)
 
 
 def gradient_trainer(run: Components) -> GradientTrainer:

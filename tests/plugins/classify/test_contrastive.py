@@ -12,6 +12,7 @@ import plait
 import stand_ins
 from plait import PlaitError
 from plait.interfaces import collate
+from plait.nn import encode_by_length
 
 THINGS = stand_ins.WORDS[2:18]
 TRIPLETS = [
@@ -189,12 +190,12 @@ def test_any_stack_learns_to_retrieve(tmp_path, model):
 
 
 def test_encoding_by_length_gives_the_states_of_one_pass(tmp_path):
-    from plait.nn.by_length import encode_by_length
-
     model = plait.build(recipe_on(table(tmp_path / "a.tsv", CLASSES, header=None))).model.eval()
     batch = collate({"source": [[5 + n % 7] * (1 + n * 7 % 40) for n in range(50)]})
     sizes = []
-    found = encode_by_length(lambda b: sizes.append(b["source"].numel()) or model.encode(b), batch)
+    found = encode_by_length(
+        lambda b: sizes.append(b["source"].numel()) or model.encode(b), batch, "source"
+    )
     expected, real = model.encode(batch), batch["source.mask"]
     assert sum(sizes) < 0.75 * real.numel() and torch.equal(found.mask, real)
     torch.testing.assert_close(found.states[real], expected.states[real])
@@ -364,3 +365,12 @@ def test_retrieval_errors_are_the_queries_whose_nearest_text_is_of_another_class
     nearest = [CLASSES[number][1] for number in similar.argmax(1)]
     wrong = [n + 2 for n, (_, label) in enumerate(CLASSES) if nearest[n] != label]
     assert [error["line"] for error in run.errors("valid")] == wrong != []
+
+
+def test_many_small_classes_are_validated_against_training_texts(tmp_path):
+    rows = [[f"w{n // 3} w{n // 3} {THINGS[n % 16]}", n // 3] for n in range(90)]
+    split = table(tmp_path / "a.csv", rows, ["text", "label"])
+    run = plait.train(
+        recipe_on(split, data={"train": split, "split": {"valid": 10}}), tmp_path / "r"
+    )
+    assert (run.scores["valid"]["queries"], run.scores["valid"]["documents"]) == (10, 20)
