@@ -57,6 +57,7 @@ FILES = {
     r"(train|test\w*|news)\.(de|en)|(train|valid|english|sentences)\.txt": sentences,
     r"(mine|my)\.txt": lambda name: articles(name, "", ""),
     r"chats\.jsonl": lambda name: rows(CHAT, sentences(name), ["yes", "no"]),
+    r"faq\.csv": lambda name: ["question,answer", *rows("{},{}", sentences(0), sentences(1))],
     r"mine\.conll": conll,
     r"reviews\.txt": lambda name: rows("{} {}", [0, 1], sentences(name)),
     r"test\.csv": lambda name: ["German,English", *rows("{},{}", sentences(0), sentences(1))],
