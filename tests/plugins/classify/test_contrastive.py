@@ -2,6 +2,7 @@ import csv
 import json
 import math
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -15,10 +16,7 @@ from plait.interfaces import collate
 from plait.nn import encode_by_length
 
 THINGS = stand_ins.WORDS[2:18]
-TRIPLETS = [
-    [f"{a} {b}", f"the {a} the {b} the", f"the {b} of {b}"]
-    for a, b in zip(THINGS, THINGS[1:], strict=False)
-]
+TRIPLETS = [[f"{a} {b}", f"the {a} the {b} the", f"the {b} of {b}"] for a, b in pairwise(THINGS)]
 CLASSES = [
     [f"{THINGS[n % 4]} {' '.join(random.Random(n).sample(THINGS[4:], 1 + n % 9))}", "abcd"[n % 4]]
     for n in range(48)
