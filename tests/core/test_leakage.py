@@ -15,7 +15,7 @@ UNSEEN = [line.replace("number", "other") for line in LINES]
 @pytest.fixture
 def recipe_with(tmp_path):
     def recipe_with(**splits):
-        data = {}
+        data = {} if "valid" in splits else {"split": {"valid": 0.05}}
         for name, lines in ({"train": LINES} | splits).items():
             (file := tmp_path / f"{name}.txt").write_text("".join(lines))
             data[name] = {"type": "labelled", "path": file}

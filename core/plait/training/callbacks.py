@@ -289,10 +289,10 @@ class ProgressDisplay(Callback):
         options, last = trainer.options, trainer.max_steps
         if (options.min_batches or options.min_steps) and math.isfinite(last):
             stops = "up to " if options.patience and trainer.evaluate else ""
-            self.console.print(
-                f"For this corpus: batches of {sizing.batch_size(options, loader.dataset)}, and "
-                f"{stops}{last / loader.steps_per_epoch:.3g} epochs ({last:,.0f} steps)."
-            )
+            epochs, rest = divmod(int(last), loader.steps_per_epoch)
+            length = f"{last:,.0f} steps" if rest else f"{epochs:,} epochs ({last:,.0f} steps)"
+            batch = sizing.batch_size(options, loader.dataset)
+            self.console.print(f"For this corpus: batches of {batch}, and {stops}{length}.")
         if math.isfinite(last):
             factors = [trainer.schedule.factor(int(n), int(last), []) for n in (last, last + 1)]
             if factors[1] > factors[0]:

@@ -67,7 +67,8 @@ def test_the_figures_are_those_counted_by_hand(tickets, write, cli):
 
 
 def test_the_text_that_is_shown_stays_text(tickets, write, cli):
-    shown = cli("data", write(json.dumps(tickets), "it.yaml"), "data.valid=null").stdout
+    held_out = "data.valid=null", "data.split.valid=1"
+    shown = cli("data", write(json.dumps(tickets), "it.yaml"), *held_out).stdout
     assert r"[red]x\x1b[2J" in shown and "\x1b" not in shown
     assert "valid (held out)" in shown and "Labels in test but not in train: new" in shown
 
