@@ -89,7 +89,7 @@ class ScalingLaw:
         return median_and_interval(np.maximum(self.loss(flops) + noise, 0))
 
     def compute_for(self, loss: float) -> Array:
-        """Return each draw's FLOPs to reach `loss` by the law, which are infinite below its floor."""
+        """Return each draw's FLOPs to reach `loss` by the law, or infinity below its floor."""
         with np.errstate(divide="ignore", over="ignore"):
             ratio = self.excess / np.maximum(loss - self.floor, 0)
             return self.unit * ratio ** (1 / self.exponent)
