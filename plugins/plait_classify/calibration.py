@@ -154,7 +154,7 @@ def calibration_statistics(
     statistics = np.zeros((examples, BINS + 1))
     bins = np.clip(np.ceil(np.nan_to_num(probabilities) * BINS).astype(int) - 1, 0, BINS - 1)
     np.add.at(statistics, (rows, bins), probabilities - correct)
-    np.add.at(statistics, (rows, BINS), 1)
+    statistics[:, BINS] = np.bincount(rows, minlength=examples)
     return statistics
 
 

@@ -320,7 +320,7 @@ def _fit(logits: Array, gold: Flags) -> Calibration:
 
 
 def _marked(names: Sequence[str], flags: Flags) -> list[str]:
-    return [names[number] for number in np.flatnonzero(flags)]
+    return [names[number] for number in np.flatnonzero(flags).tolist()]
 
 
 def _as_list(label: str) -> list[str] | None:
