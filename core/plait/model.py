@@ -363,9 +363,10 @@ class Model(nn.Module):
         def read(rows: Batch) -> Memory:
             if self.decoder is not None:
                 return self.decode(rows, self.decoder.start(continues=False))
-            return cast("Memory", encode_by_length(self.encode, rows))
+            return cast("Memory", self.encode(rows))
 
-        memory = read_in_chunks(read, batch, self.input_side)
+        side = self.input_side
+        memory = read_in_chunks(lambda rows: encode_by_length(read, rows, side), batch, side)
         stacks = (memory, None) if self.decoder is None else (None, memory)
         outputs = Outputs(*stacks, self.heads)
         return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
