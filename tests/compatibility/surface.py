@@ -20,7 +20,7 @@ from plait.config.options import RecipeOptions
 from plait.registry.catalog import registry
 
 FILE = Path(__file__).with_name("surface.txt")
-CORE = ["", ".data", ".errors", ".interfaces", ".nn", ".plots", ".testing"]
+CORE = ["", ".data", ".errors", ".interfaces", ".nn", ".plots", ".serving", ".testing"]
 PLUGINS = [file.parent.name for file in sorted(ROOT.glob("plugins/*/__init__.py"))]
 MODULES = [*(f"plait{each}" for each in CORE), *PLUGINS]
 
