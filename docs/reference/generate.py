@@ -25,7 +25,7 @@ from plait.registry.catalog import registry
 from plait.registry.options import slots
 
 PACKAGE = "plait-nlp"
-CORE = ["", ".interfaces", ".nn", ".data", ".errors", ".plots", ".testing"]
+CORE = ["", ".interfaces", ".nn", ".data", ".errors", ".plots", ".serving", ".testing"]
 GLOBAL_FLAGS = ("--plugin", "--debug")
 HIDDEN_MEMBERS = ("Options", "options", "model_config")
 

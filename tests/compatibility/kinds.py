@@ -77,6 +77,17 @@ FINISHED = {
         objectives=["mlm"],
     ),
     "classify": recipe("classify", LABELS, {"encoder": "bag"}, tokenizer="char"),
+    "multi-label": recipe(
+        {"type": "classify", "multi_label": True},
+        split("jsonl", "sets.jsonl"),
+        {"embedding": "linear", "encoder": "bag"},
+        tokenizer="ngrams",
+        train="svm",
+    ),
+    "respond": recipe("respond", split("jsonl", "answers.jsonl"), {"decoder": TRANSFORMER}),
+    "lora": TUNED
+    | {"task": "respond", "data": split("jsonl", "answers.jsonl")}
+    | {"init": {"from": "../respond"}, "adapter": {"type": "lora", "rank": 2}},
     "tag": recipe("tag", TREES, {"dim": 4, "encoder": stack("rnn")}, objectives=["crf"]),
     "parse": recipe(
         {"type": "parse", "arc_dim": 4, "relation_dim": 4},
@@ -147,6 +158,10 @@ def _spelt(sources):
         "txt": "\n".join(texts),
         "tsv": "\n".join(["source\ttarget", *map("{}\t{}".format, sources, texts)]),
         "jsonl": "\n".join(json.dumps({"text": t, "label": f"f{'f' in t:d}"}) for t in texts),
+        "sets.jsonl": "\n".join(json.dumps({"text": t, "label": t.split()[:2]}) for t in texts),
+        "answers.jsonl": "\n".join(
+            json.dumps({"prompt": t, "answer": t.split()[0]}) for t in texts
+        ),
         "conllu": "\n".join(trees),
         "json": json.dumps({"data": [{"paragraphs": asked}]}),
     }

@@ -27,9 +27,6 @@ def test_tuning_gives_the_right_winner_where_one_shared_rate_gives_the_wrong_one
     def wide(*flags):
         arguments = ["model.dim=16,96", "--metric", "loss", "--out", tmp_path / "s", "--json"]
         arms = json.loads(cli("ablate", file, *arguments, *flags).stdout)["arms"]
-        print(
-            [(arm["tuned"], arm["scores"], arm["verdict"], arm["verdict_reason"]) for arm in arms]
-        )
         return arms[1]
 
     assert wide("--no-tune")["verdict"] == "worse"
@@ -63,5 +60,4 @@ def test_a_scaling_fit_from_three_real_sizes_predicts_a_fourth(tmp_path):
     larger = recipe.override({"model.dim": 32, "train.steps": 480})
     [fourth] = plait.ablate(larger, out=tmp_path / "fourth", **settings).arms
     predicted, (low, high) = arm.scaling.predict(fourth.flops)
-    print(arm.scaling, fourth.flops, fourth.mean, predicted, low, high)
     assert low <= fourth.mean <= high and predicted < fmean(arm.scaling.losses[-1])

@@ -4,17 +4,25 @@ task:
   max_length: null
   pair: false
   labels: null
+  multi_label: false
+  separator: null
+  threshold: null
+  at_least_one: null
+  combined_classes: false
+  calibrate: true
   regression: false
   sigmoid: false
   class_weights: null
   pooling:
     type: summary
+  window: null
   dropout: 0.1
 data:
   train:
     type: jsonl
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     encoding: null
@@ -23,15 +31,20 @@ data:
     type: jsonl
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     encoding: null
     path: ../data/valid.jsonl
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: char
@@ -62,6 +75,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: label
   weight: 1.0
@@ -73,6 +87,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -89,6 +106,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -12,14 +12,23 @@ task:
   truncate_dim: null
   prompt: ''
   include_prompt: true
+  query_prompt: null
+  document_prompt: null
+  retrieval: null
+  positive: null
+  top_k: 10
 data:
   train: null
   valid: null
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: wordpiece
@@ -76,6 +85,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives: []
 train:
   type: gradient
@@ -84,6 +94,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -100,6 +113,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -4,17 +4,25 @@ task:
   max_length: null
   pair: false
   labels: null
+  multi_label: false
+  separator: null
+  threshold: null
+  at_least_one: null
+  combined_classes: false
+  calibrate: true
   regression: false
   sigmoid: false
   class_weights: null
   pooling:
     type: summary
+  window: null
   dropout: 0.1
 data:
   train:
     type: jsonl
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     encoding: null
@@ -23,15 +31,20 @@ data:
     type: jsonl
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     encoding: null
     path: ../data/valid.jsonl
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -68,6 +81,7 @@ features:
   layers: mix
   normalize: true
 freeze: []
+adapter: null
 objectives:
 - type: label
   weight: 1.0
@@ -79,6 +93,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -95,6 +112,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -23,10 +23,14 @@ data:
     record: line
     keep_empty: false
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: wordpiece
@@ -83,6 +87,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: mlm
   weight: 1.0
@@ -99,6 +104,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -115,6 +123,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

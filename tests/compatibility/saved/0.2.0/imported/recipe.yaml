@@ -9,10 +9,14 @@ data:
   train: null
   valid: null
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: file
@@ -72,6 +76,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: mlm
   weight: 1.0
@@ -88,6 +93,9 @@ train:
   steps: null
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -104,6 +112,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -28,10 +28,14 @@ data:
     record: line
     keep_empty: false
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -73,6 +77,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: next_token
   weight: 1.0
@@ -84,6 +89,9 @@ train:
   steps: 8
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -100,6 +108,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

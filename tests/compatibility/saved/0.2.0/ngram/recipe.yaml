@@ -28,10 +28,14 @@ data:
     record: line
     keep_empty: false
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -63,6 +67,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives: []
 train:
   type: count

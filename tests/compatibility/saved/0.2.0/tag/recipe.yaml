@@ -21,10 +21,14 @@ data:
     encoding: null
     tags: upos
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -62,6 +66,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: crf
   weight: 1.0
@@ -72,6 +77,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -88,6 +96,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -19,6 +19,7 @@ data:
     type: tsv
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     path: ../data/train.tsv
@@ -29,6 +30,7 @@ data:
     type: tsv
     limit: null
     classes: null
+    classes_file: null
     sentence: true
     document: null
     path: ../data/valid.tsv
@@ -36,10 +38,14 @@ data:
     encoding: null
     quoted: null
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -99,6 +105,7 @@ model:
 init: null
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: next_token
   weight: 1.0
@@ -110,6 +117,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -126,6 +136,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -28,10 +28,14 @@ data:
     record: line
     keep_empty: false
   test: null
+  tests: {}
   split:
     valid: null
     test: null
+    min_valid: null
     seed: 0
+  folds: null
+  fold: null
   languages: {}
 tokenizer:
   type: word
@@ -78,6 +82,7 @@ init:
   new_tokens: 2000
 features: null
 freeze: []
+adapter: null
 objectives:
 - type: next_token
   weight: 1.0
@@ -89,6 +94,9 @@ train:
   steps: 20
   minutes: null
   batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
   accumulate: 1
   processes: null
   timeout_minutes: 30.0
@@ -105,6 +113,7 @@ train:
     type: linear
     warmup: 0.1
   layer_decay: 1.0
+  head_lr_scale: 1.0
   unfreeze_every: null
   clip: 1.0
   metric: null

@@ -1,0 +1,171 @@
+task:
+  type: respond
+  batch_tokens: 4096
+  context: sentence
+  length: 2048
+  stride: null
+  new_tokens: 1024
+  total_tokens: null
+  max_input_length: 100000
+  begin_prompts: false
+  continue_empty: false
+  chat_template: default
+  separator: "\n"
+  metrics:
+  - type: exact_match
+  - type: chrf
+    word_order: 0
+data:
+  train:
+    type: jsonl
+    limit: null
+    classes: null
+    classes_file: null
+    sentence: true
+    document: null
+    encoding: null
+    path: ../data/train.answers.jsonl
+  valid:
+    type: jsonl
+    limit: null
+    classes: null
+    classes_file: null
+    sentence: true
+    document: null
+    encoding: null
+    path: ../data/valid.answers.jsonl
+  test: null
+  tests: {}
+  split:
+    valid: null
+    test: null
+    min_valid: null
+    seed: 0
+  folds: null
+  fold: null
+  languages: {}
+tokenizer:
+  type: word
+  lowercase: false
+  normalize: none
+  backward: false
+  vocab_size: null
+  min_count: 1
+  split: punctuation
+  unknown: null
+target_tokenizer: null
+model:
+  dim: 8
+  embedding:
+    type: lookup
+    dim: null
+    scale: true
+    token_dropout: 0.0
+  target_embedding: null
+  encoder: null
+  decoder:
+    type: transformer
+    dim: null
+    position:
+      type: sinusoidal
+      base: 10000.0
+      interleaved: true
+    dropout: 0.1
+    attention:
+      type: multi_head
+      heads: 4
+      head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
+      bias: true
+      output_bias: null
+      scale: true
+      dropout: 0.0
+    feed_forward: 8
+    activation: relu
+    gated: false
+    bias: true
+    norm: pre
+    norm_type: layer
+    norm_eps: 1e-05
+    residual: true
+    mixer: null
+    self_attention:
+      type: multi_head
+      heads: 4
+      head_dim: null
+      kv_heads: null
+      window: null
+      qk_norm: false
+      norm_eps: 1e-05
+      bias: true
+      output_bias: null
+      scale: true
+      dropout: 0.0
+    layers: 1
+    input_norm: false
+    first_norm: true
+    pattern: []
+  predictor: null
+  tie: auto
+  output_bias: true
+init: null
+features: null
+freeze: []
+adapter: null
+objectives:
+- type: next_token
+  weight: 1.0
+  label_smoothing: 0.0
+train:
+  type: gradient
+  seed: 1
+  epochs: null
+  steps: 20
+  minutes: null
+  batch_tokens: 4096
+  batch_size: null
+  min_batches: null
+  min_steps: null
+  accumulate: 1
+  processes: null
+  timeout_minutes: 30.0
+  recompute: false
+  compile: false
+  optimizer:
+    type: adamw
+    lr: 0.03
+    beta1: 0.9
+    beta2: 0.98
+    eps: 1e-08
+    weight_decay: 0.01
+  schedule:
+    type: linear
+    warmup: 0.1
+  layer_decay: 1.0
+  head_lr_scale: 1.0
+  unfreeze_every: null
+  clip: 1.0
+  metric: null
+  validate_every: 20
+  patience: null
+  average: 1
+  checkpoint_every: 500
+  log_every: 20
+  listeners: []
+search:
+  type: greedy
+  repetition_penalty: 1.0
+  no_repeat: 0
+  penalize_end: false
+  min_tokens: 0
+  banned: []
+  first_token: null
+  penalize: log_probs
+combine: null
+device: cpu
+precision: float32
+weights_dtype: float32
+cuda_graphs: false
