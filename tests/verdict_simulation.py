@@ -41,6 +41,7 @@ class World:
     spreads: tuple[float, float] = (1.0, 1.0)
     tuned: bool = True
     effect: float = 0.0
+    refine: int = 0
 
     def scores(self, chance, number, offset, count):
         drop = self.curvature * offset**2 * (self.lopsided if offset > 0 else 1)
@@ -53,7 +54,8 @@ class World:
     def arm(self, chance, number, seeds):
         result, offset = ArmResult(name=str(number), status="done"), 0.0
         if self.tuned:
-            optimum, search = chance.uniform(-self.apart, self.apart), RateSearch(KEY, 1.0)
+            optimum = chance.uniform(-self.apart, self.apart)
+            search = RateSearch(KEY, 1.0, self.refine)
             while asked := search.ask():
                 for values in asked:
                     offset = math.log2(values[KEY]) - optimum

@@ -15,6 +15,10 @@ MetricOption = Annotated[
 TrialsOption = Annotated[
     int | None, typer.Option(help="Trials for each arm, where keys are named to tune. Default: 20.")
 ]
+RefineOption = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Halve the step of the learning rate's grid N times, up to 3."),
+]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Show what would run and a time estimate, and stop.")
 ]
@@ -45,6 +49,7 @@ def ablate(
         ),
     ] = None,
     trials: TrialsOption = None,
+    refine: RefineOption = None,
     match: Annotated[
         str | None,
         typer.Option(
@@ -90,6 +95,7 @@ def ablate(
         split=split,
         tune=tune,
         trials=trials,
+        refine=refine,
         match=match,
         match_key=match_key,
         margin=margin,
@@ -123,6 +129,7 @@ def tune(
         ),
     ] = None,
     trials: TrialsOption = None,
+    refine: RefineOption = None,
     metric: MetricOption = None,
     jobs: executors.JobsOption = None,
     executor: executors.ExecutorOption = None,
@@ -141,6 +148,7 @@ def tune(
         recipe,
         ranges or (),
         trials=trials,
+        refine=refine,
         metric=metric,
         jobs=jobs,
         executor=executors.settings(executor, partition, gpus, time, executor_option),

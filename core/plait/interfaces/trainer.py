@@ -32,12 +32,13 @@ class Trainer(Part, kind="trainer"):
     def learning_rate(self, run: RunContext) -> tuple[str, float] | None:
         """Return the recipe's key for the learning rate, and its value. Studies tune it.
 
-        By default it is the option `lr`, of the trainer or of its `optimizer`, if there is one.
+        By default it is the option `lr` or `learning_rate`, of its `optimizer` or of the trainer.
         """
         optimizer = getattr(self.options, "optimizer", None)
-        for key, options in (("train.optimizer.lr", optimizer), ("train.lr", self.options)):
-            if isinstance(rate := getattr(options, "lr", None), float) and rate > 0:
-                return key, rate
+        for section, options in (("train.optimizer", optimizer), ("train", self.options)):
+            for name in ("lr", "learning_rate"):
+                if isinstance(rate := getattr(options, name, None), int | float) and rate > 0:
+                    return f"{section}.{name}", float(rate)
         return None
 
     def estimate(self, run: RunContext) -> float:

@@ -141,8 +141,7 @@ def test_tiny_corpus_trains_reports_and_predicts_without_validation(cli, tmp_pat
     assert "has no valid split" in cli("evaluate", run.folder, "--split", "valid").stderr
 
     study = ["ablate", file, "model.dim=4,8", "--seeds", 1, "--out", tmp_path / "study"]
-    assert "--folds 5" in " ".join(cli(*study).stderr.split())
-    assert cli(*study, "--folds", 2, "--jobs", 1).exit_code == 0
+    assert cli(*study, "--folds", 2, "--no-tune", "--jobs", 1).exit_code == 0
 
 
 def test_resume_without_validation_is_exact(tmp_path, monkeypatch):

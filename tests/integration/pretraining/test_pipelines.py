@@ -98,6 +98,15 @@ def test_a_fault_in_a_later_stage_is_refused_before_the_first_trains(file, tmp_p
     assert not (tmp_path / "out").exists()
 
 
+def test_tuning_a_pipeline_searches_its_last_stage(file, tmp_path, fitted):
+    settings = {"trials": 2, "out": tmp_path / "tune"}
+    plait.tune(file, ["task.dropout=0..0.5"], dry_run=True, **settings)
+    found = plait.tune(file, ["task.dropout=0..0.5"], jobs=1, **settings)
+    assert (sum(name.startswith("backbone") for name in fitted), len(fitted)) == (1, 3)
+    run = plait.train(tmp_path / "tune/tuned.yaml", tmp_path / "run")
+    assert run.recipe.options.task.dropout == found.tuned["task.dropout"]
+
+
 def test_a_study_shares_the_stages_that_it_does_not_vary(file, tmp_path, fitted):
     axes = {"stages.backbone.train.steps": [2, 3], "task.dropout": [0.1, 0.2]}
     plait.ablate(file, axes, tune=False, seeds=2, out=tmp_path / "study", dry_run=True)

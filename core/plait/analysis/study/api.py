@@ -1,7 +1,7 @@
 """`plait.ablate` and `plait.tune`, which take one study or several through their steps."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,7 @@ def ablate(
     split: str | None = None,
     tune: bool | Ranges | None = None,
     trials: int | None = None,
+    refine: int | None = None,
     match: str | None = None,
     match_key: str | None = None,
     margin: float | None = None,
@@ -59,6 +60,7 @@ def ablate(
         "split": split,
         "tune": tune,
         "trials": trials,
+        "refine": refine,
         "match": match,
         "match_key": match_key,
         "margin": margin,
@@ -76,18 +78,12 @@ def ablate(
 
     with _prepared(studies, runner, dry_run):
         if dry_run:
-            for study in studies:
-                estimate.replay_trials(study)
-                study.plan_seeds()
+            _plan_seeds(studies, lambda: estimate.replay_trials(studies))
             estimate.print_estimate(studies, runner)
         else:
             for study in studies:
                 storage.claim(study.result)
-            _run_trials(studies, runner)
-            planned = [job for study in studies for job in study.plan_seeds()]
-            missing = sum(not job.is_done() for job in planned)
-            console().print(f"{missing} of {len(planned)} runs remain.")
-            errors = _run(planned, studies, runner)
+            errors = _run_seeds(studies, runner)
             for study in studies:
                 study.conclude(errors)
         return _summarise(design, folder, studies, dry_run)
@@ -98,6 +94,7 @@ def tune(
     ranges: Ranges = (),
     *,
     trials: int | None = None,
+    refine: int | None = None,
     metric: str | None = None,
     jobs: int | None = None,
     executor: str | Mapping[str, object] | None = None,
@@ -109,13 +106,13 @@ def tune(
     With no `ranges`, it searches the learning rate on a grid. Otherwise Optuna makes `trials` runs,
     over those keys and the learning rate. A second call with the same `out` resumes.
     """
-    design = load_tuning(recipe, ranges, {"trials": trials, "metric": metric})
+    design = load_tuning(recipe, ranges, {"trials": trials, "refine": refine, "metric": metric})
     study = Study(design, Path("runs", design.name) if out is None else Path(out))
     runner = JobRunner(study.folder, choose_executor(design.options.executor, executor), jobs)
     tuned_recipe.refuse_other_folder(study.folder)
     with _prepared([study], runner, dry_run):
         if dry_run:
-            estimate.replay_trials(study)
+            estimate.replay_trials([study])
             estimate.print_estimate([study], runner)
         else:
             _run_trials([study], runner)
@@ -174,6 +171,26 @@ def _run_trials(studies: list[Study], runner: JobRunner) -> None:
         errors = _run(asked, studies, runner)
         for study in studies:
             study.tuner.tell(errors)
+
+
+def _plan_seeds(studies: list[Study], search: Callable[[], None]) -> list[Job]:
+    """Search, and return the seeds' jobs. No seed is known to diverge with their tuned values."""
+    while True:
+        search()
+        planned = [job for study in studies for job in study.plan_seeds()]
+        if not sum(study.reject_unstable_values() for study in studies):
+            return planned
+
+
+def _run_seeds(studies: list[Study], runner: JobRunner) -> dict[Path, str | None]:
+    """Tune the arms, train their seeds, and return the seeds' errors by folder."""
+    while True:
+        planned = _plan_seeds(studies, lambda: _run_trials(studies, runner))
+        missing = sum(not job.is_done() for job in planned)
+        console().print(f"{missing} of {len(planned)} runs remain.")
+        errors = _run(planned, studies, runner)
+        if not sum(study.reject_unstable_values() for study in studies):
+            return errors
 
 
 def _run(jobs: list[Job], studies: list[Study], runner: JobRunner) -> dict[Path, str | None]:

@@ -20,6 +20,8 @@ from plait.metrics import MetricAccumulator
 from plait.registry.options import FILE, files_in, slots
 from plait.terminal import console
 
+SMALL_VALID = {"data.split.valid": 0.2}
+"""What a run of a study holds out, if it must be validated and its corpus would spare nothing."""
 _SPEED_OPTION = "batch_tokens"
 """The only task option that affects neither training nor scores."""
 _AFTER_TOKENIZING = ("model", "objectives", "train", "device", "precision")
@@ -66,6 +68,12 @@ def revised(fitted: Components, overrides: Mapping[str, object]) -> Components:
     else:
         prepare.fit_to_corpus(run)
     return run
+
+
+def is_too_small_to_validate(run: Components) -> bool:
+    """Return whether the run holds out no validation split, only because its corpus is small."""
+    name = run.task.evaluation_split("valid")
+    return name == "valid" and run.corpus.holds_out(name) and not run.corpus.has(name)
 
 
 def is_chosen(arm: Arm, key: str) -> bool:

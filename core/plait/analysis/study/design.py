@@ -13,6 +13,7 @@ from typing import Any, Literal, cast
 import numpy as np
 
 from plait.analysis.study.scaling import MIN_SIZES
+from plait.analysis.study.searches import MAX_REFINEMENTS
 from plait.config import layering, validation
 from plait.config.config import Config, Context
 from plait.config.legacy import SIZING, without_sizing
@@ -64,6 +65,9 @@ class StudyOptions(Options):
         None, "`false`, or ranges by key to search beside the learning rate."
     )
     trials: int = option(20, "Each arm's trials, if `tune` names keys.", ge=2, le=Limits.seeds)
+    refine: int = option(
+        0, "Halve the step of the learning rate's grid this often.", ge=0, le=MAX_REFINEMENTS
+    )
     match: Budget | None = option(None, "The baseline's budget that every arm is to have.")
     match_key: str | None = option(None, "The number to solve for. Default: the model's width.")
     margin: float | None = option(None, "The largest difference that is equivalent.", gt=0)
@@ -91,6 +95,7 @@ class Design:
         given: the keys of `fixed` that the caller set, which win over a member's own.
         space: the ranges that `tune` names.
         recipes, sizes: a suite's entries by name, and the values of `scale` by key.
+        is_size: whether it is one of the sizes of `scale`.
     """
 
     name: str
@@ -103,12 +108,20 @@ class Design:
     space: dict[str, Node] = field(default_factory=dict)
     recipes: dict[str, Node] = field(default_factory=dict)
     sizes: dict[str, list[Node]] = field(default_factory=dict)
+    is_size: bool = False
     only_tunes: bool = False
     predates_sizing: bool = False
 
     @property
     def split(self) -> str:
         return "test" if self.options.folds else self.options.split or "valid"
+
+    @property
+    def tunes(self) -> bool | None:
+        """Whether tuning is asked for or refused. None leaves it to the study."""
+        if self.options.tune is None:
+            return True if self.options.refine else None
+        return self.options.tune is not False
 
     @property
     def is_suite(self) -> bool:
@@ -135,7 +148,7 @@ class Design:
         for values in zip(*self.sizes.values(), strict=True):
             size = dict(zip(self.sizes, values, strict=True))
             name = ", ".join(_change(*each).name for each in size.items())
-            found.append(replace(alone, name=name, fixed=self.fixed | size))
+            found.append(replace(alone, name=name, fixed=self.fixed | size, is_size=True))
         for name, node in self.recipes.items():
             own = validation.validate(MemberOptions, node)
             fixed = self.fixed | (node.children["set"].children if own.set else {})
@@ -148,7 +161,7 @@ class Design:
     def recipe_of(self, variant: Variant) -> Config:
         recipe = variant.recipe or self.recipe
         assert recipe is not None, "only a suite's members have recipes"
-        folds = {"data.folds": self.options.folds} if self.options.folds else {}
+        folds = {"data.folds": self.options.folds, "data.fold": None} if self.options.folds else {}
         own = {**self.fixed, **variant.overrides, **folds}
         recipe = recipe.override(own)
         asked = any(key.endswith(SIZING) for key in own)
@@ -238,7 +251,14 @@ def _check_settings(design: Design, given: set[str]) -> None:
     if options.match_key and not options.match:
         raise PlaitError("match_key: there is no budget to solve for. Set `match` too.")
     if "trials" in given and not design.space:
-        raise PlaitError("trials: the learning rate's grid finds its own size. Name keys to tune.")
+        raise PlaitError(
+            "trials: the learning rate's grid finds its own size. Name keys to tune, or make the "
+            "grid finer with `refine`."
+        )
+    if options.refine and design.space:
+        raise PlaitError("refine: the keys of `tune` are searched with no grid. Raise `trials`.")
+    if "refine" in given and design.tunes is False:
+        raise PlaitError("refine: the study is not tuned, so it has no grid. Remove one of them.")
     if design.recipes and design.sizes:
         raise PlaitError("a study takes `recipes` or `scale`, not both. Scale one recipe.")
     if design.recipes and (own := next((each for each in design.named if each.recipe), None)):

@@ -22,12 +22,13 @@ class _Remaining:
     later_trials: int
 
 
-def replay_trials(study: Study) -> None:
+def replay_trials(studies: list[Study]) -> None:
     """Take the searches as far as their stored trials go."""
-    while asked := study.tuner.ask():
-        study.tuner.tell({job.path: job.stored_error() for job in asked if job.has_ended()})
-        if study.tuner.ask() == asked:
-            return
+    for tuner in (study.tuner for study in studies):
+        while asked := tuner.ask():
+            tuner.tell({job.path: job.stored_error() for job in asked if job.has_ended()})
+            if tuner.ask() == asked:
+                break
 
 
 def print_estimate(studies: list[Study], runner: JobRunner) -> None:

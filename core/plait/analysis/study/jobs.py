@@ -89,13 +89,16 @@ class Job:
             )
         return self.split in self.folder.scores() and whole and not cut_short
 
-    def stored_error(self) -> Diverged | None:
-        """Return this trial's error, if it has diverged before with the same code and data."""
+    def divergence(self) -> Diverged | None:
+        """Return its error, if it diverged when it last ran with the same code and data."""
         try:
-            errors = json.loads((self.path / DIVERGED_FILE).read_bytes()) if self.trial else {}
-            return Diverged(errors[self.inputs])
+            return Diverged(json.loads((self.path / DIVERGED_FILE).read_bytes())[self.inputs])
         except (OSError, ValueError, KeyError, TypeError):
             return None
+
+    def stored_error(self) -> Diverged | None:
+        """Return the error that stands for this job, which is then not run. Only a trial's does."""
+        return self.divergence() if self.trial else None
 
     def has_ended(self) -> bool:
         return self.is_done() or self.stored_error() is not None
@@ -116,11 +119,12 @@ class Job:
         try:
             fit.fit(run, self.folder, [self.split], initialized=False)
         except DivergedError as error:
+            write_text(self.path / DIVERGED_FILE, json.dumps({self.inputs: str(error)}))
             if self.trial:
-                write_text(self.path / DIVERGED_FILE, json.dumps({self.inputs: str(error)}))
                 remove(self.folder.checkpoints)
                 remove(self.folder.weights_file)
             raise
+        remove(self.path / DIVERGED_FILE)
         if self.by_loss:
             write_text(self.losses_file, json.dumps(_losses_by_example(run, self.split)))
 

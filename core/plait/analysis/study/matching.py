@@ -26,6 +26,7 @@ MAX_DOUBLINGS = 6
 MAX_BISECTIONS = 12
 VALID_WITHIN = 64
 """A width may have to be a multiple of the heads, so this many neighbours are tried."""
+STEPS, EPOCHS = "train.steps", "train.epochs"
 TIMED_FILE = "matched.json"
 
 MEASURES: dict[Budget, tuple[str, Callable[[Components], float]]] = {
@@ -70,8 +71,11 @@ class Matcher:
         run = arm.prepared
         assert run is not None
         values: Values = {}
-        ratio = self.measure(run) / self.target
-        for start in self._knobs(arm) if abs(ratio - 1) > TOLERANCE else ():
+        if abs((ratio := self.measure(run) / self.target) - 1) <= TOLERANCE:
+            return values
+        if self.key == STEPS and not is_chosen(arm, EPOCHS):
+            values = _length_in_steps(run)
+        for start in self._knobs(arm):
             if abs(ratio - 1) <= TOLERANCE:
                 break
             found, ratio = _solve(start(values), self._ratio_with(run, values), (values, ratio))
@@ -105,7 +109,7 @@ class Matcher:
                 "Solve for another number with --match-key."
             )
         if self.key:
-            return [lambda _: first]
+            return [lambda values: {key: values.get(key, each) for key, each in first.items()}]
 
         def hidden_widths(values: Values) -> Values:
             found = _hidden_widths(revised(run, values))
@@ -121,9 +125,11 @@ class Matcher:
 class RememberedMatcher(Matcher):
     """Stores its answers in `folder`, since a timing would not give the same ones on resuming."""
 
-    def __init__(self, baseline: Components, budget: Budget, key: str | None, folder: Path) -> None:
+    def __init__(
+        self, baseline: Components, budget: Budget, key: str | None, folder: Path, *, stores: bool
+    ) -> None:
         super().__init__(baseline, budget, key)
-        self.file = folder / TIMED_FILE
+        self.file, self.stores = folder / TIMED_FILE, stores
 
     def has_answers(self) -> bool:
         return self.file.is_file()
@@ -140,7 +146,8 @@ class RememberedMatcher(Matcher):
             raise PlaitError("is damaged. Delete it to time again.", file=self.file) from error
         if name not in stored:
             stored[name] = super().solve(arm)
-            write_text(self.file, json.dumps(stored, indent=2) + "\n")
+            if self.stores:
+                write_text(self.file, json.dumps(stored, indent=2) + "\n")
         return dict(stored[name])
 
 
@@ -251,6 +258,15 @@ def _hidden_widths(run: Components) -> Values:
             elif (width := value.number_option) in slots(type(value)):
                 found[f"{key}.{name}.{width}"] = getattr(value, width) or guess
     return found
+
+
+def _length_in_steps(run: Components) -> Values:
+    """Return the values that give the run its length by `steps` alone, which epochs would cap."""
+    if not budgets.TrainingFlops.apply_to(run):
+        return {}
+    steps = budgets.TrainingFlops(run).trainer.max_steps
+    values: Values = {STEPS: int(steps)} if math.isfinite(steps) else {}
+    return values | ({EPOCHS: None} if settings(run.recipe.options)[EPOCHS] else {})
 
 
 def _number_at(run: Components, key: str) -> float:

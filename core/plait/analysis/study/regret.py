@@ -11,6 +11,7 @@ import numpy as np
 
 from plait.analysis.study.learning import Scale
 from plait.analysis.study.results import Trial
+from plait.analysis.study.searches import MAX_REFINEMENTS
 from plait.analysis.study.statistics import Array
 
 DRAWS = 1000
@@ -30,7 +31,7 @@ def regret(
     with the chosen values on the same examples, which show how much of its lead was luck.
     """
     generator = np.random.default_rng(0)
-    if on_grid := _is_grid(trials):
+    if on_grid := is_grid(trials):
         trials = sorted(trials, key=lambda trial: next(iter(trial.values.values())))
     scores = np.array([math.nan if each.score is None else each.score for each in trials])
     scores = np.where(np.isfinite(scores), scale.sign * scores, -math.inf)
@@ -49,13 +50,16 @@ def regret(
     return found
 
 
-def _is_grid(trials: Sequence[Trial]) -> bool:
-    """Return whether the trials vary one positive number by a constant factor."""
+def is_grid(trials: Sequence[Trial]) -> bool:
+    """Return whether the trials vary one positive number by a factor, or by its first powers."""
     values = [value for trial in trials for value in trial.values.values()]
     if len(values) != len(trials) or not all(isinstance(v, int | float) and v > 0 for v in values):
         return False
     steps = np.diff(np.log(sorted(values)))
-    return bool(len(steps) and np.allclose(steps, steps[0], rtol=0.05))
+    if not len(steps) or not steps.min():
+        return False
+    powers = steps / steps.min()
+    return bool(np.allclose(powers, powers.round().clip(max=2**MAX_REFINEMENTS), rtol=0.05))
 
 
 def _peak_between(scores: Array, generator: np.random.Generator) -> Array:

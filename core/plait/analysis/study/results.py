@@ -114,6 +114,8 @@ class StudyResult(BaseModel):
     """The largest difference that counts as equivalent. Comparing the arms fills in a default."""
     tuning: str | None = None
     """A sentence that says how the arms were tuned, or why they were not."""
+    refine: int = 0
+    """How often the step of the learning rate's grid was halved."""
     predates_tuning: bool = False
     """Whether it was begun by a release that did not tune, and so continues untuned."""
     folds: int | None = None

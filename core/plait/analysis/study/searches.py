@@ -18,6 +18,7 @@ Score = tuple[float, ...]
 RATE_FACTOR = 2.0
 MAX_RATE_STEPS = 7
 """The grid stays within this many factors of the recipe's learning rate."""
+MAX_REFINEMENTS = 3
 RANDOM_TRIALS = 10
 """Optuna draws this many trials at random, before it models the scores."""
 SIGNIFICANT_DIGITS = 3
@@ -37,11 +38,19 @@ class HyperparameterSearch(ABC):
         """Record a trial's score, or None if it diverged or is invalid."""
         self.trials.append((values, score))
 
+    def reject(self, values: Values) -> None:
+        """Count a trial as diverged after all."""
+        self.trials = [(own, None if own == values else score) for own, score in self.trials]
+
     @property
     def best(self) -> Values | None:
         """The values of the best trial, or of the earliest that ties with it."""
         scored = [(values, score) for values, score in self.trials if score is not None]
         return max(scored, key=lambda trial: trial[1])[0] if scored else None
+
+    @abstractmethod
+    def later_trials(self, asked: int) -> int:
+        """Return how many trials are sure to follow the `asked` ones that have no score yet."""
 
     @abstractmethod
     def keys_at_edge(self) -> list[str]:
@@ -51,30 +60,49 @@ class HyperparameterSearch(ABC):
 class RateSearch(HyperparameterSearch):
     """A logarithmic grid around `rate`, which grows until its best value has two neighbours.
 
-    While every trial diverges, it grows downwards.
+    While every trial diverges, it grows downwards. Each of the `refinements` then halves the step
+    to those neighbours.
     """
 
-    def __init__(self, key: str, rate: float) -> None:
+    def __init__(self, key: str, rate: float, refinements: int = 0) -> None:
         super().__init__()
         self.key, self.rate = key, rate
+        self._spacing, self._finest = 1.0, 0.5**refinements
 
     def ask(self) -> list[Values]:
         tried = {self._step(values) for values, _ in self.trials}
         if not tried:
-            wanted = [0, -1, 1]
+            wanted = [0.0, -1.0, 1.0]
         elif (best := self.best) is None:
             wanted = [min(tried) - 1, min(tried) - 2]
         else:
-            wanted = [self._step(best) - 1, self._step(best) + 1]
+            wanted = [self._step(best) - self._spacing, self._step(best) + self._spacing]
         steps = [each for each in wanted if each not in tried and abs(each) <= MAX_RATE_STEPS]
-        return [{self.key: self.rate * RATE_FACTOR**step} for step in steps]
+        if not steps and self._spacing > self._finest:
+            self._spacing /= 2
+            return self.ask()
+        return [{self.key: self._rate_at(step)} for step in steps]
+
+    def reject(self, values: Values) -> None:
+        """A higher rate is no more stable, so it goes too."""
+        for own, _ in self.trials:
+            if own[self.key] >= values[self.key]:
+                super().reject(own)
+
+    def later_trials(self, asked: int) -> int:
+        return 2 * round(math.log2(self._spacing / self._finest))
 
     def keys_at_edge(self) -> list[str]:
         best = self.best
         return [self.key] if best and abs(self._step(best)) == MAX_RATE_STEPS else []
 
-    def _step(self, values: Values) -> int:
-        return round(math.log(values[self.key] / self.rate, RATE_FACTOR))
+    def _rate_at(self, step: float) -> float:
+        rate: float = self.rate * RATE_FACTOR**step
+        return rate if step.is_integer() else float(f"{rate:.4g}")
+
+    def _step(self, values: Values) -> float:
+        exact = math.log(values[self.key] / self.rate, RATE_FACTOR)
+        return round(exact / self._finest) * self._finest
 
 
 @dataclass(frozen=True)
@@ -136,6 +164,9 @@ class OptunaSearch(HyperparameterSearch):
                 )
             )
         return [self._draw(study) for _ in range(min(max(2, self.total // 10), self.total - done))]
+
+    def later_trials(self, asked: int) -> int:
+        return self.total - len(self.trials) - asked
 
     def keys_at_edge(self) -> list[str]:
         best = self.best or {}

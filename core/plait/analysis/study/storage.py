@@ -47,6 +47,8 @@ def claim(study: StudyResult) -> None:
 
 def predates_tuning(study: StudyResult) -> bool:
     """Return whether the folder holds this study, as a release with no tuning began it."""
+    if not (study.folder / FILE).is_file():  # it was stopped while its earlier stages trained
+        return predates_sizing(study.folder)
     for folder in (study.folder, *sorted(study.folder.glob(f"{ARCHIVE_FOLDER}/*"))):
         with suppress(PlaitError):
             if (stored := StudyResult.read(folder)).name == study.name:
@@ -56,7 +58,7 @@ def predates_tuning(study: StudyResult) -> bool:
 
 def predates_sizing(folder: Path) -> bool:
     """Return whether the folder has runs of a release whose training did not follow the corpus."""
-    for file in folder.glob("runs/*/manifest.json"):
+    for file in (*folder.glob("runs/*/manifest.json"), *folder.glob("stages/*/manifest.json")):
         with suppress(PlaitError):
             if Manifest.read(file).predates_sizing:
                 return True

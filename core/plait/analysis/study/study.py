@@ -9,7 +9,14 @@ from statistics import fmean
 from plait import prepare
 from plait.analysis.report.paths import Paths
 from plait.analysis.study import storage
-from plait.analysis.study.arms import Arm, choose_metric, plan_arms, revised
+from plait.analysis.study.arms import (
+    SMALL_VALID,
+    Arm,
+    choose_metric,
+    is_too_small_to_validate,
+    plan_arms,
+    revised,
+)
 from plait.analysis.study.budgets import TrainingFlops
 from plait.analysis.study.comparison import compare_arms
 from plait.analysis.study.design import Design
@@ -41,6 +48,7 @@ class Study:
         choose_metric(self.arms, self.options.metric)  # refuses a wrong name before data is read
         self.jobs: list[list[Job]] = [[] for _ in self.arms]
         self._releases: set[str] = set()
+        self._notes: list[str] = []
 
     def print_arms(self) -> None:
         show = console().print
@@ -60,7 +68,9 @@ class Study:
 
     def check_data(self) -> None:
         """Read every arm's files, so that a fault in them is found before anything trains."""
-        self._for_each_arm(partial(_check_data, split=self.design.split))
+        if self.design.split == "valid" and not self.design.only_tunes:
+            self._for_each_arm(self._ensure_validation)
+        self._for_each_arm(partial(_check_data, design=self.design))
 
     def prepare(self, stages: StageRuns) -> None:
         """Train any earlier stages, fit the tokenizers, match the budgets and plan the tuning."""
@@ -73,7 +83,7 @@ class Study:
         if self.options.match:
             self._match(stages.trains)
 
-        stays_untuned = self.options.tune is None and storage.predates_tuning(self.result)
+        stays_untuned = not self.design.tunes and storage.predates_tuning(self.result)
         design = self.design.with_options({"tune": False}) if stays_untuned else self.design
         result = self.result
         self.tuner = Tuner(design, self.arms, self.folder, result.metric, result.higher_is_better)
@@ -84,7 +94,7 @@ class Study:
     def plan_seeds(self) -> list[Job]:
         """Give each arm its tuned values, and return its jobs, with the first seeds first."""
         result = self.result
-        result.notes += self.tuner.apply()
+        result.notes = self._notes + self.tuner.apply()
         planner = JobPlanner(self.folder, result.split, result.metric)
         self.jobs = []
         for arm in self.arms:
@@ -109,6 +119,11 @@ class Study:
             ((n, job) for own in self.jobs for n, job in enumerate(own)), key=lambda pair: pair[0]
         )
         return list(dict.fromkeys(job for _, job in ranked))
+
+    def reject_unstable_values(self) -> bool:
+        """Give up tuned values with which a seed diverged. If any were, the search must go on."""
+        pairs = zip(self.arms, self.jobs, strict=True)
+        return self.tuner.reject([arm for arm, own in pairs if any(map(Job.divergence, own))])
 
     def trained_runs(self) -> Iterator[tuple[Components, Path]]:
         """Yield the run and the folder of each trial and seed so far that trains."""
@@ -144,6 +159,15 @@ class Study:
                     raise
                 arm.fail(explain(error))
 
+    def _ensure_validation(self, arm: Arm) -> None:
+        assert arm.run is not None
+        if is_too_small_to_validate(arm.run):
+            arm.run = prepare.validate(arm.run.recipe.override(SMALL_VALID))
+            self._notes = [
+                "The corpus is small, so a fifth of it was held out as the validation split. "
+                "`--folds 5` would compare the arms on all of it."
+            ]
+
     def _empty_result(self) -> StudyResult:
         """The arms must be prepared first, since a tagger's main metric depends on its labels."""
         options, baseline = self.options, self.arms[0].run
@@ -159,6 +183,7 @@ class Study:
             folds=options.folds,
             arms=[arm.result for arm in self.arms],
             margin=options.margin,
+            refine=options.refine,
             folder=self.folder,
         )
 
@@ -167,9 +192,10 @@ class Study:
         if baseline is None or budget is None:  # in a dry run, an earlier stage may be missing
             return
         matcher = Matcher(baseline, budget, key)
-        if budget == "time" and stores:
-            storage.claim(self.result)
-            matcher = RememberedMatcher(baseline, budget, key, self.folder)
+        if budget == "time":
+            matcher = RememberedMatcher(baseline, budget, key, self.folder, stores=stores)
+            if stores:
+                storage.claim(self.result)
         matcher.check(self.arms)
         for arm in filter(lambda each: each.prepared, self.arms[1:]):
             try:
@@ -217,17 +243,12 @@ class Study:
             )
 
 
-def _check_data(arm: Arm, split: str) -> None:
+def _check_data(arm: Arm, design: Design) -> None:
     assert arm.run is not None
-    if split == "train":
+    if design.split == "train":
         raise PlaitError("split: arms are compared on held-out data. Choose valid or test.")
-    source, corpus = arm.run.task.evaluation_split(split), arm.run.corpus
-    if source == "valid" and corpus.holds_out(source) and not corpus.has(source):
-        raise PlaitError(
-            "this corpus is too small to spare a validation split, on which arms are compared. "
-            "Cross-validate with `--folds 5`, give `data.valid`, or set `data.split.valid`."
-        )
-    arm.run.evaluation_fingerprint(split)  # raises if the data has no such split
+    if not design.only_tunes:
+        arm.run.evaluation_fingerprint(design.split)  # raises if the data has no such split
     arm.run.fingerprints()
 
 

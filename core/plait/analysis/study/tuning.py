@@ -7,11 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from plait.analysis.study.arms import Arm, all_differences, is_chosen, revised
+from plait.analysis.study.arms import (
+    SMALL_VALID,
+    Arm,
+    all_differences,
+    is_chosen,
+    is_too_small_to_validate,
+    revised,
+)
 from plait.analysis.study.design import RANGE, Design
 from plait.analysis.study.jobs import Diverged, Job, JobPlanner, training_key
 from plait.analysis.study.results import Trial
 from plait.analysis.study.searches import (
+    RATE_FACTOR,
     HyperparameterSearch,
     OptunaSearch,
     Range,
@@ -32,6 +40,8 @@ SEED_OFFSET = Limits.seeds
 """Trials take this seed after `train.seed`, which no number of added seeds reaches."""
 RATE_SPAN = 8
 """Beside other keys, the learning rate is searched within this factor of the recipe's."""
+MAX_REJECTIONS = 2
+"""How often a search gives up its best values because a seed diverged with them."""
 LOG_RATIO = 10
 ONE_RATE = "so a difference may only show which arm suits its recipe's learning rate"
 
@@ -51,6 +61,7 @@ class _Group:
     asked: list[tuple[Values, Job | PlaitError]] = field(default_factory=list)
     trials: list[Trial] = field(default_factory=list)
     failure: str | None = None
+    rejected: list[Values] = field(default_factory=list)
 
 
 class Tuner:
@@ -77,8 +88,8 @@ class Tuner:
         """Give each group of arms its search, and return the description."""
         runs = [own[0].prepared for own in shared if own[0].prepared]
         rates = [run.trainer.learning_rate(run) for run in runs]
-        asked = design.options.tune
-        if not asked and (len(shared) < 2 or not any(rates)):
+        asked, compares = design.tunes, len(shared) > 1 or design.is_size
+        if not runs or not (asked or (compares and any(rates))):  # a dry run may have no runs
             return None
         if asked is False:
             return f"Not tuned, {ONE_RATE}."
@@ -87,11 +98,10 @@ class Tuner:
             rates = [None] * len(runs)
             if not design.space:
                 return "Not tuned, since the learning rate is itself compared."
-        if not all(map(_has_validation_split, runs)):
+        if not all(map(_can_validate, runs)):
             if asked:
                 raise PlaitError(
-                    "tuning needs a validation split, and this corpus is too small to hold one out "
-                    "by default. Give `data.valid`, or set `data.split.valid`."
+                    "tuning needs a validation split. Give `data.valid`, or set `data.split.valid`."
                 )
             return (
                 f"Not tuned, for want of a validation split, {ONE_RATE}. To tune, give "
@@ -104,7 +114,11 @@ class Tuner:
                 self.groups.append(_Group(own, search))
         if not self.groups:
             raise PlaitError("there is nothing to tune: no trainer here has a learning rate.")
-        return _describe(design, self.groups, runs)
+        searched = [arm for group in self.groups for arm in group.arms]
+        left = [arm.result.name for arm in arms if not any(arm is each for each in searched)]
+        return _describe(design, self.groups, runs) + (
+            f" Not tuned, for want of a learning rate: {'; '.join(left)}." if left else ""
+        )
 
     def ask(self) -> list[Job]:
         """Return the jobs of the next round of trials, which may be done already."""
@@ -121,6 +135,24 @@ class Tuner:
             if all(job.path in errors for _, job in group.asked if isinstance(job, Job)):
                 self._record(group, errors)
 
+    def reject(self, unstable: list[Arm]) -> bool:
+        """Give up these arms' tuned values, and return whether any search has to go on.
+
+        The best rate is often just below those that diverge, where one trial's luck may not hold.
+        """
+        found = False
+        for group in self.groups:
+            best, is_settled = group.search.best, not (group.asked or group.failure)
+            diverged = any(arm is own for arm in unstable for own in group.arms)
+            if best and is_settled and diverged and len(group.rejected) < MAX_REJECTIONS:
+                found = True
+                group.rejected.append(best)
+                group.search.reject(best)
+                for trial, (_, score) in zip(group.trials, group.search.trials, strict=True):
+                    if score is None and trial.score is not None:
+                        trial.score, trial.reason = None, f"a seed diverged with {_shown(best)}."
+        return found
+
     def trained_runs(self) -> list[tuple[Components, Path]]:
         """Return the run and the folder of each trial so far."""
         return self._trained
@@ -130,9 +162,7 @@ class Tuner:
         group = next((each for each in self.groups if any(arm is own for own in each.arms)), None)
         if group is None or not group.asked:
             return [], 0
-        search, later = group.search, 0
-        if isinstance(search, OptunaSearch) and arm is group.arms[0]:
-            later = search.total - len(search.trials) - len(group.asked)
+        later = group.search.later_trials(len(group.asked)) if arm is group.arms[0] else 0
         return [job for _, job in group.asked if isinstance(job, Job)], later
 
     def apply(self) -> list[str]:
@@ -150,6 +180,11 @@ class Tuner:
                 else:
                     arm.result.tuned = best
                     arm.revise(best)
+            if group.rejected:
+                notes.append(
+                    f"A seed of {group.arms[0].result.name} diverged with "
+                    f"{' and with '.join(map(_shown, group.rejected))}, so its search went on."
+                )
             if not group.failure and (keys := group.search.keys_at_edge()):
                 notes.append(
                     f"The best {' and '.join(keys)} of {group.arms[0].result.name} is at the edge "
@@ -161,12 +196,12 @@ class Tuner:
         run = group.arms[0].prepared
         assert run is not None
         seed = run.recipe.options.train.seed + SEED_OFFSET
+        held_out = SMALL_VALID if is_too_small_to_validate(run) else {}
         try:
-            tried = revised(run, values | {"train.seed": seed})
+            tried = revised(run, {**values, **held_out, "train.seed": seed})
         except PlaitError as error:  # these values do not go together
             return error
-        shown = " ".join(f"{key.rpartition('.')[2]}={each}" for key, each in values.items())
-        [job] = self.planner.jobs_of(f"{group.arms[0].label:.30} {shown}", tried, 1)
+        [job] = self.planner.jobs_of(f"{group.arms[0].label:.30} {_shown(values)}", tried, 1)
         self._trained.append((tried, job.path))
         return job
 
@@ -196,6 +231,10 @@ class Tuner:
         return None if value is None else (self.sign * value, -math.inf if loss is None else -loss)
 
 
+def _shown(values: Values) -> str:
+    return " ".join(f"{key.rpartition('.')[2]}={each}" for key, each in values.items())
+
+
 def _finite(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and math.isfinite(value) else None
 
@@ -206,9 +245,9 @@ def _by_rate(trial: Trial) -> float:
     return first if not others and isinstance(first, int | float) else 0
 
 
-def _has_validation_split(run: Components) -> bool:
+def _can_validate(run: Components) -> bool:
     name = run.task.evaluation_split("valid")
-    return name is None or name in run.fingerprints()
+    return name is None or name in run.fingerprints() or is_too_small_to_validate(run)
 
 
 def _rate_is_an_axis(design: Design, runs: list[Components], keys: set[str]) -> bool:
@@ -227,7 +266,7 @@ def _search(
     run: Components, rate: tuple[str, float] | None, space: Space, design: Design
 ) -> HyperparameterSearch | None:
     if not design.space:
-        return RateSearch(*rate) if rate else None
+        return RateSearch(*rate, design.options.refine) if rate else None
     start = settings(run.recipe.options)
     if rate:
         key, value = rate
@@ -247,11 +286,13 @@ def _spaces(
             raise node.origin.error(
                 f"the arm {arm.result.name!r} sets {key}, so it cannot also be tuned."
             )
+        if any(key in arm.result.matched for arm in arms):
+            raise node.origin.error(f"`match` solves for {key}, so it cannot also be tuned.")
         if key.split(".")[0] == "data" or key == "train.seed":
             raise node.origin.error(f"{key} is not a hyperparameter. Make it an axis instead.")
         allowed, errors = _parse(key, node), []
         for run, space in zip(runs, spaces, strict=True):
-            own = _typed(allowed, settings(run.recipe.options).get(key))
+            own = _typed(run, key, allowed, node)
             if error := _refusal(run, key, own, node):
                 errors.append(error)
             else:
@@ -275,11 +316,14 @@ def _refusal(
     return errors[0] if len(errors) > isinstance(allowed, Range) else None
 
 
-def _typed(allowed: Range | Sequence[Any], current: object) -> Range | Sequence[Any]:
-    """Make `0..1` a range of fractions, if the option holds one."""
-    if isinstance(allowed, Range) and isinstance(current, float):
-        return replace(allowed, low=float(allowed.low), high=float(allowed.high))
-    return allowed
+def _typed(
+    run: Components, key: str, allowed: Range | Sequence[Any], node: Node
+) -> Range | Sequence[Any]:
+    """Make `0..1` a range of fractions and `1e2..1e4` one of whole numbers, as the option takes."""
+    if not isinstance(allowed, Range) or allowed.low % 1 or allowed.high % 1:
+        return allowed
+    number = int if _refusal(run, key, [allowed.low + 0.5], node) else float
+    return replace(allowed, low=number(allowed.low), high=number(allowed.high))
 
 
 def _parse(key: str, node: Node) -> Range | Sequence[Any]:
@@ -295,7 +339,7 @@ def _parse(key: str, node: Node) -> Range | Sequence[Any]:
             ) from None
         node = Node.of({"low": low, "high": high}, node.origin)
     given = validation.validate(RangeOptions, node)
-    if given.low >= given.high or (given.log and given.low <= 0):
+    if not -math.inf < given.low < given.high < math.inf or (given.log and given.low <= 0):
         raise node.origin.error(
             f"the range of {key} must rise from `low` to `high`, and above 0 on a log scale."
         )
@@ -318,8 +362,13 @@ def _describe(design: Design, groups: list[_Group], runs: list[Components]) -> s
         what = f"Each arm had {design.options.trials} trials to tune {', '.join(keys)}"
     else:
         what = "Each arm's learning rate was tuned on a grid of factors of 2"
+        if refine := design.options.refine:
+            what += f", and of {RATE_FACTOR**0.5**refine:.3g} around the best"
     own_sets = runs[0].task.evaluation_split("valid") is None
     where = "the task's own evaluation sets" if own_sets else "the validation split"
+    if any(map(is_too_small_to_validate, runs)):
+        where = "a fifth of the training data"
+        where += ", which the folds also score," if design.options.folds else ""
     staged = any(run.recipe.context.earlier for run in runs)
     return f"{what}, on {where} and with a separate seed." + (
         " Earlier stages keep their recipes' values." if staged else ""

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from plait.analysis.study.learning import Leads, Scale
-from plait.analysis.study.regret import regret
+from plait.analysis.study.regret import is_grid, regret
 from plait.analysis.study.results import ArmResult, StudyResult, Trial, Verdict
+from plait.analysis.study.searches import MAX_REFINEMENTS
 from plait.analysis.study.statistics import (
     ALPHA,
     Array,
@@ -176,13 +177,25 @@ class _Judge:
         needed = next((count for count in counts if self._would_settle(tests, count)), None)
         if needed:
             advice = f"About {needed} seeds in all would settle it."
+            advice += f" Or {self._tuning_remedy()}." if caveat == "tuning" else ""
         else:
             noise = error.with_seeds(SEED_COUNTS[-1]).half_width(level)
             coarse = max(self._allowances(tests, SEED_COUNTS[-1])) > 2 * noise
-            remedy = "tune more finely" if coarse else "score more examples"
+            remedy = self._tuning_remedy() if coarse else "score more examples"
             advice = f"More seeds are unlikely to settle it: {remedy}, or widen the margin."
         reason = f"is undecided: it is {ahead}, {cause}{self._shares()} {advice}"
         return _Outcome("undecided", reason, caveat, needed)
+
+    def _tuning_remedy(self) -> str:
+        """A finer grid helps if more is lost between its rates than to the luck of one seed."""
+        arms, refine = (self.rival, self.arm), self.study.refine
+        if not is_grid(self.arm.trials or self.rival.trials):
+            return "give the search more --trials"
+        between = max(self._regret(each, noisy=False).mean() for each in arms)
+        in_all = max(self._regret(each).mean() for each in arms)
+        if 2 * between > in_all and refine < MAX_REFINEMENTS:
+            return f"tune more finely with --refine {refine + 1}"
+        return "make the learning rate an axis, so that every seed trains at each rate"
 
     def _interval(self, tests: int) -> Limits:
         """Return the interval of the difference, in the metric's own direction."""
@@ -227,12 +240,13 @@ class _Judge:
             return None
         return self._regret(self.rival), self._regret(self.arm)
 
-    def _regret(self, arm: ArmResult) -> Array:
+    def _regret(self, arm: ArmResult, *, noisy: bool = True) -> Array:
         if (chosen := _chosen_trial(arm)) is None:
             return np.zeros(1)
         scores = self._runs(arm) if self._is_mixed(arm) else arm.scores
         fresh = arm.scores if self.contest.scored_like_trials else []
-        return np.sort(regret(arm.trials, chosen, float(np.std(scores, ddof=1)), self.scale, fresh))
+        noise = float(np.std(scores, ddof=1)) if noisy else 0.0
+        return np.sort(regret(arm.trials, chosen, noise, self.scale, fresh))
 
     def _runs(self, arm: ArmResult) -> list[float]:
         """Return the scores of the runs with the arm's final values: seeds, and the best trial."""

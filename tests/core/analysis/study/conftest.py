@@ -37,12 +37,15 @@ def bowl(registry, skewed_text):
             optimum: float = option(0.01, "The best learning rate.")
             handicap: float = option(0.0, "The error that no learning rate removes.")
             dial: float = option(0.7, "Another hyperparameter.", ge=0, lt=1)
+            unstable: float = option(1e9, "The rate from which seed 2 diverges.")
             breaks: bool = option(False, "Fail as a full disk would.")
 
         def fit(self, run):
             options = self.options
             fits.append(options)
-            if options.lr > 6 * options.optimum:
+            if options.lr > 6 * options.optimum or (
+                options.seed == 2 and options.lr >= options.unstable
+            ):
                 raise DivergedError("training diverged.")
             if options.breaks:
                 raise OSError("no space left")

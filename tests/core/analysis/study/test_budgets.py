@@ -150,6 +150,12 @@ def test_matching_solves_for_any_number(text):
     )
 
 
+def test_matching_by_steps_lifts_a_limit_of_epochs(text):
+    axes = {"model.decoder.layers": [2, 1], "train.epochs": 10_000}
+    matched = plan(text, axes, match="flops", match_key="train.steps").matched
+    assert matched["train.epochs"] is None and matched["train.steps"] > 18_000
+
+
 @pytest.mark.parametrize(
     ("axes", "key", "reason"),
     [
@@ -181,4 +187,6 @@ def test_a_match_of_time_is_kept_for_resuming(text, tmp_path, monkeypatch):
     assert plait.ablate(recipe, axes, **settings).arms[1].matched == {"model.dim": DIM // 2}
     pace = 0  # which would be refused, if it were timed again
     assert plait.ablate(recipe, axes, **settings).arms[1].matched == {"model.dim": DIM // 2}
+    planned = plait.ablate(recipe, axes, dry_run=True, **settings)
+    assert planned.arms[1].matched == {"model.dim": DIM // 2}
     assert len(json.loads((tmp_path / "matched.json").read_text())) == 1

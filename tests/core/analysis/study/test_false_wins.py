@@ -93,3 +93,9 @@ def test_an_interval_stays_in_the_metrics_range_and_still_covers(limits):
         assert limits[0] - limits[1] <= low <= found.delta <= high < 20
         covered.append(low < -48 < high)
     assert np.mean(covered) >= 0.9
+
+
+def test_refine_wins_back_the_power_that_a_sharp_optimum_costs():
+    coarse, fine = (World(100, effect=10, refine=n).rate(50, [3], ["better"]) for n in (0, 1))
+    assert coarse < 0.5 and fine > 0.85
+    assert World(0.15, apart=5, refine=1).rate(60, STEPS) <= 0.05

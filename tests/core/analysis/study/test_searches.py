@@ -4,6 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from plait.analysis.study.regret import is_grid
+from plait.analysis.study.results import Trial
 from plait.analysis.study.searches import MAX_RATE_STEPS, OptunaSearch, Range, RateSearch
 
 
@@ -27,6 +29,19 @@ def test_the_rate_search_finds_the_best_of_the_whole_grid(optimum, cliff):
     rates = [values["lr"] for values, _ in search.trials]
     assert min(rates) < search.best["lr"] < max(rates) and not search.keys_at_edge()
     assert len(rates) == len(set(rates)) <= abs(optimum) + 5
+
+
+@settings(derandomize=True, max_examples=100, deadline=None)
+@given(optimum=st.floats(-5, 5), refinements=st.integers(0, 3))
+def test_a_refined_rate_search_comes_within_half_its_finest_step(optimum, refinements):
+    def distance(values):
+        return -abs(math.log2(values["lr"] / 0.003) - optimum)
+
+    coarse, fine = (finish(RateSearch("lr", 0.003, n), distance) for n in (0, refinements))
+    assert -distance(fine.best) <= 0.5**refinements / 2 + 1e-3
+    assert fine.trials[: len(coarse.trials)] == coarse.trials
+    assert len(fine.trials) == len(coarse.trials) + 2 * refinements
+    assert is_grid([Trial(values=values) for values, _ in fine.trials])
 
 
 def test_the_rate_search_keeps_the_recipes_rate_in_a_tie():

@@ -2,8 +2,10 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
 import plait
+from plait.interfaces import Optimizer, option
 
 SHIFTED = {"train.optimum": [0.01, 0.0025]}
 
@@ -86,8 +88,22 @@ def test_tuning_leaves_out_a_trainer_with_no_rate(bowl, tmp_path):
     (tmp_path / "s.yaml").write_text(
         "recipe: counts.yaml\nseeds: 1\nvariants: {counts: {}, bowl: {recipe: bowl.yaml}}"
     )
-    counted, fitted = plait.ablate(tmp_path / "s.yaml", out=tmp_path / "s").arms
+    counted, fitted = (study := plait.ablate(tmp_path / "s.yaml", out=tmp_path / "s")).arms
+    assert study.tuning.endswith("for want of a learning rate: counts.")
     assert (counted.tuned, counted.flops, fitted.tuned) == ({}, None, {"train.lr": 0.01})
+
+
+def test_tuning_finds_the_rate_of_a_plugins_optimizer(registry, few_records, tmp_path):
+    @plait.register
+    class Plain(Optimizer, name="plain"):
+        class Options(Optimizer.Options):
+            learning_rate: float = option(1, "The step size.")
+
+        def create(self, model):
+            return torch.optim.SGD(model.parameters(), lr=self.options.learning_rate)
+
+    found = plait.tune(few_records.override({"train.optimizer": "plain"}), out=tmp_path / "t")
+    assert found.tuned.keys() == {"train.optimizer.learning_rate"}
 
 
 def test_a_study_file_tunes_other_keys_with_equal_trials(bowl, tmp_path):
@@ -113,6 +129,7 @@ def test_a_study_file_tunes_other_keys_with_equal_trials(bowl, tmp_path):
         ("train.dail: 0..0.5", "dial"),
         ("train.dial: 0.5", "needs a range"),
         ("train.dial: 0.5..0.1", "must rise"),
+        ("train.dial: 0..1e999", "must rise|finite"),
         ("train.dial: {low: 0, high: 0.5, log: true}", "above 0"),
         ("train.dial: {low: 0, top: 0.5}", "top"),
         ("train.optimum: 0.1..0.2", "cannot also be tuned"),
@@ -124,7 +141,7 @@ def test_a_bad_range_to_tune_names_its_line(bowl, tmp_path, line, message):
     (tmp_path / "s.yaml").write_text(
         f"recipe: bowl.yaml\ngrid: {{train.optimum: [0.01, 0.005]}}\ntune:\n  {line}\n"
     )
-    with pytest.raises(plait.PlaitError, match=rf"(?s)s\.yaml:4.*{message}"):
+    with pytest.raises(plait.PlaitError, match=rf"(?s)s\.yaml:4.*({message})"):
         plait.ablate(tmp_path / "s.yaml", out=tmp_path / "s")
     assert bowl.fits == []
 
@@ -160,9 +177,98 @@ def test_a_study_stored_before_tuning_stays_untuned_until_asked(bowl, tmp_path):
     stored = json.loads((file := tmp_path / "study.json").read_text())
     del stored["predates_tuning"]
     file.write_text(json.dumps(stored | {"format": 1}))
-    for seeds in (2, 3):
-        study = plait.ablate(bowl, SHIFTED, seeds=seeds, out=tmp_path)
+    for seeds in (1, 2, 3):
+        tune = False if seeds == 2 else None
+        study = plait.ablate(bowl, SHIFTED, seeds=seeds, tune=tune, out=tmp_path)
         assert "Not tuned" in study.tuning and not (tmp_path / "trials").exists()
     assert plait.ablate(bowl, {"train.handicap": [0, 1]}, seeds=1, out=tmp_path).arms[1].tuned
     assert not plait.ablate(bowl, SHIFTED, seeds=1, out=tmp_path).arms[1].tuned
     assert plait.ablate(bowl, SHIFTED, seeds=1, tune=True, out=tmp_path).arms[1].tuned
+
+
+def test_refine_settles_a_verdict_that_a_coarse_grid_leaves_undecided(cli, bowl, tmp_path):
+    (file := tmp_path / "bowl.yaml").write_text(bowl.to_yaml())
+    arms = "train={type: bowl, optimum: 0.0138},{type: bowl, optimum: 0.01, handicap: 0.008}"
+    command = ["ablate", file, arms, "--margin", 1e-4, "--out", tmp_path / "s"]
+    arm = json.loads(cli(*command, "--json").stdout)["arms"][1]
+    assert arm["delta"] < 0 and arm["verdict"] == "undecided", arm
+    assert "--refine 1" in arm["verdict_reason"]
+
+    assert "at least 8 more runs" in cli(*command, "--refine", 2, "--dry-run").stderr
+    bowl.fits.clear()
+    baseline, arm = json.loads(cli(*command, "--refine", 2, "--json").stdout)["arms"]
+    assert baseline["tuned"] == {"train.lr": 0.01414} and arm["verdict"] == "worse", arm
+    assert len(bowl.fits) == 8 + 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"tune": False}, "not tuned"), ({"tune": {"train.dial": "0..1"}}, "Raise `trials`")],
+)
+def test_refine_needs_a_grid(bowl, tmp_path, settings, message):
+    with pytest.raises(plait.PlaitError, match=message):
+        plait.ablate(bowl, SHIFTED, refine=1, out=tmp_path, **settings)
+
+
+def test_tuning_gives_up_a_rate_at_which_a_seed_diverges(bowl, tmp_path, capsys):
+    axes = {"train.unstable": [1, 0.01, 1e-9]}
+    study = plait.ablate(bowl, axes, seeds=2, out=tmp_path)
+    _, arm, hopeless = study.arms
+    assert (arm.status, arm.tuned, len(arm.scores)) == ("done", {"train.lr": 0.005}, 2)
+    assert [trial.score is None for trial in arm.trials] == [False, False, True, True]
+    assert "diverged with lr=0.01," in study.notes[0] and len(study.notes) == 2
+    assert hopeless.status == "failed" and hopeless.tuned == {"train.lr": 0.0025}
+
+    bowl.fits.clear()
+    again = plait.ablate(bowl, {"train.unstable": [1, 0.01]}, seeds=3, out=tmp_path)
+    assert [(each.lr, each.seed) for each in bowl.fits] == [(0.01, 3), (0.005, 3)]
+    assert again.arms[1].trials == arm.trials
+
+
+def test_each_size_of_a_single_arm_is_tuned(bowl, tmp_path):
+    scale = {"train.optimum": [0.02, 0.01, 0.005]}
+    suite = plait.ablate(bowl, scale=scale, seeds=1, out=tmp_path)
+    assert [each.arms[0].tuned["train.lr"] for each in suite.studies] == [0.02, 0.01, 0.005]
+
+
+def test_a_range_to_tune_has_the_numbers_that_its_option_takes(bowl, tmp_path):
+    ranges = ["model.decoder.dropout=0..1", "model.dim=4.0..1e1"]
+    trials = plait.tune(bowl, [*ranges, "train.optimum=1"], trials=4, out=tmp_path).trials
+    assert all(each.score and type(each.values["model.dim"]) is int for each in trials)
+    assert all(0 < each.values["model.decoder.dropout"] < 1 for each in trials[1:])
+
+
+def test_a_key_cannot_be_both_matched_and_tuned(bowl, tmp_path):
+    settings = {"match": "parameters", "tune": {"model.dim": "4..64"}, "out": tmp_path}
+    with pytest.raises(plait.PlaitError, match=r"solves for model\.dim"):
+        plait.ablate(bowl.override({"model.dim": 64}), ["model.decoder.layers=1,3"], **settings)
+
+
+@pytest.fixture
+def few_records(tmp_path):
+    lines = (f"{'ab'[n % 2]} text{n},{'xy'[n % 2]}\n" for n in range(40))
+    (tmp_path / "t.csv").write_text("text,label\n" + "".join(lines))
+    recipe = {"task": "classify", "data": {"train": {"type": "csv", "path": tmp_path / "t.csv"}}}
+    recipe |= {"tokenizer": "word", "model": {"dim": 8, "encoder": "bag"}}
+    return plait.Recipe.from_dict(recipe | {"train": {"steps": 2, "optimizer": {"lr": 0.2}}})
+
+
+def texts(folder, split):
+    return {row["text"] for row in plait.load(folder).rows(split)}
+
+
+def test_a_study_of_a_small_corpus_holds_out_a_validation_split(few_records, tmp_path):
+    study = plait.ablate(few_records, ["model.dim=8,4"], tune=False, seeds=1, out=tmp_path / "s")
+    assert study.arms[0].examples == 8 and "--folds 5" in study.notes[0]
+
+
+def test_only_the_trials_of_a_small_corpus_hold_out_a_validation_split(few_records, tmp_path):
+    recipe, out = few_records.override({"data.split.test": 10}), tmp_path / "s"
+    [arm] = plait.ablate(recipe, tune=True, seeds=1, split="test", out=out).arms
+    trained, trial = texts(out / arm.runs[0], "train"), out / arm.trials[0].run
+    assert len(trained) == 30 and len(texts(trial, "valid")) == 8
+    assert texts(trial, "train") | texts(trial, "valid") == trained
+
+    [arm] = plait.ablate(few_records, ["data.fold=1"], tune=True, seeds=1, folds=2, out=out).arms
+    assert arm.tuned and len(set.union(*(texts(out / run, "test") for run in arm.runs))) == 40
+    assert plait.tune(few_records, out=tmp_path / "t").tuned

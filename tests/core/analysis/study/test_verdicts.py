@@ -199,7 +199,7 @@ def test_an_optimum_between_two_tuned_rates_is_no_loss(ablate):
     study = ablate(arms, tune=None)
     arm = study.arms[1]
     assert arm.p_value < 0.001 and (arm.verdict, arm.verdict_caveat) == ("undecided", "tuning")
-    assert arm.seeds_needed is None and "tune more finely" in arm.verdict_reason
+    assert arm.seeds_needed is None and "--refine 1" in arm.verdict_reason
     assert "on the grid" in svg_texts(study.folder / "learning-rate.svg")
 
 
