@@ -76,6 +76,11 @@ def _train(subject: Config | Components, path: Path) -> Components:
     fit.fit(run, RunFolder(path), ("valid", "test", *run.named_tests), initialized=run is subject)
     if "test" not in run.scores | run.trained_on and not run.named_tests:
         notice("There is no test split. Give `data.test`, or train anew with `data.split.test`.")
+        if not run.scores and run.corpus.carved:
+            notice(
+                "Nothing was scored. To score the recipe without giving up records, cross-validate "
+                "it with `plait ablate RECIPE --folds 5`."
+            )
     report.attempt(Run(run))
     return run
 

@@ -80,10 +80,9 @@ class Components:
         with self.recipe.locating_errors():
             split = self.corpus.split(name)
         if split is None:
-            named = f" ({', '.join(self.named_tests)})" if self.named_tests else ""
-            raise PlaitError(
-                f"this run's data has no {name} split. Score another{named}, or set `data.{name}`."
-            )
+            others = self.named_tests or [each for each in ["valid"] if self.corpus.has(each)]
+            fix = f"Score another ({', '.join(others)}) with --split, or set" if others else "Set"
+            raise PlaitError(f"this run's data has no {name} split. {fix} `data.{name}`.")
         return split
 
     @property

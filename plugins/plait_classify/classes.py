@@ -366,8 +366,8 @@ def _infer_classes(written: Counter[str]) -> list[str]:
         raise PlaitError(
             f"{written.total():,} training records have {len(names):,} different labels, such as "
             f"{quoted(names[:3])}. Check the `label` column. For numbers, set `task.regression`; "
-            "for several labels a text, `task.multi_label`; if these are the classes, list them "
-            "in `task.labels`."
+            "for several labels a text, `task.multi_label` and `task.separator`; if these are the "
+            "classes, list them in `task.labels`."
         )
     if len(names) > PLAUSIBLE_CLASSES and all(n.replace(".", "", 1).isdigit() for n in names):
         notice(

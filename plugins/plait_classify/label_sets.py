@@ -32,7 +32,7 @@ from plait_classify.classes import (
     macro_f1,
     normalize_label,
 )
-from plait_classify.separators import find_separators, split
+from plait_classify.separators import find_combinations, find_separators, split
 from plait_classify.targets import PLACEHOLDERS, Array, Calibration, Comparison, LabelHead
 
 Threshold = float | dict[str, float] | None
@@ -75,6 +75,7 @@ class LabelSets(Named):
         super().__init__(given, weights, learned, calibration or {})
         self.in_training = calibration is None
         self.separator, self.threshold = separator, threshold
+        self._given_separators = [separator] if separator else []
         by_default = threshold is None and self.calibration.get("at_least_one", False)
         self.at_least_one = by_default if at_least_one is None else at_least_one
 
@@ -83,7 +84,7 @@ class LabelSets(Named):
     def parse(self, label: str, separators: Sequence[str] | None = None) -> list[str]:
         """Return the names in a row's label."""
         if (names := _as_list(label)) is not None:
-            return names
+            return [part for name in names for part in split(name, self._given_separators)]
         if self.is_unlabelled(label):
             return []
         if self.index.find(label) is not None:
@@ -95,7 +96,7 @@ class LabelSets(Named):
     def _separators(self, labels: Iterable[str]) -> list[str]:
         """Return the separators that the recipe names, that training found or that `labels` use."""
         if self.separator is not None:
-            return [self.separator] if self.separator else []
+            return self._given_separators
         if known := self.learned.get("separators"):
             return list(known)
         cells = {each for each in labels if _as_list(each) is None and each.strip()}
@@ -117,6 +118,8 @@ class LabelSets(Named):
                 f"Labels are split at {' and '.join(map(repr, separators))}. If that is wrong, "
                 "set `task.separator`."
             )
+        if self.separator is None and not self.given:
+            self._report_unsplit(cells, written, separators)
         if empty := sum(count for cell, count in cells.items() if not cell.strip()):
             notice(
                 f"{empty:,} training record(s) have an empty label, which teaches that no label "
@@ -124,6 +127,19 @@ class LabelSets(Named):
             )
         found = {"separators": separators} if separators and self.separator is None else {}
         return self._learn_names(written, cells.total()) | found
+
+    def _report_unsplit(
+        self, cells: Iterable[str], names: Collection[str], separators: Sequence[str]
+    ) -> None:
+        """Give a notice if the data seems to join labels in a way that was not detected."""
+        advice = "If a cell holds several, set `task.separator` to what is between them."
+        if (evidence := find_combinations(names, normalize_label)) and evidence.certain:
+            notice(f"{evidence.example!r:.60} is read as one label. {advice}")
+        elif all(len(self.parse(cell, separators)) < 2 for cell in cells):
+            notice(
+                f"No training record has more than one label: {max(names, key=len)!r:.60} is read "
+                f"as one. {advice}"
+            )
 
     def _balanced(self, counts: list[int], records: int) -> list[float]:
         return [max(records - count, 1) / count if count else 1.0 for count in counts]

@@ -11,8 +11,10 @@ JOINERS = ("/", "+", "&", " ")
 """Separators that are often part of a name, and so need more evidence."""
 MIN_JOINED = 3
 """This many labels that only join other labels show a joiner to be a separator."""
+GRID_RATIO = 4 / 3
+"""So does this many times as many labels as they have parts, though not for certain."""
 
-PRINTED_LIST = re.compile(r"""\[.*\]|[({]u?['"].*[)}]""", re.DOTALL)
+PRINTED_LIST = re.compile(r"""\[.*\]|\{.*\}|\(u?['"].*\)""", re.DOTALL)
 QUOTED_ITEMS = re.compile(r"""['"],?\s*u?['"]""")
 INDICATORS = re.compile(r"(([01](\.0)?|true|false|yes|no|x) )+([01](\.0)?|true|false|yes|no|x)")
 """Columns with one label each, after a format has joined them with spaces."""
@@ -43,6 +45,7 @@ def find_separators(labels: Collection[str], fold: Callable[[str], str]) -> list
 
     likely = [each for each in PUNCTUATION if _separates(labels, each)]
     likely += [each for each in JOINERS if _evidence(labels, each, fold)]
+    likely = likely or [each for each in JOINERS if _grid(labels, each, fold)]
     found = [min(likely, key=lambda each: len(names([each])))] if likely else []
     for separator in (*PUNCTUATION, *JOINERS):
         parts = {part for label in labels for part in split(label, found)}
@@ -70,9 +73,21 @@ def find_combinations(labels: Collection[str], fold: Callable[[str], str]) -> Ev
     flags = [" ".join(split(each.casefold(), ", ")) for each in bare]
     if all(INDICATORS.fullmatch(each) or each == "x" for each in flags):
         return Evidence(max(labels, key=len), certain=True)
-    found = [each for sign in (*PUNCTUATION, *JOINERS) if (each := _evidence(bare, sign, fold))]
+    found = [
+        each
+        for sign in (*PUNCTUATION, *JOINERS)
+        if (each := _evidence(bare, sign, fold) or _grid(bare, sign, fold))
+    ]
     best = max(found, key=lambda each: each.certain, default=None)
     return best and Evidence(bare[best.example], best.certain)
+
+
+def _grid(labels: Iterable[str], separator: str, fold: Callable[[str], str]) -> Evidence | None:
+    """Look for many labels that are made of few parts, as when each has a topic and a priority."""
+    parts = {label: set(map(fold, split(label, [separator]))) for label in sorted(labels)}
+    several = {label: own for label, own in parts.items() if len(own) > 1}
+    needed = len(set().union(*several.values())) * (GRID_RATIO if separator in JOINERS else 1)
+    return Evidence(min(several), certain=False) if several and len(several) >= needed else None
 
 
 def _evidence(labels: Iterable[str], separator: str, fold: Callable[[str], str]) -> Evidence | None:

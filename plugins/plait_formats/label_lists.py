@@ -17,6 +17,9 @@ UNLABELLED = "?"
 """What a multi-label task takes for a record that nobody has labelled."""
 NUMBER = re.compile(r"[-+]?\d+([.,]\d*)?")
 NUMBERS = re.compile(r"\d+(\.0*)?([\s,;|#/+，；、]+\d+(\.0*)?)+[\s,;|]*")
+POSTGRES_ITEM = re.compile(r'"([^"]*)"|([^\s",:{}][^",:{}]*)')
+POSTGRES_ARRAY = re.compile(r'\{(("[^"]*"|[^",:{}\']+)(,\s*+|(?=\})))*+\}')
+"""An array as PostgreSQL exports it: `{billing,"credit card"}`."""
 ADVICE = "To predict several labels for a text, set `task.multi_label: true`."
 
 
@@ -37,7 +40,9 @@ def from_value(
         if text == "set()":
             return []
         value = parse_literal(f"[{text[1:-1]}]" if _is_set(text) else text)
-        if value is None and re.fullmatch(r"\[[^\[\]'\"]*\]", text):  # a list without quotes
+        if POSTGRES_ARRAY.fullmatch(text) and not _is_set(text):
+            value = [quoted or bare for quoted, bare in POSTGRES_ITEM.findall(text[1:-1])]
+        elif value is None and re.fullmatch(r"\[[^\[\]'\"]*\]", text):  # a list without quotes
             value = text[1:-1].split(",")
         elif value is None and re.match(r"\[u?['\"]", text):
             raise make_error(
@@ -87,17 +92,25 @@ def from_columns(
 ) -> list[str] | None:
     """Return the labels in several columns, or None if they are withheld.
 
-    A cell says whether the column's own label applies, or else it holds a label. `classes` names
-    the columns if there are as many, and otherwise the numbers in them.
+    A cell says whether the column's own label applies, or else it holds a label or a list of them,
+    as in Label Studio's `{"choices": [...]}`. `classes` names the columns if there are as many, and
+    otherwise the numbers in them.
     """
+    lists = {
+        name: own
+        for name, value in cells.items()
+        if (own := from_value(value, None, make_error)) is not None
+    }
     texts = {name: _text(value) for name, value in cells.items()}
     if classes and len(classes) != len(texts):
-        return [text for text in texts.values() if text]
+        return [each for name, text in texts.items() for each in lists.get(name, [text]) if each]
     if any(text in WITHHELD for text in texts.values()):
         return None
     labels = []
     for place, (name, text) in enumerate(texts.items()):
-        if text.casefold() in YES:
+        if name in lists:
+            labels += lists[name]
+        elif text.casefold() in YES:
             labels.append(classes[place] if classes else name)
         elif NUMBER.fullmatch(text) and text not in NO:
             raise make_error(

@@ -6,6 +6,8 @@ data:
     type: tsv
     path: train.tsv
     header: false
+    text: 1
+    label: 2
     classes: [
       admiration, amusement, anger, annoyance, approval, caring, confusion, curiosity, desire,
       disappointment, disapproval, disgust, embarrassment, excitement, fear, gratitude, grief, joy,

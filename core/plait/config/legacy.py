@@ -1,4 +1,4 @@
-"""Keeps a run that Plait 0.1 began on the batches, epochs and validation split that it had."""
+"""Keeps a run that Plait 0.1 began on the batches, epochs, splits and classes that it had."""
 
 from plait.config.config import Config
 
@@ -6,7 +6,10 @@ SIZING = ("min_batches", "min_steps")
 
 
 def without_sizing(config: Config) -> Config:
-    """Return `config` without the options by which training follows the size of the corpus."""
+    """Return `config` without the options by which training follows the size of the corpus.
+
+    Classes that combine several labels are accepted too, as they were when the run began.
+    """
     recipes = {f"stages.{name}.": each for name, each in config.stages.items()} or {"": config}
     overrides: dict[str, object] = {}
     for prefix, recipe in recipes.items():
@@ -14,6 +17,8 @@ def without_sizing(config: Config) -> Config:
             for name in SIZING:
                 if getattr(recipe.options.train, name, None):
                     overrides[f"{prefix}train.{name}"] = None
+            if getattr(recipe.options.task, "combined_classes", None) is False:
+                overrides[f"{prefix}task.combined_classes"] = True
             data = recipe.options.data
             if data.train and not (data.valid or data.split.valid):
                 overrides[f"{prefix}data.split.min_valid"] = 0

@@ -23,7 +23,7 @@ def test_train_on_ones_own_files_with_only_data_changed(cli, corpus, tmp_path, m
     for said in ("no validation split", "no test split", "tokens/s", "left", "runs/mine"):
         assert said in result.stderr
     assert "\x1b" not in result.stderr
-    assert "has no test split" in cli("evaluate", "runs/mine").stderr
+    assert "has no test split. Score another (valid)" in cli("evaluate", "runs/mine").stderr
 
 
 def test_a_terminal_gets_a_live_bar(recipe, tmp_path, capsys, monkeypatch):

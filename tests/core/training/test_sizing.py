@@ -132,6 +132,7 @@ def test_tiny_corpus_trains_reports_and_predicts_without_validation(cli, tmp_pat
     result = cli("train", file, "--out", tmp_path / "run")
     said = " ".join(result.stderr.split())
     assert result.exit_code == 0 and "48 training records are too few to spare" in said
+    assert "Nothing was scored" in said and "--folds 5" in said
     assert "batches of 56 tokens, and 5 epochs (30 steps)" in said
     run = plait.load(tmp_path / "run")
     assert manifest(run)["sizing"] == {"batch_tokens": 56, "steps_per_epoch": 6, "steps": 30}

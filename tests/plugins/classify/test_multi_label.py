@@ -10,6 +10,7 @@ import torch
 from sklearn.metrics import accuracy_score, f1_score
 
 import plait
+import stand_ins
 from plait import PlaitError
 
 WORDS = {"billing": "refund", "crash": "error", "delivery": "parcel"}
@@ -63,6 +64,9 @@ CELLS = {
     "python set": (lambda own: str(set(own)), {}),
     "bare list": (lambda own: f"[{', '.join(own)}]", {}),
     "json": (json.dumps, {}),
+    "postgres array": (lambda own: f"{{{','.join(own)}}}", {}),
+    "quoted postgres array": (lambda own: f"{{{json.dumps(own)[1:-1]}}}", {}),
+    "label studio": (lambda own: json.dumps({"choices": own}) if own[1:] else "".join(own), {}),
     **{
         f"separator {each!r}": (each.join, {})
         for each in [",", ", ", ";", " | ", "#", " ", "/", "、"]
@@ -186,6 +190,7 @@ def test_multi_label_separator_is_told_from_punctuation_in_names(tmp_path, cells
         ["Portland, OR", "Portland, ME", "Salem, OR"],
         ["C", "C#", "C++", "F#"],
         ["[0, 10]", "[11, 20]"],
+        [f"{how} {what}" for how in ("very", "quite", "a bit") for what in ("good", "bad")],
     ],
 )
 def test_names_with_punctuation_are_not_taken_for_multi_label_data(tmp_path, caplog, names):
@@ -202,6 +207,58 @@ def test_combined_classes_are_refused_unless_asked_for_and_doubts_get_a_notice(t
     split = write_csv(tmp_path / "b.csv", ["text", "label"], enumerate(["a", "a,x", "b", "b,x"]))
     plait.build(recipe_for(split))
     assert "multi_label" in caplog.text
+
+
+@pytest.mark.parametrize("separator", [",", "|", " ", "/"])
+def test_multi_label_data_with_two_labels_in_every_record(tmp_path, caplog, separator):
+    sets = [[topic, level] for topic in [*NAMES, "login"] for level in ("normal", "urgent")]
+    split = write_csv(tmp_path / "a.csv", ["text", "label"], enumerate(map(separator.join, sets)))
+    plait.build(recipe_for(split))
+    assert "each read as one class" in caplog.text
+    assert labels_read(split) == sets
+
+
+def test_multi_label_columns_may_hold_lists(tmp_path):
+    rows = [
+        {"text": "t", "tags": ["a", "b"], "level": "z"},
+        {"text": "u", "tags": [], "level": "z"},
+    ]
+    split = write_jsonl(tmp_path / "a.jsonl", rows) | {"label": ["tags", "level"]}
+    assert labels_read(split) == [["a", "b", "z"], ["z"]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "message"),
+    [
+        (["a>b", "a", "b"], ">", "No training record has more than one label: 'a>b'"),
+        (['["a,b", "c"]', '["a"]', '["b"]'], ",", "'a,b' is read as one label"),
+    ],
+)
+def test_multi_label_cells_left_unsplit_get_a_notice(tmp_path, caplog, cells, separator, message):
+    split = write_csv(tmp_path / "a.csv", ["text", "label"], enumerate(cells))
+    assert labels_read(split, separator=separator)[0][:2] == ["a", "b"]
+    assert "task.separator" not in caplog.text
+    labels_read(split)
+    assert message in caplog.text
+
+
+def test_run_of_format_1_keeps_its_combined_classes(tmp_path):
+    split = write_csv(tmp_path / "a.csv", ["text", "label"], enumerate(["a", "a#x", "x#a"]))
+    recipe = recipe_for(split).override({"train.steps": 1})
+    old = plait.train(recipe.override({"task.combined_classes": True}), tmp_path / "run")
+    stored = json.loads((file := old.folder / "manifest.json").read_text()) | {"format": 1}
+    del stored["checksums"]["recipe.yaml"], stored["predates_sizing"]
+    file.write_text(json.dumps(stored))
+    (old.folder / "recipe.yaml").write_text(recipe.to_yaml())
+    assert plait.train(recipe, old.folder).scores == old.scores
+
+
+def test_goemotions_is_read_as_multi_label_without_a_notice(tmp_path, monkeypatch, caplog):
+    stand_ins.install(monkeypatch, tmp_path)
+    recipe = MODEL | {"task": {"type": "classify", "multi_label": True}, "data": "goemotions"}
+    run = plait.build(plait.Recipe.from_dict(recipe))
+    assert json.loads([*run.rows("train")][1]["label"]) == ["anger", "annoyance"]
+    assert "more columns" not in caplog.text
 
 
 @pytest.fixture(scope="module")
