@@ -49,13 +49,13 @@ class EncoderConverter(Converter):
     def task(self, checkpoint: Checkpoint) -> dict[str, Any]:
         task = super().task(checkpoint)["task"]
         if task["type"] in ("embed", "fill") and (own := sentence_transformers.read(checkpoint)):
-            task = {"type": "embed", **own}
-        if task["type"] in ("classify", "tag"):
+            task = own
+        elif task["type"] in ("classify", "tag"):
             labels = _labels(checkpoint)
             task |= {"labels": labels} if len(labels) > 1 else {"regression": True}
-        if task["type"] == "classify":
-            task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
-            task |= _multi_label(checkpoint, "regression" in task)
+            if task["type"] == "classify":
+                task |= sentence_transformers.read_cross_encoder(checkpoint, "regression" in task)
+                task |= _multi_label(checkpoint, "regression" in task)
         if task["type"] in ("classify", "embed", "fill") and not task.get("max_length"):
             task["max_length"] = self.max_length(checkpoint)
         return {"task": task}
@@ -79,7 +79,8 @@ class EncoderConverter(Converter):
 
     def check(self, checkpoint: Checkpoint, run: RunContext) -> None:
         super().check(checkpoint, run)
-        if problem := self._other_transform(run, self.read_config(checkpoint)):
+        problem = self._other_transform(run, self.read_config(checkpoint))
+        if problem and not sentence_transformers.output_folder(checkpoint):
             raise UnsupportedHead(checkpoint, problem)
 
     def _other_transform(self, run: RunContext, config: Config) -> str | None:

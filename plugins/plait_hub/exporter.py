@@ -61,19 +61,24 @@ class HubExporter(Exporter, name="hf"):
 
 
 def _as_embedder(run: RunContext) -> RunContext | None:
-    """Return a classifier of normalised sentence vectors as a run that gives those vectors.
+    """Return a classifier of mean, max or normalised vectors as a run that gives those vectors.
 
     transformers has no such classifier, but sentence-transformers can put a layer after them.
     """
     options = run.task.options.dump()
-    if run.task.name != "classify" or options["pooling"]["type"] != "normalized":
+    if run.task.name != "classify" or options["pair"] or options["regression"]:
         return None
-    if options["pair"] or options["regression"]:
+    normalize = options["pooling"]["type"] == "normalized"
+    if not (normalize or (run.model.encoder and options["pooling"]["type"] in ("mean", "max"))):
         return None
     embed = next(each for each in Task.registered() if each.name == "embed")
-    own = {"pooling": options["pooling"]["of"], "max_length": options["max_length"]}
+    own = {
+        "pooling": options["pooling"]["of"] if normalize else options["pooling"],
+        "normalize": normalize,
+        "max_length": min(filter(None, (options["max_length"], options["window"])), default=None),
+    }
     embedder: Any = copy.copy(run)
-    embedder.task = Task.build(embed.Options.model_validate(own | {"normalize": True}), {})
+    embedder.task = Task.build(embed.Options.model_validate(own), {})
     return cast("RunContext", embedder)
 
 

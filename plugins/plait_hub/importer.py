@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from plait import PlaitError, notice
 from plait.interfaces import Importer, RunContext
+from plait_hub import sentence_transformers
 from plait_hub.checkpoint import (
     CONFIG,
     SCHEME,
@@ -101,7 +102,10 @@ class HubImporter(Importer, name="hf"):
         links = converter.links(run.task.name, converter.read_config(self.checkpoint))
         wanted = unique_tensors(run.model)
         weights, used, missing = {}, set(), {}
-        for ours in wanted:
+        if "heads.labels.weight" in wanted:
+            layer = sentence_transformers.read_output_layer(self.checkpoint)
+            weights = {k: x for k, x in layer.items() if k in wanted and x.shape == wanted[k].shape}
+        for ours in [name for name in wanted if name not in weights]:
             sources = {
                 _canonical_name(theirs, converter): link for link, theirs in find_links(links, ours)
             }

@@ -23,6 +23,8 @@ OLDER_SETTINGS = [
     f"sentence_{name}_config.json" for name in ("roberta", "distilbert", "xlm-roberta")
 ]
 MODEL = "config_sentence_transformers.json"
+LABELS = "labels.json"
+"""Plait writes this for a classifier, whose output layer is a last module of the kind Dense."""
 POOLINGS = {
     "first": ("cls", "cls_token"),
     "mean": ("mean", "mean_tokens"),
@@ -57,10 +59,54 @@ OVERRIDE_FIELDS = """model_args model_kwargs tokenizer_args processor_kwargs con
 
 
 def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    """Return the options of the `embed` task, or None if the checkpoint lacks these files."""
+    """Return the recipe's `task`, or None if the checkpoint lacks these files."""
     modules = _modules(checkpoint)
     if not modules:
         return None
+    if output_folder(checkpoint) is None:
+        return {"type": "embed", **_read_embedder(checkpoint, modules)}
+    embedder, stored = _read_embedder(checkpoint, modules[:-1]), checkpoint.fields(LABELS)
+    pooling = embedder["pooling"]
+    decision = {name: stored[name] for name in ("threshold", "at_least_one") if name in stored}
+    return {
+        "type": "classify",
+        "labels": [*stored["id2label"].values()],
+        "pooling": {"type": "normalized", "of": pooling} if embedder["normalize"] else pooling,
+        "max_length": embedder["max_length"],
+        "multi_label": bool(decision),
+        **decision,
+    }
+
+
+def output_folder(checkpoint: Checkpoint) -> str | None:
+    """Return the folder of the output layer, if `output_layer` wrote this checkpoint."""
+    if not checkpoint.find_alternative(MODULES):
+        return None
+    [(kind, folder)] = _modules(checkpoint)[-1:] or [("", "")]
+    if kind != "Dense" or not checkpoint.find_alternative(LABELS):
+        return None
+    function = checkpoint.fields(f"{folder}/config.json").get("activation_function")
+    named = isinstance(checkpoint.fields(LABELS).get("id2label"), dict)
+    return folder if named and function == ACTIVATIONS[False] else None
+
+
+def read_output_layer(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """Return the weights that `output_layer` wrote, if any, under the model's names."""
+    from safetensors import SafetensorError
+    from safetensors.torch import load_file
+
+    if (folder := output_folder(checkpoint)) is None:
+        return {}
+    file = checkpoint.need(f"{folder}/model.safetensors")
+    try:
+        tensors = load_file(file)
+    except SafetensorError as error:
+        raise corrupted_error(file, error) from error
+    return {name.replace("linear.", "heads.labels."): each for name, each in tensors.items()}
+
+
+def _read_embedder(checkpoint: Checkpoint, modules: list[tuple[str, str]]) -> dict[str, Any]:
+    """Return the options of the `embed` task that these modules amount to."""
     kinds = [kind for kind, _ in modules]
     if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
         others = [kind for kind in kinds if kind not in ("Transformer", "Pooling", "Normalize")]
@@ -253,11 +299,12 @@ def output_layer(written: Config, weights: dict[str, Tensor], task: Any) -> dict
     labels = {"id2label": dict(enumerate(task.targets.names)), **task.targets.decision()}
     notice(
         "transformers has no classifier with this pooling, so this is a sentence-transformers "
-        "model. Its `encode` gives the logits of the labels in labels.json."
+        f"model. Its `encode` gives the logits of the labels in {LABELS}. For a transformers "
+        "classifier, train with the family's pooling, such as BERT's `{type: first, dense: tanh}`."
     )
     return {
         MODULES: [*written[MODULES], module],
         f"{folder}/config.json": layer | {"activation_function": ACTIVATIONS[False]},
         f"{folder}/model.safetensors": save(tensors, {"format": "pt"}),
-        "labels.json": labels,
+        LABELS: labels,
     }

@@ -150,3 +150,31 @@ def test_few_shot_exports_to_sentence_transformers_and_onnx(few_shot, tmp_path, 
     session = onnxruntime.InferenceSession(tmp_path / "onnx/model.onnx")
     [found] = session.run(["probabilities"], inputs)
     np.testing.assert_allclose(found, probabilities(run, test), atol=1e-4)
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("name", ["classify/pretrained", "classify/few-shot"])
+def test_export_to_sentence_transformers_agrees_and_imports_again(tmp_path, name, multi_label):
+    from scipy.special import expit, softmax
+    from sentence_transformers import SentenceTransformer
+
+    sizes = stand_ins.MINILM | {"initializer_range": 0.3}
+    stand_ins.write_checkpoint(tmp_path / "encoder", "BertModel", sizes)
+    rows = records(3, 20)
+    stand_ins.write_lines(file := tmp_path / "a.jsonl", map(json.dumps, rows))
+    changes = {
+        "data": {"train": {"type": "jsonl", "path": str(file)}, "split": {"valid": 21}},
+        "init.from": str(tmp_path / "encoder"),
+        "task.multi_label": multi_label,
+        "train.steps": 3,
+    }
+    run = plait.train(plait.Recipe.load(name, changes), tmp_path / "run")
+    run.export("hf", tmp_path / "hf")
+    texts, expected = [row["text"] for row in rows], probabilities(run, rows)
+    logits = SentenceTransformer(str(tmp_path / "hf"), device="cpu").encode(texts)
+    found = expit(logits) if multi_label else softmax(logits, 1)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    imported = plait.load(tmp_path / "hf")
+    np.testing.assert_allclose(probabilities(imported, rows), expected, atol=1e-4)
+    assert imported.predict(texts) == run.predict(texts)
+    assert plait.build(plait.Recipe.load(name, changes | {"init.from": str(tmp_path / "hf")}))

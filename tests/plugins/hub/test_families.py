@@ -187,7 +187,7 @@ def test_a_fine_tuned_modernbert_is_exported_or_told_which_head_it_needs(saved, 
     (run := plait.load(tmp_path / "run")).export("hf", tmp_path / "out")
     assert_same_model(run, tmp_path / "out", LONG)
     for change, named in [
-        ({"task.pooling": "mean"}, "pooling.type is mean, not transformed"),
+        ({"task.pooling": "last"}, "pooling.type is last, not transformed"),
         ({"task.pooling.of": "max"}, "`task.pooling.of`"),
         ({"task.pooling.norm_eps": 0.1}, "norm_eps: 1e-05"),
     ]:
