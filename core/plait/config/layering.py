@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePath
 
 from plait.config import init, yaml_io
@@ -129,33 +129,57 @@ def edited(tree: Node, edits: list[Edit]) -> Node:
     return _with_adapter_rate(before, tree)
 
 
+@dataclass(frozen=True)
+class _ForAdapter(Node):
+    """A shipped recipe's value, changed to suit an adapter. Removing the adapter restores it."""
+
+    original: Node
+
+
 def _with_adapter_rate(before: Node, after: Node) -> Node:
-    """Raise a learning rate that was chosen for full fine-tuning, if an adapter has been added.
+    """Raise a shipped recipe's rate for full fine-tuning, if an adapter has been added.
 
-    Adapters learn best at about ten times that rate (Biderman et al. 2024). A rate that is set
-    together with the adapter, or later, is left alone.
+    Adapters learn best at about ten times that rate (Schulman et al. 2025, "LoRA Without Regret").
+    A rate that the user wrote, in any file or override, is never changed.
     """
-    if "adapter" in before.children or "adapter" not in after.children:
+    if ("adapter" in before.children) == ("adapter" in after.children):
         return after
-
-    def inherited(key: Key) -> float | None:
-        old, new = (tree.trail(key)[-1] for tree in (before, after))
-        return old.value if old is new and isinstance(old.value, int | float) else None
-
-    lr, heads = ("train", "optimizer", "lr"), ("train", "head_lr_scale")
-    if (old := inherited(lr)) is None or old > FULL_FINE_TUNING_RATE:
-        return after
-    rate = float(f"{10 * old:.6g}")
-    changes: dict[Key, float] = {lr: rate}
-    if (scale := inherited(heads)) is not None:  # the heads keep the rate that was chosen for them
-        changes[heads] = scale / 10
-    notice(
-        f"The recipe's learning rate of {old:g} is for full fine-tuning, so with `adapter` "
-        f"it is {rate:g}. Set `train.optimizer.lr` along with `adapter` to choose."
-    )
+    keys = ("train", "optimizer", "lr"), ("train", "head_lr_scale")
+    rate, scale = (after.trail(key)[-1] for key in keys)
+    changes: dict[Key, Node] = {}
+    if "adapter" not in after.children:
+        changed = zip(keys, (rate, scale), strict=True)
+        changes = {key: each.original for key, each in changed if isinstance(each, _ForAdapter)}
+    elif _is_for_full_fine_tuning(old := before.trail(keys[0])[-1]):
+        origin = after.children["adapter"].origin
+        if rate is old and _is_shipped(old):
+            rate = changes[keys[0]] = _ForAdapter(float(f"{10 * old.value:.6g}"), origin, old)
+            notice(
+                f"The recipe's learning rate of {old.value:g} is for full fine-tuning, so with "
+                f"`adapter` it is {rate.value:g}. Set `train.optimizer.lr` to choose another."
+            )
+        elif rate is old:
+            notice(
+                f"The learning rate of {old.value:g} is kept. If it was chosen for full "
+                "fine-tuning, raise `train.optimizer.lr`: adapters want about ten times as much."
+            )
+        if not _is_for_full_fine_tuning(rate) and _is_number(scale) and _is_shipped(scale):
+            changes[keys[1]] = _ForAdapter(scale.value / 10, origin, scale)  # heads keep their rate
     for key, value in changes.items():
-        after = assign(after, key, Node(value, after.children["adapter"].origin), ROOT) or after
+        after = assign(after, key, value, ROOT) or after
     return after
+
+
+def _is_number(node: Node) -> bool:
+    return isinstance(node.value, int | float)
+
+
+def _is_for_full_fine_tuning(rate: Node) -> bool:
+    return _is_number(rate) and rate.value <= FULL_FINE_TUNING_RATE
+
+
+def _is_shipped(node: Node) -> bool:
+    return node.origin.source in map(str, registry().recipes().values())
 
 
 def with_task_defaults(tree: Node) -> Node:

@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import plait
+import stand_ins
 from peer import assert_same_model, open_peer
 from plait import PlaitError
 from plait.interfaces import Adapter, Encoder, Listener, Memory, option
@@ -300,19 +301,37 @@ def test_lora_over_random_weights_is_refused(recipe):
         recipe.override({"adapter": "lora"}).check()
 
 
-def test_adding_an_adapter_raises_only_an_inherited_full_fine_tuning_rate(lora, tmp_path):
-    key, full = "train.optimizer.lr", lora.override({"adapter": None, "train.optimizer.lr": 5e-5})
-    (tmp_path / "full.yaml").write_text(full.to_yaml())
-    (tmp_path / "lora.yaml").write_text("extends: full.yaml\nadapter: lora\n")
-    for recipe, rate in [
-        (full.override({"adapter": "lora"}), 5e-4),
-        (plait.Recipe.load(tmp_path / "lora.yaml", {"adapter.rank": 4}), 5e-4),
-        (full.override({"adapter": "lora", key: 5e-5}), 5e-5),
-        (full.override({key: 1e-3}).override({"adapter": "lora"}), 1e-3),
+def test_an_adapter_raises_a_shipped_learning_rate_once_and_never_the_users(
+    tmp_path, monkeypatch, caplog
+):
+    stand_ins.install(monkeypatch, tmp_path)
+    key, full = "train.optimizer.lr", plait.Recipe.load("classify/pretrained")
+    rate, scale = full.options.train.optimizer.lr, full.options.train.head_lr_scale
+    kept, raised = (rate, scale), (10 * rate, scale / 10)
+    on, off = {"adapter": "lora"}, {"adapter": None}
+
+    def saved(text, **overrides):
+        (tmp_path / "mine.yaml").write_text(text)
+        return plait.Recipe.load(tmp_path / "mine.yaml", overrides)
+
+    extended = saved("extends: classify/pretrained\nadapter: lora\n")
+    own = "extends: classify/pretrained\ntrain: {optimizer: {lr: 2e-5}}\n"
+    for recipe, expected in [
+        (full.override(on), raised),
+        (extended.override({"adapter.rank": 4}), raised),
+        (saved(extended.to_yaml(), **on), raised),  # as a run and tuned.yaml store it
+        (extended.override(off), kept),  # as a study of LoRA against full fine-tuning has it
+        (extended.override(off).override(on), raised),
+        (extended.override({key: 2e-5}).override(off), (2e-5, scale)),
+        (full.override(on | {key: rate}), kept),
+        (full.override(on | {key: 3e-3}), (3e-3, scale / 10)),
+        (full.override({key: 2e-5}).override(on), (2e-5, scale)),
+        (full.override({"train.head_lr_scale": 5}).override(on), (10 * rate, 5)),
+        (saved(own, **on), (2e-5, scale)),
     ]:
-        assert recipe.options.train.optimizer.lr == rate
-    scaled = full.override({"train.head_lr_scale": 30}).override({"adapter": "lora"})
-    assert scaled.options.train.head_lr_scale == 3
+        train = recipe.options.train
+        assert (train.optimizer.lr, train.head_lr_scale) == pytest.approx(expected)
+    assert "The learning rate of 2e-05 is kept" in caplog.text
 
 
 def test_inspect_counts_the_trainable_parameters(cli, adapted):
