@@ -12,7 +12,7 @@ from typing import Any
 from plait.config.differences import settings
 from plait.data.cache import digest
 from plait.data.lines import hash_file
-from plait.interfaces import Options, Part, Tokenizer, chat
+from plait.interfaces import Options, Part, Task, Tokenizer, chat
 from plait.registry.catalog import PLAIT, registry
 from plait.registry.options import FILE, Overlay, files_in, slots
 from plait.run_folder import last_stage
@@ -56,9 +56,15 @@ def _expanded(default: Any) -> Any:
     return {"type": default} if isinstance(default, str) else default
 
 
-def vocabulary_hash(tokenizers: Mapping[str, Tokenizer]) -> str:
-    """Return a hash of fitted tokenizers' tokens, which stays the same across releases."""
-    return digest([_tokens(each) for each in dict.fromkeys(tokenizers.values())])
+def vocabulary_hash(tokenizers: Mapping[str, Tokenizer], task: Task) -> str:
+    """Return a hash of fitted tokenizers' tokens, which stays the same across releases.
+
+    It covers their chat templates only if the task's examples are written with them.
+    """
+    distinct = dict.fromkeys(tokenizers.values())
+    templates = [each.chat_template for each in distinct if task.uses_chat_template]
+    written = [[each.source, sorted(each.tokens.items())] for each in templates if each]
+    return digest([*map(_tokens, distinct), *written])
 
 
 def _tokens(tokenizer: Tokenizer) -> list[str]:

@@ -103,7 +103,7 @@ def _initialize(run: Components, initialized: bool) -> Manifest:
         manifest.start = checkpoint.hash_tensors(checkpoint.weights_of(run.model))
     else:
         prepare.initialize(run)
-    manifest.tokenizers = fingerprints.vocabulary_hash(run.tokenizers)
+    manifest.tokenizers = fingerprints.vocabulary_hash(run.tokenizers, run.task)
     return manifest
 
 
@@ -214,7 +214,7 @@ def _refuse_other_inputs(folder: RunFolder, stored: Manifest, current: Manifest)
         if current.files.get(key, content) != content
     ]
     if not found and len({stored.tokenizers, current.tokenizers} - {None}) > 1:
-        found.append("the tokenizer's vocabulary has changed")
+        found.append("the tokenizer's vocabulary has changed, or its chat template")
     if stored.edited:
         found.append("its weights were replaced by `run.save()`")
     if current.start and current.start != stored.start:

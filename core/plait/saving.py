@@ -56,7 +56,7 @@ def _prepare_update(run: Components, folder: RunFolder, stored: Manifest) -> Non
     if (
         stored.data.get("train") != run.trained_on.get("train")
         or settings(config.options.train) != settings(run.recipe.options.train)
-        or vocabulary_hash(tokenizers) != vocabulary_hash(run.tokenizers)
+        or vocabulary_hash(tokenizers, run.task) != vocabulary_hash(run.tokenizers, run.task)
     ):
         raise PlaitError("now holds another run. Name another folder.", file=folder.path)
     old, new = config.to_dict(), run.recipe.to_dict()

@@ -5,6 +5,7 @@ A prompt of several turns becomes a JSON list of messages, each with a `role` an
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from plait.interfaces import Row
@@ -45,6 +46,8 @@ def read_exchange(record: object, named: Mapping[str, object], make_error: MakeE
     system = given.get("system")
     if isinstance(system, str) and system.strip() and messages and messages[0]["role"] != "system":
         messages.insert(0, {"role": "system", "content": system})
+    if messages and (tools := _tools(given.get("tools"), make_error)):
+        messages[0]["tools"] = tools
     answers = [number for number, each in enumerate(messages) if _is_learned(each)]
     if not answers:
         return {"prompt": _as_text(messages, "user"), "answer": ""}
@@ -67,6 +70,16 @@ def _prompt(record: Mapping[str, Any]) -> object:
         turns = [*(text for pair in history for text in pair), "\n\n".join(texts)]
         return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(turns)]
     return "\n\n".join(texts)
+
+
+def _tools(value: object, make_error: MakeError) -> list[Any]:
+    """Return a record's tools. A table often stores their list as JSON text."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value.strip() or "[]")
+    if value and not isinstance(value, list):
+        raise make_error("`tools` must be a list of the tools' JSON schemas. Correct or remove it.")
+    return value if isinstance(value, list) else []
 
 
 def _are_messages(values: list[Any]) -> bool:

@@ -47,6 +47,13 @@ class Dialogue:
         """Return the ids of the last message, which follow `prompt`, and a token that ends it."""
         return self.plain_answer(messages[-1], self.eos)
 
+    def loses(self, key: str, messages: Sequence[Message]) -> bool:
+        """Return whether a message has a value under `key` that no template mentions."""
+        if not any(message.get(key) for message in messages):
+            return False
+        template = self.tokenizer.chat_template
+        return template is None or key not in str(template.source)
+
     def plain_answer(self, message: Message, end: int) -> list[int]:
         return [*self.tokenizer.encode([message.get("content", "")])[0], end]
 

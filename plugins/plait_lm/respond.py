@@ -40,6 +40,7 @@ class Respond(LanguageModel, name="respond"):
     fields = ("prompt", "answer")
     inputs = ("prompt",)
     reads_documents = False
+    uses_chat_template = True
     fixed = ("separator", "begin_prompts")
     defaults = LanguageModel.defaults | {"search": "greedy"}
 
@@ -101,16 +102,24 @@ class Respond(LanguageModel, name="respond"):
     ) -> list[Example | str]:
         dialogue, windowing = _dialogue(run, self.options), self._windowing(run.model)
         examples: list[Example | str] = []
+        loses_tools = False
         for row in rows:
             if empty := [name for name in self.fields if not row[name].strip()]:
                 examples.append(f"no {empty[0]}")
                 continue
+            messages = _messages(row)
+            if dialogue.loses("tool_calls", messages):  # such a turn would be learned as silence
+                examples.append("tool calls that no chat template of this model writes")
+                continue
+            loses_tools |= dialogue.loses("tools", messages)
             try:
-                transcripts = list(dialogue.transcripts(_messages(row)))
+                transcripts = list(dialogue.transcripts(messages))
             except PlaitError as error:
                 raise PlaitError(f"{error} The prompt is {row['prompt']!r:.200}.") from error
             own = [example for each in transcripts for example in _windows(each, windowing)]
             examples += own or ["no answer"]
+        if loses_tools:
+            notice("No chat template of this model writes `tools`, so it learns without them.")
         return examples
 
     def predict(self, run: RunContext, inputs: Sequence[str]) -> list[dict[str, Any]]:

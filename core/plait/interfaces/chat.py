@@ -18,7 +18,10 @@ if TYPE_CHECKING:
     import jinja2
 
 Message = Mapping[str, Any]
-"""One turn of a conversation: its `role`, its `content`, and anything else for the template."""
+"""One turn of a conversation: its `role`, its `content`, and anything else for the template.
+
+A list under `tools` declares the tools of the whole conversation.
+"""
 
 SAVED_FILE = "plait-chat-template.json"
 """The file in a stored tokenizer's folder that holds its chat template."""
@@ -48,7 +51,7 @@ class Conversation:
 
     @classmethod
     def from_json(cls, text: str, system: str | None = None) -> "Conversation":
-        """Read a list of messages, or an object that has one as its `messages`."""
+        """Read a list of messages, or an object that has one as its `messages`, and any `tools`."""
         if not text.strip():
             return cls.of(text)
         try:
@@ -58,8 +61,11 @@ class Conversation:
                 f"this conversation is not JSON ({error}). Write it on one line, as {EXAMPLE}.",
                 text,
             ) from error
-        messages = given.get("messages") if isinstance(given, dict) else given
-        return cls(text, _checked(messages, system, text))
+        fields = given if isinstance(given, dict) else {"messages": given}
+        messages = _checked(fields.get("messages"), system, text)
+        if fields.get("tools"):
+            messages[0]["tools"] = fields["tools"]
+        return cls(text, messages)
 
 
 def _checked(messages: object, system: str | None, text: str) -> list[dict[str, Any]]:
@@ -122,7 +128,10 @@ class ChatTemplate:
         """Return the messages, and with `generation_prompt` the start of the assistant's turn."""
         source, pieces = self._named(name), []
         room = SPARE_CHARACTERS + 4 * len(json.dumps(messages, ensure_ascii=False))
-        variables: dict[str, Any] = {"messages": messages, "tools": None, "documents": None}
+        turns = [dict(each) for each in messages]
+        declared = [each.pop("tools") for each in turns if isinstance(each.get("tools"), list)]
+        tools = [tool for each in declared for tool in each] or None
+        variables: dict[str, Any] = {"messages": turns, "tools": tools, "documents": None}
         variables |= {"add_generation_prompt": generation_prompt}
         try:
             template = _compiled(source)

@@ -114,6 +114,8 @@ class Task(Part, kind="task"):
     """The options that cannot be overridden on a trained run."""
     defaults: ClassVar[dict[str, Any]] = {}
     """Recipe sections, such as `objectives` and `search`, to use where a recipe gives none."""
+    uses_chat_template: ClassVar[bool] = False
+    """Whether `examples` uses the chat template, so that another template makes another run."""
     reads_any_run: ClassVar[bool] = False
     """Whether it needs only a run's backbone, and so may replace a trained run's task."""
 

@@ -10,6 +10,8 @@ import transformers
 import plait
 from peer import open_peer
 from plait import PlaitError
+from plait.analysis.study.jobs import training_key
+from plait.interfaces import Conversation
 from stand_ins import GPT2, write_checkpoint, write_lines
 
 TURN = (
@@ -198,3 +200,42 @@ def test_the_export_of_a_lora_answers_alike_in_transformers(recipe_for, tmp_path
     written = peer.generate(**inputs)[0, inputs["input_ids"].size(1) :]
     assert run.chat(["frog"]) == [tokenizer.decode(written, skip_special_tokens=True)]
     assert run.predict([json.dumps(turns("frog"))]) == run.predict(["frog"])
+
+
+TOOLS = [{"type": "function", "function": {"name": "add"}}]
+WITH_TOOLS = "{% if tools %}{{ tools | tojson }}{% endif %}" + CHATML
+
+
+@pytest.mark.parametrize("stored", [TOOLS, json.dumps(TOOLS)], ids=["list", "text"])
+def test_a_records_tools_reach_the_chat_template(recipe_for, tmp_path, stored):
+    run = plait.build(recipe_for([{"messages": turns("a", "b"), "tools": stored}], WITH_TOOLS))
+    peer = open_peer(tmp_path / "gpt2")[1]
+    expected = peer.apply_chat_template(turns("a", "b"), tools=TOOLS)["input_ids"][:-1]
+    assert [ids for ids, _ in examples(run)] == [expected]
+    asked = Conversation.from_json(json.dumps({"messages": turns("a"), "tools": TOOLS}))
+    assert run.tokenizers["target"].encode_chat(asked.messages) == expected[:-2]
+
+
+def test_tool_calls_that_the_template_cannot_write_are_not_learned_as_silence(recipe_for, caplog):
+    call = {"role": "assistant", "tool_calls": TOOLS}
+    records = [{"messages": [*turns("a"), call]}, {"messages": turns("a", "b"), "tools": TOOLS}]
+    assert len(examples(plait.build(recipe_for(records)))) == 1
+    assert "1 with tool calls" in caplog.text and "learns without them" in caplog.text
+
+
+def test_another_chat_template_makes_another_run(recipe_for, tmp_path):
+    recipe = recipe_for([{"messages": turns("a", "b")}], **{"train.steps": 1, "task.new_tokens": 2})
+    before = examples(plait.train(recipe, tmp_path / "run"))
+    plain = recipe.override({"task": "language_model", "data.train.text": "messages.0.content"})
+    plain = plain.override({"data.valid.text": "messages.0.content"})
+
+    def keys():
+        return [training_key(plait.build(each).components) for each in (recipe, plain)]
+
+    old = keys()
+    (tmp_path / "gpt2" / "chat_template.jinja").write_text("Note: " + CHATML)
+    assert examples(plait.build(recipe)) != before
+    # A study trains again only if the task uses the template, so older runs keep their hashes.
+    assert [a == b for a, b in zip(old, keys(), strict=True)] == [False, True]
+    with pytest.raises(PlaitError, match=r"different run(.|\n)*chat template"):
+        plait.train(recipe, tmp_path / "run")

@@ -171,7 +171,7 @@ class JobPlanner:
     def jobs_of(self, name: str, run: Components, seeds: int) -> list[Job]:
         """Return one arm's jobs, one for each seed. The run's tokenizers must be fitted."""
         hashes, same_training = _input_hashes(run), training_key(run)
-        vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
+        vocabulary = fingerprints.vocabulary_hash(run.tokenizers, run.task)
         label, named_test = label_of(name), run.named_test_fingerprint(self.split)
         by_loss = not self.trials and self.metric not in run.task.metrics
         resources = estimate_resources(run)
@@ -211,7 +211,7 @@ class JobPlanner:
 def training_key(run: Components) -> str:
     """Return a hash of all that a fitted run's training depends on."""
     options = _training_options(run.recipe.options)
-    vocabulary = fingerprints.vocabulary_hash(run.tokenizers)
+    vocabulary = fingerprints.vocabulary_hash(run.tokenizers, run.task)
     return cache_key(options, run.fingerprints(), files_used(options), vocabulary)
 
 
@@ -286,7 +286,10 @@ class StageRuns:
         hashes = run.fingerprints(), files_used(stage.options)
         prepare.fit_to_corpus(run)
         path = self.folders.find(
-            stage.name, stage.options, hashes, fingerprints.vocabulary_hash(run.tokenizers)
+            stage.name,
+            stage.options,
+            hashes,
+            fingerprints.vocabulary_hash(run.tokenizers, run.task),
         )
         # If arms differ in a stage, its versions are compared, so they need the same precision.
         self._versions[stage.name].append((prepare.validate(stage), path))
