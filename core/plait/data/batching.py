@@ -1,6 +1,7 @@
 """Groups examples of similar length into batches of about the same number of tokens."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 from itertools import chain
 from typing import TypeVar
 
@@ -23,6 +24,8 @@ POOL = 1 << 18
 """The number of examples that are sorted together, which bounds the sampler's memory."""
 DRAWN_TOGETHER = 3
 """How many examples of one group `plan_random` draws at a time, where the group has enough."""
+BEFORE_BATCH: ContextVar[Callable[[], None] | None] = ContextVar("before_batch", default=None)
+"""What `map_batches` and `in_batches` call before each batch. A server answers others there."""
 
 
 def plan_batches(
@@ -152,6 +155,8 @@ def _batch_keys(examples: Mapping[Label, Example], tokens: int) -> list[list[Lab
 
 
 def _batch(examples: Mapping[Label, Example], keys: list[Label], device: torch.device) -> Batch:
+    if callback := BEFORE_BATCH.get():
+        callback()
     rows = [with_spellings(examples[key]) for key in keys]
     batch = collate({name: [row[name] for row in rows] for name in rows[0]})
     return {name: tensor.to(device) for name, tensor in batch.items()}

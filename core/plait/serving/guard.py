@@ -45,9 +45,9 @@ class Guard:
             return await self.app(scope, receive, send)
         headers = Headers(scope=scope)
         try:
-            if self._key is None:
+            if self._key is None and not _reads(scope, "/health"):
                 self._check_host(scope, headers)
-            elif not _is_open(scope):
+            elif self._key is not None and not _reads(scope, *OPEN_PATHS):
                 _check_key(self._key, headers)
             if scope["method"] == "POST":
                 await self._post(scope, headers, receive, send)
@@ -150,9 +150,9 @@ def _host_name(header: str) -> str:
     return name.lower().removesuffix(".")
 
 
-def _is_open(scope: Scope) -> bool:
+def _reads(scope: Scope, *paths: str) -> bool:
     path = scope["path"].removeprefix(scope.get("root_path", ""))
-    return scope["method"] in ("GET", "HEAD") and path in OPEN_PATHS
+    return scope["method"] in ("GET", "HEAD") and path in paths
 
 
 def _check_key(key: bytes, headers: Headers) -> None:

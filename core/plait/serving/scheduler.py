@@ -2,6 +2,7 @@
 
 Nothing waits for company: a batch is whatever has arrived while the model was busy. A batch is a
 generator that yields after each token, so a long answer shares the model with later requests.
+A task's `predict` cannot yield, so it is suspended between a search's steps or a text's windows.
 """
 
 import asyncio
@@ -19,6 +20,7 @@ from typing import Any, cast
 from torch import Tensor
 
 from plait.components import Components
+from plait.data.batching import BEFORE_BATCH
 from plait.errors import PlaitError
 from plait.interfaces import Batch, Scorer, State
 from plait.messages import log
@@ -29,9 +31,9 @@ BATCH_CHARACTERS = 16_384
 GENERATING_BATCHES = 2
 """No generation starts while this many batches' worth of rows hold a KV cache."""
 TIME_SLICE = 0.1
-"""The seconds that a search which cannot yield may run before other requests get a turn."""
+"""The seconds that a batch which cannot yield may run before other requests get a turn."""
 MAX_SUSPENDED = 3
-"""How many such searches may be suspended at once."""
+"""How many such batches may be suspended at once."""
 
 
 class Job(ABC):
@@ -115,7 +117,7 @@ class _Batch:
 
 
 class _Abandoned(BaseException):
-    """Unwinds a search whose clients have all gone."""
+    """Unwinds a batch whose clients have all gone."""
 
 
 class Scheduler:
@@ -156,6 +158,7 @@ class Scheduler:
             return record.thread != thread or record.levelno > logging.WARNING
 
         log.addFilter(is_not_our_notice)
+        BEFORE_BATCH.set(self._pause_long_input)
         # Entering this reads every weight, which takes half as long as a short prediction.
         with self.run.inference():
             while self._wait_for_work():
@@ -228,8 +231,14 @@ class Scheduler:
         halves = rows[: len(rows) // 2], rows[len(rows) // 2 :]
         self._ready.extend(_Batch(self._pausing_run, half) for half in halves if half)
 
+    def _pause_long_input(self) -> None:
+        """Pause only an input that is a batch by itself, so that no short one waits under it."""
+        first = self._active[-1].rows[0]
+        if 2 * first.job.sizes[first.index] > BATCH_CHARACTERS:
+            self._pause()
+
     def _pause(self) -> None:
-        """Between the steps of a search, end it if nobody waits for it, or let others run."""
+        """Between a batch's steps, end it if nobody waits for it, or let others run."""
         batch, now = self._active[-1], time.monotonic()
         if not batch.wanted:
             raise _Abandoned
@@ -237,7 +246,7 @@ class Scheduler:
             self._turn()
             while self._ready and time.monotonic() < now + TIME_SLICE:
                 self._turn()
-            # The search then gets as long as the others took, so that it cannot starve either.
+            # The batch then gets as long as the others took, so that it cannot starve either.
             batch.deadline = time.monotonic() + max(TIME_SLICE, time.monotonic() - now)
 
 

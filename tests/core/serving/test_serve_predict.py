@@ -47,6 +47,7 @@ PAIRS = ["the king\tthe man sat on it", "who sat\ta company said it would"]
         ("classify/sst2-cnn", [], TEXTS),
         ("classify/sst2-bilstm", ["task=embed"], TEXTS[2:]),
         ("classify/sick-bert", [], PAIRS),
+        ("classify/linear", [], TEXTS),
         ("answer/bert", [], PAIRS),
         ("tag/pos-bilstm", [], TEXTS),
         ("lm/ngram", [], TEXTS),
@@ -69,6 +70,47 @@ def test_serve_gives_the_records_of_predict(
         assert predict(client, *rows).json() == {"outputs": expected}
         refused = predict(client, texts[0], "no tab")
         assert (refused.status_code, refused.json()["error"]["param"]) == (400, "inputs[1]")
+
+
+def test_serve_lora_runs_of_several_labels_and_of_answers(serve, cli, tmp_path, monkeypatch):
+    rows = [{"text": f"the king {n}", "label": [["a"], ["b"], ["a", "b"]][n % 3]} for n in range(9)]
+    labels = {"task.multi_label": True, "data": {"train": rows, "valid": rows}, "adapter": "lora"}
+    for name, changes in [("classify/pretrained", labels), ("lm/finetune", {"task.new_tokens": 4})]:
+        with monkeypatch.context() as patch:
+            patch.setattr(report, "attempt", lambda subject: None)
+            stand_ins.install(patch, tmp_path)
+            recipe = plait.Recipe.load(name, changes | {"train.optimizer.lr": 0.1})
+            folder = plait.train(recipe, tmp_path / name).folder
+            expected, loaded = printed(cli, folder, TEXTS), plait.load(folder)
+        assert predict(serve(loaded), *TEXTS).json() == {"outputs": expected}
+
+
+def test_serve_answers_others_between_the_windows_of_a_long_text(
+    serve, submitted, until, monkeypatch
+):
+    rows = [{"text": "a b", "label": "x"}, {"text": "b c", "label": "y"}]
+    sections = {
+        "task": {"type": "classify", "window": 64, "batch_tokens": 1024},
+        "data": {"train": rows, "valid": rows},
+        "tokenizer": "char",
+        "model": {"dim": 8, "encoder": "bag"},
+    }
+    run, texts = plait.build(plait.Recipe.from_dict(sections)), ["a b c " * 2000, "b"]
+    expected, widths = [run.predict([each], details=True) for each in texts], []
+
+    def wait_for_the_short_text(module, inputs):
+        widths.append(inputs[1].size(1))
+        until(lambda: len(submitted) == 2)
+
+    run.model.encoder.register_forward_pre_hook(wait_for_the_short_text)
+    monkeypatch.setattr("plait.serving.scheduler.TIME_SLICE", 0)
+    client = serve(run)
+    with ThreadPoolExecutor(1) as pool:
+        long = pool.submit(predict, client, texts[0])
+        until(lambda: widths)
+        short = predict(client, texts[1])
+        assert [each.json()["outputs"] for each in (long.result(), short)] == expected
+    assert len(widths) > 10 and widths.index(min(widths)) == 1
 
 
 def test_serve_an_ensemble_to_concurrent_clients(trained, serve, cli, corpus):
@@ -237,6 +279,8 @@ def test_serve_refuses_what_a_web_page_can_send(echo, serve):
     hosts = {"page.test:80": 403, "localhost.page.test": 403, "model.test:1": 200}
     for host, status in (hosts | {"localhost:1": 200, "[::1]:1": 200}).items():
         assert predict(client, "a", headers={"Host": host}).status_code == status
+    assert client.get("/health", headers={"Host": "balancer.test"}).is_success
+    assert client.get("/docs", headers={"Host": "balancer.test"}).status_code == 403
 
 
 def test_serve_requires_its_api_key(echo, serve):
