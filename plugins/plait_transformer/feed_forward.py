@@ -7,7 +7,7 @@ from typing import Literal
 from torch import Tensor, nn
 
 from plait.interfaces import FeedForward, FeedForwardSite, option
-from plait.nn import Linear, skip_padding
+from plait.nn import Linear, map_real_tokens
 
 Activation = Literal["relu", "relu2", "gelu", "gelu_tanh", "silu"]
 
@@ -58,9 +58,11 @@ class Dense(FeedForward, name="dense"):
                 nn.init.zeros_(linear.bias)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        with skip_padding(mask):
-            hidden = self.activation(self.expand(x))
-            result: Tensor = self.contract(hidden if self.gated is None else hidden * self.gated(x))
+        return map_real_tokens(self._network, x, mask)
+
+    def _network(self, x: Tensor) -> Tensor:
+        hidden = self.activation(self.expand(x))
+        result: Tensor = self.contract(hidden if self.gated is None else hidden * self.gated(x))
         return result
 
 

@@ -10,7 +10,7 @@ from plait.ops.cross_entropy import cross_entropy
 from plait.ops.dropout import Dropout
 from plait.ops.functional import last_real, masked_softmax, per_hypothesis
 from plait.ops.hardware import allows_custom_backward, has_bf16, is_batched
-from plait.ops.linear import Linear, projection, skip_padding
+from plait.ops.linear import Linear, map_real_tokens, projection, skip_padding
 
 __all__ = [
     "AuxiliaryLoss",
@@ -32,6 +32,7 @@ __all__ = [
     "head_loss",
     "is_batched",
     "last_real",
+    "map_real_tokens",
     "masked_softmax",
     "per_hypothesis",
     "prepend_past",

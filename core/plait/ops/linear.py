@@ -26,10 +26,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             shape, real = _REAL_TOKENS.get() or (None, None)
             if real is None or input.shape[:-1] != shape:
                 return kernel(input, bias)
-            output = kernel(input.flatten(0, -2).index_select(0, real), bias)
-            padded = output.new_zeros(*input.shape[:-1], len(weight))
-            padded.flatten(0, -2).index_copy_(0, real, output)
-            return padded
+            return _on_rows(lambda rows: kernel(rows, bias), input, real)
     return nn.functional.linear(input, weight, bias)
 
 
@@ -39,13 +36,36 @@ def skip_padding(mask: Tensor | None) -> AbstractContextManager[None]:
     It applies to inputs [N, T, D] during inference on a CPU. A small batch of texts of unequal
     length, as a server gets, is often more than half padding.
     """
+    real = _real_tokens(mask)
+    return nullcontext() if mask is None or real is None else _only(mask.shape, real)
+
+
+def map_real_tokens(function: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor) -> Tensor:
+    """Return `function(x)` for x [N, T, D], where the function treats each position alone.
+
+    Wherever `skip_padding` applies, it is given only the real tokens [R, D], and padding gets 0.
+    """
+    real = _real_tokens(mask)
+    return (
+        function(x) if real is None or x.shape[:-1] != mask.shape else _on_rows(function, x, real)
+    )
+
+
+def _real_tokens(mask: Tensor | None) -> Tensor | None:
+    """Return the flat indices at which the mask is True, if it pays to leave out the rest."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or not KERNELS.get():
-        return nullcontext()
+        return None
     if mask is None or 1 in mask.shape:
-        return nullcontext()
+        return None
     real = mask.flatten().nonzero().squeeze(1)
-    worthwhile = 0 < len(real) <= (1 - _MIN_PADDING) * mask.numel()
-    return _only(mask.shape, real) if worthwhile else nullcontext()
+    return real if 0 < len(real) <= (1 - _MIN_PADDING) * mask.numel() else None
+
+
+def _on_rows(function: Callable[[Tensor], Tensor], x: Tensor, real: Tensor) -> Tensor:
+    output = function(x.flatten(0, -2).index_select(0, real))
+    padded = output.new_zeros(*x.shape[:-1], output.size(-1))
+    padded.flatten(0, -2).index_copy_(0, real, output)
+    return padded
 
 
 @contextmanager

@@ -231,7 +231,9 @@ def test_linear_layers_skip_padding_and_change_no_real_token(recipe, precision, 
         texts = [row[None, :length] for row, length in zip(ids, lengths, strict=True)]
         alone = [run.model.hidden_states(each, target=each).states[0] for each in texts]
         monkeypatch.setattr(prepacking.matmul, "__call__", counted)
-        run.model.hidden_states(ids, mask)
+        activation = run.model.encoder.layers[0].feed_forward.body.activation
+        with activation.register_forward_hook(lambda _, x, y: rows.add(y.shape[:-1].numel())):
+            run.model.hidden_states(ids, mask)
         assert rows == {sum(lengths)}
         together = run.model.hidden_states(ids, mask, ids, mask).states[mask]
     tolerance = 1e-4 if precision == "float32" else 0.1
