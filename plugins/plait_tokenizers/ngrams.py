@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any, Literal
 
 from pydantic import field_validator
@@ -19,6 +20,7 @@ WORD = r"[\w\p{N}]+|(?=[\p{So}\p{Extended_Pictographic}])\X"
 LEGACY_WORD = r"\b\w\w+\b"
 MARK = "\t"
 """Begins a character n-gram among word n-grams."""
+UNSPACED_SHARE = 0.25
 LONGEST_CHUNK = 100
 """A run without spaces, such as encoded data, gives n-grams of its first this many characters."""
 
@@ -37,7 +39,10 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
         shortest: int = option(1, "The smallest n.", ge=1)
         longest: int = option(2, "The largest n.", ge=1)
         characters: int | None = option(
-            None, "Beside words, add the n-grams of 2 up to this many characters in each.", ge=2
+            None,
+            "Beside words, add the n-grams of 2 up to this many characters in each. Text without "
+            "spaces adds its characters and their pairs.",
+            ge=2,
         )
         word: str | None = option(
             None,
@@ -89,15 +94,13 @@ class Ngrams(SegmentingTokenizer, name="ngrams"):
         if not (longest := self.options.characters):
             return self._units(text)
         features = list(self._units(text))
-        unspaced = self._splitter.occur_in(text)
-        last = ""
-        for piece, is_unit in self._splitter.split(text) if unspaced else [(text, False)]:
-            if is_unit:  # such a character says as much as several letters
-                features += [MARK + piece, MARK + last + piece][: 1 + bool(last)]
-            else:
-                for chunk in piece.split():
-                    features += _character_ngrams(chunk, longest)
-            last = piece if is_unit else ""
+        pieces = list(self._splitter.split(text)) if self._splitter.occur_in(text) else []
+        letters = [each for piece, is_unit in pieces for each in ([piece] if is_unit else piece)]
+        # In text that is largely unspaced, a character says as much as several letters.
+        if UNSPACED_SHARE * len(letters) < sum(is_unit for _, is_unit in pieces):
+            return features + [MARK + x for x in (*letters, *map("".join, pairwise(letters)))]
+        for chunk in text.split():
+            features += _character_ngrams(chunk, longest)
         return features
 
     def _units(self, text: str) -> Iterable[str]:

@@ -18,6 +18,7 @@ objectives: [{type: label, label_smoothing: 0.1}]
 train:
   epochs: 2
   min_steps: 500
+  min_steps_per_class: 20
   batch_tokens: 512
   min_batches: 100
   optimizer: {type: adamw, lr: 7e-5}

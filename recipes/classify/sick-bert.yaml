@@ -10,6 +10,7 @@ freeze: [embedding]
 train:
   epochs: 3
   min_steps: 350
+  min_steps_per_class: 20
   batch_tokens: 768
   min_batches: 100
   optimizer: {type: adamw, lr: 1.5e-4}

@@ -17,6 +17,7 @@ freeze:  # the lower half, which saves a third of the compute
 train:
   epochs: 1
   min_steps: 300
+  min_steps_per_class: 20
   batch_tokens: 512
   min_batches: 100
   optimizer: {type: adamw, lr: 6e-5}

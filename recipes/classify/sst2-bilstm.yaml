@@ -9,6 +9,7 @@ model:
 train:
   epochs: 4
   min_steps: 550
+  min_steps_per_class: 275
   batch_tokens: 1024
   min_batches: 130
   optimizer: {type: adamw, lr: 3e-3}

@@ -11,6 +11,7 @@ objectives: [{type: label, label_smoothing: 0.2}]
 train:
   epochs: 6
   min_steps: 800
+  min_steps_per_class: 400
   batch_tokens: 1024
   min_batches: 130
   optimizer: {type: adamw, lr: 6e-3, weight_decay: 1}

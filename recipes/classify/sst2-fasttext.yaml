@@ -9,6 +9,7 @@ model:
 train:
   epochs: 8
   min_steps: 500
+  min_steps_per_class: 250
   batch_tokens: 4096
   min_batches: 60
   optimizer: {type: adamw, lr: 1e-2}

@@ -9,6 +9,7 @@ model:
 train:
   epochs: 8
   min_steps: 240
+  min_steps_per_class: 120
   batch_tokens: 4096
   min_batches: 30
   optimizer: {type: adamw, lr: 6e-3}

@@ -22,6 +22,7 @@ stages:
     train:
       epochs: 4
       min_steps: 500
+      min_steps_per_class: 100
       batch_tokens: 1024
       min_batches: 100
       optimizer: {type: adamw, lr: 1e-2}

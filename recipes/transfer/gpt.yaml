@@ -8,4 +8,10 @@ stages:
     init: {from: backbone}
     model: {decoder: {dropout: 0.1}}
     objectives: [label, {type: next_token, weight: 0.5}]
-    train: {epochs: 3, min_steps: 350, batch_tokens: 1024, min_batches: 100, optimizer: {type: adamw, lr: 1e-3}}
+    train:
+      epochs: 3
+      min_steps: 350
+      min_steps_per_class: 100
+      batch_tokens: 1024
+      min_batches: 100
+      optimizer: {type: adamw, lr: 1e-3}

@@ -2,7 +2,7 @@
 
 from plait.config.config import Config
 
-SIZING = ("min_batches", "min_steps")
+SIZING = ("min_batches", "min_steps", "min_steps_per_class")
 
 
 def without_sizing(config: Config) -> Config:

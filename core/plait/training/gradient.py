@@ -21,7 +21,7 @@ class GradientTrainer(Trainer, name="gradient"):
     class Options(Trainer.Options):
         alternatives = ("epochs", "steps", "minutes")
         supersedes = {
-            **dict.fromkeys(alternatives, ("min_steps",)),
+            **dict.fromkeys(alternatives, ("min_steps", "min_steps_per_class")),
             "batch_tokens": ("batch_size", "min_batches"),
             "batch_size": ("min_batches",),
         }
@@ -46,6 +46,9 @@ class GradientTrainer(Trainer, name="gradient"):
             "On a small corpus, add epochs until there are this many updates, up to ten times "
             "`epochs`. Setting `epochs`, `steps` or `minutes` over a recipe removes it.",
             ge=1,
+        )
+        min_steps_per_class: int | None = option(
+            None, "For a classifier, raise `min_steps` to this many for each class.", ge=1
         )
         accumulate: int = option(
             1, "Gradient accumulation: micro-batches an update.", ge=1, neutral=True

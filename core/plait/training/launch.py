@@ -110,7 +110,7 @@ def train(run: Components, world: Ranks) -> tuple[Trainer, callbacks.BestWeights
 
 def build_trainer(run: Components, ranks: Ranks, chosen: Sequence[Callback]) -> Trainer:
     part = gradient_trainer(run)
-    options = part.options
+    options = sizing.for_classes(part.options, run.task.output_dim)
     # The held-out loss says little of a task's own benchmark, so it picks only when asked to.
     keep_last = not (run.task.evaluation_split("valid") or options.metric or options.patience)
     monitor = Monitor(*part.metric(run), keep_last)

@@ -39,6 +39,13 @@ def batch_size(options: GradientTrainer.Options, dataset: TokenizedDataset) -> B
     return BatchSize(tokens, examples)
 
 
+def for_classes(options: GradientTrainer.Options, classes: int | None) -> GradientTrainer.Options:
+    """Return the options with `min_steps` raised to what `min_steps_per_class` asks for."""
+    needed = (options.min_steps_per_class or 0) * (classes or 0)
+    raised = needed > (options.min_steps or 0)
+    return options.model_copy(update={"min_steps": needed}) if raised else options
+
+
 def max_steps(options: GradientTrainer.Options, steps_per_epoch: int) -> float:
     """Return the updates after which training ends. Under `minutes` alone, that is infinity."""
     unbounded = not (options.epochs or options.steps or options.minutes)

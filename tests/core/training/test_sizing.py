@@ -53,6 +53,7 @@ def manifest(run):
         ({"train.min_batches": 2}, 50, 28),  # the recipe's own batch, for 7 epochs
         ({"train.min_batches": 100}, 8, 50),  # the floor, for the recipe's own 2 epochs
         ({"train.min_steps": 9999}, 20, 200),  # ten times its epochs
+        ({"train.min_steps_per_class": 30}, 20, 60),
         ({"train.epochs": 1}, 20, 10),
         ({"train.steps": 3}, 20, 3),
         ({"train.batch_size": 100}, 100, 26),
