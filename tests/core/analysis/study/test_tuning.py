@@ -84,6 +84,7 @@ def test_tuning_leaves_out_a_trainer_with_no_rate(bowl, tmp_path):
     (tmp_path / "bowl.yaml").write_text(bowl.to_yaml())
     counts = {name: bowl.to_dict()[name] for name in ("data", "tokenizer")}
     counts |= {"task": "language_model", "model": {"predictor": "ngram"}, "train": "count"}
+    counts["objectives"] = []
     (tmp_path / "counts.yaml").write_text(plait.Recipe.from_dict(counts).to_yaml())
     (tmp_path / "s.yaml").write_text(
         "recipe: counts.yaml\nseeds: 1\nvariants: {counts: {}, bowl: {recipe: bowl.yaml}}"
