@@ -202,7 +202,7 @@ class Named(Targets):
             )
         return {self.index.find(label) or 0: value for label, value in values.items()}
 
-    def placeholders(self, labels: Collection[str]) -> set[str]:
+    def placeholders(self, labels: Counter[str]) -> set[str]:
         unseen = {label for label in labels if self.index.find(label) is None}
         hidden = {label for label in unseen if label.strip().casefold() in PLACEHOLDERS}
         if len(unseen) == len(labels) and unseen != hidden:

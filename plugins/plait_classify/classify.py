@@ -236,8 +236,8 @@ class Classify(EncodingTask, name="classify"):
 
     def is_labelled(self, rows: Iterable[Row]) -> bool:
         targets = self.targets
-        labels = {row["label"] for row in rows if not targets.is_unlabelled(row["label"])}
-        return bool(labels - targets.placeholders(labels))
+        labels = Counter(row["label"] for row in rows if not targets.is_unlabelled(row["label"]))
+        return bool(labels.keys() - targets.placeholders(labels))
 
     def labels_in(self, row: Row) -> Sequence[str]:
         return self.targets.labels_in(row["label"])
@@ -403,7 +403,7 @@ class Classify(EncodingTask, name="classify"):
     def _scored(self, rows: Sequence[Row]) -> list[Row]:
         """Return the rows, with placeholders for withheld labels made unlabelled."""
         targets = self.targets
-        labels = {row["label"] for row in rows if not targets.is_unlabelled(row["label"])}
+        labels = Counter(row["label"] for row in rows if not targets.is_unlabelled(row["label"]))
         withheld, hidden = targets.placeholders(labels), {"label": targets.unlabelled}
         return [row | hidden if row["label"] in withheld else row for row in rows]
 

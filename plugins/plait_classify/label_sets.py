@@ -40,6 +40,8 @@ Threshold = float | dict[str, float] | None
 UNLABELLED = "?"
 """The label of a record that nobody has labelled. An empty one says that no label applies."""
 FOLDS = 5
+MIN_CHANCE = 1e-6
+"""A split with no label at all is unlabelled, if the training data makes that this unlikely."""
 
 
 class MultiLabelHead(LabelHead):
@@ -125,7 +127,11 @@ class LabelSets(Named):
                 f"{empty:,} training record(s) have an empty label, which teaches that no label "
                 f"applies. To leave a record out, give it the label {UNLABELLED}"
             )
-        found = {"separators": separators} if separators and self.separator is None else {}
+        found: dict[str, Any] = {}
+        if separators and self.separator is None:
+            found["separators"] = separators
+        if none := sum(n for cell, n in cells.items() if not self.parse(cell, separators)):
+            found["empty_share"] = none / cells.total()
         return self._learn_names(written, cells.total()) | found
 
     def _report_unsplit(
@@ -144,7 +150,7 @@ class LabelSets(Named):
     def _balanced(self, counts: list[int], records: int) -> list[float]:
         return [max(records - count, 1) / count if count else 1.0 for count in counts]
 
-    def placeholders(self, labels: Collection[str]) -> set[str]:
+    def placeholders(self, labels: Counter[str]) -> set[str]:
         names = {label: self.parse(label) for label in labels}
         hidden = {
             label
@@ -152,9 +158,11 @@ class LabelSets(Named):
             if label.strip().casefold() in PLACEHOLDERS and self.index.find(label) is None
         }
         if others := {name for label in names.keys() - hidden for name in names[label]}:
-            super().placeholders(others)
+            super().placeholders(Counter(others))
             return hidden
-        return set(labels)  # a column that is empty throughout has not been filled in
+        # A column that is empty throughout has not been filled in, unless labels are that rare.
+        by_chance = self.learned.get("empty_share", 0.0) ** labels.total() > MIN_CHANCE
+        return hidden if by_chance else set(labels)
 
     def encode(self, label: str) -> list[int]:
         return sorted({n for name in self.parse(label) if (n := self.index.find(name)) is not None})

@@ -1,7 +1,8 @@
 """Regression targets, and the correlations and squared error that score them."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class Regression(Targets):
         numbers = np.fromiter(map(parse_number, labels), float)
         return {"mean": float(numbers.mean()), "deviation": float(numbers.std())}
 
-    def placeholders(self, labels: Collection[str]) -> set[str]:
+    def placeholders(self, labels: Counter[str]) -> set[str]:
         """Treat a label such as -1 as a real value, unless every label looks like a placeholder."""
         return set(labels) if all(each.strip() in PLACEHOLDERS for each in labels) else set()
 

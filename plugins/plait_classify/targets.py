@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -113,7 +114,7 @@ class Targets(ABC):
         """Return the task's `learned` state, given the labels of the training records."""
 
     @abstractmethod
-    def placeholders(self, labels: Collection[str]) -> set[str]:
+    def placeholders(self, labels: Counter[str]) -> set[str]:
         """Return the labels of a held-out split that are placeholders for withheld labels.
 
         Raise a PlaitError if the model knows none of the others.

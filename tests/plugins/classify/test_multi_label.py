@@ -242,6 +242,15 @@ def test_multi_label_cells_left_unsplit_get_a_notice(tmp_path, caplog, cells, se
     assert message in caplog.text
 
 
+@pytest.mark.parametrize(("empty", "scored"), [(400, True), (2, False)])
+def test_multi_label_split_with_no_label_is_scored_if_labels_are_rare(tmp_path, empty, scored):
+    header, cells = ["text", "label"], ["a,b", "a", "b", *[""] * empty]
+    train = write_csv(tmp_path / "a.csv", header, enumerate(cells))
+    test = write_csv(tmp_path / "b.csv", header, [[f"new {n}", ""] for n in range(50)])
+    recipe = recipe_for(train, multi_label=True).override({"data.test": test, "train.steps": 1})
+    assert ("test" in plait.train(recipe, tmp_path / "run").scores) == scored
+
+
 def test_run_of_format_1_keeps_its_combined_classes(tmp_path):
     split = write_csv(tmp_path / "a.csv", ["text", "label"], enumerate(["a", "a#x", "x#a"]))
     recipe = recipe_for(split).override({"train.steps": 1})
