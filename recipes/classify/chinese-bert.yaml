@@ -3,7 +3,7 @@
 task:
   type: classify
   pooling: {type: first, dense: tanh}
-  max_length: 128
+  window: 128
 data: thucnews-titles
 init: {from: "hf:google-bert/bert-base-chinese", parts: [embedding, encoder]}
 freeze:  # the lowest third, which saves a fifth of the compute
