@@ -11,6 +11,7 @@ import argparse
 import json
 import random
 import statistics
+import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -100,6 +101,7 @@ def main() -> None:
         test = rest if given.tune else list(corpus.rows("test"))
         test = random.Random(0).sample(test, min(given.limit or len(test), len(test)))
         results[f"sample {seed}"] = peer.scores(train, test) | plait_scores(recipe, train, test)
+        print(f"sample {seed}: {results[f'sample {seed}']}", file=sys.stderr, flush=True)
 
     names = list(next(iter(results.values())))
     results["mean"] = {n: statistics.mean(each[n] for each in results.values()) for n in names}
