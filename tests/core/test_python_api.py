@@ -54,7 +54,8 @@ def test_a_run_on_records_in_memory_resumes_only_on_the_same_records(tmp_path, c
 def test_records_deleted_from_the_cache_are_asked_for_again(tmp_path, monkeypatch):
     monkeypatch.setenv("PLAIT_CACHE", str(tmp_path / "cache"))
     records = [{"text": each["body"], "label": each["queue"]} for each in RECORDS]
-    before = plait.train(classifier(records), tmp_path / "run").evaluate("valid")
+    recipe = classifier(records).override({"data.split.valid": 0.05})
+    before = plait.train(recipe, tmp_path / "run").evaluate("valid")
     shutil.rmtree(tmp_path / "cache")
     with pytest.raises(plait.PlaitError, match=r"data\.train was given from Python"):
         plait.load(tmp_path / "run").evaluate("valid")

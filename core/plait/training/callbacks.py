@@ -298,10 +298,10 @@ class ProgressDisplay(Callback):
             if factors[1] > factors[0]:
                 notice("Training ends during the warm-up. Shorten `train.schedule.warmup`.")
         if last < FEW_UPDATES and not (options.steps or options.min_steps):
-            size = "batch_size" if options.batch_size else "batch_tokens"
+            key = "batch_size" if options.batch_size else "batch_tokens"
             notice(
                 f"This run makes only {last:.0f} update(s), which is few to learn from. "
-                f"Lower `train.{size}`, or raise `train.epochs`."
+                f"Lower `train.{key}`, or raise `train.epochs`."
             )
         if trainer.state.step:
             notice(f"Resuming {self.folder} from step {trainer.state.step}.")

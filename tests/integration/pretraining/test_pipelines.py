@@ -138,7 +138,9 @@ def small(name, texts):
     for stage, own in recipe.to_dict()["stages"].items():
         usual = ("tsv", "labels.tsv") if own["init"] else ("text", "wiki.txt")
         kind, file = files.get(own["task"]["type"], usual)
-        edits = {"data": {"train": {"type": kind, "path": texts / file}}, "train.epochs": 1}
+        data = {"train": {"type": kind, "path": texts / file}, "split": {"valid": 0.05}}
+        edits = {"data": data, "train.epochs": 1}
+        edits |= {"train.batch_tokens": 1024}
         edits |= {} if own["init"] else {"model.dim": 16}
         if stage == "vectors":  # whose own trainer is slow to compile, and tested elsewhere
             edits |= {"train": {"type": "gradient"}, "objectives.0.subsample": 0}
