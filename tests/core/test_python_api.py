@@ -195,8 +195,8 @@ def test_records_in_memory_read_alike_in_every_split():
 
 def test_mapping_a_runs_dataset_keeps_its_cache_entry():
     recipe = classifier({"records": RECORDS, "text": "body", "label": "queue"})
-    mapped = plait.build(recipe).dataset("valid").map(lambda row: {"size": len(row["text"])})
-    plait.build(recipe).dataset("valid")
+    mapped = plait.build(recipe).dataset("train").map(lambda row: {"size": len(row["text"])})
+    plait.build(recipe).dataset("train")
     assert Path(mapped.cache_files[0]["filename"]).is_file()
 
 
