@@ -38,7 +38,7 @@ def labelled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("labelled")
     lines = (f"{each} {n}\n" for n in range(20) for each in ["neg awful", "pos lovely"])
     (folder / "train.txt").write_text("".join(lines))
-    data = {"train": {"type": "labelled", "path": folder / "train.txt"}}
+    data = {"train": {"type": "labelled", "path": folder / "train.txt"}, "split": {"valid": 2}}
     recipe = plait.Recipe.load("classify/sst2-tfidf", {"data": data, "train.steps": 2})
     return recipe, plait.train(recipe, folder / "run").folder
 
