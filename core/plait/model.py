@@ -367,8 +367,8 @@ class Model(nn.Module):
 
         side = self.input_side
         memory = read_in_chunks(lambda rows: encode_by_length(read, rows, side), batch, side)
-        stacks = (memory, None) if self.decoder is None else (None, memory)
-        outputs = Outputs(*stacks, self.heads)
+        encoded, decoded = (memory, None) if self.decoder is None else (None, memory)
+        outputs = Outputs(encoded, decoded, self.heads)
         return {name: objective.loss(outputs, batch) for name, objective in self.terms.items()}
 
     def _objective_losses(

@@ -67,7 +67,7 @@ def read(checkpoint: Checkpoint) -> dict[str, Any] | None:
         return {"type": "embed", **_read_embedder(checkpoint, modules)}
     embedder, stored = _read_embedder(checkpoint, modules[:-1]), checkpoint.fields(LABELS)
     pooling = embedder["pooling"]
-    decision = {name: stored[name] for name in ("threshold", "at_least_one") if name in stored}
+    decision = {key: each for key, each in stored.items() if key in ("threshold", "at_least_one")}
     return {
         "type": "classify",
         "labels": [*stored["id2label"].values()],

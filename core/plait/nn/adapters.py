@@ -109,7 +109,8 @@ def add_adapters(model: nn.Module, options: Adapter.Options, pretrained: list[nn
         parameter.requires_grad_(False)
     for layer in layers.values():
         layer.adapter = Adapter.build(options, layer)
-        layer.__class__ = _adapted_class(layer.__class__)
+        original: type = layer.__class__
+        layer.__class__ = _adapted_class(original)
 
 
 def _learns(module: nn.Module) -> bool:

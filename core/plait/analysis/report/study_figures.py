@@ -159,7 +159,8 @@ def _on_shared_steps(seeds: Sequence[Points]) -> tuple[Any, Any]:
     """Return steps, and each seed's values there [seeds, steps]: NaN outside its own steps."""
     steps = np.unique([step for curve in seeds for step, _ in curve])
     steps = steps[np.unique(np.linspace(0, len(steps) - 1, MAX_POINTS).round().astype(int))]
-    rows = [np.interp(steps, *np.array(each).T, left=math.nan, right=math.nan) for each in seeds]
+    curves = (np.array(each).T for each in seeds)
+    rows = [np.interp(steps, x, y, left=math.nan, right=math.nan) for x, y in curves]
     return steps, np.array(rows)
 
 

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from plait.analysis.study import budgets
 from plait.analysis.study.arms import Arm, is_chosen, revised
@@ -18,6 +17,7 @@ from plait.data.cache import digest
 from plait.errors import PlaitError, suggest
 from plait.files import write_text
 from plait.interfaces import FeedForward
+from plait.interfaces.stack import Stack
 from plait.registry.options import slots
 
 TOLERANCE = 0.03
@@ -227,7 +227,7 @@ def _neighbours(x: float) -> Iterator[int]:
     yield from sorted(whole, key=lambda each: abs(each - x))
 
 
-def _stacks(run: Components) -> dict[str, Any]:
+def _stacks(run: Components) -> dict[str, Stack.Options]:
     model = run.recipe.options.model
     found = {"model.encoder": model.encoder, "model.decoder": model.decoder}
     return {key: stack for key, stack in found.items() if stack is not None}

@@ -32,8 +32,8 @@ def rate_curves(study: StudyResult) -> list[RateCurve]:
         if rate := next(_rates(arm.overrides), None):
             lines = {line.partition(":")[0]: line for line in arm.differences}
             chosen = lines.keys() - arm.tuned.keys() - arm.matched.keys()
-            rest = [lines[key] for key in chosen if not RATE_KEY.fullmatch(key)]
-            variants[tuple(sorted(rest))].setdefault(rate, arm)
+            others = [lines[key] for key in chosen if not RATE_KEY.fullmatch(key)]
+            variants[tuple(sorted(others))].setdefault(rate, arm)
     if len(variants[()]) < 2:
         return []
     sign, curves = 1 if study.higher_is_better else -1, []

@@ -48,7 +48,7 @@ class ScalingLaw:
         compute, means = np.array(flops) / min(flops), np.array([*map(np.mean, losses)])
         if len(set(flops)) < MIN_SIZES or np.polyfit(np.log(compute), means, 1)[0] >= 0:
             return None
-        exponent = np.exp(generator.uniform(*np.log(EXPONENTS), PROPOSALS))
+        exponent = np.exp(generator.uniform(np.log(EXPONENTS[0]), np.log(EXPONENTS[1]), PROPOSALS))
         own_error, bend = MISFIT * np.ptp(means) * generator.standard_t(3, (2, PROPOSALS))
         straight = means - bend[:, None] * _bent(compute, compute.max())
         variance = own_error**2 + _variance_of_means(losses, generator) + 1e-12
@@ -103,7 +103,8 @@ def compute_multiplier(
     with np.errstate(invalid="ignore", divide="ignore"):
         ratios = theirs / arm.compute_for(loss)
     # Where neither reaches the loss, the ratio could be anything.
-    ratios[unknown] = np.resize([0, np.inf], (unknown := np.isnan(ratios)).sum())
+    unknown = np.isnan(ratios)
+    ratios[unknown] = np.resize([0, np.inf], unknown.sum())
     return median_and_interval(ratios)
 
 

@@ -158,4 +158,4 @@ def _losses(study: StudyResult, arm: ArmResult) -> list[float]:
     losses = [RunFolder(study.folder / run).scores()[study.split].get("loss") for run in arm.runs]
     if None in losses:
         return []
-    return [float(each) for each in np.reshape(losses, (len(study.seeds), -1)).mean(1)]
+    return [float(each) for each in np.array(losses).reshape(len(study.seeds), -1).mean(1)]

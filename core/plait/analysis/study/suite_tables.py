@@ -119,13 +119,13 @@ def _draw_scaling(suite: SuiteResult) -> None:
                 continue
             style = line_style(number)
             means = [*map(fmean, scaling.losses)]
-            [handles[arm.name]] = axes.plot(scaling.flops, means, **style | {"linestyle": ""})
+            [handles[arm.name]] = axes.plot(scaling.flops, means, style["marker"], c=style["color"])
             for flops, losses in zip(scaling.flops, scaling.losses, strict=True):
                 axes.vlines(flops, min(losses), max(losses), color=style["color"])
             if law := scaling.law():
                 grid = np.geomspace(min(scaling.flops), max(scaling.flops) * EXTRAPOLATION, 50)
                 low, median, high = np.quantile(law.loss(grid), [0.025, 0.5, 0.975], axis=0)
-                axes.plot(grid, median, **style | {"marker": ""})
+                axes.plot(grid, median, style["linestyle"], c=style["color"])
                 axes.fill_between(grid, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.set(xlabel="training FLOPs", ylabel="loss")
         log_axis(axes, "x")
