@@ -54,7 +54,12 @@ def is_synopsis(line):
 def assert_flags_exist(line):
     command, _ = subcommand(line.split()[1:])
     commands = [command, *getattr(command, "commands", {}).values()]
-    flags = {flag for each in commands for parameter in each.params for flag in parameter.opts}
+    flags = {
+        flag
+        for each in commands
+        for parameter in each.params
+        for flag in [*parameter.opts, *parameter.secondary_opts]
+    }
     assert set(re.findall(r"--[a-z-]+", line)) <= flags | {"--help"}, line
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from plait import PlaitError
 from plait.data.corpus import SPLITS
-from plait.data.holdout import records
+from plait.data.holdout import default_valid_size
 from plait.errors import OptionError
 from plait.registry.catalog import registry
 from plait_formats import Tsv
@@ -124,7 +124,7 @@ def test_a_missing_validation_split_is_held_out_with_a_notice(corpus, table, cap
     assert sorted(splits["train"] + splits["valid"]) == sorted(numbered(200))
     assert splits["valid"] not in (numbered(200)[:10], numbered(200)[-10:])
     assert "10 of the 200" in caplog.text
-    assert [records(None, total) for total in (2, 10**6)] == [1, 1000]
+    assert [default_valid_size(range(total), 0, None) for total in (2, 10**6)] == [1, 1000]
 
 
 def test_holding_out_keeps_equal_inputs_together_and_labels_in_proportion(corpus, table):

@@ -61,7 +61,8 @@ def test_pairs_are_scored_by_cosine_similarity(embedder, kind):
     run = embedder(kind, normalize=True)
     vectors = [[each["vector"] for each in run.predict(row[:2], details=True)] for row in PAIRS]
     cosines, gold = [np.dot(*each) for each in vectors], [float(row[2]) for row in PAIRS]
-    assert run.evaluate() == pytest.approx(
+    scores = {key: each for key, each in run.evaluate().items() if "_ci_" not in key}
+    assert scores == pytest.approx(
         {
             "examples": 4,
             "spearman": 100 * stats.spearmanr(cosines, gold)[0],

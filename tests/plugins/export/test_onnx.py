@@ -246,7 +246,7 @@ def test_a_missing_library_names_the_extra(untrained, tmp_path, monkeypatch):
         untrained("classify").export("onnx", tmp_path / "out")
 
 
-def test_the_default_max_length_truncates_as_in_plait(untrained, manual, tmp_path):
-    run = untrained("classify", {"task.pooling": "mean"})
-    run.export("onnx", tmp_path / "out")
+def test_a_long_text_is_truncated_at_one_window(untrained, manual, tmp_path):
+    untrained("classify", {"task.pooling": "mean"}).export("onnx", tmp_path / "out")
+    run = untrained("classify", {"task.pooling": "mean", "task.max_length": 2048})
     assert_classifies_alike(run, manual, tmp_path / "out", ["dog " * 2100 + "mat, " * 300])

@@ -28,7 +28,8 @@ def score(toy, write, monkeypatch):
         records = [{"question": "?", "context": each, "answers": [gold]} for each in contexts]
         test = {"type": "jsonl", "path": write(json.dumps(records))}
         run = plait.build(toy("answer", "squad", {"data.test": test} | (overrides or {})))
-        monkeypatch.setattr(run.task, "_answer", lambda *_: [{"output": found}] * len(contexts))
+        answers = [{"output": found, "score": 1.0}] * len(contexts)
+        monkeypatch.setattr(run.task, "_answer", lambda *_: answers)
         scores = run.evaluate()
         return scores["exact_match"], round(scores["f1"]), scores["signatures"]["f1"]
 

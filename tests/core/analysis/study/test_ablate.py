@@ -166,7 +166,7 @@ def test_a_dry_run_shows_the_arms_and_a_time_and_writes_nothing(cli, file, tmp_p
         (["model.dim=10,16"], "That is the baseline"),
         (["model.dim"], "Write KEY=A,B"),
         (["--metric", "chfr"], "Did you mean 'chrf'?"),
-        (["--split", "dev"], "Choose from: test, valid"),
+        (["--split", "dev"], "no split named 'dev'"),
         (["--seeds", "0"], "greater than or equal to 1"),
         (["data.test=null", "--split", "test"], "no test split"),
         (["--out", "."], "holds other files"),

@@ -119,7 +119,7 @@ def test_a_study_a_report_and_a_tree(name, write, cli, tmp_path):
     assert study["higher_is_better"] == (name != "language_model")
     assert baseline["mean"] == pytest.approx(run.scores["valid"][study["metric"]])
     assert other["interval"][0] <= other["delta"] <= other["interval"][1]
-    assert not [note for note in study["notes"] if other["name"] in note]
+    assert not [note for note in study["notes"] if note.startswith(other["name"])]
 
     attends = own is not VECTORS
     assert cli("report", folder).exit_code == 0
