@@ -125,11 +125,11 @@ class Reader:
             return
         named = re.match(r"# (\S+\.yaml)\n", text)
         file = Path(named[1] if named else f"block-{len(list(Path().glob('*.yaml')))}.yaml")
-        whole = sections.keys() & {"extends", "stages", "task", "recipe"}
+        whole = sections.keys() & {"extends", "stages", "task", "recipe", "recipes"}
         if not whole:
             text = completed(text, sections, BASES.get(self.page.name, "quickstart"))
         file.write_text(text, encoding="utf-8")
-        if "recipe" in sections:
+        if sections.keys() & {"recipe", "recipes"}:
             rehearse_study(file)
         elif whole and not named and not is_only_rehearsed(text):
             plait.train(file)
