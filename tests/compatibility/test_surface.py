@@ -11,7 +11,7 @@ from manual import PAGES, ROOT, blocks, spans
 
 FOREIGN = {
     *("Auto", "TfidfVectorizer", "Mamba2Mixer", "MiniMaxLightningAttention"),
-    *("Qwen3NextGatedDeltaNet", "RecurrentGemmaRglru"),
+    *("Qwen3NextGatedDeltaNet", "RecurrentGemmaRglru", "AutoModelForSequenceClassification"),
 }
 """The classes of other libraries that the manual names and Plait's source does not."""
 
